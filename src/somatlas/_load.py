@@ -1,0 +1,24 @@
+"""A model file to the class that wrote it."""
+
+import os
+from typing import Any
+
+import somatlas
+from somatlas.io.archive import damage_reported, read_archive
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that ``save`` or ``somatlas map`` wrote.
+
+    The file holds only arrays and JSON, so opening it runs no code from it.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is no model, or needs a later release.
+    """
+    state = read_archive(path)
+    with damage_reported(path):
+        if state["kind"] not in somatlas.__all__:
+            raise ValueError(f"this release has no model of the kind {state['kind']!r}")
+        return getattr(somatlas, state["kind"])._from_state(state)

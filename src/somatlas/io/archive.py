@@ -1,0 +1,112 @@
+"""The model file: a zip of NumPy arrays and one JSON document, never a pickle.
+
+A model's state is a tree of dicts, lists, JSON scalars and numeric arrays. The document holds the tree, with
+``{"$array": member}`` in the place of each array.
+"""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from somatlas.io.atomic import atomic_path
+
+FORMAT_VERSION = 1
+_DOCUMENT = "somatlas.json"
+_NUMERIC_KINDS = "biuf"
+
+State = dict[str, Any]
+
+
+class ModelFileError(ValueError):
+    """The file is not a somatlas model, is damaged, or comes from a later release."""
+
+
+def write_archive(path: str | os.PathLike[str], state: State, *, force: bool = False) -> None:
+    """Store `state` at `path`. Without `force`, the only file that it replaces is another model."""
+    if not force and Path(path).is_file() and Path(path).stat().st_size and not _is_archive(path):
+        raise FileExistsError(f"{path} exists and is not a somatlas model. Pass force=True to replace it.")
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in _NUMERIC_KINDS:
+            raise TypeError(f"A model file holds only numbers, text and numeric arrays, not {value!r}.")
+        member = f"arrays/{len(arrays)}.npy"
+        arrays[member] = value
+        return {"$array": member}
+
+    document = json.dumps({"format_version": FORMAT_VERSION, "model": state}, default=set_aside, indent=1)
+    # Members are stored uncompressed and undated: equal models give equal files, and none unpacks to more than itself.
+    with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
+        for member, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(member), "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, array, version=(1, 0), allow_pickle=False)
+
+
+def read_archive(path: str | os.PathLike[str]) -> State:
+    """Return the state that `write_archive` stored."""
+    with open(path, "rb") as file, damage_reported(path), zipfile.ZipFile(file) as archive:
+        # The slack admits a model that an archiver has compressed again, but not a zip bomb.
+        if sum(member.file_size for member in archive.infolist()) > 2**26 + 20 * os.fstat(file.fileno()).st_size:
+            raise ValueError("it unpacks to far more than its own size")
+        text = archive.read(_DOCUMENT)
+        version = json.loads(text)["format_version"]
+        if version != FORMAT_VERSION:
+            raise ModelFileError(
+                f"{path} has model format version {version!r}, and this release reads version {FORMAT_VERSION}. "
+                "Upgrade somatlas to open it."
+            )
+        unread = set(archive.namelist())
+
+        def fill_in(node: State) -> Any:
+            if list(node) != ["$array"]:
+                return node
+            unread.remove(node["$array"])
+            return _read_array(archive, node["$array"])
+
+        return json.loads(text, object_hook=fill_in)["model"]
+
+
+@contextmanager
+def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever a damaged file makes its reader raise into one `ModelFileError` that names the file."""
+    try:
+        yield
+    except ModelFileError:
+        raise
+    except (
+        *(ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError),
+        *(EOFError, OSError, zipfile.BadZipFile, zlib.error),
+    ) as error:
+        cause = f"it lacks an entry ({error.args[0]})" if isinstance(error, KeyError) else error
+        raise ModelFileError(f"{path} is damaged or is not a somatlas model file: {cause}") from error
+
+
+def _read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as stream:
+        np.lib.format.read_magic(stream)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        if dtype.kind not in _NUMERIC_KINDS:
+            raise ValueError(f"{member} is not a numeric array")
+        if math.prod(shape) * dtype.itemsize != archive.getinfo(member).file_size - stream.tell():
+            raise ValueError(f"{member} does not have the size that its header states")
+        stream.seek(0)
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _is_archive(path: str | os.PathLike[str]) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _DOCUMENT in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
