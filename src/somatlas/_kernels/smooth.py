@@ -1,0 +1,120 @@
+"""The batch update: unit sums, spread over the grid by the neighbourhood, become the new codebook.
+
+Every term is added, none subtracted, so the far tails of a neighbourhood keep their relative precision. An FFT or a
+difference of prefix sums would drown them in rounding noise and throw empty units out of the data's range.
+"""
+
+import numpy as np
+
+from somatlas._kernels.jit import inner, kernel
+from somatlas._kernels.threads import run_spans
+from somatlas._kernels.vectors import LANES, fma, load, load_some, store
+from somatlas.grid import Grid
+from somatlas.schedules import Stencil
+
+
+def update(
+    codebook: np.ndarray, totals: np.ndarray, grid: Grid, stencil: Stencil, limits: np.ndarray, n_threads: int
+) -> np.ndarray:
+    """The neighbourhood-weighted means of `totals` (see `unit_sums`), kept within the (2, features) `limits`.
+
+    A feature of a unit that no row reaches keeps its value from `codebook`.
+    """
+    result = np.array(codebook)
+    n_rows, n_cols = grid.shape
+    channels = totals.shape[1]
+    margin = int(np.abs(stencil.col_steps).max()) * channels
+    n_steps = len(stencil.row_steps) + len(stencil.col_weights)
+
+    def task(start: int, stop: int) -> None:
+        line, sums = np.zeros(2 * margin + n_cols * channels + LANES), np.empty(n_cols * channels + LANES)
+        _update_rows(
+            totals.reshape(-1), n_rows, grid.axes[0].wraps, grid.axes[1].wraps, stencil, limits, start, stop,
+            line, sums, np.empty(n_steps, np.intp), np.empty(n_steps), result,
+        )  # fmt: skip
+
+    run_spans(task, n_rows, n_threads, cost=4 * n_cols * channels * (n_steps + 8))
+    return result
+
+
+@inner
+def _add_shifted(
+    target: np.ndarray, source: np.ndarray, width: int, offsets: np.ndarray, weights: np.ndarray, count: int
+) -> None:
+    """``target[:width] += weights[i] * source[offsets[i]:][:width]`` for the first `count` values of i."""
+    whole = width - width % (2 * LANES)
+    for start in range(0, whole, 2 * LANES):
+        left, right = load(target, start), load(target, start + LANES)
+        for i in range(np.uintp(count)):
+            left = fma(load(source, offsets[i] + start), weights[i], left)
+            right = fma(load(source, offsets[i] + start + LANES), weights[i], right)
+        store(target, start, left)
+        store(target, start + LANES, right)
+    for start in range(whole, width, LANES):
+        rest = load(target, start)
+        for i in range(np.uintp(count)):
+            rest = fma(load_some(source, offsets[i] + start, width - start), weights[i], rest)
+        store(target, start, rest)
+
+
+@kernel
+def _update_rows(
+    totals: np.ndarray,
+    n_rows: int,
+    rows_wrap: bool,
+    cols_wrap: bool,
+    stencil: Stencil,
+    limits: np.ndarray,
+    start: int,
+    stop: int,
+    line: np.ndarray,
+    sums: np.ndarray,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    codebook: np.ndarray,
+) -> None:
+    n_units, n_features = codebook.shape
+    n_cols, channels, width = n_units // n_rows, len(totals) // n_units, len(totals) // n_rows
+    margin = (len(line) - LANES - width) // 2
+    middle = line[margin:]
+    for row in range(start, stop):
+        sums[:] = 0.0
+        for part in range(len(stencil.parts) - 1):
+            middle[:width] = 0.0
+            first_row, taken = stencil.parts[part, 0], 0
+            col, last_col = stencil.parts[part, 1], stencil.parts[part + 1, 1]
+            while col < last_col:
+                count = 0
+                while taken < stencil.n_rows_taken[col]:
+                    source = row + stencil.row_steps[first_row + taken]
+                    if rows_wrap or 0 <= source < n_rows:
+                        offsets[count], weights[count] = source % n_rows * width, stencil.row_weights[first_row + taken]
+                        count += 1
+                    taken += 1
+                _add_shifted(middle, totals, width, offsets, weights, count)
+                if cols_wrap:
+                    before, last, after = line[:margin], middle[width - margin :], middle[width:]
+                    for place in range(np.uintp(margin)):
+                        before[place], after[place] = last[place], middle[place]
+                count = 0
+                while col < last_col and stencil.n_rows_taken[col] == taken:
+                    offsets[count] = margin + stencil.col_steps[row % 2, col] * channels
+                    weights[count] = stencil.col_weights[col]
+                    count += 1
+                    col += 1
+                _add_shifted(sums, line, width, offsets, weights, count)
+
+        for col in range(n_cols):
+            unit, values, shares = (
+                codebook[row * n_cols + col],
+                sums[col * channels :],
+                sums[col * channels + n_features :],
+            )
+            if channels > n_features + 1:
+                for j in range(np.uintp(n_features)):
+                    if shares[j] > 0:
+                        unit[j] = min(max(values[j] / shares[j], limits[0, j]), limits[1, j])
+            elif shares[0] > 0:
+                share = shares[0]
+                for j in range(np.uintp(n_features)):
+                    unit[j] = min(max(values[j] / share, limits[0, j]), limits[1, j])

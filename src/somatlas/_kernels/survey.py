@@ -1,0 +1,134 @@
+"""One look at all the rows before training: their range, their mean, and a sample that misses no far group."""
+
+import numpy as np
+
+from somatlas._kernels.jit import kernel
+from somatlas._kernels.threads import run_spans
+from somatlas._kernels.vectors import (
+    LANES,
+    fma,
+    load,
+    load_some,
+    maximum,
+    minimum,
+    padded,
+    store,
+    to_float64,
+    total,
+    where,
+    zeros_like,
+)
+
+LOW, HIGH, SUM, WEIGHT, GAPS = range(5)
+_NO_WEIGHTS = np.empty(0)
+_PIECE_VALUES = 2**18  # pieces are cut by size alone, so that their sums do not depend on the thread count
+# The part of a sample that is drawn by distance from the mean, rather than by weight alone.
+FAR_SHARE = 0.25
+
+
+def survey(rows: np.ndarray, weights: np.ndarray | None, n_threads: int) -> np.ndarray:
+    """Each feature's LOW, HIGH, weighted SUM, observed WEIGHT and number of GAPS, for each piece of the rows."""
+    length = max(64, _PIECE_VALUES // rows.shape[1])
+    pieces = np.empty((-(-len(rows) // length), 5, padded(rows.shape[1])))
+    given = _NO_WEIGHTS if weights is None else weights
+
+    def task(start: int, stop: int) -> None:
+        span = slice(start * length, stop * length)
+        _survey(rows[span], given[span], length, pieces[start:stop])
+
+    run_spans(task, len(pieces), n_threads, cost=12 * _PIECE_VALUES)
+    return pieces[:, :, : rows.shape[1]]
+
+
+def squared_offsets(rows: np.ndarray, centre: np.ndarray, gains: np.ndarray, n_threads: int) -> np.ndarray:
+    """The squared length of ``(row - centre) * gains`` for each row, gaps left out."""
+    result = np.empty(len(rows))
+
+    def task(start: int, stop: int) -> None:
+        _squared_offsets(rows[start:stop], centre, gains, result[start:stop])
+
+    run_spans(task, len(rows), n_threads, cost=12 * rows.shape[1])
+    return result
+
+
+def draw(scores: np.ndarray, weights: np.ndarray | None, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draw `count` rows, by weight and partly by weight times score. Returns them and the weights that undo the bias.
+
+    One row comes from each of `count` equal stretches of the rows' chances, so sorted rows are covered evenly. They
+    are dealt out in steps of the golden ratio, which makes every run of consecutive draws an even sample too.
+    """
+    step = max(1, round(count * 0.6180339887))
+    while np.gcd(step, count) > 1:
+        step += 1
+    picks, undone = np.empty(count, np.intp), np.empty(count)
+    jitter = np.random.default_rng(seed).random(count)
+    _draw(scores, _NO_WEIGHTS if weights is None else weights, jitter, pow(step, -1, count), picks, undone)
+    return picks, undone
+
+
+@kernel
+def _survey(rows: np.ndarray, weights: np.ndarray, length: int, pieces: np.ndarray) -> None:
+    n_rows, n_features = rows.shape
+    for piece in range(len(pieces)):
+        found = pieces[piece]
+        found[LOW], found[HIGH], found[SUM:] = np.inf, -np.inf, 0.0
+        last = min((piece + 1) * length, n_rows)
+        for first in range(piece * length, last, 16):
+            for start in range(0, n_features, LANES):
+                low, high = load(found, (LOW, start)), load(found, (HIGH, start))
+                sums, mass, gaps = load(found, (SUM, start)), load(found, (WEIGHT, start)), load(found, (GAPS, start))
+                for row in range(np.uintp(first), np.uintp(min(first + 16, last))):
+                    weight = weights[row] if len(weights) else 1.0
+                    values = to_float64(load_some(rows, (row, start), n_features - start))
+                    present = values == values
+                    gaps = where(present, gaps, gaps + 1.0)
+                    if weight > 0:
+                        low, high = minimum(values, low), maximum(values, high)
+                        sums, mass = (
+                            where(present, fma(values, weight, sums), sums),
+                            where(present, mass + weight, mass),
+                        )
+                store(found, (LOW, start), low)
+                store(found, (HIGH, start), high)
+                store(found, (SUM, start), sums)
+                store(found, (WEIGHT, start), mass)
+                store(found, (GAPS, start), gaps)
+
+
+@kernel
+def _squared_offsets(rows: np.ndarray, centre: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
+    n_rows, n_features = rows.shape
+    for row in range(np.uintp(n_rows)):
+        sums = zeros_like(load_some(centre, 0, n_features))
+        for start in range(0, n_features, LANES):
+            left = n_features - start
+            offsets = to_float64(load_some(rows, (row, start), left)) - load_some(centre, start, left)
+            offsets = offsets * load_some(gains, start, left)
+            sums = where(offsets == offsets, fma(offsets, offsets, sums), sums)
+        out[row] = total(sums)
+
+
+@kernel
+def _draw(
+    scores: np.ndarray, weights: np.ndarray, jitter: np.ndarray, step: int, picks: np.ndarray, undone: np.ndarray
+) -> None:
+    count, mass, far_mass = len(picks), 0.0, 0.0
+    for row in range(np.uintp(len(scores))):
+        weight = weights[row] if len(weights) else 1.0
+        if weight > 0:
+            mass += weight
+            far_mass += weight * scores[row]
+    by_score = FAR_SHARE * count / far_mass if far_mass > 0 else 0.0
+    by_weight = (count - by_score * far_mass) / mass
+
+    drawn, place, reached, last = 0, 0, 0.0, np.uintp(0)
+    for row in range(np.uintp(len(scores))):
+        weight = weights[row] if len(weights) else 1.0
+        if weight > 0:
+            last = row
+            reached += weight * (by_weight + by_score * scores[row])
+        # Rounding may leave the chances a little short of the last stretch.
+        while drawn < count and (drawn + jitter[drawn] < reached or row == len(scores) - 1):
+            picks[place], undone[place] = last, 1 / (by_weight + by_score * scores[last])
+            drawn += 1
+            place += step - count * (place + step >= count)

@@ -1,0 +1,113 @@
+"""One pool of threads for all kernels, which survives forks and concurrent callers.
+
+Numba's own `prange` does neither: under OpenMP a forked child is killed, and under its work queue two calling
+threads abort the process.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+# Waking a thread takes about as long as this many multiply-adds.
+_WORTH_A_THREAD = 4_000_000
+# No span is given more than about a tenth of a second of them, so that Ctrl-C is answered soon.
+_LONGEST_SPAN = 4_000_000_000
+
+
+class _Shared:
+    """What the process's callers share. A forked child starts afresh, as it inherits no threads."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(1024, "somatlas")  # threads are made on demand
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+    def after_fork(self) -> None:
+        if self.blas_users:
+            self.blas_limit.restore_original_limits()
+        _Shared.__init__(self)
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.after_fork)
+
+
+@cache
+def available_threads() -> int:
+    """The cores that this process may use, within its affinity mask and its container's quota."""
+    return joblib.cpu_count()
+
+
+def run_spans(
+    task: Callable[[int, int], object], n_items: int, n_threads: int, *, cost: float, longest: int | None = None
+) -> None:
+    """Call ``task(start, stop)`` on spans that cover ``range(n_items)``; the calling thread takes part.
+
+    `cost` is about the multiply-adds of one item, and `longest` caps the items in a span. The spans depend on the
+    thread count, so a task's result must not depend on where they are cut.
+    """
+    n_threads = max(1, min(n_threads, n_items, int(n_items * cost / _WORTH_A_THREAD)))
+    longest = max(1, min(longest or n_items, int(_LONGEST_SPAN / max(cost, 1))))
+    if n_threads == 1:
+        for start in range(0, n_items, longest):
+            task(start, min(start + longest, n_items))
+        return
+
+    n_spans = min(n_items, n_threads * -(-n_items // (longest * n_threads)))
+    waiting = deque(range(n_spans))
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    span = waiting.popleft()
+                except IndexError:
+                    return
+                task(span * n_items // n_spans, (span + 1) * n_items // n_spans)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the other threads stop too
+
+    helpers = []
+    with suppress(RuntimeError):  # the interpreter is exiting, or may start no more threads: work alone
+        for _ in range(n_threads - 1):
+            helpers.append(_shared.pool.submit(work))
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread: its idle threads spin and slow the kernels, and its rounding follows their number.
+
+    The limit is process-wide, so overlapping callers share one, which the last to leave lifts.
+    """
+    with _shared.lock:
+        if not _shared.blas_users:
+            _shared.blas_limit = _blas().limit(limits=1)
+        _shared.blas_users += 1
+    try:
+        yield
+    finally:
+        with _shared.lock:
+            _shared.blas_users -= 1
+            if not _shared.blas_users:
+                _shared.blas_limit.restore_original_limits()

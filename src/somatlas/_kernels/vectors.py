@@ -1,0 +1,321 @@
+"""Vectors of 16 lanes as values in Numba code.
+
+They are LLVM's generic vector types, so one source serves every processor: 16 floats fill one AVX-512 register, two of
+AVX2 or four of NEON. A value may bundle several vectors, on which every operation acts alike; that is how a loop keeps
+independent sums in flight. Scalars and single vectors broadcast against bundles.
+
+Nothing here checks bounds. `load` and `store` touch all 16 lanes, so their arrays must be padded.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, extending, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import models, overload, register_model
+
+# To a type checker, an intrinsic would seem to take the typing context that Numba passes to it.
+intrinsic: Any = extending.intrinsic
+
+LANES = 16
+HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+
+_I1, _I32 = ir.IntType(1), ir.IntType(32)
+_IN_ORDER = ir.VectorType(_I32, LANES)(list(range(LANES)))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector in it straddles two."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
+def padded(count: int) -> int:
+    """`count` rounded up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+class Vectors(types.Type):
+    """Numba's type for a bundle of `count` vectors of `dtype`."""
+
+    def __init__(self, dtype: Any, count: int = 1) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Vectors({dtype}, {count})")
+
+
+@register_model(Vectors)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vectors) -> None:
+        lane = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.ArrayType(ir.VectorType(lane, LANES), kind.count))
+
+
+def _llvm(builder: Any, name: str, result: Any, *operands: Any, **flags: Any) -> Any:
+    """Call one of LLVM's own functions, which is named after the type of its first vector."""
+    vector = next(kind for kind in (result, *(o.type for o in operands)) if isinstance(kind, ir.VectorType))
+    name = name.format(f"v{LANES}{vector.element.intrinsic_name}")
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [o.type for o in operands]), name)
+    return builder.call(function, operands, **flags)
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    empty = ir.VectorType(scalar.type, LANES)(None)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, _I32(0)), empty, _IN_ORDER.type(None))
+
+
+def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], dtype: Any = None) -> Any:
+    """The signature and code of ``emit(builder, *vectors)`` on each vector of the operands' bundles."""
+    bundles = [kind for kind in operands if isinstance(kind, Vectors)]
+    count = max(kind.count for kind in bundles)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def part(kind: Any, value: Any, index: int) -> Any:
+            if isinstance(kind, Vectors):
+                return builder.extract_value(value, index % kind.count)
+            return _repeat(builder, context.cast(builder, value, kind, bundles[-1].dtype))
+
+        parts = [[part(kind, value, i) for kind, value in zip(operands, values, strict=True)] for i in range(count)]
+        return cgutils.pack_array(builder, [emit(builder, *vectors) for vectors in parts])
+
+    return Vectors(dtype or bundles[-1].dtype, count)(*operands), generate
+
+
+def _operator(symbol: Any, emit: Callable[..., Any], dtype: Any = None) -> None:
+    apply = intrinsic(lambda _, a, b: _lanewise((a, b), emit, dtype))
+    overload(symbol, jit_options={"forceinline": True, "no_cfunc_wrapper": True})(
+        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vectors) else None
+    )
+
+
+_operator(operator.add, lambda builder, a, b: builder.fadd(a, b))
+_operator(operator.sub, lambda builder, a, b: builder.fsub(a, b))
+_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b))
+_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), types.boolean)
+_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), types.boolean)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``, in one instruction where the processor has it."""
+    return _lanewise((a, b, c), lambda builder, *abc: _llvm(builder, "llvm.fmuladd.{}", abc[0].type, *abc))
+
+
+@intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """The lesser of each pair of lanes; `b` where either is NaN."""
+    return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The greater of each pair of lanes; `b` where either is NaN."""
+    return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
+    return _lanewise((mask, a, b), lambda builder, *operands: builder.select(*operands))
+
+
+@intrinsic
+def zeros_like(_: Any, a: Any) -> Any:
+    return _lanewise((a,), lambda builder, a: a.type(None))
+
+
+@intrinsic
+def to_float32(_: Any, a: Any) -> Any:
+    return _lanewise((a,), lambda builder, a: builder.fptrunc(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
+
+
+@intrinsic
+def to_float64(_: Any, a: Any) -> Any:
+    return _lanewise((a,), lambda builder, a: builder.fpext(a, ir.VectorType(ir.DoubleType(), LANES)), types.float64)
+
+
+@intrinsic
+def compress(_: Any, mask: Any, a: Any) -> Any:
+    """The lanes of `a` that `mask` picks, moved to the front."""
+    name = "llvm.experimental.vector.compress.{}"
+    return _lanewise((mask, a), lambda builder, mask, a: _llvm(builder, name, a.type, a, mask, a))
+
+
+@intrinsic
+def numbered(_: Any, a: Any, first: Any) -> Any:
+    """Non-negative float32 lanes with ``first + lane`` in place of their last six bits. Infinity turns into NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = builder.extract_value(values[0], 0)
+        keys = builder.and_(builder.bitcast(floats, _IN_ORDER.type), _repeat(builder, _I32(-64)))
+        keys = builder.or_(keys, builder.add(_repeat(builder, values[1]), _IN_ORDER))
+        return cgutils.pack_array(builder, [builder.bitcast(keys, floats.type)])
+
+    return a(a, types.int32), generate
+
+
+def _across(a: Vectors, result: Any, emit: Callable[..., Any]) -> Any:
+    """The signature and code of a function from one vector to a scalar."""
+    return result(a), lambda context, builder, signature, values: emit(builder, builder.extract_value(values[0], 0))
+
+
+def _reduce(name: str) -> Callable[..., Any]:
+    return lambda builder, a: _llvm(builder, f"llvm.vector.reduce.{name}.{{}}", a.type.element, a, fastmath=("nnan",))
+
+
+@intrinsic
+def least(_: Any, a: Any) -> Any:
+    """The least lane. No lane may be NaN."""
+    return _across(a, a.dtype, _reduce("fmin"))
+
+
+@intrinsic
+def greatest(_: Any, a: Any) -> Any:
+    """The greatest lane. No lane may be NaN."""
+    return _across(a, a.dtype, _reduce("fmax"))
+
+
+@intrinsic
+def least_number(_: Any, a: Any) -> Any:
+    """The number that `numbered` gave to the least lane."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        key = _llvm(builder, "llvm.vector.reduce.smin.{}", _I32, builder.bitcast(a, _IN_ORDER.type))
+        return builder.and_(key, _I32(63))
+
+    return _across(a, types.uint32, emit)
+
+
+@intrinsic
+def total(_: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        lane = a.type.element
+        return _llvm(builder, "llvm.vector.reduce.fadd.{}", lane, lane(-0.0), a, fastmath=("reassoc",))
+
+    return _across(a, a.dtype, emit)
+
+
+@intrinsic
+def bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, lane 0 in the lowest bit."""
+    whole = ir.IntType(64)
+    return _across(mask, types.int64, lambda builder, a: builder.zext(builder.bitcast(a, ir.IntType(LANES)), whole))
+
+
+@intrinsic
+def count_bits(_: Any, number: Any) -> Any:
+    return number(number), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def first_bit(_: Any, number: Any) -> Any:
+    """The place of the lowest set bit. There must be one."""
+    return number(number), lambda context, builder, signature, values: builder.cttz(values[0], _I1(1))
+
+
+def _pointer(context: Any, builder: Any, array: Any, data: Any, index: Any, value: Any) -> Any:
+    """The address of ``array[index]``, where `index` is an integer or a tuple, and missing last indices are 0."""
+    several = isinstance(index, types.BaseTuple)
+    given = zip(cgutils.unpack_tuple(builder, value), index, strict=True) if several else [(value, index)]
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    indices += [cgutils.intp_t(0)] * (array.ndim - len(indices))
+    return cgutils.get_item_pointer(context, builder, array, context.make_array(array)(context, builder, data), indices)
+
+
+def _access(array: Any, index: Any, emit: Callable[..., Any], *more: Any) -> Any:
+    """The signature and code of ``emit(builder, pointer, *more)`` at ``array[index]``.
+
+    In place of an array, the result of `starts` gives a bundle: from each start, `index` values on.
+    """
+    bundled = isinstance(array, types.UniTuple)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if bundled:
+            pointers = [builder.gep(start, [values[1]]) for start in cgutils.unpack_tuple(builder, values[0])]
+        else:
+            pointers = [_pointer(context, builder, array, values[0], index, values[1])]
+        return cgutils.pack_array(builder, [emit(builder, pointer, *values[2:]) for pointer in pointers])
+
+    if bundled:
+        return Vectors(array.dtype.dtype, array.count)(array, types.intp, *more), generate
+    return Vectors(array.dtype)(array, index, *more), generate
+
+
+def _whole(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, LANES).as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The 16 values from ``array[index]`` on."""
+    return _access(array, index, lambda builder, pointer: builder.load(_whole(builder, pointer), align=1))
+
+
+@intrinsic
+def splat(_: Any, array: Any, index: Any) -> Any:
+    """``array[index]`` in every lane."""
+    return _access(array, index, lambda builder, pointer: _repeat(builder, builder.load(pointer)))
+
+
+@intrinsic
+def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Like `load` for an array that is not padded: only the first `count` lanes are read, and the others are 0."""
+
+    def emit(builder: Any, pointer: Any, count: Any) -> Any:
+        pointer = _whole(builder, pointer)
+        vector = pointer.type.pointee
+
+        def masked() -> Any:
+            mask = builder.icmp_signed("<", _IN_ORDER, _repeat(builder, builder.trunc(count, _I32)))
+            return _llvm(builder, "llvm.masked.load.{}.p0", vector, pointer, _I32(1), mask, vector(None))
+
+        if HAS_AVX512:
+            return masked()
+        result = cgutils.alloca_once(builder, vector)  # elsewhere masks are slow, so whole vectors do without
+        with builder.if_else(builder.icmp_signed("<", count, count.type(LANES))) as (partly, wholly):
+            with partly:
+                builder.store(masked(), result)
+            with wholly:
+                builder.store(builder.load(pointer, align=1), result)
+        return builder.load(result)
+
+    return _access(array, index, emit, types.intp)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, a: Any) -> Any:
+    """Write the vectors of `a`, one after the other, from ``array[index]`` on. A scalar fills one vector."""
+    several = isinstance(a, Vectors)
+
+    def emit(builder: Any, pointer: Any, value: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, value, a.count) if several else [_repeat(builder, value)]
+        for place, vector in enumerate(vectors):
+            builder.store(vector, builder.gep(_whole(builder, pointer), [_I32(place)]), align=1)
+        return vectors[0]
+
+    return _access(array, index, emit, a if several else array.dtype)
+
+
+@intrinsic(prefer_literal=True)
+def starts(_: Any, array: Any, indices: Any, first: Any, count: Any) -> Any:
+    """The addresses of ``array[i] for i in indices[first:first + count]``, for a constant `count`."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        listed = _pointer(context, builder, indices, values[1], types.intp, values[2])
+        pointers = []
+        for place in range(count.literal_value):
+            index = builder.load(builder.gep(listed, [_I32(place)]))
+            pointer = _pointer(context, builder, array, values[0], indices.dtype, index)
+            # Passed through empty assembly, an address stays in one register. Otherwise LLVM takes it apart
+            # again inside the loop that uses it, and runs out of registers.
+            pointers.append(builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False))
+        return cgutils.pack_array(builder, pointers)
+
+    return types.UniTuple(types.CPointer(array.dtype), count.literal_value)(array, indices, types.intp, count), generate

@@ -1,0 +1,15 @@
+"""Refusing work that cannot fit, before it starts."""
+
+import psutil
+
+
+class TooLargeError(MemoryError, ValueError):
+    """What was asked for needs more memory than is free."""
+
+
+def require_memory(n_bytes: float, what: str, advice: str) -> None:
+    if n_bytes < 2**27:  # not worth a call to the operating system
+        return
+    free = psutil.virtual_memory().available
+    if n_bytes > free:
+        raise TooLargeError(f"{what} needs about {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {advice}")

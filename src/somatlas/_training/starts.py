@@ -1,0 +1,54 @@
+"""Where the units start, and how large a map the rows call for."""
+
+import math
+
+import numpy as np
+
+from somatlas._training.profile import FEW_ROWS, Profile
+from somatlas.grid import Grid, default_shape
+
+STARTS = ("pca", "sample", "uniform")
+MOST_DEFAULT_UNITS = 10_000
+
+
+def default_units(n_rows: float) -> float:
+    return min(5 * math.sqrt(n_rows), MOST_DEFAULT_UNITS)
+
+
+def suitable_shape(profile: Profile, n_rows: int, topology: str, wrap: str | None) -> tuple[int, int]:
+    """About 5√n units, with sides in the proportion of the top two principal components, but at most 3 to 1.
+
+    Where the rows are few or mostly repeats, n counts the distinct ones. Rows along a line get a single row of units.
+    """
+    seen = profile.sample.rows[: max(FEW_ROWS, 2**20 // profile.sample.rows[0].nbytes)][: 4 * FEW_ROWS]
+    distinct = len({row.tobytes() for row in seen})
+    n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < len(seen) else n_rows)
+    spreads = profile.components[1]
+    if len(spreads) == 1:
+        return 1, round(n_units)
+    return default_shape(n_units, min(3.0, spreads[0] / spreads[1]), topology, wrap)
+
+
+def start(kind: str, grid: Grid, profile: Profile, rng: np.random.Generator) -> np.ndarray:
+    """A first codebook, of one of the kinds in `STARTS`."""
+    rows, weights = profile.sample
+    if kind == "pca":
+        return profile.restore(plane(grid, profile.components[1]))
+    if kind == "uniform":
+        return rng.uniform(profile.limits[0], profile.limits[1], (grid.n_units, rows.shape[1])).astype(rows.dtype)
+    picks = rows[rng.choice(len(rows), grid.n_units, replace=grid.n_units > len(rows), p=weights / weights.sum())]
+    return np.where(np.isnan(picks), profile.mean.astype(rows.dtype), picks)
+
+
+def plane(grid: Grid, spreads: np.ndarray) -> np.ndarray:
+    """Scores evenly spaced over ±1 standard deviation of two components, the first along the grid's longer side."""
+    offsets = grid.positions - grid.positions.mean(0)
+    reach = np.abs(offsets).max(0)
+    longer = 0 if reach[0] >= reach[1] else 1
+    scores = (offsets / np.where(reach > 0, reach, 1))[:, [longer, 1 - longer]]
+    if min(grid.shape) == 1:  # a single column of hexagons zigzags, but is no plane
+        scores[:, 1] = 0
+    if len(spreads) > 1:
+        return scores * spreads[:2]
+    # The rows lie on a line. Units that started alike would stay alike, so the shorter side gets a slant along it.
+    return (scores[:, :1] + scores[:, 1:] / max(grid.shape)) / (1 + (min(grid.shape) > 1) / max(grid.shape)) * spreads

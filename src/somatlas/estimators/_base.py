@@ -1,0 +1,241 @@
+"""The questions that every map answers, whichever way it was trained."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from somatlas import quality
+from somatlas._engines.memory import MemoryEngine
+from somatlas._kernels.queries import all_distances, places
+from somatlas._kernels.search import Search
+from somatlas._kernels.threads import available_threads
+from somatlas._limits import require_memory
+from somatlas.estimators import _checks as checks
+from somatlas.estimators._storage import Storable
+from somatlas.grid import Grid
+from somatlas.io.archive import State
+
+METRICS = ("euclidean",)
+
+
+class Location(NamedTuple):
+    """Where rows lie on a map. A row that cannot be placed has unit -1, and NaN for its distance and position."""
+
+    units: np.ndarray
+    distances: np.ndarray
+    positions: np.ndarray
+    second: np.ndarray  # the second-best unit; on a map of one unit, that one again
+
+
+class BaseMap(Storable, TransformerMixin, BaseEstimator):
+    """A codebook on a grid. In every query NaN is a gap, and a row with nothing but gaps cannot be placed."""
+
+    shape: tuple[int, int] | None
+    topology: str
+    wrap: str | None
+    metric: str
+    feature_weights: Any
+    n_threads: int | None
+
+    codebook_: np.ndarray
+    grid_: Grid
+    labels_: np.ndarray
+    history_: list[dict[str, Any]]
+    n_features_in_: int
+
+    @classmethod
+    def from_codebook(cls, codebook: Any, shape: tuple[int, int], **params: Any) -> Self:
+        """A fitted map with the given units.
+
+        Parameters
+        ----------
+        codebook : array of shape (n_units, n_features) or (n_rows, n_cols, n_features)
+        shape : (int, int)
+        **params
+            The estimator's other parameters, such as `topology`.
+
+        Examples
+        --------
+        >>> from somatlas import SOM
+        >>> SOM.from_codebook([[0.0], [1.0], [10.0]], (1, 3)).predict([[0.4], [8.0]])
+        array([0, 2])
+        """
+        som = cls(shape=shape, **params)
+        som._adopt(codebook, Grid(shape, som.topology, som.wrap), som.feature_weights)
+        return som
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's nearest unit, ``row * n_cols + col``. Ties go to the lowest; -1 if it cannot be placed."""
+        return self._ask(X, lambda search, rows: (search.units(rows),))[0].reshape(-1)
+
+    def fit_predict(self, X: Any, y: None = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit the map and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's (x, y) on the map, shape (n, 2), continuous within its winner's cell."""
+        return self._ask(X, lambda search, rows: (self._places(search, rows, search.units(rows)),))[0]
+
+    def locate(self, X: Any) -> Location:
+        """Each row's winner, distance, position and second-best unit, from one search."""
+
+        def answer(search: Search, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+            units, distances = search.nearest(rows, min(2, self.grid_.n_units))
+            return units[:, 0].copy(), distances[:, 0].copy(), self._places(search, rows, units), units[:, -1].copy()
+
+        return Location(*self._ask(X, answer))
+
+    def kneighbors(self, X: Any, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and the indices of each row's `k` nearest units, nearest first, each of shape (n, k)."""
+        self._require_fitted()
+        if checks.check_count(k, 1, "k") > self.grid_.n_units:
+            raise ValueError(f"k={k} is more than the map's {self.grid_.n_units} units.")
+        rows = checks.check_rows(self, X, reset=False)
+        require_memory(32 * len(rows) * k, f"Listing {k:,} units for {len(rows):,} rows", "Pass fewer rows at a time.")
+        units, distances = self._ask_rows(rows, lambda search, rows: search.nearest(rows, k))
+        return distances, units
+
+    def distances(self, X: Any) -> np.ndarray:
+        """The distance of every row to every unit, shape (n, n_units)."""
+        self._require_fitted()
+        rows = checks.check_rows(self, X, reset=False)
+        dtype, n_units = checks.float_type(rows, self.codebook_), self.grid_.n_units
+        what = f"A matrix of {len(rows):,} rows by {n_units:,} units"
+        require_memory(len(rows) * n_units * dtype.itemsize, what, "Use kneighbors, or pass fewer rows at a time.")
+        result, done = np.empty((len(rows), n_units), dtype), 0
+
+        def answer(search: Search, block: np.ndarray) -> tuple[()]:
+            nonlocal done
+            all_distances(block, search.codebook, search.frame, result[done : done + len(block)], search.n_threads)
+            done += len(block)
+            return ()
+
+        self._ask_rows(rows, answer)
+        return result
+
+    def hits(self, X: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """How many rows each unit wins, or their weight, shape (n_rows, n_cols). Without `X`, of the training rows."""
+        self._require_fitted()
+        if X is None and not hasattr(self, "labels_"):
+            raise ValueError("This map does not hold its training rows' units. Pass the rows: hits(X).")
+        units = self.labels_ if X is None else self.predict(X)
+        weights = checks.check_weights(sample_weight, len(units), "sample_weight")
+        return np.bincount(units + 1, weights, self.grid_.n_units + 1)[1:].reshape(self.grid_.shape)
+
+    def impute(self, X: Any) -> np.ndarray:
+        """A copy of `X` whose gaps hold the winners' values. A row that cannot be placed stays as it is."""
+
+        def answer(search: Search, rows: np.ndarray) -> tuple[np.ndarray]:
+            filled, gaps = np.array(rows), np.isnan(rows)
+            (gapped,) = np.nonzero(gaps.any(1))
+            units = search.units(rows)[gapped]
+            filled[gapped] = np.where(gaps[gapped] & (units >= 0), search.codebook[units[:, 0]], rows[gapped])
+            return (filled,)
+
+        return self._ask(X, answer)[0]
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Minus each row's distance to its winner: the higher, the more normal the row."""
+        return -self._winning_distances(X)
+
+    def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
+        """Minus the quantization error. It favours large maps, so compare only maps of one size with it."""
+        return -self.quantization_error(X, sample_weight)
+
+    def quantization_error(self, X: Any, sample_weight: Any = None) -> float:
+        """The mean distance of the rows to their winners."""
+        distances = self._winning_distances(X)
+        return quality.quantization_error(distances, checks.check_sample_weight(sample_weight, len(distances)))
+
+    def topographic_error(self, X: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose two nearest units are not neighbours: of 6 on hexagons, of 8 on squares."""
+        (units,) = self._ask(X, lambda search, rows: (search.units(rows, min(2, self.grid_.n_units)),))
+        weights = checks.check_sample_weight(sample_weight, len(units))
+        return quality.topographic_error(self.grid_, units[:, 0], units[:, -1], weights)
+
+    def u_matrix(self) -> np.ndarray:
+        """Each unit's mean distance to its neighbours, shape (n_rows, n_cols). High values are borders."""
+        self._require_fitted()
+        search, neighbors = self._search(self.codebook_.dtype), self.grid_.neighbors
+        sums = np.zeros(self.grid_.n_units)
+        for side in neighbors.T:
+            sums += np.where(side >= 0, search.between(self.codebook_, side), 0)
+        return (sums / np.maximum(1, (neighbors >= 0).sum(1))).reshape(self.grid_.shape)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns that `transform` returns."""
+        self._require_fitted()
+        if input_features is not None:
+            if not np.array_equal(input_features, getattr(self, "feature_names_in_", input_features)):
+                raise ValueError("input_features is not equal to feature_names_in_")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(f"input_features should have length equal to {self.n_features_in_}")
+        return np.array(["som_x", "som_y"], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "codebook_")
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _threads(self) -> int:
+        if self.n_threads is None or self.n_threads == -1:
+            return available_threads()
+        return checks.check_count(self.n_threads, 1, "n_threads")
+
+    def _adopt(self, codebook: Any, grid: Grid, feature_weights: Any) -> None:
+        """Become the fitted map with this codebook."""
+        checks.check_choice(self.metric, METRICS, "metric")
+        codebook = checks.check_codebook(codebook, grid.shape, "The codebook")
+        self._feature_weights = checks.check_weights(feature_weights, codebook.shape[1], "feature_weights")
+        self.codebook_, self.grid_, self.n_features_in_, self.history_ = codebook, grid, codebook.shape[1], []
+
+    def _search(self, dtype: np.dtype) -> Search:
+        codebook = self.codebook_.astype(dtype, copy=False)
+        if codebook.shape != (self.grid_.n_units, self.n_features_in_):  # the kernels check no bounds
+            raise ValueError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
+        return Search(codebook, self.grid_.shape, self._feature_weights, self._threads())
+
+    def _ask(self, X: Any, answer: Callable[[Search, np.ndarray], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+        self._require_fitted()
+        return self._ask_rows(checks.check_rows(self, X, reset=False), answer)
+
+    def _ask_rows(
+        self, rows: np.ndarray, answer: Callable[[Search, np.ndarray], tuple[np.ndarray, ...]]
+    ) -> tuple[np.ndarray, ...]:
+        """The arrays that `answer` gives for each block of the rows, joined."""
+        dtype = checks.float_type(rows, self.codebook_)
+        search = self._search(dtype)
+        with checks.infinity_named(self):
+            return MemoryEngine(rows, None, dtype).map_blocks(lambda block: answer(search, block.rows))
+
+    def _winning_distances(self, X: Any) -> np.ndarray:
+        return self._ask(X, lambda search, rows: search.nearest(rows)[1:])[0].reshape(-1)
+
+    def _places(self, search: Search, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
+        winners = np.ascontiguousarray(units[:, 0])
+        return places(rows, winners, search.codebook, search.frame, self.grid_, search.n_threads)
+
+    def _to_state(self) -> State:
+        self._require_fitted()
+        grid = {"shape": self.grid_.shape, "topology": self.grid_.topology, "wrap": self.grid_.wrap}
+        fitted = {"codebook": self.codebook_, "feature_weights": self._feature_weights, "history": self.history_}
+        return super()._to_state() | grid | fitted
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        som = super()._from_state(state)
+        som._adopt(state["codebook"], Grid(state["shape"], state["topology"], state["wrap"]), state["feature_weights"])
+        if len(getattr(som, "feature_names_in_", som.codebook_[0])) != som.n_features_in_:
+            raise ValueError("its feature names do not match its codebook")
+        som.history_ = [record | {"shape": tuple(record["shape"])} for record in state["history"]]
+        return som

@@ -1,0 +1,129 @@
+"""Checks on what users pass in, with messages that name the cause."""
+
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils.validation import validate_data
+
+from somatlas._kernels.sketch import InfiniteValueError
+from somatlas._training.profile import LARGEST_VALUE
+
+
+def check_rows(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
+    """`X` as a two-dimensional numeric array, not copied where it is one already. Infinity is found by the kernels."""
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
+    if plain and not hasattr(estimator, "feature_names_in_"):  # scikit-learn's checks take longer than a small query
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return X
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float_type(X)), np.nan)
+    elif isinstance(X, list | tuple):
+        X = np.asarray(X)
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        for name, kind in frame.schema.items():
+            if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)):
+                raise ValueError(
+                    f"Column {name!r} holds {kind} values, and a map needs numbers. "
+                    "somatlas.Atlas prepares text, categories and dates."
+                )
+    rows = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+    if rows.dtype.kind == "O":
+        return rows.astype(np.float64)
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"X holds values of type {rows.dtype}, and a map needs numbers.")
+    return rows
+
+
+def float_type(*arrays: np.ndarray) -> np.dtype:
+    """Float32 if that or less is what all the arrays hold, and float64 otherwise."""
+    return np.dtype(np.float32 if all(a.dtype.kind == "f" and a.itemsize <= 4 for a in arrays) else np.float64)
+
+
+def column_name(estimator: Any, feature: int) -> str:
+    names = getattr(estimator, "feature_names_in_", None)
+    return f"Column {feature}" if names is None else f"Column {str(names[feature])!r}"
+
+
+@contextmanager
+def infinity_named(estimator: Any) -> Iterator[None]:
+    try:
+        yield
+    except InfiniteValueError as error:
+        raise ValueError(
+            f"{column_name(estimator, error.feature)} contains infinity or a value beyond {LARGEST_VALUE:g}. "
+            "Replace it with NaN to have it treated as a gap."
+        ) from None
+
+
+def check_weights(weights: Any, count: int, name: str) -> np.ndarray | None:
+    """`count` finite, non-negative weights that are not all zero, as a new float64 array."""
+    if weights is None:
+        return None
+    try:
+        weights = np.array(np.full(count, weights) if isinstance(weights, Real) else np.asarray(weights), np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if weights.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},); got {weights.shape}.")
+    bad = ~((weights >= 0) & (weights < np.inf))
+    if bad.any():
+        raise ValueError(f"{name} must be finite and not negative; got {weights[bad][0]} at index {bad.argmax()}.")
+    if not weights.any():
+        raise ValueError(f"{name} is zero everywhere; at least one weight must be positive.")
+    return weights
+
+
+def check_sample_weight(weights: Any, n_rows: int) -> np.ndarray | None:
+    """Like `check_weights`, and scaled by a power of two so that the largest is near 1 and sums cannot overflow."""
+    weights = check_weights(weights, n_rows, "sample_weight")
+    return None if weights is None else np.ldexp(weights, -math.frexp(weights.max())[1], out=weights)
+
+
+def check_codebook(codebook: Any, shape: tuple[int, int], name: str) -> np.ndarray:
+    """A copy of `codebook`, given with one row for each unit or as (rows, columns, features), as a float matrix."""
+    given = np.asarray(codebook)
+    if given.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be an array of numbers; got values of type {given.dtype}.")
+    if given.shape[:-1] not in (shape, (shape[0] * shape[1],)) or not given.size:
+        raise ValueError(
+            f"{name} has shape {given.shape}, but a {shape[0]}x{shape[1]} map needs "
+            f"({shape[0] * shape[1]}, n_features) or ({shape[0]}, {shape[1]}, n_features)."
+        )
+    result = np.array(given, float_type(given), order="C").reshape(-1, given.shape[-1])
+    if not max(float(result.max()), -float(result.min())) <= LARGEST_VALUE:
+        raise ValueError(f"{name} contains NaN, infinity or a value beyond {LARGEST_VALUE:g}.")
+    return result
+
+
+def check_choice(value: Any, choices: Collection[str], name: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_count(value: Any, least: int, name: str) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def check_positive(value: Any, name: str) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number; got {value!r}.")
+    return float(value)
+
+
+def check_generator(random_state: Any) -> np.random.Generator:
+    """A generator of its own for one fit. NumPy's global state is neither read nor changed."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return np.random.default_rng(random_state)
+    return np.random.default_rng(check_count(random_state, 0, "random_state"))

@@ -1,0 +1,39 @@
+"""A progress bar that appears only when the work turns out to be long."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_PATIENCE = 1.0  # seconds
+
+
+def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool | str) -> Iterator[_Item]:
+    """Yield `items`, whose shares of the work are `sizes`, with a bar on stderr.
+
+    With ``verbose="auto"`` the bar waits a second, and shows only in a terminal or a notebook.
+    """
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not verbose or (verbose == "auto" and not watched):
+        yield from items
+        return
+    due, done = time.monotonic() + (_PATIENCE if verbose == "auto" else 0), 0.0
+    bar: Any = None
+    try:
+        for item, size in zip(items, sizes, strict=True):
+            done += size
+            if bar is None and time.monotonic() >= due:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                console = Console(stderr=True)
+                bar = Progress(console=console, transient=verbose == "auto", redirect_stdout=False)
+                bar.add_task("Training", total=sum(sizes))
+                bar.start()
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done)
+            yield item
+    finally:
+        if bar is not None:
+            bar.stop()
