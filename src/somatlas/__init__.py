@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from somatlas._load import load
+    from somatlas.atlas.estimator import Atlas
     from somatlas.estimators.clustering import SOMClustering
     from somatlas.estimators.som import SOM
 
 __version__ = "0.1.0"
-__all__ = ["SOM", "SOMClustering", "load"]
+__all__ = ["SOM", "Atlas", "SOMClustering", "load"]
 
 # Names resolve on first use, so that `somatlas --help` does not wait for Numba and scikit-learn.
 _HOMES = {
+    "Atlas": "somatlas.atlas.estimator",
     "SOM": "somatlas.estimators.som",
     "SOMClustering": "somatlas.estimators.clustering",
     "load": "somatlas._load",

@@ -1,0 +1,3 @@
+from somatlas.cli import main
+
+main()

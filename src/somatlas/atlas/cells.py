@@ -1,0 +1,252 @@
+"""A table's cells to values: numbers, dates, times or categories. Fitting and assigning read through the same code."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from somatlas.atlas.columns import Category, Column, Quantity
+from somatlas.atlas.scaling import Scaling
+from somatlas.io.dates import ORDERS, dates_from_numbers, read_dates, read_times
+from somatlas.io.numbers import Readings, plain_text, read_numbers
+from somatlas.io.table import Table
+from somatlas.io.words import MISSING, counted, listed, match_key, quoted, tidy
+from somatlas.io.write import as_text
+
+_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
+_TWO_LETTER_CODE = re.compile(r"[A-Z][A-Za-z]")
+_NOUNS = {"number": "a number", "date": "a date", "time": "a time of day"}
+
+
+@dataclass
+class Parsed:
+    """A column read as a quantity. `strays` are the rows whose cell is neither one nor a spelling of a gap."""
+
+    column: Quantity
+    values: np.ndarray
+    strays: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    doubt: str = ""
+
+    @property
+    def n_read(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.values)))
+
+
+class CellReader:
+    """Reads the columns of one table, and collects notes on the cells that became gaps.
+
+    `decimal` and `dates` settle ambiguous cells. `usual_decimal` does so only if the table itself gives no sign.
+    """
+
+    def __init__(
+        self, table: Table, decimal: str | None = None, dates: str | None = None, usual_decimal: str | None = None
+    ) -> None:
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be '.' or ',', not {quoted(decimal)}.")
+        if dates not in (None, *ORDERS):
+            raise ValueError(f"--dates must be day-first or month-first, not {quoted(dates)}.")
+        self.table, self.decimal, self.dates, self.usual_decimal = table, decimal, dates, usual_decimal
+        self.notes: list[str] = []
+
+    def read(self, column: Column, name: str) -> np.ndarray:
+        """Return the values of the table's column `name`, read as the fitted `column` was."""
+        if isinstance(column, Category):
+            return self._known_levels(replace(column, name=name))
+        parsed = self.parse(replace(column, name=name))
+        if len(parsed.strays) > max(1, parsed.n_read):
+            raise ValueError(self.stray_report(parsed) + ". The map needs this column as it was when it was made.")
+        return self.accept(parsed)
+
+    def parse(self, column: Quantity) -> Parsed:
+        """Try to read a column as `column.kind`. It has no effects, so that the caller may try another kind."""
+        cells = self.table.frame[column.name]
+        if typed_kind(cells.dtype) == column.kind:
+            return Parsed(column, _typed_values(cells))
+        text = as_text(cells)
+        if column.kind == "number" and (values := self._plain_numbers(text)) is not None:
+            return Parsed(column, values)
+        spellings, index = _spellings(text)
+        clean = plain_text(spellings)
+        doubt = ""
+        if column.kind == "number":
+            readings = read_numbers(clean, column.unit)
+            mark, doubt = self._choose_mark(readings, clean, index, column.name)
+            values, column = readings.values(mark), replace(column, unit=readings.unit)
+        elif column.kind == "date":
+            values, order, doubt = self._dates(clean, index, column)
+            column = replace(column, date_order=order)
+        else:
+            values = read_times(clean)
+        stray = np.isnan(values) & clean.is_not_null().to_numpy()
+        return Parsed(column, np.append(values, np.nan)[index], np.flatnonzero(np.append(stray, False)[index]), doubt)
+
+    def accept(self, parsed: Parsed) -> np.ndarray:
+        """Return the values of a column that will be used, or raise if they are ambiguous or cannot be mapped."""
+        name = parsed.column.name
+        if parsed.doubt:
+            raise ValueError(parsed.doubt)
+        if len(infinite := np.flatnonzero(np.isinf(parsed.values))):
+            raise ValueError(
+                f"The column {quoted(name)} holds infinity in {self.table.place(infinite[0])}. "
+                "Put a number there, or leave the cell empty."
+            )
+        self.check_domain(name, parsed.values, parsed.column.scaling)
+        if len(parsed.strays):
+            self.notes.append(self.stray_report(parsed) + ". Such a cell counts as a gap.")
+        return parsed.values
+
+    def check_domain(self, name: str, values: np.ndarray, scaling: Scaling) -> None:
+        if scaling.transform == "log" and len(low := np.flatnonzero(values <= 0)):
+            raise ValueError(
+                f"The column {quoted(name)} has a log transform, and {self.cell(name, low[0])} is not above zero. "
+                "A map with the arcsinh transform takes any number."
+            )
+
+    def stray_report(self, parsed: Parsed) -> str:
+        column, rows = parsed.column, parsed.strays
+        noun = _NOUNS[column.kind] + (f" in {quoted(column.unit)}" if column.unit else "")
+        return f"In the column {quoted(column.name)}, not {noun}: {self.cells(column.name, rows)}"
+
+    def cell(self, name: str, row: int) -> str:
+        return f"{quoted(self.table.frame[name][int(row)])} in {self.table.place(row)}"
+
+    def cells(self, name: str, rows: np.ndarray) -> str:
+        return listed([self.cell(name, row) for row in rows[:3]], total=len(rows))
+
+    def categories(self, name: str, keeps_case: bool = False) -> tuple[Category, np.ndarray]:
+        """Find a column's categories, each under its most common spelling, and return them with its values."""
+        spellings, index = _spellings(as_text(self.table.frame[name]))
+        counts = np.bincount(index + 1, minlength=len(spellings) + 1)[1:]
+        shown = [_level_text(spelling) for spelling in spellings]
+        gaps = _gap_words(shown)
+        usage: dict[str, Counter[str]] = defaultdict(Counter)
+        for text, count in zip(shown, counts.tolist(), strict=True):
+            if text.lower() not in gaps:
+                usage[text if keeps_case else match_key(text)][text] += count
+        if len(usage) == 1 and len(next(iter(usage.values()))) > 1:
+            return self.categories(name, keeps_case=True)  # case is all that tells them apart, as in AA, Aa and aa
+        if merged := [" = ".join(map(quoted, sorted(texts))) for texts in usage.values() if len(texts) > 1]:
+            self.notes.append(
+                f"In the column {quoted(name)}, letter case is ignored: {listed(merged, 3)}. "
+                "The type 'code' in --types keeps such spellings apart."
+            )
+        levels = tuple(usage[key].most_common(1)[0][0] for key in sorted(usage, key=_natural_order))
+        column = Category(name, levels, keeps_case=keeps_case)
+        return column, _level_indices(column, shown)[index]
+
+    def _known_levels(self, column: Category) -> np.ndarray:
+        spellings, index = _spellings(as_text(self.table.frame[column.name]))
+        shown = [_level_text(spelling) for spelling in spellings]
+        values = _level_indices(column, shown)[index]
+        present = np.array([text.lower() not in MISSING for text in shown] + [False])[index]
+        if len(unseen := np.flatnonzero(present & (values < 0))):
+            self.notes.append(
+                f"In the column {quoted(column.name)}, {counted(len(unseen), 'cell')} with a category that the map "
+                f"has not seen: {self.cells(column.name, unseen)}. Such a cell counts as a gap."
+            )
+        return values
+
+    def _plain_numbers(self, text: pl.Series) -> np.ndarray | None:
+        """The fast path: every cell is a gap or a number as a program writes it, and no point can mark thousands."""
+        mark = self.decimal or self.table.decimal or self.usual_decimal
+        if (mark == "," or (mark is None and self.table.grouping_points)) and text.str.contains(r"\.").any():
+            return None
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.null_count() > text.null_count():
+            failed = text.filter(numbers.is_null()).drop_nulls()
+            if not failed.str.to_lowercase().is_in(list(MISSING)).all():
+                return None
+        return numbers.to_numpy()
+
+    def _choose_mark(self, readings: Readings, clean: pl.Series, index: np.ndarray, name: str) -> tuple[str, str]:
+        """Return the decimal mark, and what to tell the user if it is in doubt."""
+        mark = self.decimal or readings.decimal or self.table.decimal or self.usual_decimal
+        if mark or not readings.ambiguous.any():
+            return mark or ".", ""
+        # A point is a decimal point, except among whole numbers in a file like those that group digits with it.
+        has_whole = (readings.by_mark["."] == readings.by_mark[","]).any()
+        has_commas = clean.filter(readings.ambiguous).str.contains(",").any()
+        if not has_commas and not (self.table.grouping_points and has_whole):
+            return ".", ""
+        row = int(np.append(readings.ambiguous, False)[index].argmax())
+        point, comma = (f"{readings.by_mark[each][index[row]]:.15g}" for each in ".,")
+        return ".", (
+            f"In the column {quoted(name)}, {self.cell(name, row)} can be read in two ways. "
+            f"Pass --decimal . if it means {point}, or --decimal , if it means {comma}."
+        )
+
+    def _dates(self, clean: pl.Series, index: np.ndarray, column: Quantity) -> tuple[np.ndarray, str | None, str]:
+        """Return the dates, the order of day and month if it mattered, and what to say if that is in doubt."""
+        readings = read_dates(clean)
+        day_first, month_first = (readings[order] for order in ORDERS)
+        differ = (day_first != month_first) & ~(np.isnan(day_first) & np.isnan(month_first))
+        lead = int(np.isnan(month_first).sum() - np.isnan(day_first).sum())
+        order = self.dates or (ORDERS[lead < 0] if lead else column.date_order)
+        doubt = ""
+        if order is None and differ.any():
+            cell = self.cell(column.name, int(np.append(differ, False)[index].argmax()))
+            doubt = (
+                f"In the column {quoted(column.name)}, dates like {cell} can be read in two ways. "
+                "Pass --dates day-first or --dates month-first."
+            )
+        values = readings.get(order or "", day_first)
+        counts = dates_from_numbers(clean.cast(pl.Float64, strict=False).to_numpy())
+        return np.where(np.isnan(values), counts, values), order, doubt
+
+
+def typed_kind(dtype: pl.DataType) -> str | None:
+    """Return the kind of quantity that a data type holds, if any."""
+    if dtype.is_numeric() or isinstance(dtype, pl.Duration):
+        return "number"
+    return "date" if isinstance(dtype, pl.Date | pl.Datetime) else "time" if isinstance(dtype, pl.Time) else None
+
+
+def _typed_values(cells: pl.Series) -> np.ndarray:
+    if isinstance(cells.dtype, pl.Date | pl.Datetime):
+        return cells.dt.epoch("ms").cast(pl.Float64).to_numpy() / 86_400_000
+    if isinstance(cells.dtype, pl.Time):
+        return cells.to_physical().cast(pl.Float64).to_numpy() / 3.6e12
+    if isinstance(cells.dtype, pl.Duration):
+        return cells.dt.total_microseconds().cast(pl.Float64).to_numpy() / 1e6
+    return cells.cast(pl.Float64).to_numpy()
+
+
+def _spellings(text: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """Return the distinct cells, so that each is read once, and every row's index among them, -1 for a null."""
+    distinct = text.drop_nulls().unique().sort()
+    return distinct, text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _level_text(cell: str) -> str:
+    """2007.0 is 2007: a column of whole numbers turns into floats as soon as pandas meets a gap in it."""
+    text = tidy(cell)
+    return whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(text)) else text
+
+
+def _gap_words(texts: list[str]) -> frozenset[str]:
+    """Among categories, "none" is an answer, NA may be Namibia or North America, and a minus is the other of a plus."""
+    others = [text for text in texts if text.lower() not in MISSING]
+    real = {"none", "nil", "missing"}
+    if sum(bool(_TWO_LETTER_CODE.fullmatch(text)) for text in others) > max(1, len(others) / 2):
+        real.add("na")
+    if "+" in others:
+        real |= {"-", "--", "---"}
+    return MISSING - real
+
+
+def _natural_order(key: str) -> tuple[list[str], str]:
+    """Put 2 before 10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", key)], key
+
+
+def _level_indices(column: Category, texts: list[str]) -> np.ndarray:
+    """Return the index of each text's level, and a last -1 for nulls to point at."""
+    key = str if column.keeps_case else match_key
+    known = {key(level): i for i, level in enumerate(column.levels)}
+    # A spreadsheet drops the zeros in front of a code such as 007 when it opens the file.
+    for level, i in list(known.items()):
+        if level.isdigit():
+            known.setdefault(level.lstrip("0") or "0", i)
+    return np.array([known.get(key(text), -1) for text in texts] + [-1], dtype=np.int32)

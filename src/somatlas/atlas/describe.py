@@ -1,0 +1,195 @@
+"""Groups of rows against the whole: their typical values, and what sets each apart in plain words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from somatlas.atlas.columns import Category, Column, Quantity
+from somatlas.atlas.inference import Found
+from somatlas.io.words import distinct_names
+
+_MOST_TRAITS = 4
+# Effect sizes: standard deviations for quantities, and Cohen's h, which is on a like scale, for shares.
+_NOTABLE, _STRONG = 0.4, 1.5
+_ADJECTIVES = {"number": ("low", "high"), "date": ("early", "late"), "time": ("early", "late")}
+
+
+@dataclass
+class Trait:
+    """One way in which a cluster differs from the whole."""
+
+    strength: float
+    words: str
+    figures: str
+
+
+@dataclass
+class Partition:
+    """Rows in `size` groups, such as units or clusters. `index` is -1 for a row in none of them."""
+
+    index: np.ndarray
+    size: int
+    weights: np.ndarray | None = None
+
+    def totals(self, amounts: np.ndarray | None = None) -> np.ndarray:
+        """Return each group's weighted sum of `amounts`, or its weight."""
+        if self.weights is not None:
+            amounts = self.weights if amounts is None else amounts * self.weights
+        return np.bincount(self.index + 1, amounts, self.size + 1)[1:].astype(np.float64)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Return each group's mean of the values that are not NaN."""
+        known = ~np.isnan(values)
+        return ratio(self.totals(np.where(known, values, 0)), self.totals(known))
+
+    def crosstab(self, levels: np.ndarray, n_levels: int) -> np.ndarray:
+        """Return the weight of each group and level, leaving out the gaps."""
+        cell = np.where((self.index < 0) | (levels < 0), -1, self.index.astype(np.int64) * n_levels + levels)
+        return Partition(cell, self.size * n_levels, self.weights).totals().reshape(self.size, n_levels)
+
+    def commonest(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each group's commonest level, -1 if it has none, and that level's weight. There may be any number."""
+        rows = pl.DataFrame({"group": self.index, "level": levels}).with_columns(
+            weight=1.0 if self.weights is None else pl.Series(self.weights)
+        )
+        pairs = rows.filter((pl.col("group") >= 0) & (pl.col("level") >= 0)).group_by("group", "level").sum()
+        top = pairs.sort("weight", "level", descending=[True, False]).unique("group", keep="first")
+        level, weight = np.full(self.size, -1), np.zeros(self.size)
+        level[top["group"].to_numpy()], weight[top["group"].to_numpy()] = top["level"], top["weight"]
+        return level, weight
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """Divide, with NaN where there is nothing to divide by."""
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def describe_clusters(clusters: Partition, features: list[Found], label: Found | None = None) -> pl.DataFrame:
+    """Return a row for each cluster: its size, its description, the figures behind that, and its typical values."""
+    sizes, weights = Partition(clusters.index, clusters.size).totals(), clusters.totals()
+    traits: list[list[Trait]] = [[] for _ in range(clusters.size)]
+    for found in features:
+        for own, trait in zip(traits, _traits(clusters, found.column, found.values), strict=True):
+            if trait is not None and trait.strength >= _NOTABLE:
+                own.append(trait)
+    chosen = [sorted(own, key=lambda trait: -round(trait.strength, 6))[:_MOST_TRAITS] for own in traits]
+    fallbacks = ["no rows" if not size else "all rows" if size == sizes.sum() else "near the average" for size in sizes]
+    columns = [
+        pl.Series("som_cluster", np.arange(clusters.size)),
+        pl.Series("size", sizes.astype(np.int64)),
+        *([] if clusters.weights is None else [pl.Series("weight", weights)]),
+        pl.Series("share", weights / weights.sum()),
+        pl.Series(
+            "description", [", ".join(t.words for t in own) or f for own, f in zip(chosen, fallbacks, strict=True)]
+        ),
+        pl.Series("evidence", ["; ".join(trait.figures for trait in own) for own in chosen]),
+    ]
+    for found in [*([label] if label else []), *features]:
+        columns += typical_values(clusters, found)
+    return frame_of(columns)
+
+
+def typical_values(groups: Partition, found: Found) -> list[pl.Series]:
+    """Return each group's mean, taken on the map's scale so that no wild value moves it, or its commonest category."""
+    column, values = found.column, found.values
+    if isinstance(column, Quantity):
+        return [column.series(column.scaling.backward(groups.means(column.scaling.forward(values))))]
+    level, weight = groups.commonest(values)
+    return [column.series(level), share_series(column, ratio(weight, groups.totals(values >= 0)))]
+
+
+def share_series(column: Category, shares: np.ndarray) -> pl.Series:
+    return pl.Series(f"{column.name}_share", shares, nan_to_null=True)
+
+
+def frame_of(columns: list[pl.Series]) -> pl.DataFrame:
+    """Put columns side by side, although a user's column may have the name of one of ours."""
+    names = distinct_names(column.name for column in columns)
+    return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
+
+
+def _traits(clusters: Partition, column: Column, values: np.ndarray) -> list[Trait | None]:
+    """Return what one column says about each cluster."""
+    if isinstance(column, Category):
+        gaps, traits = values < 0, _category_traits(clusters, column, values)
+    else:
+        gaps, traits = np.isnan(values), _quantity_traits(clusters, column, values)
+    if gaps.any():
+        overall = clusters.totals(gaps).sum() / clusters.totals().sum()
+        for k, share in enumerate(ratio(clusters.totals(gaps), clusters.totals())):
+            if share > 0.5:  # the few values that are left do not speak for the cluster
+                figures = f"{column.name} is missing in {share:.0%} against {overall:.0%}"
+                traits[k] = Trait(float(_share_effect(share, overall)), f"{column.name} mostly missing", figures)
+    return traits
+
+
+def _quantity_traits(clusters: Partition, column: Quantity, values: np.ndarray) -> list[Trait | None]:
+    scaled = column.scaling.forward(values)
+    whole = Partition(np.minimum(clusters.index, 0), 1, clusters.weights)
+    means, overall = clusters.means(scaled), whole.means(scaled)
+    size = np.nanmax(np.abs(scaled - overall)) or 1.0
+    effects = ratio(means - overall, size * np.sqrt(whole.means(((scaled - overall) / size) ** 2)))
+    usual = column.scaling.backward(overall)[0]
+    traits: list[Trait | None] = []
+    for effect, value in zip(effects, column.scaling.backward(means), strict=True):
+        if not abs(effect) >= _NOTABLE:
+            traits.append(None)
+            continue
+        words = f"{'very ' * bool(abs(effect) >= _STRONG)}{_ADJECTIVES[column.kind][int(effect > 0)]} {column.name}"
+        figures = f"{column.name} {column.spell(value, usual)} against {column.spell(usual, value)}"
+        traits.append(Trait(abs(effect), words, figures))
+    return traits
+
+
+def _category_traits(clusters: Partition, column: Category, values: np.ndarray) -> list[Trait | None]:
+    counts = clusters.crosstab(values, len(column.levels))
+    overall = counts.sum(axis=0) / counts.sum()
+    traits: list[Trait | None] = []
+    for shares in ratio(counts, counts.sum(axis=1, keepdims=True)):
+        effects = np.where(shares >= 0.25, _share_effect(shares, overall), 0)
+        top = int(effects.argmax())
+        share, level = shares[top], column.levels[top]
+        extent = "always" if share == 1 else "mostly" if share > 0.5 else "often"
+        figures = f"{column.name} is {level} in {share:.0%} against {overall[top]:.0%}"
+        traits.append(Trait(effects[top], f"{column.name} {extent} {level}", figures))
+    return traits
+
+
+def _share_effect(share: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    return 2 * (np.arcsin(np.sqrt(np.minimum(share, 1))) - np.arcsin(np.sqrt(np.minimum(overall, 1))))
+
+
+def label_agreement(clusters: Partition, label: Found) -> dict[str, object]:
+    """Score how well the clusters agree with a label that training never saw, beside what no clustering would get.
+
+    For classes the measure is purity: the share of rows whose class is the commonest of their cluster. For a quantity
+    it is the share of its variance that lies between clusters.
+    """
+    whole = Partition(np.minimum(clusters.index, 0), 1, clusters.weights)
+    values = label.values
+    if isinstance(label.column, Category):
+        total = whole.totals(values >= 0)
+        score, baseline = (ratio(part.commonest(values)[1].sum(), total)[0] for part in (clusters, whole))
+        measure = "purity"
+    else:
+        within, around = (whole.means((values - part.means(values)[part.index]) ** 2) for part in (clusters, whole))
+        score, measure = 1 - ratio(within, around)[0], "explained_variance"
+        baseline = (clusters.size - 1) / max(1, int((~np.isnan(values)).sum()) - 1)  # that of random clusters
+    return {
+        "column": label.column.name,
+        "measure": measure,
+        "score": None if np.isnan(score) else float(score),
+        "baseline": None if np.isnan(baseline) else float(baseline),
+    }
+
+
+def group_shares(clusters: Partition, groups: Found) -> pl.DataFrame:
+    """Return a row for each group of `--by`: its size, and the share of it that lies in each cluster."""
+    assert isinstance(groups.column, Category)
+    n_groups = len(groups.column.levels)
+    weights = clusters.crosstab(groups.values, n_groups)
+    sizes = Partition(groups.values, n_groups).totals().astype(np.int64)
+    shares = ratio(weights, weights.sum(axis=0))
+    columns = [pl.Series(f"cluster_{k}", share, nan_to_null=True) for k, share in enumerate(shares)]
+    return frame_of([groups.column.series(np.arange(n_groups)), pl.Series("size", sizes), *columns])

@@ -1,0 +1,276 @@
+"""The Atlas: everything that `somatlas map` does, as an estimator."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from somatlas import quality
+from somatlas.atlas import describe
+from somatlas.atlas.inference import Found
+from somatlas.atlas.options import ColumnOptions
+from somatlas.atlas.placement import append_places, place_columns, unit_table
+from somatlas.atlas.preparation import Preparation, Prepared, prepare
+from somatlas.atlas.view import page_of
+from somatlas.estimators._base import Location
+from somatlas.estimators._storage import Storable
+from somatlas.estimators.clustering import SOMClustering
+from somatlas.io.archive import State
+from somatlas.io.atomic import atomic_path
+from somatlas.io.read import load_table
+from somatlas.io.table import Table, like
+from somatlas.page import embed_page, is_unedited_page, render_page
+
+_STORED_CLUSTER_COLUMNS = {
+    "som_cluster": pl.Int64,
+    "size": pl.Int64,
+    "share": pl.Float64,
+    "description": pl.String,
+    "evidence": pl.String,
+}
+
+
+class Atlas(Storable, BaseEstimator):
+    """A table's map, with its clusters in plain words and a page that shows them.
+
+    Numbers and dates are standardized, categories are encoded, and gaps stay gaps. Identifiers, constants, free text
+    and empty columns are left out. Wherever a column is named, letter case and stray spaces do not matter.
+
+    Parameters
+    ----------
+    som : map, optional
+        A clone of it is fitted on the features; by default ``SOM()``.
+    n_clusters : int or "auto", default="auto"
+    label : str, optional
+        A column that is shown and scored, but never trained on.
+    columns, ignore : str or list of str, optional
+        The only columns to train on, or those to leave out.
+    weight : str, optional
+        A column of weights: a row of weight 2 counts as two rows.
+    by : str, optional
+        A column of groups to compare, such as samples or seasons. It is not trained on.
+    types : dict, optional
+        For a column, "number", "date", "time", "category", or "code" (categories in which letter case matters).
+    column_weights : dict, optional
+        For a column, a factor on its features: with 2, a difference in it counts twice as far.
+    transforms : dict, optional
+        For a column of numbers, "log", "arcsinh", "arcsinh:5" (of x / 5), or "none" for a plain z-score. In these
+        three dicts, the key ``"*"`` stands for every other column.
+    scale : {"standard", "none"}, default="standard"
+        With "none", numbers keep their own units.
+    decimal : {".", ","}, optional
+        The decimal mark, for text in which it cannot be told.
+    dates : {"day-first", "month-first"}, optional
+        The order in dates such as 01/02/2024, for text in which it cannot be told.
+    random_state : int, optional
+        By default that of `som`, or 0 if it has none.
+
+    Attributes
+    ----------
+    rows_, units_, clusters_ : polars.DataFrame
+        The content of rows.csv, units.csv and clusters.csv.
+    groups_ : polars.DataFrame or None
+        For each group of `by`, its share in each cluster.
+    columns_ : polars.DataFrame
+        Each input column's ``name``, whether it was ``used``, and ``how``, or why not.
+    notes_ : list of str
+        What was skipped or guessed, such as the cells that became gaps.
+    summary_ : dict
+        What ``somatlas map --json`` prints.
+    labels_ : ndarray of shape (n,)
+        Each row's cluster, or -1 if it could not be placed.
+    som_ : map
+        The fitted map. `feature_names_` names the features of its codebook.
+
+    An Atlas from `somatlas.load` knows no rows. It has `som_`, `units_`, `summary_`, and `clusters_` without the
+    typical values.
+
+    Examples
+    --------
+    >>> atlas = Atlas(label="species", n_clusters=3).fit("examples/penguins.csv")
+    >>> atlas.rows_.shape
+    (344, 15)
+    >>> atlas.assign(atlas.rows_.head(2).select(atlas.summary_["features"])).columns[-2:]
+    ['som_cluster', 'som_distance']
+    """
+
+    def __init__(
+        self,
+        som: Any = None,
+        *,
+        n_clusters: int | str = "auto",
+        label: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        ignore: str | Sequence[str] | None = None,
+        weight: str | None = None,
+        by: str | None = None,
+        types: Mapping[str, str] | None = None,
+        column_weights: Mapping[str, float] | None = None,
+        transforms: Mapping[str, str] | None = None,
+        scale: str = "standard",
+        decimal: str | None = None,
+        dates: str | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.som = som
+        self.n_clusters = n_clusters
+        self.label = label
+        self.columns = columns
+        self.ignore = ignore
+        self.weight = weight
+        self.by = by
+        self.types = types
+        self.column_weights = column_weights
+        self.transforms = transforms
+        self.scale = scale
+        self.decimal = decimal
+        self.dates = dates
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Prepare the columns, train the map, and find and describe its clusters.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns, 2-D array, path or list of paths
+            For a file that needs options such as its sheet, pass what `somatlas.io.read.read_table` returns.
+        y : ignored
+        """
+        table = load_table(X)
+        prepared = prepare(table, ColumnOptions.of(self))
+        features = prepared.preparation.encode(prepared.values)
+        unseeded = self.random_state is None and getattr(self.som, "random_state", None) is None
+        clustering = SOMClustering(
+            self.som, n_clusters=self.n_clusters, random_state=0 if unseeded else self.random_state
+        )
+        clustering.fit(features, sample_weight=prepared.weights)
+        location = clustering.som_.locate(features)
+        del features
+        hits = describe.Partition(location.units, clustering.som_.grid_.n_units).totals()
+        self._adopt(prepared.preparation, clustering, hits)
+        self._describe(table, prepared, location)
+        return self
+
+    def assign(self, X: Any, *, decimal: str | None = None, dates: str | None = None) -> Any:
+        """Return the rows of `X` with their places on the map, as ``som_unit`` and six more columns.
+
+        Columns match by name, in any order, and are prepared as the training rows were. A category that the map has
+        not seen counts as a gap, with a warning. A pandas or PyArrow table comes back as one, and all else as a
+        Polars frame. `decimal` and `dates` settle text that can be read in two ways.
+        """
+        rows, notes = self._assign(load_table(X), decimal, dates)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return like(X, rows)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's cluster, or -1 if it cannot be placed."""
+        check_is_fitted(self)
+        return self.clustering_.predict(self.preparation_.apply(load_table(X))[0])
+
+    def to_html(
+        self, path: str | os.PathLike[str] | None = None, *, title: str | None = None, force: bool = False
+    ) -> str | None:
+        """Write the page, one file that works offline, to `path`. Without a path, return it as text.
+
+        Without `force`, the only file that it replaces is a page that somatlas wrote and nobody has edited.
+        """
+        check_is_fitted(self)
+        page = render_page(page_of(self, title or "Atlas"))
+        if path is None:
+            return page
+        if not force and Path(path).is_file() and Path(path).stat().st_size and not is_unedited_page(Path(path)):
+            raise FileExistsError(
+                f"{path} exists, and is not a page as somatlas wrote it. Pass force=True to replace it."
+            )
+        with atomic_path(path) as draft:
+            draft.write_bytes(page.encode())
+        return None
+
+    @property
+    def _repr_html_(self) -> Any:
+        if not hasattr(self, "som_"):
+            return super()._repr_html_
+        return lambda: embed_page(render_page(page_of(self, "Atlas")))
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        if not hasattr(self, "som_"):
+            return super()._repr_mimebundle_(**kwargs)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
+        """Return the rows with their places, and notes on what was skipped or became a gap."""
+        check_is_fitted(self)
+        features, cell_notes = self.preparation_.apply(table, decimal, dates)
+        rows, row_notes = self._placed(table, self.som_.locate(features))
+        return rows, [*table.notes, *cell_notes, *row_notes]
+
+    def _placed(self, table: Table, location: Location) -> tuple[pl.DataFrame, list[str]]:
+        return append_places(table, place_columns(self.som_.grid_, self.clustering_.unit_labels_, location))
+
+    def _adopt(self, preparation: Preparation, clustering: SOMClustering, hits: np.ndarray) -> None:
+        """Take on what a model file holds too."""
+        self.preparation_, self.clustering_, self.som_ = preparation, clustering, clustering.som_
+        self.feature_names_ = preparation.feature_names
+        self.units_ = unit_table(clustering, hits, preparation)
+        self._prepared: Prepared | None = None
+
+    def _describe(self, table: Table, prepared: Prepared, location: Location) -> None:
+        """Work out all that needs the training rows."""
+        grid, weights = self.som_.grid_, prepared.weights
+        self.rows_, notes = self._placed(table, location)
+        self.labels_ = self.rows_["som_cluster"].to_numpy()
+        self.notes_ = prepared.notes + notes
+        self.columns_ = pl.DataFrame(prepared.uses, orient="row")
+        clusters = describe.Partition(self.labels_, self.clustering_.n_clusters_, weights)
+        features = [Found(*pair) for pair in zip(prepared.preparation.columns, prepared.values, strict=True)]
+        self.clusters_ = describe.describe_clusters(clusters, features, prepared.label)
+        self.groups_ = None if prepared.groups is None else describe.group_shares(clusters, prepared.groups)
+        self._prepared = prepared
+        self.summary_: dict[str, Any] = {
+            "rows": table.frame.height,
+            "unplaced_rows": int((location.units < 0).sum()),
+            "features": [column.name for column in prepared.preparation.columns],
+            "left_out": {use.name: use.how for use in prepared.uses if not use.used},
+            "shape": list(grid.shape),
+            "clusters": clusters.size,
+            "quantization_error": quality.quantization_error(location.distances, weights),
+            "topographic_error": quality.topographic_error(grid, location.units, location.second, weights),
+            "label": None if prepared.label is None else describe.label_agreement(clusters, prepared.label),
+        }
+
+    def _to_state(self) -> State:
+        check_is_fitted(self)
+        return super()._to_state() | {
+            "preparation": self.preparation_.to_state(),
+            "clustering": self.clustering_._to_state(),
+            "hits": self.units_["som_hits"].to_numpy(),
+            "clusters": self.clusters_.select(*_STORED_CLUSTER_COLUMNS).to_dict(as_series=False),
+            "summary": self.summary_,
+        }
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        atlas = super()._from_state(state)
+        preparation = Preparation.from_state(state["preparation"])
+        clustering = SOMClustering._from_state(state["clustering"])
+        hits, clusters, summary = state["hits"], state["clusters"], state["summary"]
+        if (len(hits), len(preparation.feature_names)) != clustering.som_.codebook_.shape or hits.ndim != 1:
+            raise ValueError("its columns or hits do not match its map")
+        if any(
+            len(clusters[name]) != clustering.n_clusters_ or None in clusters[name] for name in _STORED_CLUSTER_COLUMNS
+        ):
+            raise ValueError("its descriptions do not match its clusters")
+        atlas.som = clustering.som
+        atlas._adopt(preparation, clustering, hits)
+        atlas.clusters_ = pl.DataFrame(
+            [pl.Series(name, clusters[name], dtype) for name, dtype in _STORED_CLUSTER_COLUMNS.items()]
+        )
+        atlas.summary_ = summary | {name: float(summary[name]) for name in ("quantization_error", "topographic_error")}
+        return atlas

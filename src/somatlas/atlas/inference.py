@@ -1,0 +1,141 @@
+"""What a column holds: quantities, categories, or nothing that a map can use."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from somatlas.atlas.cells import CellReader, Parsed, typed_kind
+from somatlas.atlas.columns import QUANTITIES, Category, Column, Quantity
+from somatlas.io.dates import dates_from_numbers
+from somatlas.io.words import MISSING, quoted
+
+TYPES = (*QUANTITIES, "category", "code")
+MAX_LEVELS = 1000
+_FEW_LEVELS = 20
+_SAMPLE = 500
+_ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "zip", "zipcode", "postcode", "phone", "isbn"}
+_COUNTER_NAME = re.compile(r"(?i)column_1|unnamed: ?0|__index_level_0__|index|idx|rownames?|row|#|no\.?|nr\.?|")
+
+
+@dataclass
+class Found:
+    """A column as it was read, with its values: floats for a quantity, indices of levels for categories."""
+
+    column: Column
+    values: np.ndarray
+
+
+def read_column(reader: CellReader, name: str, chosen_type: str | None = None, insist: bool = False) -> Found | str:
+    """Read the column `name` as `chosen_type`, or as what it seems to hold. Or say why a map cannot use it.
+
+    With `insist` or a chosen type, even a column that looks like an identifier is used.
+    """
+    cells = reader.table.frame[name]
+    if cells.null_count() == len(cells):
+        return "empty"
+    if chosen_type in QUANTITIES:
+        parsed = reader.parse(Quantity(name, chosen_type))
+        if len(parsed.strays) and not parsed.n_read:
+            raise ValueError(reader.stray_report(parsed) + ".")
+        return _quantity(reader, parsed)
+    if chosen_type is not None:
+        return _category(reader, name, insist=True, keeps_case=chosen_type == "code")
+    if cells.dtype.is_nested() or cells.dtype.is_object() or isinstance(cells.dtype, pl.Binary):
+        return "lists or other objects"
+    if (guess := _as_quantity(reader, name)) is None:
+        return _category(reader, name, insist)
+    if guess.column.kind == "number" and not insist and _is_whole(known := guess.values[~np.isnan(guess.values)]):
+        if _is_identifier(name, known):
+            return "an identifier"
+        if _words(name)[-1] in _ID_WORDS:  # store_id = 3 is no more than store_id = 2
+            return _category(reader, name, insist)
+        if (known >= 19000101).all() and (known < 21000101).all() and not np.isnan(dates_from_numbers(known)).any():
+            guess = reader.parse(Quantity(name, "date"))
+    return _quantity(reader, guess)
+
+
+def _as_quantity(reader: CellReader, name: str) -> Parsed | None:
+    cells = reader.table.frame[name]
+    if (kind := typed_kind(cells.dtype)) is not None:
+        return reader.parse(Quantity(name, kind))
+    if cells.dtype != pl.String:
+        return None
+    present = cells.drop_nulls()
+    sample = [cell.strip() for cell in present.gather_every(1 + len(present) // _SAMPLE)]
+    sample = [cell for cell in sample if cell.lower() not in MISSING]
+    # A cheap look, which spares names and prose the parsing. Digits with zeros in front are codes, such as 02134.
+    if 2 * sum(len(cell) < 50 and any(map(str.isdigit, cell)) for cell in sample) < len(sample):
+        return None
+    if any(cell[0] == "0" and len(cell) > 2 for cell in sample if cell) and all(map(str.isdigit, sample)):
+        return None
+    for kind in QUANTITIES:
+        parsed = reader.parse(Quantity(name, kind))
+        if len(parsed.strays) < max(1, parsed.n_read):
+            # Where a word is a regular answer beside a few numbers, as in 1, 2, 3, "more", all are categories.
+            is_scale = len(parsed.strays) > max(1, 0.05 * parsed.n_read) and present.n_unique() <= min(
+                _FEW_LEVELS, len(present) // 2
+            )
+            return None if is_scale else parsed
+    return None
+
+
+def _quantity(reader: CellReader, parsed: Parsed) -> Found | str:
+    values = reader.accept(parsed)
+    if not parsed.n_read:
+        return "empty"
+    return Found(parsed.column, values)
+
+
+def _category(reader: CellReader, name: str, insist: bool, keeps_case: bool = False) -> Found | str:
+    cells = reader.table.frame[name].drop_nulls()
+    # Far too many spellings for any tidying to matter: decide without reading each of them.
+    if not insist and cells.n_unique() > 10 * MAX_LEVELS:
+        return _why_too_varied(cells, cells.n_unique(), len(cells))
+    n_notes = len(reader.notes)
+    column, values = reader.categories(name, keeps_case)
+    n_levels, n_present = len(column.levels), int((values >= 0).sum())
+    if not n_levels:
+        return "empty"
+    all_different = n_levels == n_present > 1 and len(values) > 2
+    if not insist and (all_different or n_levels > min(MAX_LEVELS, max(_FEW_LEVELS, n_present / 2))):
+        del reader.notes[n_notes:]
+        return _why_too_varied(cells, n_levels, n_present)
+    if cells.dtype == pl.String and 0 < (n_numbers := _count_numbers(column, values)) < n_present < 2 * n_numbers:
+        reader.notes.append(f"The column {quoted(name)} mixes numbers and words, and is read as categories.")
+    return Found(column, values)
+
+
+def _count_numbers(column: Category, values: np.ndarray) -> int:
+    numeric = pl.Series(column.levels).cast(pl.Float64, strict=False).is_not_null().to_numpy()
+    return int(numeric[values[values >= 0]].sum())
+
+
+def _why_too_varied(cells: pl.Series, n_levels: int, n_present: int) -> str:
+    sample = cells.head(_SAMPLE).cast(pl.String).to_list()
+    if sum(len(cell.split()) > 3 or len(cell) > 40 for cell in sample) > len(sample) / 2:
+        return "free text"
+    return "an identifier" if n_levels > 0.9 * n_present else f"{n_levels:,} different values, too many for categories"
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) or [""]
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return bool(len(values) and np.isfinite(values).all() and (values == np.round(values)).all())
+
+
+def _is_identifier(name: str, values: np.ndarray) -> bool:
+    """Whether whole numbers only tell the rows apart, by their name or because they count them."""
+    if len(values) < 3:
+        return False
+    if values[0] in (0, 1) and len(values) >= 10 and (np.diff(values) == 1).all():
+        return True
+    words = _words(name)
+    named = _COUNTER_NAME.fullmatch(name) or words[0] == "id" or words[-1] in {*_ID_WORDS, "no", "nr", "number"}
+    # A name like geonameid says less, since "paid" ends the same way, so it takes many rows without one repeat.
+    if named or (words[-1].endswith("id") and len(values) >= 1000):
+        return len(np.unique(values)) == len(values) and not (name == "column_1" and (np.diff(values) < 0).any())
+    return False

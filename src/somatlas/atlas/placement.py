@@ -1,0 +1,50 @@
+"""The tables of a map: each row's place, and each unit's place and prototype."""
+
+import numpy as np
+import polars as pl
+
+from somatlas.atlas.columns import Category
+from somatlas.atlas.describe import frame_of, share_series
+from somatlas.atlas.options import PLACE_COLUMNS
+from somatlas.atlas.preparation import Preparation
+from somatlas.estimators._base import Location
+from somatlas.estimators.clustering import SOMClustering
+from somatlas.grid import Grid
+from somatlas.io.table import Table
+from somatlas.io.words import counted, distinct_names, listed, quoted
+
+
+def place_columns(grid: Grid, unit_clusters: np.ndarray, location: Location) -> pl.DataFrame:
+    """Return `PLACE_COLUMNS`. A row that was not placed has -1 for the whole numbers and null for the others."""
+    units = location.units.astype(np.int64)
+    whole = *divmod(units, grid.shape[1]), unit_clusters[units].astype(np.int64)
+    row, col, cluster = (np.where(units < 0, -1, part) for part in whole)
+    arrays = units, row, col, *location.positions.T, cluster, location.distances
+    return pl.DataFrame(dict(zip(PLACE_COLUMNS, arrays, strict=True)), nan_to_null=True)
+
+
+def unit_table(clustering: SOMClustering, hits: np.ndarray, preparation: Preparation) -> pl.DataFrame:
+    """Return each unit's place, hits, cluster and prototype. Of a column of categories, that is the likeliest one."""
+    grid = clustering.som_.grid_
+    centres = Location(np.arange(grid.n_units), np.zeros(grid.n_units), grid.positions, np.arange(grid.n_units))
+    *place, cluster, _ = place_columns(grid, clustering.unit_labels_, centres)
+    columns = [*place, pl.Series("som_hits", hits.astype(np.int64)), cluster]
+    for column, values in zip(preparation.columns, preparation.decode(clustering.som_.codebook_), strict=True):
+        if isinstance(column, Category):
+            columns += [column.series(values.argmax(axis=1)), share_series(column, values.max(axis=1))]
+        else:
+            columns.append(column.series(values))
+    return frame_of(columns)
+
+
+def append_places(table: Table, places: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Return the table's rows with their places, and notes on renamed columns and on rows without a place."""
+    own, notes = table.frame, []
+    if clashes := [name for name in own.columns if name in places.columns]:
+        renamed = distinct_names([*own.columns, *(f"input_{name}" for name in clashes)])[own.width :]
+        own = own.rename(dict(zip(clashes, renamed, strict=True)))
+        notes.append(f"The input's columns from an earlier map are kept as {listed([*map(quoted, renamed)], 2)}.")
+    if len(lost := np.flatnonzero(places["som_unit"].to_numpy() < 0)):
+        where = listed([table.place(row) for row in lost[:3]], total=len(lost))
+        notes.append(f"Unit -1 marks {counted(len(lost), 'row')} with no value in any column of the map: {where}.")
+    return own.hstack(places), notes

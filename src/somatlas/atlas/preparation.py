@@ -1,0 +1,215 @@
+"""A table to the matrix that a map trains on, and the record that does the same to new rows."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from somatlas._limits import require_memory
+from somatlas.atlas.cells import CellReader
+from somatlas.atlas.columns import Category, Column, Quantity, column_from_state
+from somatlas.atlas.inference import Found, read_column
+from somatlas.atlas.options import EVERY_COLUMN, Choices, ColumnOptions
+from somatlas.atlas.scaling import Scaling, fit_scaling
+from somatlas.io.table import Table
+from somatlas.io.words import listed, quoted
+
+MAX_GROUPS = 1000
+_MOST_NUMBERED_CLASSES = 50
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How columns become features. It holds summaries of the columns and names of categories, but no rows."""
+
+    columns: tuple[Column, ...]
+    dtype: str = "float32"
+    decimal: str | None = None
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each column's features lie."""
+        ends = np.cumsum([len(column.feature_names) for column in self.columns]).tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for column in self.columns for name in column.feature_names]
+
+    def apply(self, table: Table, decimal: str | None = None, dates: str | None = None) -> tuple[np.ndarray, list[str]]:
+        """Return the features of new rows, and notes on cells that became gaps. Columns match by name."""
+        names = [table.find(column.name) for column in self.columns]
+        if missing := [quoted(column.name) for column, name in zip(self.columns, names, strict=True) if name is None]:
+            raise ValueError(
+                f"The map needs the column{'s' * (len(missing) > 1)} {listed(missing)}, which the table lacks. "
+                f"It has {listed([quoted(name) for name in table.frame.columns], 12)}."
+            )
+        reader = CellReader(table, decimal, dates, usual_decimal=self.decimal)
+        values = [reader.read(column, name or "") for column, name in zip(self.columns, names, strict=True)]
+        return self.encode(values), reader.notes
+
+    def encode(self, values: list[np.ndarray]) -> np.ndarray:
+        """Return the features for each column's `values`, with NaN for a gap."""
+        shape = len(values[0]), self.spans[-1].stop
+        widest = max(self.columns, key=lambda column: len(column.feature_names))
+        advice = f"The column {quoted(widest.name)} makes {len(widest.feature_names):,}: --ignore leaves it out."
+        require_memory(
+            shape[0] * shape[1] * np.dtype(self.dtype).itemsize,
+            f"A matrix of {shape[0]:,} rows by {shape[1]:,} features",
+            advice if isinstance(widest, Category) else "Choose fewer with --columns.",
+        )
+        features = np.zeros(shape, dtype=self.dtype)
+        for column, span, own in zip(self.columns, self.spans, values, strict=True):
+            try:
+                with np.errstate(over="raise"):
+                    column.encode(own, features[:, span])
+            except FloatingPointError as error:
+                raise ValueError(f"The column {quoted(column.name)} holds a number too large to map.") from error
+        return features
+
+    def decode(self, codebook: np.ndarray) -> list[np.ndarray]:
+        """Return, for each column, the units' values in its own units, or their shares of each category."""
+        return [column.decode(codebook[:, span]) for column, span in zip(self.columns, self.spans, strict=True)]
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Preparation":
+        if (
+            not state["columns"]
+            or state["dtype"] not in ("float32", "float64")
+            or state["decimal"] not in (None, *".,")
+        ):
+            raise ValueError("its preparation of the columns is not valid")
+        return cls(tuple(map(column_from_state, state["columns"])), state["dtype"], state["decimal"])
+
+
+class Use(NamedTuple):
+    """What was done with one of the input's columns."""
+
+    name: str
+    used: bool
+    how: str
+
+
+@dataclass
+class Prepared:
+    """A table that is ready for training. `values` has an array for each column of `preparation`."""
+
+    preparation: Preparation
+    values: list[np.ndarray]
+    weights: np.ndarray | None
+    label: Found | None
+    groups: Found | None
+    uses: list[Use]
+    notes: list[str]
+
+
+def prepare(table: Table, options: ColumnOptions) -> Prepared:
+    """Decide what each column of `table` becomes, and fit its scaling."""
+    if not table.frame.height:
+        raise ValueError("The table has no rows.")
+    choices = Choices(options, table)
+    reader = CellReader(table, options.decimal, options.dates)
+    weights = None if choices.weight is None else _row_weights(reader, choices.weight)
+    features, uses = [], []
+    for name in table.frame.columns:
+        outcome = choices.reason_to_skip(name) or _feature(reader, name, choices, weights)
+        if isinstance(outcome, str):
+            uses.append(Use(name, False, outcome))
+        else:
+            features.append(outcome)
+            uses.append(Use(name, True, _treatment(outcome, choices)))
+    if not features:
+        reasons = listed([f"{quoted(use.name)} ({use.how})" for use in uses])
+        hint = (
+            " If the table has more columns than this, pass --separator." if len(uses) == 1 and not table.typed else ""
+        )
+        raise ValueError(f"No column is left to map: {reasons}. --columns or --types brings one in.{hint}")
+    columns = tuple(found.column for found in features)
+    # Unscaled numbers may lie far from zero, where float32 cannot tell them apart.
+    preparation = Preparation(columns, "float32" if choices.standardize else "float64", options.decimal)
+    label = None if choices.label is None else _label(reader, choices.label, choices.types.get(choices.label))
+    groups = None if choices.by is None else _groups(reader, choices.by, choices.types.get(choices.by) == "code")
+    notes = list(dict.fromkeys([*table.notes, *reader.notes]))
+    return Prepared(preparation, [found.values for found in features], weights, label, groups, uses, notes)
+
+
+def _feature(reader: CellReader, name: str, choices: Choices, weights: np.ndarray | None) -> Found | str:
+    weight = choices.column_weights.get(name, choices.column_weights.get(EVERY_COLUMN, 1.0))
+    if not weight:
+        return "its weight is 0"
+    named = any(name in option for option in (choices.only or (), choices.column_weights, choices.transforms))
+    found = read_column(reader, name, choices.types.get(name, choices.types.get(EVERY_COLUMN)), insist=named)
+    if isinstance(found, str):
+        return found
+    column, values = found.column, found.values
+    counts = (values >= 0) if isinstance(column, Category) else ~np.isnan(values)
+    if weights is not None:
+        counts &= weights > 0
+    known = values[counts]
+    if not len(known) or known.min() == known.max():
+        return "constant"
+    if name in choices.transforms and column.kind != "number":
+        raise ValueError(f"--transforms applies to numbers, and the column {quoted(name)} is of type {column.kind}.")
+    if isinstance(column, Category):
+        return Found(replace(column, weight=weight), values)
+
+    chosen = choices.transforms.get(name, choices.transforms.get(EVERY_COLUMN)) if column.kind == "number" else None
+    scaling = chosen or Scaling()
+    reader.check_domain(name, values, scaling)
+    if choices.standardize:
+        try:
+            with np.errstate(over="raise"):
+                scaling = fit_scaling(known, None if weights is None else weights[counts], chosen)
+        except FloatingPointError as error:
+            raise ValueError(f"The column {quoted(name)} holds a number too large to map.") from error
+    return Found(replace(column, weight=weight, scaling=scaling), values)
+
+
+def _treatment(found: Found, choices: Choices) -> str:
+    column = found.column
+    if isinstance(column, Category):
+        steps = [f"{len(column.levels):,} categories"]
+    else:
+        steps = [column.kind + (f" in {column.unit}" if column.unit else "")]
+        if column.scaling.transform != "none":
+            asked = {column.name, EVERY_COLUMN} & choices.transforms.keys() and column.kind == "number"
+            steps.append(column.scaling.transform if asked else "long tail shortened")
+        if len(column.scaling.wild(found.values)):
+            steps.append("far-out values pulled in")
+        steps.append("standardized" if choices.standardize else "not scaled")
+    return ", ".join(steps + [f"weight {column.weight:g}"] * (column.weight != 1))
+
+
+def _row_weights(reader: CellReader, name: str) -> np.ndarray:
+    parsed = reader.parse(Quantity(name))
+    if len(bad := np.flatnonzero(~(parsed.values >= 0))):
+        cell = reader.cell(name, bad[0]) if reader.table.frame[name][int(bad[0])] is not None else None
+        raise ValueError(
+            f"--weight needs a number of 0 or more in every row of {quoted(name)}, and finds "
+            f"{cell or 'nothing in ' + reader.table.place(bad[0])}."
+        )
+    weights = reader.accept(parsed)
+    if not weights.any():
+        raise ValueError(f"Every weight in the column {quoted(name)} is 0.")
+    return weights
+
+
+def _label(reader: CellReader, name: str, chosen_type: str | None) -> Found:
+    """A label is a class, unless it is a quantity that takes many values."""
+    if chosen_type is None and reader.table.frame[name].n_unique() <= _MOST_NUMBERED_CLASSES:
+        chosen_type = "category"
+    found = read_column(reader, name, chosen_type, insist=True)
+    if isinstance(found, str):
+        raise ValueError(f"The column {quoted(name)} cannot be the label: it is {found}.")
+    return found
+
+
+def _groups(reader: CellReader, name: str, keeps_case: bool) -> Found:
+    column, values = reader.categories(name, keeps_case or name == reader.table.file_column)
+    if not 0 < len(column.levels) <= MAX_GROUPS:
+        raise ValueError(f"--by takes 1 to {MAX_GROUPS:,} groups, and {quoted(name)} has {len(column.levels):,}.")
+    return Found(column, values)

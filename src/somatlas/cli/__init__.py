@@ -1,0 +1,43 @@
+"""The `somatlas` command: arguments and messages only.
+
+Its modules import the library inside their commands, so that ``--help`` and mistakes in the options answer at once.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import somatlas
+from somatlas.cli import terminal
+from somatlas.cli.assign import assign
+from somatlas.cli.map import make_map
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("map", no_args_is_help=True)(make_map)
+app.command("assign", no_args_is_help=True)(assign)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"somatlas {somatlas.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Turn a table into a self-organizing map that you can explore."""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command, and exit with 0, with 2 after a mistake in the input, or with 130 after Ctrl-C."""
+    with terminal.mistakes_reported():
+        app(args, prog_name="somatlas")

@@ -1,0 +1,66 @@
+"""`somatlas assign`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from somatlas.cli import options, terminal
+from somatlas.cli.options import Format, text_option
+from somatlas.io.folder import OutputFolder
+from somatlas.io.words import counted
+
+
+def assign(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.somatlas, or the folder that holds it.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with the columns that the map uses.")],
+    out: Annotated[Path | None, text_option("FILE", "Where to write the rows. [default: stdout]")] = None,
+    file_format: Annotated[
+        Format | None, typer.Option("--format", help="[default: parquet if --out ends in .parquet, or else csv]")
+    ] = None,
+    force: options.Force = False,
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    encoding: options.Encoding = None,
+    header_row: options.HeaderRow = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+) -> None:
+    """Place new rows on a saved map.
+
+    Writes every row of FILE, followed by the columns that rows.csv adds.
+    """
+    file_format = file_format or (Format.parquet if out and out.suffix.lower() == ".parquet" else Format.csv)
+    if out is None and file_format is Format.parquet:
+        raise ValueError("--format parquet needs --out FILE.")
+
+    from somatlas import Atlas, load
+    from somatlas.atlas.files import MODEL
+    from somatlas.io.read import read_table
+    from somatlas.io.write import csv_cells, write_frame
+
+    model = model / MODEL if model.is_dir() else model
+    if out is not None:
+        folder = OutputFolder(out.parent, inputs=[model, file], force=force)
+        folder.check([out.name])
+    atlas = load(model)
+    if not isinstance(atlas, Atlas):
+        raise ValueError(
+            f"{model} holds a {type(atlas).__name__}, which does not know how to read a table's columns. "
+            "Use a model that somatlas map wrote, or somatlas.load in Python."
+        )
+    table = read_table(file, sheet=sheet, separator=separator, encoding=encoding, header_row=header_row)
+    rows, notes = atlas._assign(table, decimal, dates)
+    terminal.note(*notes)
+    if out is not None:
+        folder.write({out.name: partial(write_frame, rows, file_format=file_format, typed=table.typed)})
+        terminal.note(f"Wrote {counted(rows.height, 'row')} to {out}.")
+    elif sys.stdout.isatty():
+        terminal.say(*csv_cells(rows).write_csv().removesuffix("\n").split("\n"))
+    else:
+        # Through Python's own stream, whose error tells a reader that has stopped, such as head, from a real fault.
+        for i, block in enumerate(csv_cells(rows).iter_slices(100_000)):
+            sys.stdout.buffer.write(block.write_csv(include_header=i == 0).encode())
+        sys.stdout.buffer.flush()

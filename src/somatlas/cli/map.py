@@ -1,0 +1,119 @@
+"""`somatlas map`."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from somatlas.cli import options, terminal
+from somatlas.cli.options import Format, text_option
+from somatlas.io.folder import OutputFolder
+from somatlas.io.words import listed
+
+if TYPE_CHECKING:
+    from somatlas.atlas.estimator import Atlas
+
+
+def make_map(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or JSON Lines.")],
+    out: options.Out = None,
+    file_format: Annotated[Format, typer.Option("--format", help="The format of the tables.")] = Format.csv,
+    force: options.Force = False,
+    as_json: options.Json = False,
+    label: options.Label = None,
+    columns: options.Columns = None,
+    ignore: options.Ignore = None,
+    weight: options.Weight = None,
+    by: options.By = None,
+    types: options.Types = None,
+    column_weights: options.ColumnWeights = None,
+    transforms: options.Transforms = None,
+    scale: options.Scale = "standard",
+    clusters: Annotated[str, typer.Option(metavar="K", help="The number of clusters.")] = "auto",
+    shape: Annotated[str | None, text_option("20x30", "The map's rows and columns. [default: from the data]")] = None,
+    topology: Annotated[str, typer.Option(metavar="NAME", help="hexagonal or rectangular.")] = "hexagonal",
+    wrap: Annotated[str | None, text_option("NAME", "Join the map's edges: cylinder or torus.")] = None,
+    metric: Annotated[str, typer.Option(metavar="NAME", help="The distance between rows.")] = "euclidean",
+    neighborhood: Annotated[str, typer.Option(metavar="NAME", help="gaussian, cut_gaussian or bubble.")] = "gaussian",
+    sigma_start: Annotated[float | None, text_option("STEPS", "The first radius, in grid steps.")] = None,
+    sigma_end: Annotated[float | None, text_option("STEPS", "The last radius. A larger one smooths more.")] = None,
+    epochs: Annotated[int | None, text_option("N", "Make this many full passes. [default: planned for speed]")] = None,
+    seed: options.Seed = 0,
+    device: Annotated[str, typer.Option(metavar="NAME", help="Where to train.")] = "cpu",
+    threads: Annotated[int | None, text_option("N", "The threads to train on. [default: all cores]")] = None,
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    encoding: options.Encoding = None,
+    header_row: options.HeaderRow = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+) -> None:
+    """Map a table, find its clusters, and write a page that shows them.
+
+    Writes atlas.html, rows.csv, units.csv, clusters.csv and model.somatlas. Several files with the same columns make
+    one map.
+    """
+    map_shape, n_clusters = options.parse_shape(shape), options.parse_clusters(clusters)
+    folder = OutputFolder(out or options.default_folder(files[0], "map"), inputs=files, force=force)
+
+    from somatlas.io.read import read_table
+
+    table = read_table(files, sheet=sheet, separator=separator, encoding=encoding, header_row=header_row)
+
+    from somatlas import SOM, Atlas
+    from somatlas.atlas.files import file_names, write_files
+
+    folder.check(file_names(file_format, with_groups=by is not None or len(files) > 1))
+    som = SOM(
+        map_shape,
+        topology=topology,
+        wrap=None if wrap == "none" else wrap,
+        metric=metric,
+        neighborhood=neighborhood,
+        sigma_start=sigma_start,
+        sigma_end=sigma_end,
+        n_epochs=epochs,
+        device=device,
+        n_threads=threads,
+    )
+    atlas = Atlas(
+        som,
+        n_clusters=n_clusters,
+        label=label,
+        columns=columns or None,
+        ignore=ignore,
+        weight=weight,
+        by=by,
+        types=options.parse_settings(types, "--types"),
+        column_weights=options.parse_settings(column_weights, "--column-weights"),
+        transforms=options.parse_settings(transforms, "--transforms"),
+        scale=scale,
+        decimal=decimal,
+        dates=dates,
+        random_state=seed,
+    ).fit(table)
+    title = listed([file.name for file in files], 3)
+    written = write_files(atlas, folder, file_format, title, table.typed)
+    terminal.note(*_column_lines(atlas), *atlas.notes_)
+    if as_json:
+        print(json.dumps(atlas.summary_ | {"notes": atlas.notes_, "files": list(map(str, written))}, indent=2))
+    else:
+        terminal.say(*_result_lines(atlas), f"Wrote {len(written)} files. Open {written[0]} in a browser.")
+
+
+def _column_lines(atlas: "Atlas") -> list[str]:
+    """One line for each way in which columns were treated, so that a wide table does not fill the screen."""
+    names = defaultdict(list)
+    for name, used, how in atlas.columns_.sort("used", descending=True, maintain_order=True).rows():
+        names[f"{'Used' if used else 'Not trained on'} ({how})"].append(name)
+    return [f"{treatment}: {listed(which, 20)}" for treatment, which in names.items()]
+
+
+def _result_lines(atlas: "Atlas") -> list[str]:
+    from somatlas.atlas.view import summary_lines
+
+    clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
+    lines = [*summary_lines(atlas.summary_), "", "Cluster       Rows   Share  What sets it apart"]
+    return [*lines, *(f"{k:>7} {size:>10,} {share:>7.1%}  {words}" for k, size, share, words in clusters), ""]

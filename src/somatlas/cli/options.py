@@ -1,0 +1,75 @@
+"""The options that commands share, and the parsers of their values."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+_SETTING = re.compile(r"(.+?)=([^,=]*)(?:,|$)", re.DOTALL)
+
+
+class Format(StrEnum):
+    csv = "csv"
+    parquet = "parquet"
+
+
+def text_option(metavar: str, description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description, show_default=False)
+
+
+Out = Annotated[Path | None, text_option("DIR", "The folder for the results. [default: FILE's stem plus -map]")]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that somatlas did not write, or that were edited.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="One seed gives one map.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+
+Label = Annotated[str | None, text_option("COL", "A column to show and score, but not to train on.")]
+Columns = Annotated[list[str] | None, text_option("A,B", "Train on these columns only.")]
+Ignore = Annotated[list[str] | None, text_option("A,B", "Leave these columns out.")]
+Weight = Annotated[str | None, text_option("COL", "A column of row weights: 2 counts as two rows.")]
+By = Annotated[str | None, text_option("COL", "Compare these groups. [default with several files: the file]")]
+Types = Annotated[list[str] | None, text_option("A=TYPE,..", "Read a column as number, date, time, category or code.")]
+ColumnWeights = Annotated[list[str] | None, text_option("A=2,..", "Make a column count more, or less.")]
+Transforms = Annotated[
+    list[str] | None, text_option("A=log,..", "log, arcsinh, arcsinh:COFACTOR or none. The column * means all.")
+]
+Scale = Annotated[str, typer.Option(metavar="standard|none", help="Standardize numbers, or keep their own units.")]
+
+Sheet = Annotated[str | None, text_option("NAME", "A workbook's sheet, by name or by number from 1.")]
+Separator = Annotated[str | None, text_option("CHAR", "What separates the cells: a character, tab or space.")]
+Encoding = Annotated[str | None, text_option("NAME", "The text's encoding, such as cp1252.")]
+HeaderRow = Annotated[int | None, typer.Option(min=0, metavar="N", help="The row of column names, or 0 for none.")]
+Decimal = Annotated[str | None, text_option(".|,", "The decimal mark, where 1,234 could be read in two ways.")]
+Dates = Annotated[str | None, text_option("ORDER", "day-first or month-first, where 01/02/2024 could be either.")]
+
+
+def parse_shape(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*0*([1-9]\d*)\s*[xX\N{MULTIPLICATION SIGN},*]\s*0*([1-9]\d*)\s*", text)
+    if match is None:
+        raise ValueError(f"--shape takes rows and columns, each 1 or more, as in 20x30. It got {text!r}.")
+    return int(match[1]), int(match[2])
+
+
+def parse_clusters(text: str) -> int | str:
+    if text != "auto" and not re.fullmatch(r"0*[1-9]\d*", text):
+        raise ValueError(f"--clusters takes a whole number of 1 or more, or auto. It got {text!r}.")
+    return text if text == "auto" else int(text)
+
+
+def parse_settings(entries: list[str] | None, option: str) -> dict[str, Any] | None:
+    """Read ``a=1,b=2``. In ``a,b=1`` the key is ``a,b``, which may be one column or a list of two."""
+    settings: dict[str, str] = {}
+    for entry in entries or ():
+        if _SETTING.sub("", entry) or not entry:
+            raise ValueError(f"{option} takes COLUMN=VALUE, with commas between several. It got {entry!r}.")
+        settings |= {name: value.strip() for name, value in _SETTING.findall(entry)}
+    return settings or None
+
+
+def default_folder(file: Path, suffix: str) -> Path:
+    """Name a folder in the current one after the file, without its ending or a .gz after that."""
+    plain = file.with_suffix("") if file.suffix.lower() == ".gz" else file
+    return Path(f"{plain.stem}-{suffix}")

@@ -1,0 +1,70 @@
+"""Delimited text to a grid of text cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+import clevercsv
+import polars as pl
+
+from somatlas.io.limits import MAX_CELL_LENGTH, check_cells
+from somatlas.io.words import quoted
+
+SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_SAMPLE_LINES = 60
+_SAMPLE_LENGTH = 30_000
+# Joins a record's cells once their quotes are gone. No decoded text holds it: it is not a Unicode character.
+_JOINT = "\uffff"
+
+
+def choose_separator(text: str, given: str | None) -> str:
+    """Return the separator that the user named, or else the one that the first lines suggest."""
+    if given is not None:
+        separator = SEPARATOR_NAMES.get(given.lower(), given)
+        if len(separator) != 1 or separator in '"\r\n':
+            raise ValueError(f"--separator takes one character, 'tab' or 'space', not {quoted(given)}.")
+        return separator
+    lines = text[:_SAMPLE_LENGTH].replace("\0", "").split("\n")
+    sample = "\n".join(lines[: min(_SAMPLE_LINES, max(1, len(lines) - 1))] if len(lines) > 2 else lines)
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|", " "])
+    if dialect is None or dialect.delimiter is None:
+        raise ValueError("Cannot tell what separates its columns. Name it, as in --separator ';'.")
+    return dialect.delimiter or ","
+
+
+def split_cells(text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:
+    """Split `text`, whose lines end in a line feed, into a grid with a row per record. Also count each one's cells."""
+    if '"' in text or separator == " ":
+        records, separator = pl.Series(_unquoted_records(text, separator), dtype=pl.String), _JOINT
+    else:
+        records = pl.Series([text.removesuffix("\n")]).str.split("\n").explode(empty_as_null=False)
+    lengths = records.str.count_matches(separator, literal=True) + 1
+    width = int(lengths.to_numpy().max())
+    check_cells(len(records), width)
+    return records.str.split_exact(separator, width - 1).struct.unnest(), lengths
+
+
+def _unquoted_records(text: str, separator: str) -> Iterator[str]:
+    """Parse with Python's reader: unlike that of Polars, it takes ``5" disk`` and a space before an opening quote."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
+    if separator == " ":
+        text = re.sub(r" +$", "", text, flags=re.MULTILINE)
+    lines = io.StringIO(text if text.endswith("\n") else text + "\n").readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    try:
+        for cells in reader:
+            record = _JOINT.join(cells)
+            if "\n" in record:
+                # Either a cell with a line break, or a quote that was never closed and has swallowed the next rows.
+                list(csv.reader(lines[start : reader.line_num], reader.dialect, strict=True))
+            yield record
+            start = reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise ValueError(
+                f"Line {start + 1} has a cell of over {MAX_CELL_LENGTH:,} characters, which is the limit. "
+                "A quotation mark there may not be closed."
+            ) from error
+        raise ValueError(f"Line {start + 1} opens a quotation mark that is not closed where its cell ends.") from error

@@ -1,0 +1,29 @@
+"""How large a table may be. The limits turn a runaway file into a quick refusal instead of a frozen machine."""
+
+from somatlas._limits import require_memory
+
+MAX_COLUMNS = 100_000
+MAX_CELL_LENGTH = 10_000_000
+MAX_UNPACKED_BYTES = 4 * 2**30
+_ADVICE = "Map a sample of its rows, and place the others with somatlas assign."
+
+
+def check_columns(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"The table has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
+
+
+def check_unpacked(n_bytes: int) -> None:
+    if n_bytes > MAX_UNPACKED_BYTES:
+        raise ValueError(f"It unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB.")
+
+
+def check_cells(n_rows: int, n_columns: int) -> None:
+    """Refuse a table that is too wide, or whose cells cannot fit however short they are."""
+    check_columns(n_columns)
+    require_memory(16 * n_rows * n_columns, f"A table of {n_rows:,} rows and {n_columns:,} columns", _ADVICE)
+
+
+def check_reading(n_bytes: int) -> None:
+    """Refuse content that cannot be held as bytes, as text and as cells at once."""
+    require_memory(4 * n_bytes, "Reading it", _ADVICE)

@@ -1,0 +1,214 @@
+"""Files to one table."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import polars as pl
+
+from somatlas.io import limits
+from somatlas.io.layout import find_table
+from somatlas.io.numbers import decimal_mark
+from somatlas.io.table import Table, as_table
+from somatlas.io.words import counted, distinct_names, listed, quoted
+
+StrPath = str | os.PathLike[str]
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_table(
+    paths: StrPath | Sequence[StrPath],
+    *,
+    sheet: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+) -> Table:
+    """Read delimited text, a workbook, Parquet or JSON Lines, gzipped or not, as `somatlas map` does.
+
+    Parameters
+    ----------
+    paths : path or sequence of paths
+        Several files must have the same columns. They are stacked, and a column ``file`` names each row's source.
+    sheet : str, optional
+        A workbook's sheet, by name or by number from 1.
+    separator, encoding : str, optional
+        Those of a text file. By default they are detected.
+    header_row : int, optional
+        The row that holds the column names, counted from 1, or 0 if there is none. By default it is detected.
+
+    Returns
+    -------
+    Table
+        What `Atlas.fit` and `Atlas.assign` take. Its ``frame`` has the cells, and ``notes`` what was skipped.
+
+    Examples
+    --------
+    >>> read_table("examples/penguins.csv").frame.shape
+    (344, 8)
+    """
+    files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    tables = []
+    for path in files:
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder. Name the files in it that you want to read.")
+        try:
+            tables.append(_read_file(path, sheet, separator, encoding, header_row))
+        except ValueError as error:
+            raise ValueError(f"Cannot read {path}. {error}") from error
+    return tables[0] if len(tables) == 1 else _stack(tables, files)
+
+
+def load_table(source: Any) -> Table:
+    """Return the table in one or more files, or wrap one that is in memory."""
+    paths = source if isinstance(source, list | tuple) else [source]
+    is_files = paths and all(isinstance(path, str | os.PathLike) for path in paths)
+    return read_table(paths) if is_files else as_table(source)
+
+
+def _read_file(
+    path: Path, sheet: str | None, separator: str | None, encoding: str | None, header_row: int | None
+) -> Table:
+    # A format's reader is imported when a file needs it, which takes a good part of a small run's time.
+    content = _unpacked(path)
+    if content.startswith(_WORKBOOK_STARTS):
+        from somatlas.io.workbook import read_sheet
+
+        grid, notes = read_sheet(content, sheet)
+        table = find_table(grid, header_row)
+        table.notes[:0] = notes
+    elif sheet is not None:
+        raise ValueError("It is not a workbook, so --sheet does not apply.")
+    elif content.startswith(b"PAR1") or (content and path.suffix.lower() == ".parquet"):
+        table = Table(_read_parquet(content))
+    else:
+        text, notes = _decode(content, encoding)
+        del content
+        is_json = {".json", ".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes[-2:])} or text.startswith('{"')
+        table = _read_json(text) if is_json else _read_delimited(text, separator, header_row)
+        table.notes[:0] = notes
+    if table.frame.is_empty():
+        raise ValueError("It has no rows of data.")
+    _check_cell_lengths(table)
+    table.decimal = decimal_mark(table.frame)
+    return table
+
+
+def _unpacked(path: Path) -> bytes:
+    with path.open("rb") as file:
+        limits.check_reading(os.fstat(file.fileno()).st_size)
+        content = file.read()
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    try:
+        # Measured first, so that a runaway file is refused without ever being held in memory.
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+            while stream.read(2**24):
+                limits.check_unpacked(stream.tell())
+            limits.check_reading(stream.tell())
+        return gzip.decompress(content)
+    except (EOFError, OSError, zlib.error) as error:
+        raise ValueError(f"It is a damaged gzip file ({error}).") from error
+
+
+def _decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """Return the text, with every line end as a line feed, and a note if its encoding was a guess."""
+    notes = []
+    if encoding is None:
+        match = charset_normalizer.from_bytes(content).best()
+        if match is None:
+            raise ValueError("It is not a table in a known format, or it is text that needs --encoding.")
+        text = str(match)
+        if not match.encoding.startswith(("utf_", "ascii")):
+            notes.append(f"Read the text as {match.encoding}. If letters look wrong, pass --encoding.")
+    else:
+        try:
+            text = content.decode(encoding)
+        except LookupError as error:
+            raise ValueError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, utf-16 or cp1252.") from error
+        except UnicodeDecodeError as error:
+            raise ValueError(f"It is not {encoding} text: byte {error.start:,} does not fit.") from error
+    if not text or text.isspace():
+        raise ValueError("It is empty.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), notes
+
+
+def _read_json(text: str) -> Table:
+    from somatlas.io.records import read_records
+
+    return read_records(text)
+
+
+def _read_delimited(text: str, given_separator: str | None, header_row: int | None) -> Table:
+    from somatlas.io.delimited import choose_separator, split_cells
+
+    separator = choose_separator(text, given_separator)
+    grid, lengths = split_cells(text, separator)
+    table = find_table(grid, header_row, lengths)
+    table.frame = table.frame.with_columns(pl.all().replace("", None))
+    table.grouping_points = separator == ";"
+    if given_separator is None and table.frame.width == 1:
+        table.notes.append("Found only one column. If there are more, name what separates them with --separator.")
+    return table
+
+
+def _read_parquet(content: bytes) -> pl.DataFrame:
+    try:
+        scan = pl.scan_parquet(content)
+        limits.check_cells(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        return scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise ValueError(f"It is a damaged Parquet file ({str(error).splitlines()[0]}).") from error
+
+
+def _check_cell_lengths(table: Table) -> None:
+    longest = table.frame.select(pl.col(pl.String).str.len_chars().max())
+    for name, length in zip(longest.columns, longest.row(0) if longest.width else (), strict=True):
+        if (length or 0) > limits.MAX_CELL_LENGTH:
+            row = table.frame[name].str.len_chars().arg_max()
+            raise ValueError(
+                f"The cell in {table.place(row or 0)} of the column {quoted(name)} has {length:,} characters, "
+                f"and the limit is {limits.MAX_CELL_LENGTH:,}."
+            )
+
+
+def _stack(tables: list[Table], files: list[Path]) -> Table:
+    """Put tables with the same columns below each other, with a column that names their files."""
+    if len({path.resolve() for path in files}) < len(files):
+        raise ValueError("A file is named twice, so its rows would count twice.")
+    labels = [path.name for path in files]
+    labels = labels if len(set(labels)) == len(labels) else [str(path) for path in files]
+    names = tables[0].frame.columns
+    file_column = distinct_names([*names, "file"])[-1]
+    frames = []
+    for table, label in zip(tables, labels, strict=True):
+        found = {name: table.find(name) for name in names}
+        lacks = [quoted(name) for name, own in found.items() if own is None]
+        extra = [quoted(name) for name in sorted({*table.frame.columns} - {*found.values()})]
+        if lacks or extra:
+            faults = [f"{verb} {listed(which)}" for verb, which in (("lacks", lacks), ("also has", extra)) if which]
+            raise ValueError(f"Files need the same columns. Beside {labels[0]}, {label} {' and '.join(faults)}.")
+        frame = pl.DataFrame([table.frame[own or name].alias(name) for name, own in found.items()])
+        frames.append(frame.with_columns(pl.lit(label).alias(file_column)))
+    try:
+        stacked = pl.concat(frames, how="vertical_relaxed", rechunk=True)
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"The files hold different types in one column ({str(error).splitlines()[0]}).") from error
+    marks = {table.decimal for table in tables} - {None}
+    notes = [f"{label}: {note}" for table, label in zip(tables, labels, strict=True) for note in table.notes]
+    notes.append(f"Stacked {counted(len(files), 'file')}. The column {quoted(file_column)} names each row's file.")
+    return Table(
+        stacked,
+        np.concatenate([np.arange(1, len(t.frame) + 1) if t.row_numbers is None else t.row_numbers for t in tables]),
+        typed=all(table.typed for table in tables),
+        decimal=marks.pop() if len(marks) == 1 else None,
+        grouping_points=any(table.grouping_points for table in tables),
+        file_column=file_column,
+        notes=notes,
+    )

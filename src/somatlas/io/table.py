@@ -1,0 +1,121 @@
+"""A table in memory, with what is needed to point a user at one of its rows or columns."""
+
+import difflib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from somatlas.io.limits import check_columns
+from somatlas.io.words import distinct_names, listed, match_key, quoted
+
+
+@dataclass
+class Table:
+    """Cells exactly as they were given, and where they came from.
+
+    Attributes
+    ----------
+    frame : polars.DataFrame
+        The cells. Those of a text file or a workbook are all text.
+    row_numbers : ndarray, optional
+        The number that a spreadsheet shows for each row. By default, rows count from 1.
+    typed : bool
+        Whether the source had types of its own, as Parquet has and CSV has not.
+    decimal : {".", ","}, optional
+        The decimal mark, if the cells show it.
+    grouping_points : bool
+        Whether the source is of a kind in which ``1.234`` often means 1234.
+    file_column : str, optional
+        The column that names each row's file, if there were several.
+    notes : list of str
+        What the reader skipped or guessed.
+    """
+
+    frame: pl.DataFrame
+    row_numbers: np.ndarray | None = None
+    typed: bool = True
+    decimal: str | None = None
+    grouping_points: bool = False
+    file_column: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def place(self, row: int) -> str:
+        """Name the row at index `row` as its user would look for it."""
+        number = row + 1 if self.row_numbers is None else self.row_numbers[row]
+        return f"row {number}" + (f" of {self.frame[self.file_column][int(row)]}" if self.file_column else "")
+
+    def find(self, name: str) -> str | None:
+        """Return the column called `name`, whatever its letter case and spaces, if there is just one."""
+        matches = self._names_by_key.get(match_key(name), [])
+        return name if name in matches else matches[0] if len(matches) == 1 else None
+
+    def require(self, name: str, purpose: str) -> str:
+        """Like `find`, but raise an error that says what the column was wanted for."""
+        if (found := self.find(name)) is not None:
+            return found
+        close = difflib.get_close_matches(match_key(name), self._names_by_key, n=1)
+        hint = (
+            f"Did you mean {quoted(self._names_by_key[close[0]][0])}?"
+            if close
+            else f"The columns are {listed([quoted(column) for column in self.frame.columns], 20)}."
+        )
+        raise ValueError(f"There is no column {quoted(name)} for {purpose}. {hint}")
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self.frame.columns:
+            names[match_key(name)].append(name)
+        return dict(names)
+
+
+def as_table(data: Any) -> Table:
+    """Wrap a data frame of any library, a dict of columns or a 2-D array."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, dict):
+        frame = pl.DataFrame(data, strict=False)
+    elif isinstance(data, np.ndarray) and data.ndim == 2:
+        frame = pl.DataFrame([_series(f"column_{i + 1}", values) for i, values in enumerate(data.T)])
+    elif nw.dependencies.is_pandas_like_dataframe(data):
+        # Column by column, since Polars' own conversion needs PyArrow and refuses a column of mixed values.
+        names = distinct_names(map(str, data.columns))
+        frame = pl.DataFrame([_from_pandas(name, data.iloc[:, i]) for i, name in enumerate(names)])
+    elif nw.dependencies.is_into_dataframe(data):
+        frame = nw.from_native(data, eager_only=True).to_polars()
+    else:
+        raise TypeError(f"Expected a data frame, a dict of columns or a 2-D array, not {type(data).__name__}.")
+    check_columns(frame.width)
+    return Table(frame)
+
+
+def like(original: Any, frame: pl.DataFrame) -> Any:
+    """Return `frame` in the library of `original`, whose columns it starts with, in their order."""
+    if nw.dependencies.is_pandas_like_dataframe(original):
+        width = original.shape[1]
+        unchanged = list(map(str, original.columns)) == frame.columns[:width]
+        kept = original if unchanged else original.set_axis(frame.columns[:width], axis=1)
+        return kept.assign(**{added.name: added.to_numpy() for added in frame.get_columns()[width:]})
+    return frame.to_arrow() if nw.dependencies.is_pyarrow_table(original) else frame
+
+
+def _from_pandas(name: str, column: Any) -> pl.Series:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return _series(name, column.to_numpy())
+    return _series(name, column.to_numpy(dtype=object, na_value=None))
+
+
+def _series(name: str, values: np.ndarray) -> pl.Series:
+    if values.dtype.kind in "Mm":
+        return pl.Series(name, values.astype(f"{values.dtype.kind}8[us]"))
+    if values.dtype.kind in "biuf":
+        return pl.Series(name, values)
+    present = [value for value in values if value is not None]
+    if all(isinstance(value, int | float | np.number) and not isinstance(value, bool) for value in present):
+        return pl.Series(name, values.tolist(), strict=False)
+    return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)

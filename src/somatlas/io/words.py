@@ -1,0 +1,62 @@
+"""Names and words as people type them: when two are the same, and how to quote them in a message."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+# A spreadsheet runs a cell that starts with one of these as a formula.
+FORMULA_START = r"\s*[=+\-@＝＋－＠]|[\t\r]"  # noqa: RUF001
+
+# What stands for "no value" among numbers or dates, in lower case.
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "<na>", "null", "(null)", "\\n", "none", "nil", "missing"}
+    | {"?", ".", "..", "...", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+
+_INVISIBLE = dict.fromkeys(map(ord, "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}"))
+_FORMULA_GUARD = re.compile(f"^'(?={FORMULA_START})")
+
+
+def tidy(text: str) -> str:
+    """Drop what a reader cannot see: stray spaces, and the apostrophe that keeps a cell from being a formula."""
+    return " ".join(unicodedata.normalize("NFC", _FORMULA_GUARD.sub("", text).translate(_INVISIBLE)).split())
+
+
+def match_key(text: str) -> str:
+    """Return a key that is equal for spellings which differ only in spaces, letter case or Unicode form."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Number the repeats among `names`: ``a, a`` becomes ``a, a_2``."""
+    wanted = list(names)
+    taken = set(wanted)
+    last_number: dict[str, int] = {}
+    result = []
+    for name in wanted:
+        unique = name
+        while name in last_number and unique in taken:
+            last_number[name] += 1
+            unique = f"{name}_{last_number[name]}"
+        last_number.setdefault(name, 1)
+        taken.add(unique)
+        result.append(unique)
+    return result
+
+
+def quoted(text: object) -> str:
+    """Quote a user's text for a message, cut short and with control characters spelled out."""
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(items: Sequence[str], most: int = 8, total: int | None = None) -> str:
+    """Join the first few `items`, and count the rest of `total`."""
+    shown = items[:most]
+    rest = (len(items) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
