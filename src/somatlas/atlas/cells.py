@@ -61,7 +61,7 @@ class CellReader:
 
     def parse(self, column: Quantity) -> Parsed:
         """Try to read a column as `column.kind`. It has no effects, so that the caller may try another kind."""
-        cells = self.table.frame[column.name]
+        cells = self.table.cells(column.name)
         if typed_kind(cells.dtype) == column.kind:
             return Parsed(column, _typed_values(cells))
         text = as_text(cells)
@@ -110,34 +110,34 @@ class CellReader:
         return f"In the column {quoted(column.name)}, not {noun}: {self.cells(column.name, rows)}"
 
     def cell(self, name: str, row: int) -> str:
-        return f"{quoted(self.table.frame[name][int(row)])} in {self.table.place(row)}"
+        return f"{quoted(self.table.cells(name)[int(row)])} in {self.table.place(row)}"
 
     def cells(self, name: str, rows: np.ndarray) -> str:
         return listed([self.cell(name, row) for row in rows[:3]], total=len(rows))
 
     def categories(self, name: str, keeps_case: bool = False) -> tuple[Category, np.ndarray]:
         """Find a column's categories, each under its most common spelling, and return them with its values."""
-        spellings, index = _spellings(as_text(self.table.frame[name]))
+        spellings, index = _spellings(as_text(self.table.cells(name)))
         counts = np.bincount(index + 1, minlength=len(spellings) + 1)[1:]
         shown = [_level_text(spelling) for spelling in spellings]
         gaps = _gap_words(shown)
         usage: dict[str, Counter[str]] = defaultdict(Counter)
         for text, count in zip(shown, counts.tolist(), strict=True):
             if text.lower() not in gaps:
-                usage[text if keeps_case else match_key(text)][text] += count
+                usage[text if keeps_case else _level_key(text)][text] += count
         if len(usage) == 1 and len(next(iter(usage.values()))) > 1:
             return self.categories(name, keeps_case=True)  # case is all that tells them apart, as in AA, Aa and aa
         if merged := [" = ".join(map(quoted, sorted(texts))) for texts in usage.values() if len(texts) > 1]:
             self.notes.append(
-                f"In the column {quoted(name)}, letter case is ignored: {listed(merged, 3)}. "
-                "The type 'code' in --types keeps such spellings apart."
+                f"In the column {quoted(name)}, spellings of one category: {listed(merged, 3)}. "
+                "The type 'code' in --types keeps them apart."
             )
         levels = tuple(usage[key].most_common(1)[0][0] for key in sorted(usage, key=_natural_order))
         column = Category(name, levels, keeps_case=keeps_case)
         return column, _level_indices(column, shown)[index]
 
     def _known_levels(self, column: Category) -> np.ndarray:
-        spellings, index = _spellings(as_text(self.table.frame[column.name]))
+        spellings, index = _spellings(as_text(self.table.cells(column.name)))
         shown = [_level_text(spelling) for spelling in spellings]
         values = _level_indices(column, shown)[index]
         present = np.array([text.lower() not in MISSING for text in shown] + [False])[index]
@@ -225,6 +225,11 @@ def _level_text(cell: str) -> str:
     return whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(text)) else text
 
 
+def _level_key(text: str) -> str:
+    """Neither letter case nor a full stop after a word makes another category."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", match_key(text))
+
+
 def _gap_words(texts: list[str]) -> frozenset[str]:
     """Among categories, "none" is an answer, NA may be Namibia or North America, and a minus is the other of a plus."""
     others = [text for text in texts if text.lower() not in MISSING]
@@ -243,7 +248,7 @@ def _natural_order(key: str) -> tuple[list[str], str]:
 
 def _level_indices(column: Category, texts: list[str]) -> np.ndarray:
     """Return the index of each text's level, and a last -1 for nulls to point at."""
-    key = str if column.keeps_case else match_key
+    key = str if column.keeps_case else _level_key
     known = {key(level): i for i, level in enumerate(column.levels)}
     # A spreadsheet drops the zeros in front of a code such as 007 when it opens the file.
     for level, i in list(known.items()):

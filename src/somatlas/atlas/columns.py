@@ -40,12 +40,12 @@ class Quantity:
 
     def series(self, values: np.ndarray) -> pl.Series:
         """Return values with the type that a user expects: numbers, dates with their time, or times of day."""
-        numbers = pl.Series(self.name, values, nan_to_null=True)
+        series = pl.Series(values, nan_to_null=True)
         if self.kind == "date":
-            return ((numbers.clip(*_DAY_RANGE) * 86_400).round() * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
-        if self.kind == "time":
-            return ((numbers * 3600).round() % 86_400 * 1e9).cast(pl.Int64).cast(pl.Time)
-        return numbers
+            series = ((series.clip(*_DAY_RANGE) * 86_400).round() * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
+        elif self.kind == "time":
+            series = ((series * 3600).round() % 86_400 * 1e9).cast(pl.Int64).cast(pl.Time)
+        return series.alias(self.name)
 
     def spell(self, value: float, beside: float | None = None) -> str:
         """Write a value for a reader, with enough digits to tell it from the one `beside` it."""
@@ -83,7 +83,7 @@ class Category:
 
     def series(self, values: np.ndarray) -> pl.Series:
         """Return the categories' names."""
-        return pl.Series(self.name, [*self.levels, None], dtype=pl.String).gather(values)
+        return pl.Series([*self.levels, None], dtype=pl.String).gather(values).alias(self.name)
 
 
 Column = Quantity | Category

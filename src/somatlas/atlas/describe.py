@@ -7,7 +7,7 @@ import polars as pl
 
 from somatlas.atlas.columns import Category, Column, Quantity
 from somatlas.atlas.inference import Found
-from somatlas.io.words import distinct_names
+from somatlas.io.table import named_frame
 
 _MOST_TRAITS = 4
 # Effect sizes: standard deviations for quantities, and Cohen's h, which is on a like scale, for shares.
@@ -87,7 +87,7 @@ def describe_clusters(clusters: Partition, features: list[Found], label: Found |
     ]
     for found in [*([label] if label else []), *features]:
         columns += typical_values(clusters, found)
-    return frame_of(columns)
+    return named_frame(columns)
 
 
 def typical_values(groups: Partition, found: Found) -> list[pl.Series]:
@@ -101,12 +101,6 @@ def typical_values(groups: Partition, found: Found) -> list[pl.Series]:
 
 def share_series(column: Category, shares: np.ndarray) -> pl.Series:
     return pl.Series(f"{column.name}_share", shares, nan_to_null=True)
-
-
-def frame_of(columns: list[pl.Series]) -> pl.DataFrame:
-    """Put columns side by side, although a user's column may have the name of one of ours."""
-    names = distinct_names(column.name for column in columns)
-    return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
 
 
 def _traits(clusters: Partition, column: Column, values: np.ndarray) -> list[Trait | None]:
@@ -192,4 +186,4 @@ def group_shares(clusters: Partition, groups: Found) -> pl.DataFrame:
     sizes = Partition(groups.values, n_groups).totals().astype(np.int64)
     shares = ratio(weights, weights.sum(axis=0))
     columns = [pl.Series(f"cluster_{k}", share, nan_to_null=True) for k, share in enumerate(shares)]
-    return frame_of([groups.column.series(np.arange(n_groups)), pl.Series("size", sizes), *columns])
+    return named_frame([groups.column.series(np.arange(n_groups)), pl.Series("size", sizes), *columns])

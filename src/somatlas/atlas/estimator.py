@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas import quality
@@ -17,8 +18,8 @@ from somatlas.atlas.inference import Found
 from somatlas.atlas.options import ColumnOptions
 from somatlas.atlas.placement import append_places, place_columns, unit_table
 from somatlas.atlas.preparation import Preparation, Prepared, prepare
-from somatlas.atlas.view import page_of
-from somatlas.estimators._base import Location
+from somatlas.atlas.view import page_of, summary_lines
+from somatlas.estimators._base import BaseMap, Location
 from somatlas.estimators._storage import Storable
 from somatlas.estimators.clustering import SOMClustering
 from somatlas.io.archive import State
@@ -27,6 +28,8 @@ from somatlas.io.read import load_table
 from somatlas.io.table import Table, like
 from somatlas.page import embed_page, is_unedited_page, render_page
 
+# The metrics that sum a power of each feature's difference.
+_POWERS = {"euclidean": 2, "manhattan": 1}
 _STORED_CLUSTER_COLUMNS = {
     "som_cluster": pl.Int64,
     "size": pl.Int64,
@@ -40,12 +43,14 @@ class Atlas(Storable, BaseEstimator):
     """A table's map, with its clusters in plain words and a page that shows them.
 
     Numbers and dates are standardized, categories are encoded, and gaps stay gaps. Identifiers, constants, free text
-    and empty columns are left out. Wherever a column is named, letter case and stray spaces do not matter.
+    and empty columns are left out. Wherever a column is named, letter case and the joints between its
+    words do not matter.
 
     Parameters
     ----------
     som : map, optional
-        A clone of it is fitted on the features; by default ``SOM()``.
+        A clone of it is fitted on the features; by default ``SOM()``. If it has `feature_weights` or an `init` array,
+        the features follow the order of the table's columns.
     n_clusters : int or "auto", default="auto"
     label : str, optional
         A column that is shown and scored, but never trained on.
@@ -143,14 +148,14 @@ class Atlas(Storable, BaseEstimator):
         y : ignored
         """
         table = load_table(X)
-        prepared = prepare(table, ColumnOptions.of(self))
+        prepared = prepare(table, ColumnOptions.of(self), keep_order=_goes_by_position(self.som))
         features = prepared.preparation.encode(prepared.values)
         unseeded = self.random_state is None and getattr(self.som, "random_state", None) is None
         clustering = SOMClustering(
             self.som, n_clusters=self.n_clusters, random_state=0 if unseeded else self.random_state
         )
         clustering.fit(features, sample_weight=prepared.weights)
-        location = clustering.som_.locate(features)
+        location = _locate(clustering.som_, prepared.preparation, features)
         del features
         hits = describe.Partition(location.units, clustering.som_.grid_.n_units).totals()
         self._adopt(prepared.preparation, clustering, hits)
@@ -208,7 +213,7 @@ class Atlas(Storable, BaseEstimator):
         """Return the rows with their places, and notes on what was skipped or became a gap."""
         check_is_fitted(self)
         features, cell_notes = self.preparation_.apply(table, decimal, dates)
-        rows, row_notes = self._placed(table, self.som_.locate(features))
+        rows, row_notes = self._placed(table, _locate(self.som_, self.preparation_, features))
         return rows, [*table.notes, *cell_notes, *row_notes]
 
     def _placed(self, table: Table, location: Location) -> tuple[pl.DataFrame, list[str]]:
@@ -247,7 +252,11 @@ class Atlas(Storable, BaseEstimator):
 
     def _to_state(self) -> State:
         check_is_fitted(self)
-        return super()._to_state() | {
+        state = super()._to_state()
+        for option in ("columns", "ignore"):  # any collection of names will do for these, such as a frame's own
+            if not isinstance(names := getattr(self, option), str | None):
+                state["params"][option] = sorted(map(str, names))
+        return state | {
             "preparation": self.preparation_.to_state(),
             "clustering": self.clustering_._to_state(),
             "hits": self.units_["som_hits"].to_numpy(),
@@ -272,5 +281,20 @@ class Atlas(Storable, BaseEstimator):
         atlas.clusters_ = pl.DataFrame(
             [pl.Series(name, clusters[name], dtype) for name, dtype in _STORED_CLUSTER_COLUMNS.items()]
         )
-        atlas.summary_ = summary | {name: float(summary[name]) for name in ("quantization_error", "topographic_error")}
+        summary_lines(summary)  # raises if an entry that the page needs is absent or of the wrong type
+        atlas.summary_ = summary
         return atlas
+
+
+def _goes_by_position(som: Any) -> bool:
+    """Whether the map already has something to say about each feature."""
+    has_weights = getattr(som, "feature_weights", None) is not None
+    return has_weights or isinstance(som, FrozenEstimator) or not isinstance(getattr(som, "init", ""), str)
+
+
+def _locate(som: BaseMap, preparation: Preparation, features: np.ndarray) -> Location:
+    location = som.locate(features)
+    if som.metric not in _POWERS or som.feature_weights is not None:
+        return location
+    factors = preparation.gap_factors(features) ** (1 / _POWERS[som.metric])
+    return location._replace(distances=location.distances * factors)

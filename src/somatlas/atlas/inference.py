@@ -14,9 +14,13 @@ from somatlas.io.words import MISSING, quoted
 TYPES = (*QUANTITIES, "category", "code")
 MAX_LEVELS = 1000
 _FEW_LEVELS = 20
+_MOST_WAVES = 5
 _SAMPLE = 500
-_ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "zip", "zipcode", "postcode", "phone", "isbn"}
-_COUNTER_NAME = re.compile(r"(?i)column_1|unnamed: ?0|__index_level_0__|index|idx|rownames?|row|#|no\.?|nr\.?|")
+_ID_WORDS = {"id", "uid", "uuid", "guid"}
+_CODE_WORDS = {*_ID_WORDS, "code", "zip", "phone", "isbn"}
+_COUNTER_WORDS = {*_CODE_WORDS, "no", "nr", "number", "key"}
+_COUNTER_NAME = re.compile(r"(?i)index|idx|row|#")
+_SAVED_INDEX = re.compile(r"unnamed_1|Unnamed: 0|__index_level_0__|rownames|")  # as pandas and R leave it
 
 
 @dataclass
@@ -32,7 +36,7 @@ def read_column(reader: CellReader, name: str, chosen_type: str | None = None, i
 
     With `insist` or a chosen type, even a column that looks like an identifier is used.
     """
-    cells = reader.table.frame[name]
+    cells = reader.table.cells(name)
     if cells.null_count() == len(cells):
         return "empty"
     if chosen_type in QUANTITIES:
@@ -49,15 +53,34 @@ def read_column(reader: CellReader, name: str, chosen_type: str | None = None, i
     if guess.column.kind == "number" and not insist and _is_whole(known := guess.values[~np.isnan(guess.values)]):
         if _is_identifier(name, known):
             return "an identifier"
-        if _words(name)[-1] in _ID_WORDS:  # store_id = 3 is no more than store_id = 2
+        if _words(name)[-1] in _CODE_WORDS or name.lower().endswith(
+            "code"
+        ):  # store_id = 3 is no more than store_id = 2
             return _category(reader, name, insist)
         if (known >= 19000101).all() and (known < 21000101).all() and not np.isnan(dates_from_numbers(known)).any():
             guess = reader.parse(Quantity(name, "date"))
     return _quantity(reader, guess)
 
 
+def years_as_waves(found: Found) -> Found:
+    """Turn a column of only a few calendar years into categories, and leave any other as it is.
+
+    Such years name the waves of a study. Standardized, the first and last would lie 2 or more deviations apart where
+    any other two categories lie 1 apart, and the map would spend one of its two directions on them.
+    """
+    known = ~np.isnan(found.values) if found.column.kind == "number" else np.zeros(len(found.values), bool)
+    values = found.values[known]
+    if not _is_whole(values) or values.min() < 1900 or values.max() > 2100:
+        return found
+    years = np.unique(values)
+    if len(years) > min(_MOST_WAVES, len(values) / 2):
+        return found
+    column = Category(found.column.name, tuple(f"{year:.0f}" for year in years))
+    return Found(column, np.where(known, np.searchsorted(years, found.values), -1))
+
+
 def _as_quantity(reader: CellReader, name: str) -> Parsed | None:
-    cells = reader.table.frame[name]
+    cells = reader.table.cells(name)
     if (kind := typed_kind(cells.dtype)) is not None:
         return reader.parse(Quantity(name, kind))
     if cells.dtype != pl.String:
@@ -89,10 +112,11 @@ def _quantity(reader: CellReader, parsed: Parsed) -> Found | str:
 
 
 def _category(reader: CellReader, name: str, insist: bool, keeps_case: bool = False) -> Found | str:
-    cells = reader.table.frame[name].drop_nulls()
+    cells = reader.table.cells(name).drop_nulls()
     # Far too many spellings for any tidying to matter: decide without reading each of them.
-    if not insist and cells.n_unique() > 10 * MAX_LEVELS:
-        return _why_too_varied(cells, cells.n_unique(), len(cells))
+    n_spellings = cells.n_unique()
+    if not insist and (n_spellings > 10 * MAX_LEVELS or (n_spellings > MAX_LEVELS and _is_prose(cells))):
+        return _why_too_varied(cells, n_spellings, len(cells))
     n_notes = len(reader.notes)
     column, values = reader.categories(name, keeps_case)
     n_levels, n_present = len(column.levels), int((values >= 0).sum())
@@ -102,6 +126,8 @@ def _category(reader: CellReader, name: str, insist: bool, keeps_case: bool = Fa
     if not insist and (all_different or n_levels > min(MAX_LEVELS, max(_FEW_LEVELS, n_present / 2))):
         del reader.notes[n_notes:]
         return _why_too_varied(cells, n_levels, n_present)
+    if not insist and _words(name)[-1] in _ID_WORDS and n_levels > min(_FEW_LEVELS, n_present / 5):
+        return "an identifier"  # of customers or patients, each with several rows
     if cells.dtype == pl.String and 0 < (n_numbers := _count_numbers(column, values)) < n_present < 2 * n_numbers:
         reader.notes.append(f"The column {quoted(name)} mixes numbers and words, and is read as categories.")
     return Found(column, values)
@@ -112,9 +138,13 @@ def _count_numbers(column: Category, values: np.ndarray) -> int:
     return int(numeric[values[values >= 0]].sum())
 
 
-def _why_too_varied(cells: pl.Series, n_levels: int, n_present: int) -> str:
+def _is_prose(cells: pl.Series) -> bool:
     sample = cells.head(_SAMPLE).cast(pl.String).to_list()
-    if sum(len(cell.split()) > 3 or len(cell) > 40 for cell in sample) > len(sample) / 2:
+    return sum(len(cell) > 40 or len(cell.split()) > 3 for cell in sample) > len(sample) / 2
+
+
+def _why_too_varied(cells: pl.Series, n_levels: int, n_present: int) -> str:
+    if _is_prose(cells):
         return "free text"
     return "an identifier" if n_levels > 0.9 * n_present else f"{n_levels:,} different values, too many for categories"
 
@@ -133,9 +163,10 @@ def _is_identifier(name: str, values: np.ndarray) -> bool:
         return False
     if values[0] in (0, 1) and len(values) >= 10 and (np.diff(values) == 1).all():
         return True
+    if _SAVED_INDEX.fullmatch(name):
+        return True
     words = _words(name)
-    named = _COUNTER_NAME.fullmatch(name) or words[0] == "id" or words[-1] in {*_ID_WORDS, "no", "nr", "number"}
+    named = _COUNTER_NAME.fullmatch(name) or words[0] == "id" or words[-1] in _COUNTER_WORDS
     # A name like geonameid says less, since "paid" ends the same way, so it takes many rows without one repeat.
-    if named or (words[-1].endswith("id") and len(values) >= 1000):
-        return len(np.unique(values)) == len(values) and not (name == "column_1" and (np.diff(values) < 0).any())
-    return False
+    suspect = named or (words[-1].endswith("id") and len(values) >= 1000)
+    return bool(suspect) and len(np.unique(values)) == len(values)

@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 
 from somatlas.atlas.columns import Category
-from somatlas.atlas.describe import frame_of, share_series
+from somatlas.atlas.describe import share_series
 from somatlas.atlas.options import PLACE_COLUMNS
 from somatlas.atlas.preparation import Preparation
 from somatlas.estimators._base import Location
 from somatlas.estimators.clustering import SOMClustering
 from somatlas.grid import Grid
-from somatlas.io.table import Table
+from somatlas.io.table import Table, named_frame
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
 
@@ -34,7 +34,7 @@ def unit_table(clustering: SOMClustering, hits: np.ndarray, preparation: Prepara
             columns += [column.series(values.argmax(axis=1)), share_series(column, values.max(axis=1))]
         else:
             columns.append(column.series(values))
-    return frame_of(columns)
+    return named_frame(columns)
 
 
 def append_places(table: Table, places: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:

@@ -9,11 +9,11 @@ import numpy as np
 from somatlas._limits import require_memory
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.columns import Category, Column, Quantity, column_from_state
-from somatlas.atlas.inference import Found, read_column
+from somatlas.atlas.inference import Found, read_column, years_as_waves
 from somatlas.atlas.options import EVERY_COLUMN, Choices, ColumnOptions
 from somatlas.atlas.scaling import Scaling, fit_scaling
 from somatlas.io.table import Table
-from somatlas.io.words import listed, quoted
+from somatlas.io.words import listed, name_key, quoted
 
 MAX_GROUPS = 1000
 _MOST_NUMBERED_CLASSES = 50
@@ -24,18 +24,21 @@ class Preparation:
     """How columns become features. It holds summaries of the columns and names of categories, but no rows."""
 
     columns: tuple[Column, ...]
+    order: tuple[int, ...]  # the indices of the columns, in the order of their features
     dtype: str = "float32"
     decimal: str | None = None
 
     @cached_property
     def spans(self) -> list[slice]:
         """Where each column's features lie."""
-        ends = np.cumsum([len(column.feature_names) for column in self.columns]).tolist()
-        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        spans, start = [slice(0)] * len(self.columns), 0
+        for i in self.order:
+            spans[i] = slice(start, start := start + len(self.columns[i].feature_names))
+        return spans
 
     @property
     def feature_names(self) -> list[str]:
-        return [name for column in self.columns for name in column.feature_names]
+        return [name for i in self.order for name in self.columns[i].feature_names]
 
     def apply(self, table: Table, decimal: str | None = None, dates: str | None = None) -> tuple[np.ndarray, list[str]]:
         """Return the features of new rows, and notes on cells that became gaps. Columns match by name."""
@@ -51,7 +54,7 @@ class Preparation:
 
     def encode(self, values: list[np.ndarray]) -> np.ndarray:
         """Return the features for each column's `values`, with NaN for a gap."""
-        shape = len(values[0]), self.spans[-1].stop
+        shape = len(values[0]), len(self.feature_names)
         widest = max(self.columns, key=lambda column: len(column.feature_names))
         advice = f"The column {quoted(widest.name)} makes {len(widest.feature_names):,}: --ignore leaves it out."
         require_memory(
@@ -72,18 +75,30 @@ class Preparation:
         """Return, for each column, the units' values in its own units, or their shares of each category."""
         return [column.decode(codebook[:, span]) for column, span in zip(self.columns, self.spans, strict=True)]
 
+    def gap_factors(self, features: np.ndarray) -> np.ndarray:
+        """Return what to multiply each row's summed distance by, so that a gap counts as one column.
+
+        A map makes up for gaps by scaling a sum by features / observed features. That would make a row that lacks
+        one category of a hundred look far more unusual than a row that lacks a number.
+        """
+        widths = np.array([span.stop - span.start for span in self.spans])
+        factors = np.ones(len(features))
+        if widths.max() > 1:
+            seen = ~np.isnan(features[:, [span.start for span in self.spans]])
+            gapped = seen.any(axis=1) & ~seen.all(axis=1)
+            factors[gapped] = (seen[gapped] @ widths) / widths.sum() / seen[gapped].mean(axis=1)
+        return factors
+
     def to_state(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Preparation":
-        if (
-            not state["columns"]
-            or state["dtype"] not in ("float32", "float64")
-            or state["decimal"] not in (None, *".,")
-        ):
+        columns, order = tuple(map(column_from_state, state["columns"])), tuple(state["order"])
+        known = state["dtype"] in ("float32", "float64") and state["decimal"] in (None, ".", ",")
+        if not (columns and known and sorted(order) == list(range(len(columns)))):
             raise ValueError("its preparation of the columns is not valid")
-        return cls(tuple(map(column_from_state, state["columns"])), state["dtype"], state["decimal"])
+        return cls(columns, order, state["dtype"], state["decimal"])
 
 
 class Use(NamedTuple):
@@ -107,8 +122,12 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(table: Table, options: ColumnOptions) -> Prepared:
-    """Decide what each column of `table` becomes, and fit its scaling."""
+def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> Prepared:
+    """Decide what each column of `table` becomes, and fit its scaling.
+
+    Features are laid out by their columns' names, so that a table gives one map whatever the order of its columns.
+    `keep_order` is for a map whose own parameters go by position.
+    """
     if not table.frame.height:
         raise ValueError("The table has no rows.")
     choices = Choices(options, table)
@@ -124,13 +143,17 @@ def prepare(table: Table, options: ColumnOptions) -> Prepared:
             uses.append(Use(name, True, _treatment(outcome, choices)))
     if not features:
         reasons = listed([f"{quoted(use.name)} ({use.how})" for use in uses])
-        hint = (
-            " If the table has more columns than this, pass --separator." if len(uses) == 1 and not table.typed else ""
-        )
-        raise ValueError(f"No column is left to map: {reasons}. --columns or --types brings one in.{hint}")
+        if table.frame.height == 1:
+            hint = "A map needs at least two different rows."
+        elif len(uses) == 1 and not table.typed:
+            hint = "If the table has more columns than this, name what separates them with --separator."
+        else:
+            hint = "--columns brings in any column that has two different values."
+        raise ValueError(f"No column is left to map: {reasons}. {hint}")
     columns = tuple(found.column for found in features)
+    order = tuple(sorted(range(len(columns)), key=lambda i: "" if keep_order else name_key(columns[i].name)))
     # Unscaled numbers may lie far from zero, where float32 cannot tell them apart.
-    preparation = Preparation(columns, "float32" if choices.standardize else "float64", options.decimal)
+    preparation = Preparation(columns, order, "float32" if choices.standardize else "float64", options.decimal)
     label = None if choices.label is None else _label(reader, choices.label, choices.types.get(choices.label))
     groups = None if choices.by is None else _groups(reader, choices.by, choices.types.get(choices.by) == "code")
     notes = list(dict.fromkeys([*table.notes, *reader.notes]))
@@ -142,9 +165,12 @@ def _feature(reader: CellReader, name: str, choices: Choices, weights: np.ndarra
     if not weight:
         return "its weight is 0"
     named = any(name in option for option in (choices.only or (), choices.column_weights, choices.transforms))
-    found = read_column(reader, name, choices.types.get(name, choices.types.get(EVERY_COLUMN)), insist=named)
+    chosen_type = choices.types.get(name, choices.types.get(EVERY_COLUMN))
+    found = read_column(reader, name, chosen_type, insist=named)
     if isinstance(found, str):
         return found
+    if choices.standardize and chosen_type is None and name not in choices.transforms:
+        found = years_as_waves(found)
     column, values = found.column, found.values
     counts = (values >= 0) if isinstance(column, Category) else ~np.isnan(values)
     if weights is not None:
@@ -187,7 +213,7 @@ def _treatment(found: Found, choices: Choices) -> str:
 def _row_weights(reader: CellReader, name: str) -> np.ndarray:
     parsed = reader.parse(Quantity(name))
     if len(bad := np.flatnonzero(~(parsed.values >= 0))):
-        cell = reader.cell(name, bad[0]) if reader.table.frame[name][int(bad[0])] is not None else None
+        cell = reader.cell(name, bad[0]) if reader.table.cells(name)[int(bad[0])] is not None else None
         raise ValueError(
             f"--weight needs a number of 0 or more in every row of {quoted(name)}, and finds "
             f"{cell or 'nothing in ' + reader.table.place(bad[0])}."
@@ -200,7 +226,8 @@ def _row_weights(reader: CellReader, name: str) -> np.ndarray:
 
 def _label(reader: CellReader, name: str, chosen_type: str | None) -> Found:
     """A label is a class, unless it is a quantity that takes many values."""
-    if chosen_type is None and reader.table.frame[name].n_unique() <= _MOST_NUMBERED_CLASSES:
+    cells = reader.table.cells(name)
+    if chosen_type is None and cells.n_unique() <= min(_MOST_NUMBERED_CLASSES, len(cells) / 2):
         chosen_type = "category"
     found = read_column(reader, name, chosen_type, insist=True)
     if isinstance(found, str):

@@ -60,7 +60,7 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
 def _column_section(atlas: "Atlas") -> Section:
     preparation, codebook = atlas.preparation_, atlas.som_.codebook_
     most = max(12, min(_MOST_PANELS, _MOST_PANEL_CELLS // len(codebook)))
-    variation = np.array([codebook[:, span].var(axis=0, dtype=np.float64).sum() for span in preparation.spans])
+    variation = np.array([np.ptp(codebook[:, span], axis=0).max() for span in preparation.spans])
     panels = [
         _column_panel(preparation.columns[i], codebook[:, preparation.spans[i]])
         for i in np.sort(np.argsort(-variation, kind="stable")[:most])
@@ -91,7 +91,7 @@ def _amount_panel(title: str, amounts: np.ndarray, note: str = "", counts: bool 
     low, high = 0.0 if counts else float(amounts.min()), float(amounts.max())
     shades = (amounts - low) / ((high - low) or 1)
     middle = high / 4 if counts else (low + high) / 2
-    ticks = [spell_number(value) for value in (low, middle, high)]
+    ticks = [spell_number(round(value) if counts and high >= 10 else value) for value in (low, middle, high)]
     shades = np.where(amounts > 0, np.sqrt(shades), np.nan) if counts else shades
     return ScalePanel(title, shades, amounts, ticks, note, palette="counts" if counts else "relief")
 

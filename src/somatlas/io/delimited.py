@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 import clevercsv
+import numpy as np
 import polars as pl
 
 from somatlas.io.limits import MAX_CELL_LENGTH, check_cells
@@ -14,6 +15,7 @@ from somatlas.io.words import quoted
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _SAMPLE_LINES = 60
 _SAMPLE_LENGTH = 30_000
+_ONE_COLUMN_OF_COMMAS = re.compile(r"[^#,;\t|\n]+(\n(-?\d+(,\d+)?)?)+")  # one name above 1,5 and 2,25
 # Joins a record's cells once their quotes are gone. No decoded text holds it: it is not a Unicode character.
 _JOINT = "\uffff"
 
@@ -25,38 +27,45 @@ def choose_separator(text: str, given: str | None) -> str:
         if len(separator) != 1 or separator in '"\r\n':
             raise ValueError(f"--separator takes one character, 'tab' or 'space', not {quoted(given)}.")
         return separator
-    lines = text[:_SAMPLE_LENGTH].replace("\0", "").split("\n")
+    lines = _with_line_feeds(text[:_SAMPLE_LENGTH]).replace("\0", "").split("\n")
     sample = "\n".join(lines[: min(_SAMPLE_LINES, max(1, len(lines) - 1))] if len(lines) > 2 else lines)
+    if _ONE_COLUMN_OF_COMMAS.fullmatch(sample):
+        return ";"
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|", " "])
     if dialect is None or dialect.delimiter is None:
         raise ValueError("Cannot tell what separates its columns. Name it, as in --separator ';'.")
     return dialect.delimiter or ","
 
 
-def split_cells(text: str, separator: str) -> tuple[pl.DataFrame, pl.Series]:
-    """Split `text`, whose lines end in a line feed, into a grid with a row per record. Also count each one's cells."""
+def split_cells(text: str, separator: str) -> tuple[pl.DataFrame, np.ndarray]:
+    """Split `text` into a grid with a row per record. Also count each one's cells."""
     if '"' in text or separator == " ":
         records, separator = pl.Series(_unquoted_records(text, separator), dtype=pl.String), _JOINT
     else:
-        records = pl.Series([text.removesuffix("\n")]).str.split("\n").explode(empty_as_null=False)
-    lengths = records.str.count_matches(separator, literal=True) + 1
-    width = int(lengths.to_numpy().max())
+        records = pl.Series([_with_line_feeds(text).removesuffix("\n")]).str.split("\n").explode(empty_as_null=False)
+    lengths = records.str.count_matches(separator, literal=True).to_numpy() + 1
+    width = int(lengths.max())
     check_cells(len(records), width)
     return records.str.split_exact(separator, width - 1).struct.unnest(), lengths
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _unquoted_records(text: str, separator: str) -> Iterator[str]:
     """Parse with Python's reader: unlike that of Polars, it takes ``5" disk`` and a space before an opening quote."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     if separator == " ":
-        text = re.sub(r" +$", "", text, flags=re.MULTILINE)
-    lines = io.StringIO(text if text.endswith("\n") else text + "\n").readlines()
+        # Neither the end of a line nor the space in "# x y" starts another cell.
+        text = re.sub(r"(?m)(?<! ) +$|(?<=^#) +", "", _with_line_feeds(text))
+    lines = io.StringIO(text if text.endswith("\n") else text + "\n", newline="").readlines()
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 0
     try:
         for cells in reader:
             record = _JOINT.join(cells)
-            if "\n" in record:
+            if "\n" in record or "\r" in record:
                 # Either a cell with a line break, or a quote that was never closed and has swallowed the next rows.
                 list(csv.reader(lines[start : reader.line_num], reader.dialect, strict=True))
             yield record

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from somatlas.io.table import Table
+from somatlas.io.table import Table, named_frame
 from somatlas.io.words import MISSING, counted, distinct_names, listed, match_key, quoted, tidy
 
 _HEAD_ROWS = 200
@@ -21,7 +21,7 @@ _UNIT_FILLER = re.compile(r"|-+|units?:?|[(\[].*[)\]]")
 Row = Sequence[str]
 
 
-def find_table(grid: pl.DataFrame, header_row: int | None = None, lengths: pl.Series | None = None) -> Table:
+def find_table(grid: pl.DataFrame, header_row: int | None = None, lengths: np.ndarray | None = None) -> Table:
     """Name the columns of `grid` and keep its data rows, with a note on everything that is skipped.
 
     `header_row` counts from 1, and 0 says that there is none. `lengths` holds the number of cells that each row
@@ -46,8 +46,10 @@ def find_table(grid: pl.DataFrame, header_row: int | None = None, lengths: pl.Se
         )
     header = _tidy_rows(grid, rows[at : at + 1])[0] if named else [""] * grid.width
     body = rows[at + named :]
-    if len(body) and (n_empty := body[-1] - body[0] + 1 - len(body)):
-        notes.append(f"Skipped {counted(n_empty, 'empty row')}.")
+    # Blank lines at the very end are not worth a word, but rows of bare separators are.
+    last = rows[-1] if lengths is None else np.flatnonzero(lengths > 1).max(initial=rows[-1])
+    if len(empty := np.setdiff1d(np.arange(rows[at], last + 1), rows, assume_unique=True)):
+        notes.append(f"Skipped {_row_list(empty)}: empty.")
     for reason, skipped in _rows_without_data(grid, filled, body, header, kinds).items():
         if len(skipped):
             body = np.setdiff1d(body, skipped, assume_unique=True)
@@ -55,15 +57,15 @@ def find_table(grid: pl.DataFrame, header_row: int | None = None, lengths: pl.Se
     if not len(body):
         raise ValueError("It has a header but no rows of data.")
     if lengths is not None:
-        notes += _check_lengths(lengths.to_numpy(), filled, body, header_at=rows[at])
+        notes += _check_lengths(lengths, filled, body, header_at=rows[at])
 
     used = np.flatnonzero(filled[body].any(axis=0) | np.array([bool(name) for name in header])).tolist()
-    wanted = [header[j] or f"column_{number}" for number, j in enumerate(used, start=1)]
+    wanted = [header[j] or f"{'unnamed' if named else 'column'}_{number}" for number, j in enumerate(used, start=1)]
     names = distinct_names(wanted)
     if renamed := [quoted(name) for name, old in zip(names, wanted, strict=True) if name != old]:
         notes.append(f"Some columns share a name. The later ones are called {listed(renamed)}.")
     cells = grid[body].get_columns()
-    frame = pl.DataFrame([cells[j].alias(name) for j, name in zip(used, names, strict=True)])
+    frame = named_frame([cells[j] for j in used], names)
     return Table(frame, body + 1, typed=False, notes=notes)
 
 
@@ -104,30 +106,30 @@ def _given_header(rows: np.ndarray, header_row: int) -> tuple[int, bool]:
 
 def _find_header(head: list[Row], numbers: np.ndarray, kinds: dict[int, str]) -> tuple[int, bool]:
     """Return the index in `head` of the table's first row, and whether that row holds names."""
-    width = sum(any(cells) for cells in zip(*head[len(head) // 2 :], strict=True))
+    used = [j for j, cells in enumerate(zip(*head[len(head) // 2 :], strict=True)) if any(cells)]
+    width = len(used)
     wide = [i for i, row in enumerate(head) if 2 * sum(map(bool, row)) > width] or [0]
-    # A comment is no header, unless it is the last of them and names every column, as NumPy writes it.
-    start = next((i for i in wide if not head[i][0].startswith("#") or _is_complete(head[i], width)), wide[0])
-    best = start
-    for i in range(start + 1, len(head) - 1):
+    best = wide[0]
+    for i in range(best + 1, len(head) - 1):
         apart = numbers[i] > numbers[i - 1] + 1
         wordy = 2 * sum(_breaks_kinds(head[i], kinds)) > len(kinds)
-        gain = _count_names(head[i]) - _count_names(head[best])
+        gain = _count_names(head[i], used) - _count_names(head[best], used)
+        remark = head[best][0].startswith("#") or not _is_all_words(head[best])
         # A fuller row of words lower down is the header, and what came before was a title or names of groups.
-        if (wordy and gain + apart > 0) or (not kinds and gain + apart > 1):
+        if (wordy and gain + apart + (remark and _is_all_words(head[i])) > 0) or (not kinds and gain + apart > 1):
             best = i
-        elif _is_complete(head[i], width):
+        elif sum(map(bool, head[i])) >= width and not head[i][0].startswith("#"):
             break
     return best, _holds_names(head[best], head[best + 1 :], kinds)
 
 
-def _is_complete(row: Row, width: int) -> bool:
-    return sum(map(bool, row)) >= width
+def _is_all_words(row: Row) -> bool:
+    return all(_kind(cell) in ("word", None) for cell in row)
 
 
-def _count_names(row: Row) -> int:
+def _count_names(row: Row, used: list[int]) -> int:
     """The first column counts even without a name, since pandas and R leave that of their index empty."""
-    return len({*row[1:]} - {""}) + 1
+    return len({row[j] for j in used[1:]} - {""}) + 1
 
 
 def _holds_names(row: Row, below: list[Row], kinds: dict[int, str]) -> bool:

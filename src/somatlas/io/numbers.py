@@ -67,7 +67,7 @@ def read_numbers(text: pl.Series, unit: str = "") -> Readings:
     units = parts.select(pl.coalesce("currency", "unit")).to_series()
     if not unit and units.count():
         common = units.drop_nulls().mode().sort()[0]
-        if 2 * (units == common).sum() > parts["digits"].count() or not common[-1].isalpha():
+        if 2 * (units.str.to_lowercase() == common.lower()).sum() > parts["digits"].count() or not common[-1].isalpha():
             unit = common
     known = parts.select(
         (pl.col("open").is_null() == pl.col("close").is_null())
@@ -94,5 +94,5 @@ def decimal_mark(frame: pl.DataFrame) -> str | None:
     text = frame.select(pl.col(pl.String)).head(max(10, _SAMPLE_CELLS // frame.width))
     if not text.width:
         return None
-    cells = pl.concat(text.get_columns()).unique()
+    cells = pl.concat(text.get_columns()).alias("cells").unique()
     return read_numbers(plain_text(cells.filter(cells.str.contains(r"^\P{L}*[0-9][.,][0-9]\P{L}*$")))).decimal

@@ -19,6 +19,8 @@ from somatlas.io.table import Table, as_table
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
 StrPath = str | os.PathLike[str]
+# A table has too little prose to tell the legacy encodings apart: among them all, "São" comes out as "Săo".
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -118,12 +120,15 @@ def _unpacked(path: Path) -> bytes:
 
 
 def _decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    """Return the text, with every line end as a line feed, and a note if its encoding was a guess."""
+    """Return the text, and a note if its encoding was a guess."""
     notes = []
     if encoding is None:
-        match = charset_normalizer.from_bytes(content).best()
+        match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
         if match is None:
-            raise ValueError("It is not a table in a known format, or it is text that needs --encoding.")
+            raise ValueError(
+                "It is not Parquet, a workbook, or text in UTF-8, UTF-16 or cp1252. "
+                "If it is text, name its encoding, as in --encoding cp1251."
+            )
         text = str(match)
         if not match.encoding.startswith(("utf_", "ascii")):
             notes.append(f"Read the text as {match.encoding}. If letters look wrong, pass --encoding.")
@@ -136,7 +141,7 @@ def _decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
             raise ValueError(f"It is not {encoding} text: byte {error.start:,} does not fit.") from error
     if not text or text.isspace():
         raise ValueError("It is empty.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), notes
+    return text.removeprefix("\ufeff"), notes
 
 
 def _read_json(text: str) -> Table:
@@ -171,7 +176,7 @@ def _check_cell_lengths(table: Table) -> None:
     longest = table.frame.select(pl.col(pl.String).str.len_chars().max())
     for name, length in zip(longest.columns, longest.row(0) if longest.width else (), strict=True):
         if (length or 0) > limits.MAX_CELL_LENGTH:
-            row = table.frame[name].str.len_chars().arg_max()
+            row = table.cells(name).str.len_chars().arg_max()
             raise ValueError(
                 f"The cell in {table.place(row or 0)} of the column {quoted(name)} has {length:,} characters, "
                 f"and the limit is {limits.MAX_CELL_LENGTH:,}."
@@ -194,7 +199,7 @@ def _stack(tables: list[Table], files: list[Path]) -> Table:
         if lacks or extra:
             faults = [f"{verb} {listed(which)}" for verb, which in (("lacks", lacks), ("also has", extra)) if which]
             raise ValueError(f"Files need the same columns. Beside {labels[0]}, {label} {' and '.join(faults)}.")
-        frame = pl.DataFrame([table.frame[own or name].alias(name) for name, own in found.items()])
+        frame = pl.DataFrame([table.cells(own or name).alias(name) for name, own in found.items()])
         frames.append(frame.with_columns(pl.lit(label).alias(file_column)))
     try:
         stacked = pl.concat(frames, how="vertical_relaxed", rechunk=True)

@@ -1,5 +1,6 @@
 """JSON Lines, or one JSON array of objects, to columns of text cells."""
 
+import io
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +20,8 @@ def read_records(text: str) -> Table:
     if text.lstrip().startswith("["):
         numbered = list(enumerate(_decode(text, first_line=1), start=1))
     else:
-        numbered = [(number, _decode(line, number)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        lines = enumerate(io.StringIO(text, newline=None), start=1)
+        numbered = [(number, _decode(line.rstrip(), number)) for number, line in lines if line.strip()]
     rows = []
     for number, record in numbered:
         if not isinstance(record, dict):
@@ -36,7 +38,10 @@ def _decode(text: str, first_line: int) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
-        raise ValueError(f"Line {line} is not valid JSON at character {error.colno}: {error.msg}.") from error
+        raise ValueError(
+            f"Line {line} is not valid JSON at character {error.colno} ({error.msg}). "
+            "The file should have one whole object on each line, or be one array of objects."
+        ) from error
     except RecursionError as error:
         raise ValueError(f"The record on line {first_line} is nested too deeply.") from error
 

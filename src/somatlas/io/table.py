@@ -2,6 +2,7 @@
 
 import difflib
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.io.limits import check_columns
-from somatlas.io.words import distinct_names, listed, match_key, quoted
+from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
 
 
 @dataclass
@@ -49,16 +50,24 @@ class Table:
         number = row + 1 if self.row_numbers is None else self.row_numbers[row]
         return f"row {number}" + (f" of {self.frame[self.file_column][int(row)]}" if self.file_column else "")
 
+    def cells(self, name: str) -> pl.Series:
+        """Return a column without its name, since Polars takes a name such as ``^a$`` for a pattern."""
+        return self.frame.get_column(name).alias("cells")
+
     def find(self, name: str) -> str | None:
-        """Return the column called `name`, whatever its letter case and spaces, if there is just one."""
-        matches = self._names_by_key.get(match_key(name), [])
-        return name if name in matches else matches[0] if len(matches) == 1 else None
+        """Return the column called `name`, however its words are capitalized and joined, if there is just one."""
+        matches = self._names_by_key.get(name_key(name), [])
+        if name in matches:
+            return name
+        if len(matches) > 1:
+            matches = [other for other in matches if match_key(other) == match_key(name)]
+        return matches[0] if len(matches) == 1 else None
 
     def require(self, name: str, purpose: str) -> str:
         """Like `find`, but raise an error that says what the column was wanted for."""
         if (found := self.find(name)) is not None:
             return found
-        close = difflib.get_close_matches(match_key(name), self._names_by_key, n=1)
+        close = difflib.get_close_matches(name_key(name), self._names_by_key, n=1)
         hint = (
             f"Did you mean {quoted(self._names_by_key[close[0]][0])}?"
             if close
@@ -70,8 +79,14 @@ class Table:
     def _names_by_key(self) -> dict[str, list[str]]:
         names = defaultdict(list)
         for name in self.frame.columns:
-            names[match_key(name)].append(name)
+            names[name_key(name)].append(name)
         return dict(names)
+
+
+def named_frame(columns: Sequence[pl.Series], names: Iterable[str] | None = None) -> pl.DataFrame:
+    """Put columns side by side, under their own names or under `names`. A name that is taken gets a number."""
+    unique = distinct_names((column.name for column in columns) if names is None else names)
+    return pl.DataFrame([column.alias(name) for column, name in zip(columns, unique, strict=True)])
 
 
 def as_table(data: Any) -> Table:

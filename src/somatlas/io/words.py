@@ -28,6 +28,11 @@ def match_key(text: str) -> str:
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
+def name_key(name: str) -> str:
+    """Return a key that is equal for ``Body Mass``, ``body_mass`` and ``bodyMass``."""
+    return re.sub(r"(?<=\w)[-_. ]+(?=\w)", "", match_key(name))
+
+
 def distinct_names(names: Iterable[str]) -> list[str]:
     """Number the repeats among `names`: ``a, a`` becomes ``a, a_2``."""
     wanted = list(names)

@@ -1,13 +1,20 @@
 """A spreadsheet's sheet to a grid of text cells."""
 
 import io
+import re
 import zipfile
+import zlib
+from collections.abc import Iterable
 
 import fastexcel
 import polars as pl
 
+from somatlas._limits import require_memory
 from somatlas.io.limits import check_cells, check_unpacked
 from somatlas.io.words import listed, match_key, quoted
+
+_STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')
 
 
 def read_sheet(content: bytes, wanted: str | None) -> tuple[pl.DataFrame, list[str]]:
@@ -15,17 +22,37 @@ def read_sheet(content: bytes, wanted: str | None) -> tuple[pl.DataFrame, list[s
     try:
         if content.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                check_unpacked(sum(member.file_size for member in archive.infolist()))
+                _check_size(archive)
         book = fastexcel.read_excel(content)
         name = _first_table(book) if wanted is None else _named_sheet(book.sheet_names, wanted)
         grid = _text_cells(book, name)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"It is damaged, locked with a password, or not a workbook ({cause}).") from error
     others = [quoted(other) for other in book.sheet_names if other != name]
     if wanted is None and others:
         return grid, [f"Read the sheet {quoted(name)}. --sheet chooses another: {listed(others)}."]
     return grid, []
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    """fastexcel lays out every cell up to the farthest, and ends the process if that does not fit."""
+    check_unpacked(sum(member.file_size for member in archive.infolist()))
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/"):
+            with archive.open(name) as sheet:
+                stated = _STATED_CORNER.findall(sheet.read(4096))
+            if _area(stated) > 10**8:  # formatting alone can stretch the stated corner, so look at the cells
+                area = _area(match.groups() for match in _FILLED_CELL.finditer(archive.read(name)))
+                require_memory(32 * area, f"A sheet of {area:,} cells", "Delete any stray cell far from the table.")
+
+
+def _area(cells: Iterable[tuple[bytes, ...]]) -> int:
+    """Count the cells from A1 to the last of these columns, given as letters, and rows."""
+    last_letters, n_rows = b"", 0
+    for letters, row in cells:
+        last_letters, n_rows = max(last_letters, letters, key=lambda text: (len(text), text)), max(n_rows, int(row))
+    return n_rows * sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last_letters)))
 
 
 def _named_sheet(names: list[str], wanted: str) -> str:

@@ -5,31 +5,37 @@ from pathlib import Path
 
 import polars as pl
 
-from somatlas.io.words import FORMULA_START, MISSING, distinct_names
+from somatlas.io.table import named_frame
+from somatlas.io.words import FORMULA_START, MISSING
 
 FORMATS = ("csv", "parquet")
 # A signed number starts like a formula, but a spreadsheet reads it as the number. So it does a lone sign.
-_HARMLESS = r"^ *(?:[-+]\p{Sc}?[0-9.,' \u00a0\u202f]*[0-9](?:[eE][-+]?[0-9]+)? ?[%\p{Sc}]?|[-+]) *$"
+_DIGITS = r"(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{3})+|[0-9]+|[.,][0-9]+)(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?"
+_HARMLESS = rf"^ *[-+](?:\p{{Sc}}?{_DIGITS} ?[%\p{{Sc}}]?)? *$"
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?$"
 
 
 def write_frame(frame: pl.DataFrame, target: Path, file_format: str, typed: bool = True) -> None:
     """Write `frame` in one of `FORMATS`. Unless it is `typed`, its text columns may be numbers read from text."""
-    if file_format == "parquet":
-        (frame if typed else _with_number_types(frame)).write_parquet(target)
-    else:
-        csv_cells(frame).write_csv(target)
+    try:
+        if file_format == "parquet":
+            (frame if typed else _with_number_types(frame)).write_parquet(target)
+        else:
+            csv_cells(frame).write_csv(target)
+    except (OSError, pl.exceptions.PolarsError) as error:  # Polars reports a full disk as either
+        raise OSError(f"Cannot write into {target.parent}: {str(error).splitlines()[0]}") from error
 
 
 def csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """Return `frame` with only what CSV can hold, and an apostrophe before any text that would run as a formula."""
-    names = distinct_names(_guarded(pl.Series(frame.columns, dtype=pl.String)))
+    names = _guarded(pl.Series(frame.columns, dtype=pl.String)).to_list()
     cells = [column if _is_plain(column.dtype) else _guarded(as_text(column)) for column in frame]
-    return pl.DataFrame([column.alias(name) for column, name in zip(cells, names, strict=True)])
+    return named_frame(cells, names)
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Spell out a column of any type."""
+    """Spell out a column of any type. The result has a name that Polars cannot take for a pattern."""
+    column = column.alias("text")
     if isinstance(column.dtype, pl.Duration):
         return column.dt.to_string("iso")
     if isinstance(column.dtype, pl.Binary):
@@ -42,7 +48,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def _with_number_types(frame: pl.DataFrame) -> pl.DataFrame:
     """Turn the text columns that hold only plainly written numbers into numbers. Codes like 007 stay text."""
-    return pl.DataFrame([_as_numbers(column) if column.dtype == pl.String else column for column in frame])
+    return named_frame([_as_numbers(as_text(c)) if c.dtype == pl.String else c for c in frame], frame.columns)
 
 
 def _as_numbers(text: pl.Series) -> pl.Series:
@@ -54,7 +60,7 @@ def _as_numbers(text: pl.Series) -> pl.Series:
 
 
 def _is_plain(dtype: pl.DataType) -> bool:
-    return dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Date | pl.Datetime | pl.Time)
+    return dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Date | pl.Datetime)
 
 
 def _guarded(text: pl.Series) -> pl.Series:
@@ -62,4 +68,4 @@ def _guarded(text: pl.Series) -> pl.Series:
     if not suspect.any():
         return text
     risky = (suspect & ~text.str.contains(_HARMLESS)).fill_null(False)
-    return ("'" + text).zip_with(risky, text).alias(text.name) if risky.any() else text
+    return ("'" + text).zip_with(risky, text)

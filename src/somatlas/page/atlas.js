@@ -12,6 +12,7 @@ const CLASS_COLOURS = [
   "#6fa8dc", "#f4a259", "#7cc58b", "#e87a7a", "#b497d6", "#e6cf5c", "#5fc9c9", "#ec9fcb", "#b99476", "#b5cc5a",
 ];
 const OTHER_COLOUR = "#9aa0aa";
+const BLANK_COLOUR = "#ecebe7";
 const BORDER_COLOUR = "#14161a";
 
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -35,6 +36,7 @@ const corners = Array.from({ length: sides }, (_, i) => {
   const angle = ((2 * i - 1) * Math.PI) / sides;
   return { x: radius * Math.cos(angle), y: radius * Math.sin(angle) };
 });
+const halfRow = sides === 6 ? Math.sqrt(3) / 4 : 0.5;
 const margin = { x: 0.5, y: sides === 6 ? radius : 0.5 };
 const extent = {
   x: units.reduce((most, unit) => Math.max(most, unit.x), 0) + 2 * margin.x,
@@ -48,7 +50,7 @@ function clusterBorders() {
   units.forEach(({ x, y }, unit) => {
     corners.forEach((from, i) => {
       const to = corners[(i + 1) % sides];
-      const key = `${Math.round(4 * x + 2 * (from.x + to.x))} ${Math.round((y + (from.y + to.y) / 2) / rowStep)}`;
+      const key = `${Math.round(4 * x + 2 * (from.x + to.x))} ${Math.round((y + (from.y + to.y) / 2) / halfRow)}`;
       if (owners.has(key) && owners.get(key) !== clusters[unit]) {
         path.moveTo(x + from.x, y + from.y);
         path.lineTo(x + to.x, y + to.y);
@@ -59,7 +61,6 @@ function clusterBorders() {
   return path;
 }
 
-const rowStep = sides === 6 ? Math.sqrt(3) / 4 : 0.5;
 const borders = clusterBorders();
 
 function nearestUnit(x, y, among = units.keys()) {
@@ -124,12 +125,11 @@ class View {
     const context = canvas.getContext("2d");
     context.setTransform(step, 0, 0, step, step * margin.x, step * margin.y);
 
-    const blank = getComputedStyle(canvas).getPropertyValue("--blank");
     const grow = 1 + 0.7 / step; // cells overlap by a fraction of a pixel, or seams would show between them
     units.forEach(({ x, y }, unit) => {
       context.beginPath();
       for (const corner of corners) context.lineTo(x + grow * corner.x, y + grow * corner.y);
-      context.fillStyle = this.colourOf(unit) ?? blank;
+      context.fillStyle = this.colourOf(unit) ?? BLANK_COLOUR;
       context.fill();
     });
 
@@ -158,7 +158,8 @@ function pointAt(unit) {
 function spell(value, kind) {
   if (Number.isNaN(value)) return "no rows";
   if (kind === "number") {
-    return value.toLocaleString("en", Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0, useGrouping: "min2" });
+    const digits = Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 };
+    return value.toLocaleString("en", { ...digits, useGrouping: "min2" });
   }
   const moment = new Date(value * (kind === "date" ? 864e5 : 36e5)).toJSON() ?? "";
   return kind === "date" ? moment.slice(0, 10) : moment.slice(11, 16);
@@ -187,11 +188,13 @@ function showClasses(figure, panel) {
     figure.querySelector(".legend").append(entry);
   });
   const share = (unit) => shares[unit] / (BLANK - 1);
-  // A unit in which its class is unsure fades towards the background.
-  const opacity = (unit) => Math.round(255 * (0.25 + 0.75 * share(unit))).toString(16);
+  // The smaller its share in a unit, the paler a class is drawn.
+  const ramps = [...CLASS_COLOURS, OTHER_COLOUR].map((colour) => ramp([BLANK_COLOUR, colour]));
+  const strength = (unit) => Math.round((BLANK - 1) * (0.3 + 0.7 * share(unit)));
   new View(figure, {
-    colourOf: (unit) => (classes[unit] < 0 ? undefined : (CLASS_COLOURS[classes[unit]] ?? OTHER_COLOUR) + opacity(unit)),
-    describe: (unit) => (classes[unit] < 0 ? "no rows" : `${panel.names[classes[unit]]} ${Math.round(100 * share(unit))}%`),
+    colourOf: (unit) => ramps[Math.min(classes[unit], CLASS_COLOURS.length)]?.[strength(unit)],
+    describe: (unit) =>
+      classes[unit] < 0 ? "no rows" : `${panel.names[classes[unit]]} ${Math.round(100 * share(unit))}%`,
   });
 }
 
@@ -218,4 +221,3 @@ showClusters(document.getElementById("cluster-map"));
 document.querySelectorAll(".panel").forEach((figure, i) => {
   (data.panels[i].classes === undefined ? showScale : showClasses)(figure, data.panels[i]);
 });
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => views.forEach((view) => view.draw()));
