@@ -1,0 +1,218 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from somatlas import SOM, Atlas, load
+from somatlas.cli import main
+
+PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
+FILES = {"atlas.html", "rows.csv", "units.csv", "clusters.csv", "model.somatlas"}
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run the command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*args):
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        return Result(stop.value.code, *capsys.readouterr())
+
+    return command
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if not path.name.startswith(".")}
+
+
+def places(path):
+    return pl.read_csv(path, infer_schema=False).select("^som_.*$")
+
+
+def test_map_writes_five_files_and_says_what_it_did(run):
+    result = run("map", PENGUINS, "--label", "species", "--clusters", "3", "--shape", "8x12", "--json")
+    summary = json.loads(result.out)
+    assert result.status == 0
+    assert contents("penguins-map").keys() == FILES
+    assert (summary["rows"], summary["shape"], summary["clusters"]) == (344, [8, 12], 3)
+    assert summary["features"] == pl.read_csv(PENGUINS).columns[1:]
+    assert summary["label"]["score"] >= 0.95
+    assert "Used (3 categories): island, year" in result.err
+    written = Path("penguins-map/rows.csv").read_text().splitlines()
+    assert [line.rsplit(",", 7)[0] for line in written] == PENGUINS.read_text().splitlines()
+
+
+def test_the_command_is_the_atlas_and_one_seed_gives_the_same_files(run):
+    assert "Open a" in run("map", PENGUINS, "--out", "a", "--threads", "2").out
+    run("map", PENGUINS, "--out", "b", "--threads", "1")
+    first, second = contents("a"), contents("b")
+    assert all(first[name] == second[name] for name in FILES - {"model.somatlas"})
+    assert pl.read_csv("a/rows.csv")["som_unit"].equals(Atlas().fit(PENGUINS).rows_["som_unit"])
+
+
+def test_options_reach_the_map_and_the_columns(run):
+    map_options = "--topology rectangular --wrap torus --neighborhood bubble --sigma-start 3 --sigma-end 1.5 --epochs 4"
+    column_options = "--ignore species --ignore sex,island --types year=category --transforms *=log --scale none"
+    weights = "--column-weights", "bill_length_mm,bill_depth_mm=2,year=0.5"
+    assert run("map", PENGUINS, *map_options.split(), *column_options.split(), *weights, "--seed", "7").status == 0
+    atlas = load("penguins-map/model.somatlas")
+    som, columns = atlas.som_, atlas.preparation_.columns
+    assert (som.topology, som.wrap, som.neighborhood, som.random_state) == ("rectangular", "torus", "bubble", 7)
+    assert (som.sigma_start, som.sigma_end, len(som.history_)) == (3, 1.5, 4)
+    assert [column.weight for column in columns] == [2, 2, 1, 1, 0.5]
+    assert (columns[0].scaling.transform, columns[0].scaling.scale, columns[-1].kind) == ("log", 1, "category")
+
+
+def test_a_spreadsheets_export_gives_the_same_map(run):
+    text = PENGUINS.read_text().replace(",", ";").replace(".", ",").replace(";;", ";n/a;").replace("Biscoe", "Biscoé")
+    text = "Pingüinos\n\n" + text.replace("female", "Female ", 40) + "Total;;;;;1437000;;\n"
+    Path("export.csv").write_bytes(text.replace("\n", "\r\n").encode("cp1252"))
+    run("map", PENGUINS)
+    assert run("map", "export.csv").status == 0
+    assert_frame_equal(places("export-map/rows.csv"), places("penguins-map/rows.csv"))
+
+
+def test_parquet_replaces_the_csv_tables_of_an_earlier_run(run):
+    run("map", PENGUINS, "--by", "sex")
+    assert run("map", PENGUINS, "--format", "parquet").status == 0
+    assert contents("penguins-map").keys() == {name.replace(".csv", ".parquet") for name in FILES}
+    assert_frame_equal(pl.read_parquet("penguins-map/rows.parquet")[:, :8], pl.read_csv(PENGUINS))
+
+
+def test_several_files_make_one_map_and_are_compared(run):
+    penguins = pl.read_csv(PENGUINS)
+    penguins[:100].write_csv("early.csv")
+    penguins[100:].write_parquet("late.parquet")
+    run("map", PENGUINS)
+    assert run("map", "early.csv", "late.parquet").status == 0
+    assert_frame_equal(places("early-map/rows.csv"), places("penguins-map/rows.csv"))
+    assert pl.read_csv("early-map/groups.csv")[:, :2].rows() == [("early.csv", 100), ("late.parquet", 244)]
+    assert "By file" in Path("early-map/atlas.html").read_text()
+
+
+def test_assign_writes_what_map_wrote(run):
+    run("map", PENGUINS)
+    expected = Path("penguins-map/rows.csv").read_text()
+    assert run("assign", "penguins-map/model.somatlas", PENGUINS).out == expected
+    for _ in range(2):
+        assert run("assign", "penguins-map", PENGUINS, "--out", "new.csv").status == 0
+    assert Path("new.csv").read_text() == expected
+    run("assign", "penguins-map", PENGUINS, "--out", "new.parquet")
+    assert_frame_equal(pl.read_parquet("new.parquet"), pl.read_csv(io.StringIO(expected)))
+
+
+def test_nothing_of_the_users_is_overwritten(run):
+    run("map", PENGUINS, "--out", "out")
+    Path("out/clusters.csv").write_text("my own notes")
+    Path("mine.csv").write_text("my own notes")
+    before = contents("out")
+    for args, cause in [
+        (("map", PENGUINS, "--out", "out", "--seed", "1"), "clusters.csv has been edited"),
+        (("map", "out/rows.csv", "--out", "out", "--force"), "rows.csv is an input"),
+        (("map", PENGUINS, "--out", "mine.csv", "--force"), "mine.csv is a file"),
+        (("assign", "out", PENGUINS, "--out", "mine.csv"), "was not written by somatlas"),
+        (("assign", "out", "out/rows.csv", "--out", "out/rows.csv", "--force"), "is an input"),
+        (("assign", "out", PENGUINS, "--out", "out/model.somatlas", "--force"), "is an input"),
+    ]:
+        result = run(*args)
+        assert result.status == 2
+        assert cause in result.err
+    assert contents("out") == before
+    assert Path("mine.csv").read_text() == "my own notes"
+    assert run("map", PENGUINS, "--out", "out", "--force").status == 0
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["map", "absent.csv"], "absent.csv: No such file"),
+        (["map", "."], "is a folder"),
+        (["map", PENGUINS, "--shape", "0x5"], "--shape takes rows and columns"),
+        (["map", PENGUINS, "--shape", "900000x900000"], "GB"),
+        (["map", PENGUINS, "--shape", "5x5", "--wrap", "torus"], "even number of rows"),
+        (["map", PENGUINS, "--clusters", "many"], "--clusters takes"),
+        (["map", PENGUINS, "--clusters", "999"], "fewer clusters"),
+        (["map", PENGUINS, "--types", "year"], "--types takes COLUMN=VALUE"),
+        (["map", PENGUINS, "--label", "kind"], "no column 'kind'"),
+        (["map", PENGUINS, "--topology", "round"], "topology must be"),
+        (["assign", PENGUINS, PENGUINS, "--out", "new/rows.csv"], "not a somatlas model"),
+        (["assign", "m", PENGUINS, "--format", "parquet"], "needs --out"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(run, tmp_path, args, cause):
+    result = run(*args)
+    assert (result.status, result.out) == (2, "")
+    assert cause in result.err.splitlines()[-1]
+    assert result.err.count("Error") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_assign_refuses_a_bare_map(run):
+    SOM.from_codebook([[0.0], [1.0]], (1, 2)).save("bare.somatlas")
+    assert "holds a SOM" in run("assign", "bare.somatlas", PENGUINS).err
+
+
+@pytest.mark.parametrize("file_format", ["csv", "parquet"])
+def test_a_full_disk_leaves_no_partial_output(run, tmp_path, rng, file_format):
+    resource = pytest.importorskip("resource")
+    pl.DataFrame(rng.normal(size=(20_000, 2))).write_csv("big.csv")
+    arguments = "map", "big.csv", "--shape", "3x3", "--format", file_format
+    run(*arguments, "--out", "warm")  # any kernel is compiled and cached before writing is limited
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        result = run(*arguments)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.status == 2
+    assert "Cannot write" in result.err
+    assert not (tmp_path / "big-map").exists()
+
+
+def test_users_text_stays_text(run, monkeypatch):
+    order = "\x1b]0;owned\x07"
+    kinds = ["=1+1", order] * 10
+    pl.DataFrame({"@name": kinds, f"size{order}": [0.5, 9.5] * 10}).write_csv("t.csv")
+    results = [run("map", "t.csv"), run("map", "t.csv", "--label", "x"), run("map", f"{order}.csv")]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    results.append(run("assign", "t-map", "t.csv"))
+    for result in results:
+        assert "\x1b" not in result.out + result.err
+        assert "\\x1b]0;owned\\x07" in result.out + result.err
+    for name in ("rows", "units", "clusters"):
+        cells = pl.read_csv(f"t-map/{name}.csv", has_header=False, infer_schema=False).to_numpy().ravel()
+        assert "'=1+1" in cells
+        assert not any(cell.startswith(("=", "@")) for cell in cells if cell)
+    # The apostrophes are no obstacle to reading the rows again.
+    again = pl.read_csv(io.StringIO(run("assign", "t-map", "t-map/rows.csv").out))
+    assert again["som_unit"].equals(again["input_som_unit"])
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "somatlas", "map", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--label COL" in done.stdout
+    assert not imported & {"numpy", "polars", "numba", "sklearn", "jinja2"}
+
+
+def test_every_flight_keeps_its_row(run, data_dir):
+    flights = data_dir / "tables" / "nyc_flights.parquet"
+    assert run("map", flights, "--shape", "10x10").status == 0
+    rows = pl.read_csv("nyc_flights-map/rows.csv")
+    assert_frame_equal(rows[:, :13], pl.read_parquet(flights))
+    assert (rows.height, rows["som_unit"].min()) == (336_776, 0)
