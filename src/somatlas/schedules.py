@@ -18,10 +18,9 @@ class Neighborhood(NamedTuple):
         """The default final radius. Below 1, a cut neighbourhood would hold the winner alone."""
         return 1.0 if self.cut else 0.7
 
-    @property
-    def spread(self) -> float:
-        """About the standard deviation of the weights along an axis, as a multiple of sigma."""
-        return 0.5 if self.cut else 1.0
+    def spread(self, sigma: float) -> float:
+        """The sigma of the Gaussian that is about as wide."""
+        return math.sqrt(sigma**2 / 4 + min(sigma, 1) ** 2 / 6) if self.cut else sigma
 
 
 NEIGHBORHOODS = {

@@ -16,6 +16,7 @@ from numba.core import event
 
 # Fast math would make NaN equal to itself, and NaN is how a gap is told.
 _OPTIONS: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
 
@@ -42,12 +43,12 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_INNER_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Like `inner`, for a function that must melt into its caller."""
-    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
 class _Notice(event.Listener):

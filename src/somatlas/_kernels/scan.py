@@ -238,10 +238,11 @@ def _dive(tree: Tree, work: Work, level: int, first: int, count: int, n_parts: i
     The roots count as one box in `n_parts` parts, which lie `count` pairs apart.
     """
     pairs, squares, below, height = work.measured[level], work.squares[level], work.waiting[level + 1], np.uintp(0)
-    for pair in range(np.uintp(first), np.uintp(first + count)):
+    for place in range(count):
+        pair = np.uintp(first + place)
         keys = numbered(load(squares, pair), 0)
-        for part in range(1, n_parts):
-            keys = minimum(numbered(load(squares, np.intp(pair) + part * count), part * LANES), keys)
+        for root in range(1, n_parts):
+            keys = minimum(numbered(load(squares, np.intp(pair) + root * count), root * LANES), keys)
         part, lane = divmod(np.uintp(least_number(keys)), np.uintp(LANES))
         row, nearest = pairs[_ROW, pair], pair + part * np.uintp(count)
         below[_ROW, height], below[_NODE, height] = row, tree.children[pairs[_NODE, nearest], lane]
@@ -349,15 +350,14 @@ def scan(
     tree: Tree,
     faithful: bool,
     lazy: bool,
-    rest: np.ndarray,
     work: Work,
     units: np.ndarray,
     distances: np.ndarray,
 ) -> tuple[int, int]:
     """Write each row's k nearest `units`, in order, and their `distances`; -1 and NaN if it cannot be placed.
 
-    If `lazy`, the units come in any order and `distances` is scratch space for one batch. ``rest[0]`` counts the
-    batches to scan in full before skipping is tried again. Returns the numbers of nodes measured and of candidates.
+    If `lazy`, the units come in any order and `distances` is scratch space for one batch.
+    Returns the numbers of nodes measured and of candidates.
     """
     n_features, k = rows.shape[1], units.shape[1]
     n_tiles, n_coordinates, _ = tree.tiles.shape
@@ -381,13 +381,13 @@ def scan(
             codebook, frame, n_coordinates, growth, gaps, faithful, lazy and faithful,
         )  # fmt: skip
 
-        if rest[0] > 0:
-            rest[0] -= 1
+        if tree.rest[0] > 0:
+            tree.rest[0] -= 1
             measured, candidates = n_tiles * n_rows, _scan_all(batch, tree, work)
         else:
             measured, candidates = _scan_near(batch, tree, work)
             if 5 * measured > 2 * n_tiles * n_rows:  # a full scan shares each tile among rows, and is that much faster
-                rest[0] = 32
+                tree.rest[0] = 32
         n_measured += measured
         n_candidates += candidates
 

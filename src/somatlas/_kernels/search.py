@@ -1,23 +1,27 @@
 """A codebook made ready for exact searches."""
 
 import threading
+from contextlib import nullcontext
+from functools import cached_property
 
 import numpy as np
 
 from somatlas._kernels.scan import BATCH, Work, new_work, scan
-from somatlas._kernels.sketch import GAIN, frame_of, sketch
-from somatlas._kernels.threads import run_spans
-from somatlas._kernels.tiles import build_tree
+from somatlas._kernels.sketch import GAIN, Sketch, frame_of, sketch
+from somatlas._kernels.subspace import Shadow
+from somatlas._kernels.threads import run_spans, serial_blas
+from somatlas._kernels.tiles import Tree, build_tree
 
 _SPAN_VALUES = 2**17  # the sketches of a span of rows stay in the second-level cache
+_PROBED_ROWS = 24
 _local = threading.local()
 
 
 def read_only(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """`array` in C order, as a view that cannot be written: Numba would compile anew for each kind of array."""
-    view = np.require(array, dtype, ["C", "A"]).view()
+    view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
-    return view
+    return view if view.flags.aligned else read_only(view.copy(), dtype)
 
 
 def _work() -> Work:
@@ -29,7 +33,8 @@ def _work() -> Work:
 class Search:
     """Finds the nearest units of a codebook whose units lie on a grid of the given `shape`.
 
-    The rows that it is given must be C-ordered and of the codebook's type.
+    The rows that it is given must be C-ordered and of the codebook's type. Whichever way it takes, by the tree or by
+    a full scan, on sketches or on their shadows, the answer is the same.
     """
 
     def __init__(
@@ -38,9 +43,10 @@ class Search:
         self.codebook = read_only(codebook, codebook.dtype)
         self.n_threads = n_threads
         self.frame = frame_of(self.codebook, feature_weights)
-        self._tree = build_tree(sketch(self.codebook, self.frame).points, codebook.shape[1], shape)
-        # A map of a few tiles is always scanned in full. Threads share this count; a race costs only time.
-        self._rest = np.array([2**62 if len(self._tree.tiles) <= 6 else 0])
+        self._shape = shape
+        self._points = sketch(self.codebook, self.frame).points
+        self._shadow: tuple[Shadow, Tree] | None = None
+        self._may_shadow = codebook.shape[1] > 2 * Shadow.WIDTH and len(codebook) > 2 * Shadow.WIDTH
 
     def units(self, rows: np.ndarray, k: int = 1) -> np.ndarray:
         """The `k` nearest units of each row, in any order; -1 for a row that cannot be placed."""
@@ -56,27 +62,52 @@ class Search:
         offsets *= self.frame.features[GAIN, : rows.shape[1]]
         return np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) / self.frame.scale
 
+    @cached_property
+    def _tree(self) -> Tree:
+        return build_tree(self._points, self.codebook.shape[1], self._shape)
+
     def _run(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
         units, distances = np.empty((len(rows), k), np.intp), np.empty((0 if lazy else len(rows), k))
 
         def task(start: int, stop: int) -> None:
-            span = rows[start:stop]
-            out = np.empty((BATCH, k)) if lazy else distances[start:stop]
+            span, out = rows[start:stop], (units[start:stop], None if lazy else distances[start:stop])
             points = sketch(span, self.frame)
-            scan(
-                span,
-                points,
-                self.codebook,
-                self.frame,
-                self._tree,
-                True,
-                lazy,
-                self._rest,
-                _work(),
-                units[start:stop],
-                out,
-            )
+            self._scan(span, points, self._shadow if points.observed.min() == rows.shape[1] else None, *out)
 
-        longest = max(4 * BATCH, _SPAN_VALUES // self.frame.features.shape[1])
-        run_spans(task, len(rows), self.n_threads, cost=1500 + self.codebook.size / 4, longest=longest)
+        wide = self._shadow is not None or (self._may_shadow and len(rows) >= 512)
+        with serial_blas() if wide else nullcontext():
+            if wide and self._may_shadow:
+                self._may_shadow, self._shadow = False, self._shadow_if_faster(rows, k)
+            if self._shadow is None:
+                _ = self._tree  # built once, not by every thread
+            longest = max(4 * BATCH, _SPAN_VALUES // self.frame.features.shape[1])
+            run_spans(task, len(rows), self.n_threads, cost=2000 + self.codebook.size / 4, longest=longest)
         return units, distances
+
+    def _scan(
+        self,
+        rows: np.ndarray,
+        points: Sketch,
+        shadow: tuple[Shadow, Tree] | None,
+        units: np.ndarray,
+        distances: np.ndarray | None,
+    ) -> tuple[int, int]:
+        points, tree = (points, self._tree) if shadow is None else (shadow[0].of(points), shadow[1])
+        lazy = distances is None
+        out = np.empty((BATCH, units.shape[1])) if lazy else distances
+        return scan(rows, points, self.codebook, self.frame, tree, shadow is None, lazy, _work(), units, out)
+
+    def _shadow_if_faster(self, rows: np.ndarray, k: int) -> tuple[Shadow, Tree] | None:
+        """Try shadows on a few rows. On noise they rule out too little, and with gaps they bound nothing."""
+        probe = read_only(rows[:: len(rows) // _PROBED_ROWS][:_PROBED_ROWS], rows.dtype)
+        if np.isnan(probe).any():
+            return None
+        shadow, units = Shadow(self._points), np.empty((len(probe), k), np.intp)
+        cast = shadow, build_tree(shadow.units, Shadow.WIDTH, self._shape)
+        # Costs are in tiles of sketches measured for each row.
+        n_nodes, n_candidates = self._scan(probe, sketch(probe, self.frame), cast, units, None)
+        cost = 1.5 + (n_nodes * Shadow.WIDTH / rows.shape[1] + n_candidates / 2.5) / len(probe)
+        if cost < 7:
+            return cast
+        n_nodes, _ = self._scan(probe, sketch(probe, self.frame), None, units, None)
+        return cast if cost < min(n_nodes / len(probe), 0.6 * len(self._tree.tiles)) else None

@@ -28,6 +28,8 @@ from somatlas._kernels.vectors import (
 )
 
 ROUNDING = 2.0**-24
+# Twice a row's own rounding and a little more: a unit that matters lies about as far from the centre as the row.
+SLACK_PER_LENGTH = 2.5 * ROUNDING
 # Units are scaled to within 2**40 of the centre and rows are sketched out to 2**55: squares neither overflow nor,
 # for differences above 1e-31 of the codebook's extent, underflow. `_UNDERFLOW` covers those that do.
 _UNIT_EXPONENT = 40
@@ -123,8 +125,7 @@ def _sketch(rows: np.ndarray, features: np.ndarray, points: np.ndarray, slack: n
                 point = where(present, load(points, (row, start)), 0.0)
                 squares = fma(point, point, squares)
             length = total(squares)
-        # Twice the row's own rounding: a unit that matters lies about as far from the centre.
-        slack[row] = np.float32(2.5 * ROUNDING) * np.sqrt(length) + _UNDERFLOW
+        slack[row] = np.float32(SLACK_PER_LENGTH) * np.sqrt(length) + _UNDERFLOW
         if not (placeable and length < _FARTHEST_SQUARED):
             slack[row] = np.inf if placeable else -1.0
             for feature in range(n_features):

@@ -6,7 +6,7 @@ difference of prefix sums would drown them in rounding noise and throw empty uni
 
 import numpy as np
 
-from somatlas._kernels.jit import inner, kernel
+from somatlas._kernels.jit import inlined, inner, kernel
 from somatlas._kernels.threads import run_spans
 from somatlas._kernels.vectors import LANES, fma, load, load_some, store
 from somatlas.grid import Grid
@@ -14,11 +14,18 @@ from somatlas.schedules import Stencil
 
 
 def update(
-    codebook: np.ndarray, totals: np.ndarray, grid: Grid, stencil: Stencil, limits: np.ndarray, n_threads: int
+    codebook: np.ndarray,
+    totals: np.ndarray,
+    grid: Grid,
+    stencil: Stencil,
+    limits: np.ndarray,
+    overshoot: float,
+    n_threads: int,
 ) -> np.ndarray:
-    """The neighbourhood-weighted means of `totals` (see `unit_sums`), kept within the (2, features) `limits`.
+    """The neighbourhood-weighted means of `totals` (see `UnitSums`), kept within the (2, features) `limits`.
 
-    A feature of a unit that no row reaches keeps its value from `codebook`.
+    A feature of a unit that no row reaches keeps its value from `codebook`. The others move on past their means by
+    `overshoot` times the way that they came.
     """
     result = np.array(codebook)
     n_rows, n_cols = grid.shape
@@ -29,7 +36,7 @@ def update(
     def task(start: int, stop: int) -> None:
         line, sums = np.zeros(2 * margin + n_cols * channels + LANES), np.empty(n_cols * channels + LANES)
         _update_rows(
-            totals.reshape(-1), n_rows, grid.axes[0].wraps, grid.axes[1].wraps, stencil, limits, start, stop,
+            totals.reshape(-1), n_rows, grid.axes[0].wraps, grid.axes[1].wraps, stencil, limits, overshoot, start, stop,
             line, sums, np.empty(n_steps, np.intp), np.empty(n_steps), result,
         )  # fmt: skip
 
@@ -57,6 +64,11 @@ def _add_shifted(
         store(target, start, rest)
 
 
+@inlined
+def _moved(old: float, mean: float, overshoot: float, low: float, high: float) -> float:
+    return min(max(mean + overshoot * (mean - old), low), high)
+
+
 @kernel
 def _update_rows(
     totals: np.ndarray,
@@ -65,6 +77,7 @@ def _update_rows(
     cols_wrap: bool,
     stencil: Stencil,
     limits: np.ndarray,
+    overshoot: float,
     start: int,
     stop: int,
     line: np.ndarray,
@@ -113,8 +126,8 @@ def _update_rows(
             if channels > n_features + 1:
                 for j in range(np.uintp(n_features)):
                     if shares[j] > 0:
-                        unit[j] = min(max(values[j] / shares[j], limits[0, j]), limits[1, j])
+                        unit[j] = _moved(unit[j], values[j] / shares[j], overshoot, limits[0, j], limits[1, j])
             elif shares[0] > 0:
                 share = shares[0]
                 for j in range(np.uintp(n_features)):
-                    unit[j] = min(max(values[j] / share, limits[0, j]), limits[1, j])
+                    unit[j] = _moved(unit[j], values[j] / share, overshoot, limits[0, j], limits[1, j])

@@ -1,5 +1,7 @@
 """What a batch pass needs from the rows: the sum and the weight of each unit's own."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from somatlas._kernels.jit import kernel
@@ -8,40 +10,52 @@ from somatlas._kernels.threads import run_spans
 _NO_WEIGHTS = np.empty(0)
 
 
-def unit_sums(
+class UnitSums(NamedTuple):
+    totals: np.ndarray  # each unit's weighted sum of rows, then its weight: one number, or with gaps one a feature
+    error: np.ndarray  # the weighted sum of the rows' distances to their winners, and the weight of those rows
+
+    @classmethod
+    def zeros(cls, codebook: np.ndarray, gaps: bool) -> "UnitSums":
+        n_units, n_features = codebook.shape
+        return cls(np.zeros((n_units, n_features + (n_features if gaps else 1))), np.zeros(2))
+
+    @property
+    def mean_distance(self) -> float:
+        error, weight = self.error.tolist()
+        return error / weight if weight else np.nan
+
+
+def add_rows(
+    sums: UnitSums,
     rows: np.ndarray,
     weights: np.ndarray | None,
     winners: np.ndarray,
     distances: np.ndarray,
-    n_units: int,
     gaps: bool,
     n_threads: int,
-) -> tuple[np.ndarray, float, float]:
-    """Each unit's weighted sum of rows, then its weight: one number, or with `gaps` one for each feature.
+) -> None:
+    """Add rows to their winners' sums.
 
-    Also returns the weighted sum of the placed rows' `distances`, and their weight. Threads share out the units, not
-    the rows, so every sum adds its rows in order whatever their number.
+    Threads share out the units, not the rows, so every sum adds its rows in order whatever their number.
     """
-    n_features = rows.shape[1]
-    totals = np.zeros((n_units, n_features + (n_features if gaps else 1)))
-    given = _NO_WEIGHTS if weights is None else weights
+    given, n_units = _NO_WEIGHTS if weights is None else weights, len(sums.totals)
 
     def task(start: int, stop: int) -> None:
-        _add_rows(rows, given, winners.reshape(-1), gaps, start, stop, np.empty(1024, np.uintp), totals)
+        _add_rows(rows, given, winners.reshape(-1), gaps, start, stop, np.empty(1024, np.uintp), sums.totals)
 
     run_spans(task, n_units, min(n_threads, 8), cost=12 * rows.size / n_units)
-    return totals, *_add_distances(distances.reshape(-1), given)
+    _add_distances(distances.reshape(-1), given, sums.error)
 
 
 @kernel
-def _add_distances(distances: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    error = mass = 0.0
+def _add_distances(distances: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    error, mass = sums[0], sums[1]
     for row in range(np.uintp(len(distances))):
         weight = weights[row] if len(weights) else 1.0
         if weight > 0 and distances[row] >= 0:
             error += weight * distances[row]
             mass += weight
-    return error, mass
+    sums[0], sums[1] = error, mass
 
 
 @kernel

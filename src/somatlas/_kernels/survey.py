@@ -21,14 +21,19 @@ from somatlas._kernels.vectors import (
 
 LOW, HIGH, SUM, WEIGHT, GAPS = range(5)
 _NO_WEIGHTS = np.empty(0)
-_PIECE_VALUES = 2**18  # pieces are cut by size alone, so that their sums do not depend on the thread count
+PIECE_VALUES = 2**17
 # The part of a sample that is drawn by distance from the mean, rather than by weight alone.
 FAR_SHARE = 0.25
 
 
+def piece_rows(n_features: int) -> int:
+    """The rows in a piece. Pieces are cut by size alone, so that their sums do not depend on the thread count."""
+    return max(32, PIECE_VALUES // n_features)
+
+
 def survey(rows: np.ndarray, weights: np.ndarray | None, n_threads: int) -> np.ndarray:
     """Each feature's LOW, HIGH, weighted SUM, observed WEIGHT and number of GAPS, for each piece of the rows."""
-    length = max(64, _PIECE_VALUES // rows.shape[1])
+    length = piece_rows(rows.shape[1])
     pieces = np.empty((-(-len(rows) // length), 5, padded(rows.shape[1])))
     given = _NO_WEIGHTS if weights is None else weights
 
@@ -36,7 +41,7 @@ def survey(rows: np.ndarray, weights: np.ndarray | None, n_threads: int) -> np.n
         span = slice(start * length, stop * length)
         _survey(rows[span], given[span], length, pieces[start:stop])
 
-    run_spans(task, len(pieces), n_threads, cost=12 * _PIECE_VALUES)
+    run_spans(task, len(pieces), n_threads, cost=16 * PIECE_VALUES)
     return pieces[:, :, : rows.shape[1]]
 
 
@@ -125,7 +130,7 @@ def _draw(
     for row in range(np.uintp(len(scores))):
         weight = weights[row] if len(weights) else 1.0
         if weight > 0:
-            last = row
+            last = np.uintp(row)
             reached += weight * (by_weight + by_score * scores[row])
         # Rounding may leave the chances a little short of the last stretch.
         while drawn < count and (drawn + jitter[drawn] < reached or row == len(scores) - 1):

@@ -23,7 +23,8 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic
 
 LANES = 16
-HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+_FEATURES = vars(config)["CPU_FEATURES"]  # None unless the user names a processor to compile for
+HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
 
 _I1, _I32 = ir.IntType(1), ir.IntType(32)
 _IN_ORDER = ir.VectorType(_I32, LANES)(list(range(LANES)))
@@ -87,7 +88,7 @@ def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], dtype: Any = 
 
 def _operator(symbol: Any, emit: Callable[..., Any], dtype: Any = None) -> None:
     apply = intrinsic(lambda _, a, b: _lanewise((a, b), emit, dtype))
-    overload(symbol, jit_options={"forceinline": True, "no_cfunc_wrapper": True})(
+    overload(symbol, jit_options={"forceinline": True})(
         lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vectors) else None
     )
 

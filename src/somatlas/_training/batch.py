@@ -9,11 +9,11 @@ import numpy as np
 from somatlas._engines.memory import Block, MemoryEngine
 from somatlas._kernels.search import Search
 from somatlas._kernels.smooth import update
-from somatlas._kernels.sums import unit_sums
+from somatlas._kernels.sums import UnitSums, add_rows
 from somatlas._training.plan import Pass
 from somatlas._training.profile import Profile
 from somatlas.grid import Axis, Grid
-from somatlas.schedules import Neighborhood, stencil_of
+from somatlas.schedules import stencil_of
 
 
 def run_passes(
@@ -21,41 +21,44 @@ def run_passes(
     profile: Profile,
     passes: list[Pass],
     codebook: np.ndarray,
-    neighborhood: Neighborhood,
     feature_weights: np.ndarray | None,
     n_threads: int,
 ) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
     """Train from `codebook`, which lies on the first pass's grid. Yields the codebook and a record after each pass."""
     grid, reduced, taken = passes[0].grid, passes[0].reduced, 0
     if reduced:
-        codebook, scores = profile.reduce(codebook), profile.reduce(profile.sample.rows)
+        codebook = profile.reduce(codebook)
+        (scores,) = profile.sample.map_blocks(lambda block: (profile.reduce(block.rows),))
     for step in passes:
         if step.grid != grid:
             codebook, grid = resample(codebook, grid, step.grid), step.grid
         if reduced and not step.reduced:
             codebook, reduced = profile.restore(codebook), False
 
-        source = engine
+        rows = engine
         if step.n_rows is not None:  # each pass takes the next rows of the sample
-            rows, weights = profile.sample
-            first = taken if taken + step.n_rows <= len(rows) else 0 if taken == len(rows) else len(rows) - step.n_rows
+            rows = MemoryEngine(scores, profile.sample.weights, engine.dtype) if reduced else profile.sample
+            first = min(taken % rows.n_rows, rows.n_rows - step.n_rows)
             taken = first + step.n_rows
-            source = MemoryEngine((scores if reduced else rows)[first:taken], weights[first:taken], engine.dtype)
+            rows = rows.part(first, taken)
 
         search = Search(codebook, grid.shape, None if reduced else feature_weights, n_threads)
-        gaps = profile.gaps and not reduced
-        totals, error, weight = source.sum_blocks(partial(block_sums, search, gaps))
-        limits = np.tile([[-np.inf], [np.inf]], codebook.shape[1]) if reduced else profile.limits
-        codebook = update(codebook, totals, grid, stencil_of(grid, neighborhood, step.sigma), limits, n_threads)
-        del totals, search  # before the next pass makes its own
-        record = {"sigma": step.sigma, "shape": grid.shape, "rows": source.n_rows, "features": codebook.shape[1]}
-        yield codebook, record | {"quantization_error": error / weight if weight else np.nan}
+        sums = rows.sum_blocks(partial(add_block, search, profile.gaps and not reduced))
+        del search
+        limits = np.repeat([[-np.inf], [np.inf]], codebook.shape[1], 1) if reduced else profile.limits
+        stencil = stencil_of(grid, step.neighborhood, step.sigma)
+        codebook = update(codebook, sums.totals, grid, stencil, limits, step.overshoot, n_threads)
+        record = {"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": codebook.shape[1]}
+        record["quantization_error"] = sums.mean_distance / (profile.scale if reduced else 1)
+        del sums  # before the next pass makes its own
+        yield codebook, record
 
 
-def block_sums(search: Search, gaps: bool, block: Block) -> tuple[np.ndarray, float, float]:
-    """Find the winners of a block's rows, and return their `unit_sums`."""
-    winners, distances = search.nearest(block.rows)
-    return unit_sums(block.rows, block.weights, winners, distances, len(search.codebook), gaps, search.n_threads)
+def add_block(search: Search, gaps: bool, block: Block, sums: UnitSums | None) -> UnitSums:
+    """Find the winners of a block's rows, and add the rows to their sums."""
+    sums = sums or UnitSums.zeros(search.codebook, gaps)
+    add_rows(sums, block.rows, block.weights, *search.nearest(block.rows), gaps, search.n_threads)
+    return sums
 
 
 def resample(codebook: np.ndarray, grid: Grid, other: Grid) -> np.ndarray:

@@ -6,45 +6,72 @@ the full grid and all the rows. Only the last, narrow passes need everything.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
-from somatlas._training.profile import FEW_FEATURES, FEW_ROWS
+from somatlas._training.profile import FEW_ROWS, Profile
 from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, radii
+from somatlas.schedules import NEIGHBORHOODS, Neighborhood, radii
 
-T: dict = dict(shrink=0.8, hold=1, per=12, tail=4, pitch=1.0, wide=2, least=6)
+_SHRINK = 0.88  # from one radius to the next. Many passes on few rows beat few passes on many
+_LEAST_PASSES = 8
+_ROWS_PER_VALUE = 8
+# Every pass but the last two moves units this much past their means, which speeds up the slow drift towards
+# an even spread.
+_OVERSHOOT = 0.4
+# A map that settles below a radius of about one step crumples. So the radius falls only to this, or to this multiple
+# of the last one if that is less, and the last pass takes the remaining step at once.
+_SETTLING_SIGMA, _LAST_STEP = 0.95, 1.32
+# The late passes see an eighth of the rows or this many, so that a group of one row in a few thousand is among them.
+_LATE_ROWS = 2**17
+# Principal components that hold less of the variance than this stand in for the features only on coarse grids.
+_ENOUGH_VARIANCE = 0.75
 
 
 class Pass(NamedTuple):
     grid: Grid
+    neighborhood: Neighborhood
     sigma: float
     n_rows: int | None = None  # how many rows of the sample, or None for all the rows
     reduced: bool = False  # on principal components, in place of the features
+    overshoot: float = 0.0
 
 
-def textbook_passes(grid: Grid, sigma_start: float, sigma_end: float, n_epochs: int) -> list[Pass]:
-    return [Pass(grid, sigma) for sigma in radii(sigma_start, sigma_end, n_epochs)]
+_coarse = lru_cache(maxsize=32)(Grid.coarse)
 
 
-def sample_size(n_rows: int, n_units: float) -> int:
-    """The rows to draw for `planned_passes` to take theirs from."""
-    return max(FEW_ROWS, int(min(n_rows / 2, max(n_rows / T["tail"], 4 * T["per"] * n_units))))
+def textbook_passes(
+    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, n_epochs: int
+) -> list[Pass]:
+    return [Pass(grid, neighborhood, sigma) for sigma in radii(sigma_start, sigma_end, n_epochs)]
+
+
+def sample_size(n_rows: int, n_units: int) -> int:
+    """How many rows to draw for `planned_passes` to take theirs from."""
+    return max(FEW_ROWS, min(n_rows // 2, max(min(n_rows // 8, _LATE_ROWS), 4 * _ROWS_PER_VALUE * n_units)))
 
 
 def planned_passes(
-    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, n_rows: int, n_features: int
+    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile
 ) -> list[Pass]:
-    count = 1 + math.ceil(math.log(sigma_end / sigma_start) / math.log(T["shrink"]))
-    sigmas = radii(sigma_start, sigma_end, count) + [sigma_end] * max(T["hold"], T["least"] - count)
-    available = sample_size(n_rows, grid.n_units)
-    passes = []
-    for left, sigma in zip(range(len(sigmas) - 1, 0, -1), sigmas, strict=False):
-        spread = sigma * neighborhood.spread
-        pitch = 2 ** math.floor(math.log2(T["pitch"] * spread))
-        coarse = grid.coarse(pitch) if pitch > 1 and left > 1 else grid
-        cells = math.prod(max(1, side / spread) for side in grid.shape)
-        wanted = max(FEW_ROWS, int(T["per"] * cells), int(n_rows / T["tail"] / 2 ** (left - 1)))
-        reduced = n_features > 2 * FEW_FEATURES and left >= T["wide"] and n_rows > FEW_ROWS
-        whole = (wanted > 1.5 * available and not reduced) or n_rows <= FEW_ROWS
-        passes.append(Pass(coarse, sigma, None if whole else min(wanted, available), reduced))
-    return [*passes, Pass(grid, sigma_end)]
+    n_rows, available = profile.n_rows, profile.sample.n_rows
+    # The sharp edge of a cut neighbourhood would amplify a sample's noise, so only the last pass has it.
+    first, last = neighborhood.spread(sigma_start), neighborhood.spread(sigma_end)
+    settling = min(first, max(last, min(_SETTLING_SIGMA, last * _LAST_STEP)))
+    count = 1 + math.ceil(math.log(settling / first) / math.log(_SHRINK))
+    sigmas = radii(first, settling, max(count, _LEAST_PASSES))
+    reducible = n_rows > FEW_ROWS and profile.wide
+    faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
+    passes: list[Pass] = []
+    for left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
+        coarse = sigma >= 2 and left > 2
+        on = _coarse(grid, 2 ** math.floor(math.log2(sigma))) if coarse else grid
+        n_values = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
+        wanted = max(FEW_ROWS, int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1))
+        reduced = reducible and left > 1 and (coarse or faithful)
+        whole = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
+        overshoot = _OVERSHOOT if passes and left > 1 else 0.0
+        passes.append(
+            Pass(on, NEIGHBORHOODS["gaussian"], sigma, None if whole else min(wanted, available), reduced, overshoot)
+        )
+    return [*passes, Pass(grid, neighborhood, sigma_end)]

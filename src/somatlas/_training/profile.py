@@ -2,21 +2,30 @@
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._engines.memory import Block, MemoryEngine, Sample
+from somatlas._engines.memory import Block, MemoryEngine
 from somatlas._kernels.search import read_only
 from somatlas._kernels.sketch import CENTRE, GAIN, WEIGHT, Frame, InfiniteValueError, sketch
 from somatlas._kernels.subspace import leading_subspace
-from somatlas._kernels.survey import squared_offsets, survey
+from somatlas._kernels.survey import piece_rows, squared_offsets, survey
 from somatlas._kernels.threads import run_spans
 from somatlas._kernels.vectors import padded
 
 LARGEST_VALUE = 1e290  # sums of larger ones could overflow
 FEW_ROWS = 512  # so few are never sampled
 FEW_FEATURES = 32  # principal components that stand for wide rows
-_PIECE_ROWS = 512  # products are cut by size alone, so that their rounding does not depend on the thread count
+
+
+class Components(NamedTuple):
+    """The top principal components, under the feature weights."""
+
+    axes: np.ndarray  # (features, count), for centred and scaled rows
+    spreads: np.ndarray  # the standard deviations along them
+    loadings: np.ndarray  # (count, features): the change in the rows' own units that goes with one standard deviation
+    explained: float  # their share of the variance
 
 
 class Profile:
@@ -28,7 +37,9 @@ class Profile:
         Each feature's least and greatest value; infinite for one that is never observed.
     gaps : bool
         Whether any value is missing.
-    sample : Sample
+    scale : float
+        The factor on distances between the scores that `reduce` returns.
+    sample : MemoryEngine
         At most `sample_size` rows. Any run of them stands for the whole.
     """
 
@@ -36,6 +47,7 @@ class Profile:
         self, engine: MemoryEngine, feature_weights: np.ndarray | None, sample_size: int, seed: int, n_threads: int
     ) -> None:
         self._engine, self._sample_size, self._seed, self._n_threads = engine, sample_size, seed, n_threads
+        self.n_rows, self.wide = engine.n_rows, engine.n_features > 2 * FEW_FEATURES
         (pieces,) = engine.map_blocks(lambda block: (survey(block.rows, block.weights, n_threads),))
         low, high, (sums, weights, gaps) = pieces[:, 0].min(0), pieces[:, 1].max(0), pieces[:, 2:].sum(0)
         self.observed = weights > 0
@@ -43,44 +55,47 @@ class Profile:
         if too_large.any():
             raise InfiniteValueError(int(too_large.argmax()))
         self.limits, self.gaps = np.stack([low, high]), bool(gaps.any())
-        self.mean = sums / np.where(self.observed, weights, 1)
+        self.mean = np.where(self.observed, (sums / np.where(self.observed, weights, 1)).clip(low, high), 0)
 
         features = np.zeros((3, padded(engine.n_features)))
         self._gains = features[GAIN, : engine.n_features]
         features[CENTRE, : engine.n_features], features[WEIGHT, : engine.n_features] = self.mean, 1
         self._gains[:] = self.observed if feature_weights is None else self.observed * np.sqrt(feature_weights)
         extent = (np.where(self.observed, high - low, 0) * self._gains).max()
-        scale = math.ldexp(1.0, min(-math.frexp(extent)[1], 900))
-        self._gains *= scale
-        self._frame = Frame(scale, features)
+        self.scale = math.ldexp(1.0, min(-math.frexp(extent)[1], 900))
+        self._gains *= self.scale
+        self._frame = Frame(self.scale, features)
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> MemoryEngine:
         engine = self._engine
         if engine.n_rows <= FEW_ROWS:
-            weights = np.ones(engine.n_rows) if engine.weights is None else engine.weights
-            return Sample(read_only(engine.rows[weights > 0], engine.dtype), weights[weights > 0])
+            return engine
 
         def score(block: Block) -> tuple[np.ndarray]:
             return (squared_offsets(block.rows, self.mean, self._gains, self._n_threads),)
 
         return engine.sample(self._sample_size, self._seed, score)
 
-    @cached_property
-    def components(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The sample's top principal components, under the feature weights.
+    def some_rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most `count` rows of the sample, and their weights, which are positive and add up to 1."""
+        rows, weights = self.sample.block(0, count)
+        if weights is None:
+            weights = np.ones(len(rows))
+        elif not weights.all():
+            rows, weights = rows[weights > 0], weights[weights > 0]
+        return rows, weights / weights.sum()
 
-        Returns their (features, count) axes for `reduce`, their standard deviations along those, and the
-        (count, features) change in the rows' own units that goes with one standard deviation.
-        """
+    @cached_property
+    def components(self) -> Components:
         n_features = self._engine.n_features
-        count = max(2 * FEW_ROWS, 2**19 // max(n_features, 16) * self._sample_size // self._engine.n_rows // 4)
-        rows, weights = self.sample.rows[:count], self.sample.weights[:count]
-        roots = np.sqrt(weights / weights.sum())[:, None]
+        count = max(2 * FEW_ROWS, min(self._engine.n_rows // 64, 2**18 // n_features))
+        rows, weights = self.some_rows(count)
+        roots = np.sqrt(weights)[:, None]
         points = self._standardize(rows)
-        if n_features > 2 * FEW_FEATURES:
+        if self.wide:
             points *= roots.astype(np.float32)
-            basis = leading_subspace(points, FEW_FEATURES, n_iterations=2)
+            basis = leading_subspace(points, FEW_FEATURES)
             scores = (points @ basis).astype(np.float64)
         else:
             basis, scores = np.eye(n_features), points * roots
@@ -98,24 +113,25 @@ class Profile:
         loadings = standard.astype(points.dtype) @ points / np.where(counted, self._gains, 1)
         if not counted.all():
             loadings[:, ~counted] = standard @ (np.nan_to_num(rows[:, ~counted] - self.mean[~counted]) * roots)
-        return (axes * signs).astype(np.float32), spreads, loadings
+        explained = variances.sum() / max(float(np.einsum("ij,ij", points, points)), 1e-300)
+        return Components((axes * signs).astype(np.float32), spreads, loadings, explained)
 
     def reduce(self, rows: np.ndarray) -> np.ndarray:
         """The scores of `rows` on the principal components. Gaps count as the mean."""
-        axes = self.components[0]
+        axes, length = self.components.axes, piece_rows(rows.shape[1])
         scores = np.empty((len(rows), axes.shape[1]), self._engine.dtype)
 
         def task(start: int, stop: int) -> None:
-            for first in range(start * _PIECE_ROWS, stop * _PIECE_ROWS, _PIECE_ROWS):
-                piece = slice(first, first + _PIECE_ROWS)
+            for first in range(start * length, stop * length, length):
+                piece = slice(first, first + length)
                 scores[piece] = self._standardize(rows[piece]) @ axes
 
-        run_spans(task, -(-len(rows) // _PIECE_ROWS), self._n_threads, cost=_PIECE_ROWS * axes.size)
+        run_spans(task, -(-len(rows) // length), self._n_threads, cost=length * axes.size)
         return scores
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
         """The rows that have these `scores` on the first principal components."""
-        _, spreads, loadings = self.components
+        _, spreads, loadings, _ = self.components
         count = scores.shape[1]
         rows = (scores / spreads[:count]) @ loadings[:count]
         rows += self.mean

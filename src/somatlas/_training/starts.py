@@ -15,15 +15,15 @@ def default_units(n_rows: float) -> float:
     return min(5 * math.sqrt(n_rows), MOST_DEFAULT_UNITS)
 
 
-def suitable_shape(profile: Profile, n_rows: int, topology: str, wrap: str | None) -> tuple[int, int]:
+def suitable_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[int, int]:
     """About 5√n units, with sides in the proportion of the top two principal components, but at most 3 to 1.
 
     Where the rows are few or mostly repeats, n counts the distinct ones. Rows along a line get a single row of units.
     """
-    seen = profile.sample.rows[: max(FEW_ROWS, 2**20 // profile.sample.rows[0].nbytes)][: 4 * FEW_ROWS]
+    n_rows, seen = profile.n_rows, profile.some_rows(FEW_ROWS)[0]
     distinct = len({row.tobytes() for row in seen})
     n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < len(seen) else n_rows)
-    spreads = profile.components[1]
+    spreads = profile.components.spreads
     if len(spreads) == 1:
         return 1, round(n_units)
     return default_shape(n_units, min(3.0, spreads[0] / spreads[1]), topology, wrap)
@@ -31,12 +31,13 @@ def suitable_shape(profile: Profile, n_rows: int, topology: str, wrap: str | Non
 
 def start(kind: str, grid: Grid, profile: Profile, rng: np.random.Generator) -> np.ndarray:
     """A first codebook, of one of the kinds in `STARTS`."""
-    rows, weights = profile.sample
     if kind == "pca":
-        return profile.restore(plane(grid, profile.components[1]))
+        return profile.restore(plane(grid, profile.components.spreads))
     if kind == "uniform":
-        return rng.uniform(profile.limits[0], profile.limits[1], (grid.n_units, rows.shape[1])).astype(rows.dtype)
-    picks = rows[rng.choice(len(rows), grid.n_units, replace=grid.n_units > len(rows), p=weights / weights.sum())]
+        low, high = profile.limits
+        return rng.uniform(low, high, (grid.n_units, len(low))).astype(profile.sample.dtype)
+    rows, weights = profile.some_rows(max(FEW_ROWS, 2 * grid.n_units))
+    picks = rows[rng.choice(len(rows), grid.n_units, replace=grid.n_units > len(rows), p=weights)]
     return np.where(np.isnan(picks), profile.mean.astype(rows.dtype), picks)
 
 

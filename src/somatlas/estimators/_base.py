@@ -1,6 +1,7 @@
 """The questions that every map answers, whichever way it was trained."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,8 +12,10 @@ from somatlas import quality
 from somatlas._engines.memory import MemoryEngine
 from somatlas._kernels.queries import all_distances, places
 from somatlas._kernels.search import Search
+from somatlas._kernels.sketch import CENTRE, GAIN
 from somatlas._kernels.threads import available_threads
 from somatlas._limits import require_memory
+from somatlas._training.batch import add_block
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._storage import Storable
 from somatlas.grid import Grid
@@ -217,6 +220,20 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         search = self._search(dtype)
         with checks.infinity_named(self):
             return MemoryEngine(rows, None, dtype).map_blocks(lambda block: answer(search, block.rows))
+
+    def _unit_means(self, X: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, float]:
+        """The mean of each unit's rows, or its prototype where they have no value.
+
+        Also returns the means as points between which Euclidean distance is the map's own up to a factor, and the
+        rows' mean distance to their winners on that scale.
+        """
+        rows = checks.check_rows(self, X, reset=False)
+        search = self._search(checks.float_type(rows, self.codebook_))
+        sums = MemoryEngine(rows, weights, search.codebook.dtype).sum_blocks(partial(add_block, search, True))
+        totals, seen = np.hsplit(sums.totals, 2)
+        means = np.divide(totals, seen, out=self.codebook_.astype(np.float64), where=seen > 0)
+        centre, gains = search.frame.features[[CENTRE, GAIN], : rows.shape[1]]
+        return means, (means - centre) * gains, sums.mean_distance * search.frame.scale
 
     def _winning_distances(self, X: Any) -> np.ndarray:
         return self._ask(X, lambda search, rows: search.nearest(rows)[1:])[0].reshape(-1)

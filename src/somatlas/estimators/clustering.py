@@ -1,6 +1,5 @@
 """Clusters that are regions of a map."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +7,9 @@ from sklearn.base import BaseEstimator, ClusterMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas._engines.memory import MemoryEngine
-from somatlas._kernels.sketch import CENTRE, GAIN
 from somatlas._kernels.threads import serial_blas
 from somatlas._kernels.ward import ward_merges
 from somatlas._training import clusters
-from somatlas._training.batch import block_sums
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._base import BaseMap
 from somatlas.estimators._storage import Storable
@@ -72,25 +68,19 @@ class SOMClustering(Storable, ClusterMixin, BaseEstimator):
         wanted = None if self.n_clusters == "auto" else checks.check_count(self.n_clusters, 1, 'n_clusters (or "auto")')
         som, units = self._fitted_map(X, sample_weight)
 
-        rows = checks.check_rows(som, X, reset=False)
-        weights, dtype = checks.check_sample_weight(sample_weight, len(rows)), checks.float_type(rows, som.codebook_)
-        search, n_features = som._search(dtype), rows.shape[1]
-        engine = MemoryEngine(rows, weights, dtype, som.grid_.n_units)
-        totals, error, weight = engine.sum_blocks(partial(block_sums, search, True))
-        sums, seen = totals[:, :n_features], totals[:, n_features:]
-        means = np.divide(sums, seen, out=som.codebook_.astype(np.float64), where=seen > 0)
+        weights = checks.check_sample_weight(sample_weight, len(units))
+        means, points, scatter = som._unit_means(X, weights)
         hits = np.bincount(units + 1, weights, som.grid_.n_units + 1)[1:].astype(np.float64)
         occupied = np.count_nonzero(hits)
         if (wanted or 1) > occupied:
             raise ValueError(
-                f"n_clusters={self.n_clusters!r}, but the rows (n_samples={len(rows)}) fall on only {occupied} of the "
+                f"n_clusters={self.n_clusters!r}, but the rows (n_samples={len(units)}) fall on only {occupied} of the "
                 f"map's {len(hits)} units. Ask for fewer clusters, or use a larger map."
             )
 
-        points = (means - search.frame.features[CENTRE, :n_features]) * search.frame.features[GAIN, :n_features]
         merges = ward_merges(points, hits, som.grid_.neighbors)
         with serial_blas():
-            count = wanted or clusters.best_count(merges, points, hits, error / weight * search.frame.scale)
+            count = wanted or clusters.best_count(merges, points, hits, scatter)
             labels = clusters.largest_first(clusters.refine(clusters.cut(merges, count), points, hits, som.grid_), hits)
         self._adopt(som, labels, clusters.centres_of(labels, means, hits, count))
         self.labels_ = self._clusters_of(units)

@@ -144,16 +144,16 @@ class SOM(BaseMap):
         what = f"A map of {n_units:,} units by {n_features:,} features"
         require_memory(n_units * (n_features * (24 + 3 * dtype.itemsize) + 100), what, "Choose a smaller shape.")
 
-        engine = MemoryEngine(rows, weights, dtype, n_units)
+        engine = MemoryEngine(rows, weights, dtype)
         profile = Profile(engine, feature_weights, sample_size(n_rows, n_units), int(rng.integers(2**63)), n_threads)
         if not profile.observed.any():
             raise ValueError("X holds no values: every row that has a weight is all gaps.")
         if given is None and not profile.observed.all():
             raise ValueError(f"{checks.column_name(self, profile.observed.argmin())} holds only gaps. Leave it out.")
         if grid is None:
-            grid = Grid(suitable_shape(profile, n_rows, self.topology, self.wrap), self.topology, self.wrap)
+            grid = Grid(suitable_shape(profile, self.topology, self.wrap), self.topology, self.wrap)
 
-        passes = self._passes(grid, n_rows, n_features)
+        passes = self._passes(grid, profile)
         first = passes[0].grid if passes else grid
         if given is None:
             codebook = start(self.init, first, profile, rng)
@@ -161,8 +161,7 @@ class SOM(BaseMap):
             codebook = (given if first == grid else resample(given, grid, first)).astype(dtype)
         history = []
         if passes:
-            neighborhood = NEIGHBORHOODS[self.neighborhood]
-            steps = run_passes(engine, profile, passes, codebook, neighborhood, feature_weights, n_threads)
+            steps = run_passes(engine, profile, passes, codebook, feature_weights, n_threads)
             for codebook, record in with_progress(steps, [step.n_rows or n_rows for step in passes], self.verbose):  # noqa: B007
                 history.append(record)
 
@@ -183,7 +182,7 @@ class SOM(BaseMap):
             raise ValueError(f"init has {given.shape[1]} features, but X has {n_features}.")
         return grid, given
 
-    def _passes(self, grid: Grid, n_rows: int, n_features: int) -> list[Pass]:
+    def _passes(self, grid: Grid, profile: Profile) -> list[Pass]:
         neighborhood = NEIGHBORHOODS[self.neighborhood]
         first = None if self.sigma_start is None else checks.check_positive(self.sigma_start, "sigma_start")
         if self.sigma_end is None:
@@ -196,5 +195,5 @@ class SOM(BaseMap):
         if first < last:
             raise ValueError(f"The radius must fall, but sigma_start={first} is below sigma_end={last}.")
         if self.n_epochs is None:
-            return planned_passes(grid, neighborhood, first, last, n_rows, n_features)
-        return textbook_passes(grid, first, last, checks.check_count(self.n_epochs, 0, "n_epochs"))
+            return planned_passes(grid, neighborhood, first, last, profile)
+        return textbook_passes(grid, neighborhood, first, last, checks.check_count(self.n_epochs, 0, "n_epochs"))

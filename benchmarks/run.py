@@ -1,0 +1,189 @@
+"""Time somatlas and its peers side by side.
+
+    python benchmarks/run.py [SUITE...] [--case TABLE:SIDE] [--last-sigma S] [--peers A,B]
+
+Peers that are not installed are left out. Run nothing else on the machine meanwhile.
+"""
+
+import argparse
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import contenders
+import inputs
+from contenders import PEERS, Job
+from measure import best_time, errors, isolated, report
+
+# (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
+CASES = {
+    ("letter", 20): (10, 6, 2),
+    ("flights", 30): (50, 10, 2),
+    ("flights", 100): (100, None, 30),
+    ("fashion", 30): (15, 2.3, 2),
+    ("pendigits", 23): (10, None, None),
+    ("shuttle", 35): (10, None, None),
+    ("cities", 30): (10, None, None),
+    ("pixels", 32): (40, None, None),
+    ("patches", 32): (40, None, None),
+}
+PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
+
+
+def cases(options, target=0):
+    """Each case's table, job and targets; by default, those that have the given target."""
+    chosen = [(name, int(side)) for name, _, side in (case.rpartition(":") for case in options.case)]
+    for name, side in chosen or [case for case, targets in CASES.items() if targets[target]]:
+        try:
+            rows = inputs.load(name)
+        except inputs.MissingInputError as error:
+            print(f"{name}: skipped, as {error}")
+            continue
+        print(f"{name}, {len(rows):,} x {rows.shape[1]}, on {side}x{side}", flush=True)
+        yield rows, Job(side, options.last_sigma), CASES.get((name, side), (None,) * 3)
+
+
+def fastest_peer(rows, job, options, show=lambda name, result: None):
+    fastest = None
+    for name in options.peers:
+        if importlib.util.find_spec(name):
+            # A peer that takes several times as long as the fastest so far is not waited for.
+            limit = fastest and max(5, 3 * fastest.seconds)
+            result = isolated(PEERS[name], rows, job, limit=limit)
+            if result is None:
+                print(f"  {name:28}stopped after {limit:.0f} s")
+                continue
+            show(name, result)
+            fastest = min(fastest or result, result, key=lambda result: result.seconds)
+    return fastest
+
+
+def fit(options):
+    """The default fit and ten full passes, against every peer's ten."""
+    for table, job, (default_target, full_target, _) in cases(options):
+        rows, left_out = inputs.split(table)
+
+        def show(name, result, hexagonal=False, rows=rows, left_out=left_out, side=job.side):
+            (qe, te), new_qe = errors(rows, result.value, side, hexagonal), errors(left_out, result.value, side)[0]
+            figures = f"QE {qe:.4f}  left out {new_qe:.4f}  TE {te:.3f}"
+            print(f"  {name:28}{result.seconds:9.4f} s {result.megabytes:6.0f} MB  {figures}", flush=True)
+            return qe, new_qe, te
+
+        planned, full = isolated(contenders.somatlas, rows, job), isolated(contenders.somatlas_full, rows, job)
+        hexagonal = isolated(contenders.somatlas, rows, job, topology="hexagonal")
+        ours = show("somatlas", planned)
+        show("somatlas, hexagonal", hexagonal, hexagonal=True)
+        show("somatlas, ten full passes", full)
+        if peer := fastest_peer(rows, job, options, show):
+            (qe, te), new_qe = errors(rows, peer.value, job.side), errors(left_out, peer.value, job.side)[0]
+            report("default fit, times faster", peer.seconds / planned.seconds, default_target)
+            report("hexagonal, times faster", peer.seconds / hexagonal.seconds, default_target)
+            report("ten full passes, times faster", peer.seconds / full.seconds, full_target)
+            report(
+                "QE in percent of the peer's, left out too",
+                100 * max(ours[0] / qe, ours[1] / new_qe),
+                100,
+                at_most=True,
+            )
+            report("TE above the peer's, in points", 100 * (ours[2] - te), 2, at_most=True)
+
+
+def variants(options):
+    """Ten full passes on other grids and with gaps, relative to a flat rectangular grid."""
+    for rows, job, _ in cases(options, target=1):
+        plain = best_time(contenders.somatlas_full(rows, job))
+        for label, given, params, target in [
+            ("hexagonal", rows, {"topology": "hexagonal"}, 1.3),
+            ("torus", rows, {"wrap": "torus"}, 1.3),
+            ("hexagonal torus", rows, {"topology": "hexagonal", "wrap": "torus"}, 1.3),
+            ("a tenth of the cells missing", inputs.with_gaps(rows), {}, 2),
+        ]:
+            report(label, best_time(contenders.somatlas_full(given, job, **params)) / plain, target, at_most=True)
+
+
+def faiss_search(rows, codebook):
+    import faiss
+
+    def search():
+        index = faiss.IndexFlatL2(rows.shape[1])
+        index.add(codebook)
+        return index.search(rows, 1)[1]
+
+    return search
+
+
+def search(options):
+    """Queries on trained maps, against FAISS's exact search."""
+    from somatlas import SOM
+
+    for rows, job, (_, _, target) in cases(options, target=2):
+        som = SOM((job.side, job.side), sigma_end=job.last_sigma, random_state=0).fit(rows)
+        times = [best_time(partial(ask, rows)) for ask in (som.predict, som.quantization_error, som.topographic_error)]
+        if importlib.util.find_spec("faiss"):
+            peer = isolated(faiss_search, rows, som.codebook_).seconds
+            report("predict, times faster than FAISS", peer / times[0], target, note=f"{times[0]:.4f} s, {peer:.4f} s")
+        report("quantization_error, in predicts", times[1] / times[0], 1.5, at_most=True)
+        report("topographic_error, in predicts", times[2] / times[0], 1.5, at_most=True)
+
+
+def scale(options):
+    """A million units, ten times the rows, and a table of 150."""
+    from sklearn.cluster import KMeans
+    from sklearn.datasets import load_iris
+
+    from somatlas import SOM
+
+    rows = inputs.blobs(1_000_000, 10)
+    print("blobs, 1,000,000 x 10")
+    large = isolated(contenders.somatlas, rows, Job(1000, options.last_sigma))
+    report("1000x1000, GB beyond the rows", large.megabytes / 1000, 2, at_most=True, note=f"{large.seconds:.2f} s")
+    if peer := fastest_peer(rows, Job(100, options.last_sigma), options):
+        report("times sooner than the peer's 100x100", peer.seconds / large.seconds, 1, note=f"{peer.seconds:.1f} s")
+    for label, fewer, more in [("100,000", rows[:100_000], rows), ("1,000,000", rows, inputs.blobs(10_000_000, 10))]:
+        small, large = (best_time(contenders.somatlas(given, Job(30))) for given in (fewer, more))
+        report(f"30x30, ten times {label} rows", large / small, 11, at_most=True, note=f"{small:.3f} s, {large:.3f} s")
+
+    iris = load_iris().data
+    n_units = SOM().fit(iris).grid_.n_units
+    print(f"iris, 150 x 4, on {n_units} units")
+    ours, theirs = (best_time(partial(model.fit, iris)) for model in (SOM(), KMeans(n_units)))
+    report("fit, in fits of KMeans", ours / theirs, 1, at_most=True, note=f"{ours:.4f} s, {theirs:.4f} s")
+
+
+def startup(options):
+    """The command, against the imports that it cannot do without."""
+
+    def seconds(*arguments):
+        return best_time(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), 5)
+
+    print("the command")
+    ours, bare = seconds("-m", "somatlas", "--help"), seconds("-c", "import typer")
+    report("--help, in imports of typer", ours / bare, 5, at_most=True, note=f"{ours:.3f} s")
+    with tempfile.TemporaryDirectory() as folder:
+        ours = seconds("-m", "somatlas", "map", str(PENGUINS), "--out", folder)
+    bare = seconds("-c", "import jinja2, numba, polars, sklearn.base, typer")
+    report("penguins, in imports of the dependencies", ours / bare, 1.5, at_most=True, note=f"{ours:.2f} s")
+
+
+SUITES = {suite.__name__: suite for suite in (fit, variants, search, scale, startup)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
+    parser.add_argument("--case", action="append", default=[], help="a table's name or Parquet file, and a map's side")
+    parser.add_argument("--last-sigma", type=float, default=0.7)
+    parser.add_argument("--peers", type=lambda names: names.split(","), default=list(PEERS))
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES) or set(options.peers) - set(PEERS):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    for name in options.suites or SUITES:
+        print(f"\n== {name}: {SUITES[name].__doc__}", flush=True)
+        SUITES[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Run somatlas from a clone, with nothing installed but Python 3.11 or later.
+
+    python run.py map examples/penguins.csv    any somatlas command
+    python run.py test                         the tests; further arguments go to pytest
+    python run.py lint                         ruff, mypy and import-linter
+    python run.py bench                        the benchmarks; further arguments go to benchmarks/run.py
+
+The first run makes a virtual environment in .venv and installs what the task needs.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+HOME = ROOT / ".venv"
+SCRIPTS = HOME / ("Scripts" if os.name == "nt" else "bin")
+
+
+def install(extra):
+    """Install the project with `extra`, unless that was done for this pyproject.toml."""
+    stamp, wanted = HOME / f"installed-{extra or 'base'}", (ROOT / "pyproject.toml").read_bytes()
+    if stamp.is_file() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing into {HOME} ...", file=sys.stderr)
+    if not any(SCRIPTS.glob("pip*")):
+        venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
+    project = f"{ROOT}[{extra}]" if extra else str(ROOT)
+    subprocess.run([SCRIPTS / "python", "-m", "pip", "install", "-q", "-e", project], check=True, stdout=sys.stderr)
+    stamp.write_bytes(wanted)
+
+
+def main(task="--help", *rest):
+    checks = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+    extra, commands = {
+        "test": ("test", [["pytest", *rest]]),
+        "lint": ("lint", checks),
+        "bench": ("bench", [["python", "benchmarks/run.py", *rest]]),
+    }.get(task, (None, [["somatlas", task, *rest]]))
+    install(extra)
+    for program, *arguments in commands:
+        subprocess.run([SCRIPTS / program, *arguments], check=True, cwd=ROOT if extra else None)
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("somatlas needs Python 3.11 or later.")
+    try:
+        main(*sys.argv[1:])
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
+    except KeyboardInterrupt:
+        sys.exit(130)

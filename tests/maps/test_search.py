@@ -1,0 +1,126 @@
+"""The winner is the true nearest unit, on every path through the kernel and wherever the data lies."""
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from somatlas import SOM
+from somatlas._kernels.search import Search, read_only
+from somatlas._kernels.sketch import sketch
+
+DTYPES = [np.float32, np.float64]
+
+
+def assert_exact(codebook, shape, rows, k=3, feature_weights=None):
+    som = SOM.from_codebook(codebook, shape, feature_weights=feature_weights)
+    pieces = np.array_split(rows, 1 + rows.size * len(codebook) // 10**7)
+    weights = 1.0 if feature_weights is None else feature_weights
+    truth = np.concatenate([reference.distances(piece, codebook, weights) for piece in pieces])
+    k, placed = min(k, len(codebook)), ~np.isnan(truth[:, 0])
+    distances, units = som.kneighbors(rows, k)
+    assert_allclose(distances, np.sort(truth, 1)[:, :k], rtol=1e-12)
+    assert_allclose(np.take_along_axis(truth, units, 1), distances, rtol=1e-12)
+    assert (np.diff(np.sort(units[placed], 1)) > 0).all()
+    assert_array_equal(units[~placed], -1)
+    assert_array_equal(som.predict(rows), units[:, 0])
+    assert_array_equal(np.sort(som._search(rows.dtype).units(read_only(rows, rows.dtype), k)), np.sort(units))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("seed", range(40))
+def test_random_maps(seed, dtype):
+    rng = np.random.default_rng(seed)
+    shape = tuple(rng.choice([1, 2, 3, 7, 16, 33, 50], 2))
+    n_features = rng.choice([1, 2, 5, 16, 17, 40])
+    codebook, rows = reference.sheet(rng, shape, n_features, rng.choice([1, 7, 65, 300]), rng.choice([0.01, 1]))
+    if seed % 3 == 0:
+        codebook = rng.permutation(codebook)
+    if seed % 2:
+        rows[rng.random(rows.shape) < 0.3] = np.nan
+    feature_weights = rng.uniform(0.1, 5, n_features) if seed % 5 == 0 else None
+    assert_exact(codebook.astype(dtype), shape, rows.astype(dtype), rng.choice([1, 2, 5, 12, 40]), feature_weights)
+
+
+@pytest.mark.parametrize("shape", [(150, 140), (1, 20_000), (9000, 2)])
+@pytest.mark.parametrize("noise", [0.01, 2])
+def test_deep_trees(rng, shape, noise):
+    codebook, rows = reference.sheet(rng, shape, 4, 200, noise)
+    assert_exact(codebook, shape, rows)
+
+
+def test_a_large_untrained_codebook(rng):
+    assert_exact(rng.normal(size=(10_000, 12)), (100, 100), rng.normal(size=(200, 12)))
+
+
+def nodes_measured(codebook, shape, rows):
+    search, rows = Search(codebook, shape, None, 1), read_only(rows, rows.dtype)
+    return search._scan(rows, sketch(rows, search.frame), None, np.empty((len(rows), 1), np.intp), None)[0] / len(rows)
+
+
+def test_tiles_are_skipped_where_that_pays(rng):
+    codebook, rows = reference.sheet(rng, (100, 100), 10, 640)
+    assert nodes_measured(codebook, (100, 100), rows) < 30
+    assert nodes_measured(rng.permutation(codebook), (100, 100), rows) == pytest.approx(625, rel=0.05)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("noise", [0, 1e-4, 0.3])
+def test_wide_rows_are_searched_by_their_shadows(rng, dtype, noise):
+    codebook, rows = (a.astype(dtype) + 100 for a in reference.sheet(rng, (12, 13), 150, 700, noise))
+    rows[1], rows[600, 5], rows[601] = 1e30, np.nan, np.nan
+    search = Search(codebook, (12, 13), None, 1)
+    search.units(read_only(rows, rows.dtype))
+    assert search._shadow is not None
+    assert_exact(codebook, (12, 13), rows)
+
+
+def test_very_wide_rows(rng):
+    codebook = rng.random((4, 100_000), np.float32)
+    assert_exact(codebook, (2, 2), (codebook[:3] + codebook[1:]) / 2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(3, 4), (30, 31)])
+def test_ties_go_to_the_lowest_index(rng, dtype, shape):
+    codebook, rows = rng.integers(3, size=(shape[0] * shape[1], 3)), rng.integers(6, size=(500, 3)) / 2
+    som, truth = SOM.from_codebook(codebook.astype(dtype), shape), cdist(rows, codebook, "sqeuclidean")
+    assert_array_equal(som.predict(rows.astype(dtype)), truth.argmin(1))
+    assert_array_equal(som.kneighbors(rows.astype(dtype), 4)[1], np.argsort(truth, 1, kind="stable")[:, :4])
+
+
+def test_cancellation():
+    som = SOM.from_codebook(np.float32([[0], [10000], [10001]]), (1, 3))
+    distances, units = som.kneighbors(np.float32([[10000.75]]), 1)
+    assert (units.item(), distances.item()) == (2, 0.25)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("factor", "offset"), [(1e-25, 0), (1e20, 0), (1e-40, 0), (1e37, 0), (1000, 1.7e9)])
+def test_extreme_values(rng, dtype, factor, offset):
+    codebook, rows = ((a * factor + offset).astype(dtype) for a in reference.sheet(rng, (20, 20), 3, 200))
+    assert_exact(codebook, (20, 20), rows)
+
+
+@pytest.mark.parametrize("factor", [1e-250, 1e250])
+def test_errors_scale_with_the_data(rng, factor):
+    codebook, rows = reference.sheet(rng, (20, 20), 3, 200)
+    plain, scaled = SOM.from_codebook(codebook, (20, 20)), SOM.from_codebook(codebook * factor, (20, 20))
+    assert_array_equal(scaled.predict(rows * factor), plain.predict(rows))
+    assert scaled.quantization_error(rows * factor) / factor == pytest.approx(plain.quantization_error(rows))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("sentinel", [999999, 1e30])
+def test_a_sentinel_among_the_rows_and_the_units(rng, dtype, sentinel):
+    codebook, rows = (a.astype(dtype) for a in reference.sheet(rng, (20, 20), 3, 200))
+    rows[7, 1] = sentinel
+    assert_exact(codebook, (20, 20), rows)
+    codebook[200, 1] = sentinel
+    assert_exact(codebook, (20, 20), rows)
+
+
+def test_differences_that_float32_cannot_hold(rng):
+    codebook = np.repeat([[0.0], [1e12]], 200, 0) + rng.random((400, 1))
+    assert_exact(codebook, (20, 20), codebook[::2] + 1e-3)

@@ -1,0 +1,80 @@
+"""A self-organizing map in plain NumPy, straight from the textbook. Every fast path is tested against it."""
+
+import numpy as np
+
+
+def positions(shape, topology):
+    row, col = np.indices(shape).reshape(2, -1)
+    if topology == "hexagonal":
+        return np.c_[col + (row % 2) / 2, row * np.sqrt(3) / 2]
+    return np.c_[col, row].astype(float)
+
+
+def grid_offsets(shape, topology, wrap):
+    """The absolute (dx, dy) between every two units, the shorter way round."""
+    places = positions(shape, topology)
+    offsets = np.abs(places[:, None] - places)
+    periods = [shape[1], shape[0] * (np.sqrt(3) / 2 if topology == "hexagonal" else 1)]
+    for axis in range({None: 0, "cylinder": 1, "torus": 2}[wrap]):
+        offsets[..., axis] = np.minimum(offsets[..., axis], periods[axis] - offsets[..., axis])
+    return offsets
+
+
+def adjacency(shape, topology, wrap):
+    squares = np.square(grid_offsets(shape, topology, wrap)).sum(2)
+    return (squares < (1.01 if topology == "hexagonal" else 2.01)) & ~np.eye(len(squares), dtype=bool)
+
+
+def neighborhood(shape, topology, wrap, kind, sigma):
+    offsets = grid_offsets(shape, topology, wrap)
+    squares = np.square(offsets).sum(2)
+    bell, disc = np.exp(-squares / (2 * sigma**2)), squares <= sigma**2 + 1e-9
+    return {"gaussian": bell * (offsets <= 6 * sigma).all(2), "cut_gaussian": bell * disc, "bubble": 1.0 * disc}[kind]
+
+
+def distances(rows, codebook, feature_weights=1.0):
+    offsets = np.asarray(rows, np.float64)[:, None] - np.asarray(codebook, np.float64)
+    observed = (~np.isnan(offsets)).sum(2)
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(np.nansum(feature_weights * offsets**2, 2) * offsets.shape[2] / observed)
+
+
+def train(rows, codebook, shape, topology, wrap, kind, sigmas, weights=1.0, feature_weights=1.0):
+    codebook, observed = np.array(codebook, np.float64), ~np.isnan(rows)
+    for sigma in sigmas:
+        winners = np.nan_to_num(distances(rows, codebook, feature_weights)).argmin(1)
+        pull = neighborhood(shape, topology, wrap, kind, sigma)[winners].T * weights
+        numerator, denominator = pull @ np.nan_to_num(rows), pull @ observed
+        np.divide(numerator, denominator, out=codebook, where=denominator > 0)
+    return codebook
+
+
+def ward(means, weights, adjacent, n_clusters):
+    """The groups of units left by merging the cheapest two neighbours until `n_clusters` remain."""
+    groups = [[unit] for unit in range(len(means))]
+
+    def squares(group):
+        centre = np.average(means[group], axis=0, weights=weights[group])
+        return weights[group] @ np.square(means[group] - centre).sum(1)
+
+    while len(groups) > n_clusters:
+        pairs = [(a, b) for a in groups for b in groups if a < b and adjacent[np.ix_(a, b)].any()]
+        a, b = min(pairs, key=lambda pair: squares(pair[0] + pair[1]) - squares(pair[0]) - squares(pair[1]))
+        groups = [group for group in groups if group not in (a, b)] + [a + b]
+    return {frozenset(group) for group in groups}
+
+
+def sheet(rng, shape, n_features, n_rows, noise=0.05):
+    """A smooth, bent codebook like a trained one, and rows around it."""
+    places = positions(shape, "rectangular") / max(shape)
+    codebook = np.sin(places @ rng.normal(0, 4, (2, n_features)) + rng.normal(size=n_features))
+    return codebook, codebook[rng.integers(len(codebook), size=n_rows)] + rng.normal(0, noise, (n_rows, n_features))
+
+
+GRIDS = [
+    (shape, topology, wrap)
+    for shape in [(4, 6), (6, 5), (5, 3), (2, 2), (1, 7), (6, 1), (1, 1)]
+    for topology in ["hexagonal", "rectangular"]
+    for wrap in [None, "cylinder", "torus"]
+    if not (topology == "hexagonal" and wrap == "torus" and shape[0] in (3, 5))
+]
