@@ -26,7 +26,7 @@ def z_scores(values):
 
 @pytest.mark.parametrize(("factor", "shift"), [(1, 0), (1e-25, 0), (1e200, 0), (1, 1.7e9)])
 def test_an_ordinary_column_gets_its_z_score_and_keeps_its_gaps(rng, factor, shift):
-    values = np.append(rng.normal(size=200), np.nan)
+    values = np.append(rng.normal(size=20_000).clip(-4, 4), np.nan)
     np.testing.assert_allclose(features({"a": values * factor + shift})[:, 0], z_scores(values), atol=1e-5)
 
 

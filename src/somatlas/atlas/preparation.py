@@ -1,5 +1,7 @@
 """A table to the matrix that a map trains on, and the record that does the same to new rows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from somatlas.io.words import listed, name_key, quoted
 
 MAX_GROUPS = 1000
 _MOST_NUMBERED_CLASSES = 50
+_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,12 @@ class Preparation:
             advice if isinstance(widest, Category) else "Choose fewer with --columns.",
         )
         features = np.zeros(shape, dtype=self.dtype)
-        for column, span, own in zip(self.columns, self.spans, values, strict=True):
-            try:
-                with np.errstate(over="raise"):
-                    column.encode(own, features[:, span])
-            except FloatingPointError as error:
-                raise ValueError(f"The column {quoted(column.name)} holds a number too large to map.") from error
+        # In blocks of rows, so that each stretch of the matrix is fetched once and not once for every column.
+        for start in range(0, shape[0], _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            for column, span, own in zip(self.columns, self.spans, values, strict=True):
+                with _overflow_named(column.name):
+                    column.encode(own[block], features[block, span])
         return features
 
     def decode(self, codebook: np.ndarray) -> list[np.ndarray]:
@@ -187,12 +190,18 @@ def _feature(reader: CellReader, name: str, choices: Choices, weights: np.ndarra
     scaling = chosen or Scaling()
     reader.check_domain(name, values, scaling)
     if choices.standardize:
-        try:
-            with np.errstate(over="raise"):
-                scaling = fit_scaling(known, None if weights is None else weights[counts], chosen)
-        except FloatingPointError as error:
-            raise ValueError(f"The column {quoted(name)} holds a number too large to map.") from error
+        with _overflow_named(name):
+            scaling = fit_scaling(known, None if weights is None else weights[counts], chosen)
     return Found(replace(column, weight=weight, scaling=scaling), values)
+
+
+@contextmanager
+def _overflow_named(name: str) -> Iterator[None]:
+    try:
+        with np.errstate(over="raise"):
+            yield
+    except FloatingPointError as error:
+        raise ValueError(f"The column {quoted(name)} holds a number too large to map.") from error
 
 
 def _treatment(found: Found, choices: Choices) -> str:

@@ -3,6 +3,8 @@
 Its modules import the library inside their commands, so that ``--help`` and mistakes in the options answer at once.
 """
 
+import atexit
+import gc
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -39,5 +41,10 @@ def _root(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command, and exit with 0, with 2 after a mistake in the input, or with 130 after Ctrl-C."""
+    if args is None:
+        # The process is ours. The imports make a great many objects and no garbage, and searching those again and
+        # again, and once more at exit, would take a third of a small run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     with terminal.mistakes_reported():
         app(args, prog_name="somatlas")

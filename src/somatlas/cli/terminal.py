@@ -4,7 +4,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import Literal
+
+import typer
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -17,12 +19,12 @@ def printable(line: str) -> str:
 
 def say(*lines: str) -> None:
     """Print results."""
-    _write(sys.stdout, lines)
+    _write(lines, "stdout")
 
 
 def note(*lines: str) -> None:
     """Print what the run did or guessed."""
-    _write(sys.stderr, lines)
+    _write(lines, "stderr")
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def mistakes_reported() -> Iterator[None]:
         sys.exit(2)
 
 
-def _write(stream: TextIO, lines: Iterable[str]) -> None:
-    encoding = stream.encoding or "utf-8"
-    for line in lines:
-        print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+def _write(lines: Iterable[str], name: Literal["stdout", "stderr"]) -> None:
+    stream = typer.get_text_stream(name, errors="backslashreplace")  # UTF-8, where the locale claims only ASCII
+    stream.writelines(printable(line) + "\n" for line in lines)
+    stream.flush()
