@@ -157,6 +157,44 @@ class Grid:
         touching[0] = touching[keys[unit] - keys[self.neighbors[unit, side]]] = True
         return touching
 
+    @cached_property
+    def periods(self) -> np.ndarray:
+        """The (x, y) after which the map repeats itself; 0 along an axis that does not wrap."""
+        return np.array([axis.wraps * axis.size * axis.pitch for axis in self.axes[::-1]])
+
+    def displacement(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """The (x, y) from the places `start` to the places `end`, by the shorter way round. They broadcast."""
+        steps = end - start
+        for axis in np.flatnonzero(self.periods):
+            steps[..., axis] -= self.periods[axis] * np.round(steps[..., axis] / self.periods[axis])
+        return steps
+
+    def squared_distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The squared distance from each of the places `first` to each of `second`, by the shorter way round."""
+        squares = np.zeros((len(first), len(second)))
+        for axis, period in enumerate(self.periods):
+            steps = np.subtract.outer(first[:, axis], second[:, axis])
+            if period:
+                steps -= period * np.round(steps / period)
+            squares += np.square(steps, out=steps)
+        return squares
+
+    @cached_property
+    def cell_sides(self) -> np.ndarray:
+        """The two ends of each side of a cell, from its centre, shape (6, 2, 2) or (4, 2, 2).
+
+        Side i faces ``neighbors[:, i]``. A square only touches its diagonal neighbours, which come last there.
+        """
+        facing, length = (self.directions, 3**-0.5) if self.topology == "hexagonal" else (self.directions[:4], 1.0)
+        along = facing[:, ::-1] * [-length, length]
+        return np.stack([facing - along, facing + along], 1) / 2
+
+    @cached_property
+    def cell_corners(self) -> np.ndarray:
+        """The corners of a cell, from its centre, in their order around it, shape (6, 2) or (4, 2)."""
+        corners = self.cell_sides[:, 0]
+        return corners[np.argsort(np.arctan2(corners[:, 1], corners[:, 0]))]
+
     def coarse(self, pitch: float) -> "Grid":
         """A rectangular grid with the same extent, whose units lie about `pitch` apart."""
         sizes, pitches = [], []

@@ -1,0 +1,21 @@
+"""How good a map is: single measures, and a `summary` that sets them beside baselines and says what to change."""
+
+from somatlas.quality.assessment import summary
+from somatlas.quality.measures import continuity, dead_units, distortion, explained_variance, purity, trustworthiness
+from somatlas.quality.placement import quantization_error, topographic_error
+from somatlas.quality.report import Finding, Measure, Summary
+
+__all__ = [
+    "Finding",
+    "Measure",
+    "Summary",
+    "continuity",
+    "dead_units",
+    "distortion",
+    "explained_variance",
+    "purity",
+    "quantization_error",
+    "summary",
+    "topographic_error",
+    "trustworthiness",
+]

@@ -1,0 +1,209 @@
+"""Single measures of a fitted map on some rows.
+
+All use the map's own metric, take NaN as a gap, and leave out the rows that cannot be placed.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from somatlas._limits import require_memory
+from somatlas.quality.metric import check_map, with_units
+from somatlas.quality.neighborhoods import Ranking, row_distances
+from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
+from somatlas.quality.rows import Rows, Sample, encode_labels, row_weights
+
+_BLOCK_DISTANCES = 2**18
+
+
+def explained_variance(
+    som: Any, X: Any, *, sample_weight: Any = None, max_rows: int | None = 100_000, random_state: Any = 0
+) -> float:
+    """The share of the rows' variance that their winners account for.
+
+    It is 1 less the ratio of two mean squared distances: to the winner, and to the mean of the rows.
+
+    Parameters
+    ----------
+    som : fitted map
+    X : array or DataFrame of shape (n, n_features)
+    sample_weight : array of shape (n,), optional
+    max_rows : int or None, default=100_000
+        Of more rows, a random sample of this size is measured. None measures all.
+    random_state : int, default=0
+        The seed of that sample.
+
+    Returns
+    -------
+    float
+        At most 1, and 0 for a map that does no better than the mean. NaN if the rows are all the same.
+
+    Examples
+    --------
+    >>> from somatlas import SOM
+    >>> explained_variance(SOM.from_codebook([[-1.0], [1.0]], (1, 2)), [[-2.0], [2.0]])
+    0.75
+    """
+    sample = _sample(som, X, sample_weight, max_rows, random_state)
+    return variance_share(sample, winning_distances(som, sample), distances_to_mean(som, sample))
+
+
+def distortion(
+    som: Any,
+    X: Any,
+    *,
+    sigma: float = 1.0,
+    sample_weight: Any = None,
+    max_rows: int | None = 10_000,
+    random_state: Any = 0,
+) -> float:
+    """The mean over rows of ``sum(h * d**2)``, which rises both with a loose fit and with disorder.
+
+    The sum is over all units: d is the row's distance to a unit, and h is ``exp(-t**2 / (2 * sigma**2))`` for a unit
+    t grid steps from the row's winner.
+
+    Parameters
+    ----------
+    som, X, sample_weight, max_rows, random_state
+        As for `explained_variance`.
+    sigma : float, default=1
+        In grid steps. It does not follow the map's own radius, so that maps trained in different ways compare.
+
+    Examples
+    --------
+    >>> from somatlas import SOM
+    >>> round(distortion(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[1.0]]), 2)  # 1 + 81 * exp(-1/2)
+    50.13
+    """
+    if not 0 < sigma < np.inf:
+        raise ValueError(f"sigma must be a positive number; got {sigma!r}.")
+    return distortion_of(som, _sample(som, X, sample_weight, max_rows, random_state), sigma)[0]
+
+
+def trustworthiness(
+    som: Any, X: Any, *, k: int = 10, sample_weight: Any = None, max_rows: int | None = 2000, random_state: Any = 0
+) -> float:
+    """Whether rows that lie together on the map are alike: 1 at best, and about 0.5 by chance.
+
+    Each of a row's `k` nearest rows on the map costs as much as its rank in the data exceeds `k` (the measure of
+    Venna and Kaski). Places on the map are those of `transform`, and distances between them follow its wrap.
+
+    Parameters
+    ----------
+    som, X, sample_weight, max_rows, random_state
+        As for `explained_variance`. Time and memory grow with the square of `max_rows`.
+    k : int, default=10
+        Less than half the number of rows.
+
+    Examples
+    --------
+    >>> from somatlas import SOM
+    >>> X = np.arange(30.0)[:, None] ** 1.1
+    >>> trustworthiness(SOM(shape=(1, 10), random_state=0).fit(X), X, k=3) > 0.98
+    True
+    """
+    sample = _sample(som, X, sample_weight, max_rows, random_state)
+    in_data, on_map = _rankings(som, sample, k)
+    return in_data.agreement(on_map.nearest, sample)
+
+
+def continuity(
+    som: Any, X: Any, *, k: int = 10, sample_weight: Any = None, max_rows: int | None = 2000, random_state: Any = 0
+) -> float:
+    """Whether rows that are alike lie together on the map: 1 at best, and about 0.5 by chance.
+
+    It is `trustworthiness` with the data and the map exchanged, and takes the same parameters.
+
+    Examples
+    --------
+    >>> from somatlas import SOM
+    >>> X = np.arange(30.0)[:, None] ** 1.1
+    >>> continuity(SOM(shape=(1, 10), random_state=0).fit(X), X, k=3) > 0.98
+    True
+    """
+    sample = _sample(som, X, sample_weight, max_rows, random_state)
+    in_data, on_map = _rankings(som, sample, k)
+    return on_map.agreement(in_data.nearest, sample)
+
+
+def purity(som: Any, X: Any, labels: Any, *, sample_weight: Any = None) -> float:
+    """The share of rows whose label is the commonest one in their unit. Rows without a label are left out.
+
+    It nears 1 for any map with few rows to a unit. `summary` shows what shuffled labels would score.
+
+    Examples
+    --------
+    >>> from somatlas import SOM
+    >>> purity(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[0], [1], [2], [9]], ["a", "a", "b", "b"])
+    0.75
+    """
+    check_map(som)
+    units = som.predict(X)
+    classes, _ = encode_labels(labels, len(units))
+    return share_in_commonest_class(som.grid_, units, classes, row_weights(sample_weight, len(units)))
+
+
+def dead_units(som: Any, X: Any, *, sample_weight: Any = None) -> float:
+    """The share of units that win none of the rows. ``som.hits(X) == 0`` tells which they are.
+
+    Examples
+    --------
+    >>> from somatlas import SOM
+    >>> dead_units(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[1.0], [2.0]])
+    0.5
+    """
+    check_map(som)
+    units = som.predict(X)
+    return share_of_dead_units(som.grid_, units, row_weights(sample_weight, len(units)))
+
+
+def winning_distances(som: Any, sample: Sample) -> np.ndarray:
+    return with_units(som, som.codebook_, som.grid_).kneighbors(sample.values, 1)[0][:, 0].astype(np.float64)
+
+
+def distances_to_mean(som: Any, sample: Sample) -> np.ndarray:
+    mean = sample.group_means(np.zeros(len(sample.weights), np.intp), som.codebook_[:1])
+    return winning_distances(with_units(som, mean), sample)
+
+
+def variance_share(sample: Sample, distances: np.ndarray, to_mean: np.ndarray) -> float:
+    """1 less the ratio of the two mean squares."""
+    scale = np.fmax.reduce(to_mean)
+    if not scale > 0 or (np.fmin.reduce(to_mean) == scale and _all_alike(sample)):
+        return float("nan")
+    return 1 - sample.mean(np.square(distances / scale)) / sample.mean(np.square(to_mean / scale))
+
+
+def _all_alike(sample: Sample) -> bool:
+    """Rounding can set the mean of identical rows a little apart from them."""
+    return not (abs(sample.values[1:] - sample.values[:-1]) > 0).sum()
+
+
+def distortion_of(som: Any, sample: Sample, sigma: float) -> tuple[float, float]:
+    """The distortion, and what to expect of it if all units but each row's winner were shuffled."""
+    som, grid, n_rows = with_units(som, som.codebook_, som.grid_), som.grid_, len(sample.weights)
+    actual, shuffled, step = np.empty(n_rows), np.empty(n_rows), max(1, _BLOCK_DISTANCES // som.grid_.n_units)
+    winners = som.predict(sample.values)
+    for start in range(0, n_rows, step):
+        block = slice(start, start + step)
+        squares = np.square(som.distances(sample.values[block]), dtype=np.float64)
+        exponents = grid.squared_distances(grid.positions[winners[block]], grid.positions) * (-0.5 / sigma**2)
+        pull = np.exp(exponents, out=np.zeros_like(exponents), where=exponents > -40)
+        own = squares.min(axis=1)
+        actual[block] = np.einsum("ij,ij->i", pull, squares)
+        shuffled[block] = own + (pull.sum(axis=1) - 1) * (squares.sum(axis=1) - own) / max(1, grid.n_units - 1)
+    return sample.mean(actual), sample.mean(shuffled)
+
+
+def _sample(som: Any, X: Any, sample_weight: Any, max_rows: int | None, random_state: Any) -> Sample:
+    check_map(som)
+    return Rows(X, som.predict(X), sample_weight).draw(max_rows, np.random.default_rng(random_state))
+
+
+def _rankings(som: Any, sample: Sample, k: int) -> tuple[Ranking, Ranking]:
+    n_rows = len(sample.weights)
+    if not isinstance(k, int | np.integer) or not 0 < k < n_rows / 2:
+        raise ValueError(f"k must be a whole number above 0 and below half of the {n_rows:,} rows; got {k!r}.")
+    require_memory(48 * n_rows**2, f"Ranking {n_rows:,} rows against each other", "Lower max_rows.")
+    in_data, on_map = row_distances(som, sample)
+    return Ranking(in_data, k), Ranking(on_map, k)

@@ -1,0 +1,43 @@
+"""A map's own metric, between points that are not its units.
+
+A map measures only from rows to its units. So other points become the units of a copy, which keeps whatever else the
+metric rests on, and the copy is asked the usual questions.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from somatlas.grid import Grid
+
+_BLOCK_VALUES = 2**20
+
+
+def check_map(som: Any) -> None:
+    """Raise unless `som` is a fitted map."""
+    if hasattr(som, "codebook_") and hasattr(som, "grid_"):
+        return
+    if hasattr(som, "u_matrix"):
+        raise ValueError(f"This {type(som).__name__} is not fitted yet. Call fit first.")
+    hint = " Pass its map, som_." if hasattr(som, "som_") else ""
+    raise TypeError(f"Expected a fitted map such as SOM().fit(X), not {type(som).__name__}.{hint}")
+
+
+def with_units(som: Any, points: np.ndarray, grid: Grid | None = None) -> Any:
+    """A map with the metric of `som` whose units are `points`, by default in a line. It takes unnamed columns."""
+    other = copy.copy(som)
+    other.codebook_, other.grid_ = np.ascontiguousarray(points), grid or Grid((1, len(points)))
+    vars(other).pop("feature_names_in_", None)
+    return other
+
+
+def between_units(som: Any, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The distance from each of the units `first` to its own one of `second`."""
+    # In a line of units a, a, b, the U-matrix at the middle one is half the distance from a to b.
+    triples, step = np.stack([first, first, second], 1), max(1, _BLOCK_VALUES // (3 * som.codebook_.shape[1]))
+    distances = np.empty(len(triples))
+    for start in range(0, len(triples), step):
+        line = with_units(som, som.codebook_[triples[start : start + step].ravel()])
+        distances[start : start + step] = 2 * line.u_matrix()[0, 1::3]
+    return distances

@@ -1,0 +1,104 @@
+"""The rows that a measure is taken on: their weights, their labels, and samples of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+from sklearn.utils import _safe_indexing, check_array
+
+
+class Sample(NamedTuple):
+    values: Any  # an array in which NaN is a gap, or a sparse matrix
+    weights: np.ndarray
+
+    def head(self, n_rows: int) -> "Sample":
+        return Sample(self.values[:n_rows], self.weights[:n_rows])
+
+    def mean(self, per_row: np.ndarray) -> float:
+        known = ~np.isnan(per_row)
+        return float(np.average(per_row[known], weights=self.weights[known])) if known.any() else float("nan")
+
+    def group_means(self, groups: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+        """Each group's mean, feature by feature over the rows that have it, or else its row of `fallback`."""
+        (members,) = np.nonzero(groups >= 0)
+        shares = csr_array((self.weights[members], (groups[members], members)), shape=(len(fallback), len(groups)))
+        gaps = None if issparse(self.values) else np.isnan(self.values)
+        if gaps is None or not gaps.any():
+            sums, seen = dense(shares @ self.values), shares.sum(axis=1)[:, None]
+        else:
+            sums, seen = shares @ np.where(gaps, 0, self.values), shares @ ~gaps
+        return np.divide(sums, seen, out=fallback.astype(np.float64), where=seen > 0).astype(self.values.dtype)
+
+
+class Rows:
+    """The rows of `X` that have a unit and a weight."""
+
+    def __init__(self, X: Any, units: np.ndarray, sample_weight: Any) -> None:
+        self._X = X
+        self.weights = row_weights(sample_weight, len(units))
+        self.usable = np.flatnonzero(units >= 0 if self.weights is None else (units >= 0) & (self.weights > 0))
+        if not len(self.usable):
+            raise ValueError("No row can be measured: each is all gaps or has no weight.")
+
+    def draw(self, most: int | None, rng: np.random.Generator) -> Sample:
+        """Up to `most` of the rows, in random order, so that the first few are a fair sample too."""
+        if most is not None and (not isinstance(most, int | np.integer) or most < 1):
+            raise ValueError(f"max_rows must be a positive whole number or None; got {most!r}.")
+        chosen = rng.choice(self.usable, min(len(self.usable), most or len(self.usable)), replace=False)
+        return self._take(chosen, np.ones(len(chosen)) if self.weights is None else self.weights[chosen])
+
+    def draw_for_errors(self, about: int, distances: np.ndarray, rng: np.random.Generator) -> Sample:
+        """A sample for sums of squared errors, which a few far or heavy rows may carry.
+
+        Those are likelier to be drawn, and count for less in the same measure.
+        """
+        if len(self.usable) <= about:
+            return self.draw(None, rng)
+        weights = np.ones(len(self.usable)) if self.weights is None else self.weights[self.usable]
+        errors = distances[self.usable]
+        errors = weights * np.square(errors / (errors.max() or 1))
+        odds = np.minimum(1, about * (0.75 * weights / weights.sum() + 0.25 * errors / (errors.sum() or 1)))
+        chosen = rng.permutation(np.flatnonzero(rng.random(len(odds)) < odds))
+        return self._take(self.usable[chosen], weights[chosen] / odds[chosen])
+
+    def _take(self, chosen: np.ndarray, weights: np.ndarray) -> Sample:
+        values = _safe_indexing(self._X.tocsr() if issparse(self._X) else self._X, chosen)
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        values = check_array(values, "csr", dtype=[np.float64, np.float32], order="C", ensure_all_finite=False)
+        return Sample(values, weights)
+
+
+def dense(values: Any) -> np.ndarray:
+    return values.toarray() if issparse(values) else values
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, np.float64)
+    if weights.shape != (n_rows,) or not (np.isfinite(weights).all() and weights.min() >= 0 < weights.max()):
+        raise ValueError(f"sample_weight must be {n_rows:,} finite numbers, none negative and not all zero.")
+    return weights
+
+
+def encode_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
+    """Each row's class as a number, or -1 for None, NaN and the like, and the classes in sorted order."""
+    # From a list, NumPy would spell a NaN among strings as "nan".
+    values = np.fromiter(labels, object, len(labels)) if isinstance(labels, list | tuple) else np.asarray(labels)
+    if values.shape != (n_rows,):
+        raise ValueError(f"Expected one value for each of the {n_rows:,} rows; got shape {values.shape}.")
+    if values.dtype.kind == "O":
+        cells = values.tolist()
+        classes = [cell for cell in dict.fromkeys(cells) if not _is_missing(cell)]
+        classes.sort(key=lambda cell: (0, cell) if isinstance(cell, int | float | np.number) else (1, str(cell)))
+        numbers = {cell: number for number, cell in enumerate(classes)}
+        return np.fromiter((numbers.get(cell, -1) for cell in cells), np.intp, n_rows), classes
+    known, codes = values == values, np.full(n_rows, -1)
+    distinct, codes[known] = np.unique(values[known], return_inverse=True)
+    return codes, list(distinct)
+
+
+def _is_missing(cell: Any) -> bool:
+    # NaN and NaT differ from themselves; the NA of pandas answers a comparison with itself.
+    return cell is None or not isinstance(same := cell == cell, bool | np.bool_) or not same
