@@ -1,0 +1,292 @@
+"""The data files of Databionic ESOM: rows (`.lrn`) and their classes (`.cls`)."""
+
+import colorsys
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from somatlas.io.fields import (
+    Line,
+    Lines,
+    StrPath,
+    as_integers,
+    as_matrix,
+    is_gap,
+    read_with,
+    require_length,
+    spelled,
+    write_lines,
+)
+from somatlas.io.words import counted, distinct_names, quoted
+
+KEY, DATA, IGNORED = "9", "1", "0"
+GAPS = ("NA", "na", "")
+
+
+@dataclass(eq=False)
+class LrnFile:
+    """The content of a `.lrn` file.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n, n_features)
+        The columns marked as data. NaN is a gap.
+    names : list of str, optional
+        The names of those columns.
+    keys : ndarray of shape (n,)
+        The numbers by which `.cls` and `.bm` files refer to the rows. In a file without any, they count from 1.
+    ignored : dict
+        The other columns by name, as lists of text.
+    """
+
+    values: np.ndarray
+    names: list[str] | None
+    keys: np.ndarray
+    ignored: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class ClsFile:
+    """The content of a `.cls` file.
+
+    Attributes
+    ----------
+    classes, keys : ndarray of shape (n,)
+        Whole numbers, in the file's order.
+    names, colors : dict
+        For the classes that the header describes: a name, and (red, green, blue) from 0 to 255.
+    """
+
+    classes: np.ndarray
+    keys: np.ndarray
+    names: dict[int, str] = field(default_factory=dict)
+    colors: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+    def of(self, keys: Any) -> np.ndarray:
+        """The classes of the rows with these keys, such as those of a `LrnFile`."""
+        return self.classes[rows_with(keys, self.keys)]
+
+
+def read_lrn(path: StrPath, *, encoding: str | None = None) -> LrnFile:
+    """Read the rows of an ESOM data set.
+
+    Examples
+    --------
+    >>> som = SOM().fit(read_lrn("Hepta.lrn").values)  # doctest: +SKIP
+    """
+    return read_with(parse_lrn, path, encoding)
+
+
+def read_cls(path: StrPath, *, encoding: str | None = None) -> ClsFile:
+    """Read the classes of an ESOM data set.
+
+    Examples
+    --------
+    >>> y = read_cls("Hepta.cls").of(read_lrn("Hepta.lrn").keys)  # doctest: +SKIP
+    """
+    return read_with(_parse_cls, path, encoding)
+
+
+def write_lrn(
+    path: StrPath,
+    values: Any,
+    *,
+    names: Sequence[str] | None = None,
+    keys: Any = None,
+    ignored: Mapping[str, Any] | None = None,
+    force: bool = False,
+) -> None:
+    """Write rows as an ESOM data set.
+
+    Parameters
+    ----------
+    path : path
+    values : array or DataFrame of shape (n, n_features)
+    names, keys, ignored : optional
+        As in `LrnFile`. By default the names are a DataFrame's, or C1, C2 and so on, and the keys count from 1.
+    force : bool, default=False
+        Replace a file at `path`.
+
+    Examples
+    --------
+    >>> write_lrn("iris.lrn", X)  # doctest: +SKIP
+    >>> write_lrn("copy.lrn", **vars(read_lrn("iris.lrn")))  # doctest: +SKIP
+    """
+    (matrix, names), ignored = as_matrix(values, names), ignored or {}
+    n_rows, n_features = matrix.shape
+    names = names or [f"C{i + 1}" for i in range(n_features)]
+    # Readers drop the tabs at the end of a line, so the columns that may be empty stand before the numbers.
+    titles, types = [*map(str, ignored), *names], [KEY, *[IGNORED] * len(ignored), *[DATA] * n_features]
+    key_name = distinct_names([*titles, "Key"])[-1]
+    header = [header_line(*cells) for cells in ([n_rows], [len(types)], types, [key_name, *titles])]
+    lines = key_cells(keys, n_rows)
+    for name, column in ignored.items():
+        require_length(column, n_rows, f"The column {quoted(name)}", "row")
+        lines += "\t" + pl.Series(["" if is_gap(cell) or not str(cell).strip() else _cell(cell) for cell in column])
+    lines += "\t" + spelled(matrix, "\t")
+    write_lines(path, header, lines, force)
+
+
+def write_cls(
+    path: StrPath,
+    classes: Any,
+    *,
+    keys: Any = None,
+    names: Mapping[int, str] | None = None,
+    colors: Mapping[int, Sequence[int]] | None = None,
+    force: bool = False,
+) -> None:
+    """Write each row's class or cluster for ESOM.
+
+    Parameters
+    ----------
+    path : path
+    classes : array of shape (n,)
+        Whole numbers, or text. Texts are numbered from 1 in sorted order, and become the classes' names.
+    keys, names, colors : optional
+        As in `ClsFile`. By default the keys count from 1, and named classes get colours of different hues.
+    force : bool, default=False
+        Replace a file at `path`.
+
+    Examples
+    --------
+    >>> write_cls("iris.cls", SOMClustering().fit_predict(X))  # doctest: +SKIP
+    """
+    if any(is_gap(label) for label in classes):
+        raise ValueError("A .cls file has no way to leave a class open. Write only the other rows, with their keys.")
+    if names is None and np.asarray(classes).dtype.kind in "OUT":
+        texts, codes = np.unique(np.asarray(classes, str), return_inverse=True)
+        classes, names = codes + 1, dict(enumerate(texts.tolist(), 1))
+    numbers, names, colors = as_integers(classes, len(classes), "classes"), names or {}, colors or {}
+    header, described = [header_line(len(numbers))], sorted({*names, *colors})
+    for index, number in enumerate(described):
+        hue = [round(255 * part) for part in colorsys.hsv_to_rgb(index / len(described), 0.7, 0.9)]
+        red, green, blue = map(int, colors.get(number, hue))
+        header.append(header_line(int(number), names.get(number, number), red, green, blue))
+    write_lines(path, header, key_cells(keys, len(numbers)) + "\t" + pl.Series(numbers).cast(pl.String), force)
+
+
+def parse_lrn(lines: Lines) -> LrnFile:
+    header, rows = header_and_rows(
+        lines, 3, 4, "the number of rows, the number of columns, their types and their names"
+    )
+    rows.require_count(header[0].whole_number(only_field(header[0]), "the number of rows"), header[0], "row")
+    header[1].whole_number(only_field(header[1]), "the number of columns")  # some leave the key out of it
+    types = column_types(header[2])
+    if types.count(KEY) > 1:
+        raise header[2].fault(f"marks {types.count(KEY)} columns as the key (9)")
+    titles = column_names(header[3], len(types)) if len(header) > 3 else None
+    # Tabs are the rule, and let a cell be empty or hold a space. Many files have spaces in their place.
+    by_tabs = rows.texts.str.replace_all(r" *\t *", "\t").str.split("\t")
+    fields = by_tabs.zip_with(by_tabs.list.len() == len(types), rows.fields())
+    rows.require_width(fields, len(types), header[2])
+    data = [i for i, kind in enumerate(types) if kind == DATA]
+    return LrnFile(
+        rows.numbers_in(fields.list.gather(data), len(data), GAPS),
+        titles and [titles[i] for i in data],
+        parse_keys(rows, fields.list.get(types.index(KEY))) if KEY in types else np.arange(1, len(rows) + 1),
+        {
+            titles[i] if titles else f"column_{i + 1}": fields.list.get(i).to_list()
+            for i, kind in enumerate(types)
+            if kind not in (KEY, DATA)
+        },
+    )
+
+
+def _parse_cls(lines: Lines) -> ClsFile:
+    header, rows = header_and_rows(lines, 0, len(lines), "")
+    if header and len(header[0].fields()) == 1:
+        count, *header = header
+        rows.require_count(count.whole_number(count.text, "the number of rows"), count, "row")
+    fields = rows.fields()
+    rows.require_width(fields, 2, "a key and a class are")
+    result = ClsFile(rows.whole_numbers_in(fields.list.get(1), "class"), parse_keys(rows, fields.list.get(0)))
+    for line in header:
+        parts = re.fullmatch(r"(-?[0-9]{1,18})(?:[ \t]+(.*?))??((?:[ \t]+[0-9]{1,3}){3})?", line.text)
+        if not parts:
+            raise line.fault("does not describe a class as in '% 1 name 255 0 0'")
+        if parts[2]:
+            result.names[int(parts[1])] = parts[2]
+        if parts[3]:
+            result.colors[int(parts[1])] = tuple(map(int, parts[3].split()))
+    return result
+
+
+def header_and_rows(lines: Lines, least: int, most: int, content: str) -> tuple[list[Line], Lines]:
+    """The lines that start with ``%``, without it, and the rows below them."""
+    lines = lines.where(~lines.starting("#") & (lines.texts != "%").to_numpy())
+    marked = lines.starting("%")
+    if marked.all():
+        raise ValueError("It has no rows of data.")
+    count = int(marked.argmin())
+    if count < least:
+        raise lines[count].fault(f"does not start with %, but the header must give {content}")
+    if count > most:
+        raise lines[most].fault(f"is one header line too many: the header gives only {content}")
+    if marked[count:].any():
+        raise lines[count + marked[count:].argmax()].fault(
+            f"starts with %, but rows began in line {lines[count].number}"
+        )
+    return [Line(lines[i].text[1:].strip(), lines[i].number) for i in range(count)], lines.after(count)
+
+
+def only_field(line: Line) -> str:
+    if len(line.fields()) != 1:
+        raise line.fault(f"has {counted(len(line.fields()), 'field')} where one number must be")
+    return line.text
+
+
+def column_types(line: Line) -> list[str]:
+    types = [str(line.whole_number(kind, "a column's type", least=0)) for kind in line.fields()]
+    if DATA not in types:
+        raise line.fault("marks no column as data (1)")
+    return types
+
+
+def column_names(line: Line, count: int) -> list[str]:
+    for names in (re.split(r"\s*\t\s*", line.text), line.fields()):
+        if len(names) == count:
+            return distinct_names(names)
+    raise line.fault(f"has {counted(len(names), 'name')} for {counted(count, 'column')}")
+
+
+def parse_keys(rows: Lines, cells: pl.Series) -> np.ndarray:
+    keys = rows.whole_numbers_in(cells, "key")
+    first = pl.Series(keys).is_first_distinct().to_numpy()
+    if not first.all():
+        key = keys[first.argmin()]
+        raise rows[first.argmin()].fault(f"repeats the key {key} of line {rows[(keys == key).argmax()].number}")
+    return keys
+
+
+def rows_with(wanted: Any, keys: np.ndarray) -> np.ndarray:
+    """Where each of the keys `wanted` stands among `keys`."""
+    wanted, order = np.asarray(wanted), np.argsort(keys)
+    rows = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
+    if (absent := keys[rows] != wanted).any():
+        raise ValueError(f"The file has no row with the key {wanted[absent][0]}.")
+    return rows
+
+
+def key_cells(keys: Any, count: int) -> pl.Series:
+    if not count:
+        raise ValueError("There are no rows to write.")
+    numbers = pl.Series(np.arange(1, count + 1) if keys is None else as_integers(keys, count, "keys"))
+    if numbers.n_unique() < count:
+        raise ValueError(f"keys must all differ, but {numbers.filter(numbers.is_duplicated())[0]} is repeated.")
+    return numbers.cast(pl.String)
+
+
+def header_line(*cells: object) -> str:
+    return "% " + "\t".join(map(_cell, cells))
+
+
+def _cell(value: object) -> str:
+    text = str(value).strip()
+    if not text or re.search(r"[\t\r\n]", text):
+        raise ValueError(f"{quoted(value)} cannot be written: it is blank, or holds a tab or a line break.")
+    return text

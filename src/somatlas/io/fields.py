@@ -1,0 +1,177 @@
+"""Lines of blank-separated fields, of which the files of SOM_PAK and ESOM consist."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from somatlas.io.atomic import atomic_path
+from somatlas.io.read import _decode, _unpacked
+from somatlas.io.words import MISSING, counted, quoted
+
+StrPath = str | os.PathLike[str]
+Parsed = TypeVar("Parsed")
+_FIELD = r"[^ \t]+"
+
+
+class Line(NamedTuple):
+    text: str
+    number: int
+
+    def fault(self, cause: str) -> ValueError:
+        return ValueError(f"Line {self.number} {cause}.")
+
+    def fields(self) -> list[str]:
+        return re.findall(_FIELD, self.text)
+
+    def whole_number(self, field: str, what: str, least: int = 1) -> int:
+        if not re.fullmatch(r"[0-9]{1,15}", field) or int(field) < least:
+            raise self.fault(f"has {quoted(field)} for {what}, which must be a whole number from {least} to 10^15")
+        return int(field)
+
+
+class Lines:
+    """Lines of a file, with their numbers in it."""
+
+    def __init__(self, texts: pl.Series, numbers: np.ndarray) -> None:
+        self.texts, self.numbers = texts, numbers
+
+    @classmethod
+    def of(cls, text: str) -> "Lines":
+        """The lines that are not blank, without the blanks around them."""
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        texts = pl.Series([text]).str.split("\n").explode(empty_as_null=False).str.strip_chars()
+        return cls(texts, np.arange(1, len(texts) + 1)).where((texts != "").to_numpy())
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Line:
+        return Line(self.texts[int(index)], int(self.numbers[index]))
+
+    def where(self, keep: np.ndarray) -> "Lines":
+        return Lines(self.texts.filter(keep), self.numbers[keep])
+
+    def after(self, count: int) -> "Lines":
+        return Lines(self.texts[count:], self.numbers[count:])
+
+    def starting(self, mark: str) -> np.ndarray:
+        return self.texts.str.starts_with(mark).to_numpy()
+
+    def fields(self) -> pl.Series:
+        """A list of fields for each line."""
+        return self.texts.str.extract_all(_FIELD)
+
+    def require_count(self, count: int, header: Line, noun: str) -> None:
+        """Raise unless there are as many lines as `header` promises."""
+        if len(self) > count:
+            raise self[count].fault(f"is one too many: line {header.number} promises {counted(count, noun)}")
+        if len(self) < count:
+            raise header.fault(f"promises {counted(count, noun)}, but the file ends after {len(self):,}")
+
+    def require_width(self, fields: pl.Series, width: int, reason: Line | str, or_more: bool = False) -> None:
+        """Raise unless each line has `width` fields, as a header line or the format itself says.
+
+        Nothing of a size that a header states is made before this has passed.
+        """
+        lengths = fields.list.len().to_numpy().astype(np.int64)
+        wrong = lengths < width if or_more else lengths != width
+        if wrong.any():
+            found = counted(int(lengths[wrong.argmax()]), "field")
+            reason = reason if isinstance(reason, str) else f"line {reason.number} calls for"
+            raise self[wrong.argmax()].fault(f"has {found}, but {reason} {width:,}")
+
+    def numbers_in(self, fields: pl.Series, width: int, gaps: Collection[str] | None) -> np.ndarray:
+        """The `width` fields of each line as a matrix. `gaps` lists their spellings beside NaN; None allows none."""
+        cells = fields.explode(empty_as_null=False)
+        parsed = cells.cast(pl.Float64, strict=False)
+        values = parsed.to_numpy(writable=True)
+        wrong = ~np.isfinite(values)
+        if gaps is not None:
+            gap = (parsed.is_nan().fill_null(False) | cells.is_in(list(gaps))).to_numpy()
+            values[gap], wrong[gap] = np.nan, False
+        if wrong.any():
+            cell = cells[int(wrong.argmax())]
+            hint = ". Write numbers with a decimal point and no commas" * bool(
+                re.fullmatch(r"[-+.\d]+,[-+.,\dEe]+", cell)
+            )
+            raise self[wrong.argmax() // width].fault(f"has {quoted(cell)} where a finite number must be{hint}")
+        return values.reshape(len(self), width)
+
+    def whole_numbers_in(self, cells: pl.Series, what: str) -> np.ndarray:
+        """One field of each line as integers. Some programs write them as 3.0 or 3.000000e+00."""
+        floats = cells.cast(pl.Float64, strict=False)
+        spelled_as_float = ((floats == floats.round()) & (floats.abs() < 2**53)).fill_null(False)
+        whole = cells.cast(pl.Int64, strict=False)
+        whole = floats.cast(pl.Int64, strict=False).zip_with(spelled_as_float, whole)
+        if whole.has_nulls():
+            row = whole.is_null().arg_max() or 0
+            raise self[row].fault(f"has {quoted(cells[row])} for its {what}, which must be a whole number")
+        return whole.to_numpy(writable=True)
+
+
+def read_with(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
+    """Parse a file, and name it in any complaint."""
+    try:
+        return parse(Lines.of(_decode(_unpacked(Path(path)), encoding)[0]))
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}. {error}") from error
+
+
+def as_matrix(values: Any, names: Sequence[str] | None) -> tuple[np.ndarray, list[str] | None]:
+    """`values` as floats, and `names` or else those of its columns."""
+    frame = nw.from_native(values, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        for name, kind in frame.schema.items():
+            if not (kind.is_numeric() or kind == nw.Boolean):
+                raise ValueError(f"Column {quoted(name)} holds {kind} values, and only numbers can be written.")
+        names, values = frame.columns if names is None else names, frame.select(nw.all().cast(nw.Float64)).to_numpy()
+    matrix = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(f"Expected a matrix with at least one row and one column; got shape {matrix.shape}.")
+    if np.isinf(matrix).any():
+        raise ValueError(f"Row {np.isinf(matrix).any(axis=1).argmax()} holds infinity. Make it NaN to write a gap.")
+    if names is not None:
+        require_length(names, matrix.shape[1], "names", "column")
+    return matrix, None if names is None else [str(name) for name in names]
+
+
+def as_integers(values: Any, count: int, name: str) -> np.ndarray:
+    given = np.asarray(values)
+    require_length(given, count, name, "row")
+    if given.dtype.kind not in "biuf" or not (np.abs(given) < 2**63).all() or (given % 1).any():
+        raise ValueError(f"{name} must be whole numbers.")
+    return given.astype(np.int64)
+
+
+def is_gap(value: Any) -> bool:
+    """Whether it is None, NaN or another library's stand-in for no value. Text never is."""
+    return not isinstance(value, str) and str(value).lower() in MISSING
+
+
+def require_length(items: Any, count: int, name: str, noun: str) -> None:
+    if isinstance(items, str) or len(items) != count:
+        raise ValueError(f"{name} must have one entry for each of the {counted(count, noun)}.")
+
+
+def spelled(values: np.ndarray, separator: str, gap: str = "NaN") -> pl.Series:
+    """A line for each row, with the fewest digits that read back as the same numbers."""
+    cells = pl.Series(values.ravel(), nan_to_null=True).cast(pl.String).fill_null(gap)
+    return cells.reshape(values.shape).arr.join(separator)
+
+
+def write_lines(path: StrPath, header: Iterable[str], rows: Iterable[str], force: bool) -> None:
+    """Write a file whole or not at all. These formats cannot say who wrote them, so none is replaced unasked."""
+    content, target = "\n".join([*header, *rows, ""]).encode(), Path(path)
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{path} exists and is not a plain file.")
+    size = target.stat().st_size if target.exists() else 0
+    if size and not force and (size != len(content) or target.read_bytes() != content):
+        raise FileExistsError(f"{path} exists. Pass force=True to replace it.")
+    with atomic_path(path) as draft:
+        draft.write_bytes(content)
