@@ -33,16 +33,13 @@ def share_of_dead_units(grid: Grid, units: np.ndarray, weights: np.ndarray | Non
     return float(np.mean(np.bincount(units + 1, weights, grid.n_units + 1)[1:] == 0))
 
 
-def commonest_classes(
-    units: np.ndarray, classes: np.ndarray, weights: np.ndarray | None, n_units: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's commonest class, or -1, and that class's weight there. Ties go to the lowest class."""
-    table = class_table(units, classes, weights, n_units)
-    most = table.max(axis=1).toarray().ravel()
-    unit, (at,) = table.tocoo().row, np.nonzero(table.data == np.repeat(most, np.diff(table.indptr)))
-    commonest = np.full(n_units, table.shape[1])
-    np.minimum.at(commonest, unit[at], table.indices[at])
-    return np.where(most > 0, commonest, -1), most
+def commonest_classes(table: csr_array) -> np.ndarray:
+    """From a `class_table`, each unit's commonest class, or -1. Ties go to the lowest class."""
+    cells, commonest = table.tocoo(), np.full(table.shape[0], -1)
+    order = np.lexsort((cells.col, -cells.data, cells.row))
+    (held,) = np.nonzero(np.diff(table.indptr))
+    commonest[held] = cells.col[order[table.indptr[held]]]
+    return commonest
 
 
 def class_table(units: np.ndarray, classes: np.ndarray, weights: np.ndarray | None, n_units: int) -> csr_array:

@@ -84,6 +84,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 
 def encode_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
     """Each row's class as a number, or -1 for None, NaN and the like, and the classes in sorted order."""
+    labels = labels.tolist() if np.ma.isMaskedArray(labels) else labels
     # From a list, NumPy would spell a NaN among strings as "nan".
     values = np.fromiter(labels, object, len(labels)) if isinstance(labels, list | tuple) else np.asarray(labels)
     if values.shape != (n_rows,):

@@ -1,0 +1,196 @@
+"""What all pictures of a map share: the axes, the cells, their borders, and text that stays text."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.transforms import AffineDeltaTransform
+
+from somatlas.grid import Grid
+
+BLANK, INK = "#f1f0ec", "#1b1d22"
+PALE = LinearSegmentedColormap.from_list("pale", ["#f7f7f5", "#a9adb3"])  # behind text and paths
+TIME = ListedColormap(colormaps["plasma"](np.linspace(0.8, 0, 256)), "time")
+# Without these, matplotlib reads "$5 to $10" as a formula, or hands it to TeX.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+# Beyond this many shapes, a PDF or SVG file gets an image in their place.
+MOST_VECTOR_SHAPES = 10_000
+_MARGIN = 0.12
+
+
+@dataclass(eq=False)
+class Drawing:
+    """What a plot drew. A part that it does not have is None or empty.
+
+    Attributes
+    ----------
+    ax : matplotlib.axes.Axes
+        `figure` is its figure.
+    values : ndarray
+        The numbers that it shows: for a map, those of the cells, as (n_rows, n_cols).
+    cells, wedges : matplotlib.collections.PolyCollection
+    path : matplotlib.collections.LineCollection
+    colorbar : matplotlib.colorbar.Colorbar
+    legend : matplotlib.legend.Legend
+    lines : list of matplotlib.lines.Line2D
+        Borders, curves, or the two ends of a path.
+    texts : list of matplotlib.text.Text
+    """
+
+    ax: Axes
+    values: np.ndarray
+    cells: PolyCollection | None = None
+    wedges: PolyCollection | None = None
+    path: LineCollection | None = None
+    colorbar: Colorbar | None = None
+    legend: Legend | None = None
+    lines: list[Line2D] = field(default_factory=list)
+    texts: list[Text] = field(default_factory=list)
+
+    @property
+    def figure(self) -> Any:
+        return self.ax.get_figure(root=True)
+
+    def __repr__(self) -> str:
+        return f"<Drawing {self.ax.get_title(loc='left')!r}>"
+
+
+def size_in_inches(grid: Grid, longest: float) -> np.ndarray:
+    """The width and height of a map whose longer side is `longest`."""
+    extent = np.ptp(grid.positions, axis=0) + 1
+    return extent * min(longest / extent.max(), longest / 5)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08, compress=True))
+
+
+def is_flat(ax: Axes) -> bool:
+    """Whether the map is so low and wide that its key belongs below it."""
+    return np.ptp(ax.get_xlim()) > 4 * np.ptp(ax.get_ylim())
+
+
+def map_axes(grid: Grid, ax: Axes | None, title: Any, roomy: bool = False) -> Axes:
+    """Axes that frame the map, with equal scales and row 0 at the top. A `roomy` figure grows with the map."""
+    if ax is None:
+        width, height = size_in_inches(grid, np.clip(roomy * max(grid.shape) / 3, 6, 12))
+        ax = new_figure(max(width, 1.5) + 1.6, max(height, 1.6) + 0.7).add_subplot()
+    reach = grid.cell_corners.max(axis=0) + _MARGIN
+    (left, top), (right, bottom) = -reach, grid.positions.max(axis=0) + reach
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    ax.set_axis_off()
+    set_title(ax, title)
+    return ax
+
+
+def set_title(ax: Axes, title: Any) -> None:
+    ax.set_title(printable(title, 80), loc="left", **LITERAL)
+
+
+def printable(name: Any, longest: int = 32) -> str:
+    """A user's text on one line. A long one loses its middle, as names often differ only at their ends."""
+    text = " ".join("".join(letter if letter.isprintable() else " " for letter in str(name)).split())
+    return text if len(text) <= longest else f"{text[: longest // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - longest // 2 :]}"
+
+
+def points_per_step(ax: Axes) -> float:
+    """How large one grid step is on the figure."""
+    ax.apply_aspect()
+    return ax.bbox.width / abs(np.diff(ax.get_xlim())[0]) * 72 / ax.figure.dpi
+
+
+def draw_cells(
+    ax: Axes, grid: Grid, places: np.ndarray | None = None, size: float = 1.0, **style: Any
+) -> PolyCollection:
+    """A cell at each of `places`, by default the units'. One outline serves all, which keeps large maps quick."""
+    places, step = grid.positions if places is None else places, points_per_step(ax) * size
+    # White joints set large cells apart. Small ones are not smoothed, which would leave pale seams between them.
+    joints = (
+        {"edgecolors": "white", "linewidths": min(1, step / 30)}
+        if step > 9
+        else {"linewidths": 0, "antialiased": False}
+    )
+    cells = PolyCollection(
+        [grid.cell_corners * size],
+        offsets=places,
+        offset_transform=ax.transData,
+        transform=AffineDeltaTransform(ax.transData),  # type: ignore[arg-type]
+        rasterized=len(places) > MOST_VECTOR_SHAPES,
+        snap=False,
+        **joints | style,
+    )
+    ax.add_collection(cells, autolim=False)
+    return cells
+
+
+def draw_borders(ax: Axes, grid: Grid, groups: np.ndarray) -> Line2D:
+    """Lines between neighbouring cells of different groups. A border on the seam of a wrap shows at both edges."""
+    across = grid.neighbors[:, : len(grid.cell_sides)]
+    unit, side = np.nonzero((across >= 0) & (groups[across] != groups[:, None]))
+    on_seam = ~np.isclose(grid.positions[unit] + grid.directions[side], grid.positions[across[unit, side]]).all(axis=1)
+    once = on_seam | (unit < across[unit, side])
+    ends = grid.positions[unit[once], None] + grid.cell_sides[side[once]]
+    return draw_segments(ax, ends, color=INK, linewidth=np.clip(points_per_step(ax) / 12, 0.5, 1.6))
+
+
+def draw_segments(ax: Axes, ends: np.ndarray, **style: Any) -> Line2D:
+    """Separate strokes, given as (n, 2, 2), as one line with gaps."""
+    x, y = np.concatenate([ends, np.full((len(ends), 1, 2), np.nan)], axis=1).reshape(-1, 2).T
+    return ax.add_line(Line2D(x, y, solid_capstyle="round", rasterized=len(ends) > MOST_VECTOR_SHAPES, **style))
+
+
+def write(ax: Axes, place: np.ndarray, text: str, **style: Any) -> Text:
+    style = {"color": INK, "ha": "center", "va": "center_baseline"} | style
+    return ax.text(place[0], place[1], text, **LITERAL, **style)
+
+
+def add_legend(ax: Axes, handles: list[Any], names: list[Any]) -> Legend:
+    corner, n_cols = ((0, 0), 4) if is_flat(ax) else ((1, 1), 1)
+    legend = ax.legend(
+        handles, ["."] * len(handles), loc="upper left", bbox_to_anchor=corner, ncols=n_cols, frameon=False
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):  # set afterwards: a label may start with "_"
+        text.set(text=printable(name), **LITERAL)
+    if not is_flat(ax):
+        make_room(ax, legend.get_window_extent().width / ax.figure.dpi)
+    return legend
+
+
+def make_room(ax: Axes, inches: float) -> None:
+    """Narrow the axes for a key on their right, unless the figure arranges itself."""
+    if ax.figure.get_layout_engine() is None:
+        left, bottom, width, height = ax.get_position(original=True).bounds
+        ax.set_position((left, bottom, max(width / 2, width - inches * ax.figure.dpi / ax.figure.bbox.width), height))
+        ax.set_in_layout(True)  # a later tight_layout may still move them
+
+
+def per_unit(grid: Grid, values: Any, name: str) -> np.ndarray:
+    """`values` with one entry for each unit, whether they came so or as (n_rows, n_cols)."""
+    given = np.asarray(values)
+    if given.shape not in (grid.shape, (grid.n_units,)):
+        raise ValueError(f"{name} must have shape ({grid.n_units},) or {grid.shape}, as the map; got {given.shape}.")
+    return given.ravel()
+
+
+def name_of(values: Any, default: str) -> Any:
+    """The name that a pandas or Polars column carries."""
+    name = getattr(values, "name", None)
+    return default if name in (None, "") else name
+
+
+def units_of(som: Any, X: Any) -> np.ndarray:
+    """The winners of `X`, or else of the training rows."""
+    if X is None and not hasattr(som, "labels_"):
+        raise ValueError("This map does not hold its training rows' units. Pass the rows as X.")
+    return som.labels_ if X is None else som.predict(X)

@@ -1,0 +1,269 @@
+"""Maps coloured by a number: the U-matrix, the components, the hits, or any column."""
+
+import math
+from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, PowerNorm
+
+from somatlas.grid import Grid
+from somatlas.plot import canvas, classes
+from somatlas.plot.canvas import Drawing
+from somatlas.plot.shading import shade
+from somatlas.quality.metric import between_units, check_map
+from somatlas.quality.rows import Sample, encode_labels, row_weights
+
+_MOST_PLANES = 64
+# Neither starts at white, where a cell would vanish into the page.
+_RELIEF = ListedColormap(colormaps["bone"](np.linspace(0.93, 0.04, 256)), "relief")
+_COUNTS = ListedColormap(colormaps["Blues"](np.linspace(0.2, 1, 256)), "counts")
+
+
+def u_matrix(som: Any, *, expanded: bool = False, ax: Axes | None = None, **style: Any) -> Drawing:
+    """Draw the distances between neighbouring units. Dark ridges part groups of unlike rows.
+
+    Parameters
+    ----------
+    som : fitted map
+    expanded : bool, default=False
+        Put a cell between every two neighbours for their own distance, which shows thin borders that the mean over
+        all neighbours blurs. Where the diagonals of squares cross, it holds their mean per grid step. The drawing's
+        `values` then follow its ``cells.get_offsets()``, units first.
+    ax : Axes, optional
+        By default, those of a new figure.
+    **style
+        `title`, `cmap`, `vmin`, `vmax`, `norm` or `colorbar`, as for `unit_values`.
+
+    Examples
+    --------
+    >>> plot.u_matrix(som).figure.savefig("u-matrix.png")  # doctest: +SKIP
+    """
+    check_map(som)
+    style = {"title": "U-matrix", "cmap": _RELIEF, "label": "Distance to neighbours", **style}
+    if not expanded:
+        return shade(som.grid_, som.u_matrix(), ax, **style)
+    places, values = _links(som)
+    return shade(som.grid_, values, ax, places=places, **style)
+
+
+def components(
+    som: Any,
+    features: Any = None,
+    *,
+    names: Sequence[str] | None = None,
+    scaler: Any = None,
+    ax: Any = None,
+    **style: Any,
+) -> list[Drawing]:
+    """Draw the component planes: a small map for each feature, with the units' values of it.
+
+    Parameters
+    ----------
+    som : fitted map
+    features : name, number or list of them, optional
+        By default all, if there are at most 64.
+    names : list of str, optional
+        Those of all the features. By default the scaler's or the map's.
+    scaler : fitted transformer or pipeline, optional
+        What the rows went through before the map. Its `inverse_transform` puts the colour bars in the data's units.
+    ax : Axes or array of Axes, optional
+        At least one for each feature.
+    **style
+        As for `unit_values`.
+
+    Returns
+    -------
+    list of Drawing
+
+    Examples
+    --------
+    >>> plot.components(som, ["mass", "length"], scaler=scaler)  # doctest: +SKIP
+    """
+    check_map(som)
+    codebook = som.codebook_ if scaler is None else np.asarray(scaler.inverse_transform(som.codebook_.copy()))
+    if names is None:
+        names = getattr(som if scaler is None else scaler, "feature_names_in_", None)
+    titles = [f"Feature {i}" for i in range(codebook.shape[1])] if names is None else list(names)
+    if len(titles) != codebook.shape[1]:
+        raise ValueError(f"There are {len(titles):,} names for {codebook.shape[1]:,} features.")
+    chosen = _feature_numbers(features, titles)
+    axes = _small_axes(som.grid_, len(chosen)) if ax is None else list(np.ravel(ax))
+    if len(axes) < len(chosen):
+        raise ValueError(f"{len(chosen)} features need as many axes, and ax has {len(axes)}.")
+    styles: list[dict[str, Any]] = [{"title": canvas.printable(titles[feature], 24)} | style for feature in chosen]
+    return [shade(som.grid_, codebook[:, f], one, **look) for f, one, look in zip(chosen, axes, styles, strict=False)]
+
+
+def hits(som: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None = None, **style: Any) -> Drawing:
+    """Draw how many rows each unit wins. Empty units are blank, and counts are written where there is room.
+
+    Parameters
+    ----------
+    som : fitted map
+    X : array or DataFrame, optional
+        By default the training rows.
+    sample_weight : array of shape (n,), optional
+    ax, **style
+        As for `unit_values`. If some units are far fuller than most, the colour follows the square root of the count.
+
+    Examples
+    --------
+    >>> plot.hits(som, X_test)  # doctest: +SKIP
+    """
+    check_map(som)
+    counts = som.hits(X, sample_weight)
+    whole = not (counts % 1).any()
+    defaults: dict[str, Any] = {
+        "title": "Hits",
+        "cmap": _COUNTS,
+        "label": "Rows" if sample_weight is None else "Weight",
+    }
+    uneven = counts.any() and counts.max() > 5 * np.median(counts[counts > 0])
+    if "norm" not in style:
+        defaults["norm"] = PowerNorm(0.5 if uneven else 1, vmin=0, vmax=counts.max() or 1)
+    drawing = shade(som.grid_, np.where(counts > 0, counts, np.nan), ax, **defaults | style)
+    drawing.values = counts
+    if drawing.colorbar and whole and "norm" not in style:
+        drawing.colorbar.locator = ticker.MaxNLocator(8, integer=True, steps=[1, 2, 5, 10])
+    size = min(9, 1.25 * canvas.points_per_step(drawing.ax) / max(2, len(f"{counts.max():.0f}")))
+    if whole and size >= 6 and drawing.cells:
+        for unit in np.flatnonzero(counts):
+            count = counts.flat[unit]
+            dark = np.dot(drawing.cells.to_rgba(count)[:3], [0.2126, 0.7152, 0.0722]) < 0.55
+            look = {"size": size, "color": "white" if dark else canvas.INK}
+            drawing.texts.append(canvas.write(drawing.ax, som.grid_.positions[unit], f"{count:.0f}", **look))
+    return drawing
+
+
+def column(
+    som: Any, values: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None = None, **style: Any
+) -> Drawing:
+    """Colour the map by any column, trained on or not: the mean of each unit's rows, or their commonest category.
+
+    Parameters
+    ----------
+    som : fitted map
+    values : array or Series of shape (n,)
+        Numbers, dates or categories, one for each row. Gaps are left out, and a unit without values is blank.
+    X : array or DataFrame, optional
+        The rows. By default the training rows.
+    sample_weight : array of shape (n,), optional
+    ax, **style
+        As for `unit_values`, or for `labels` if the values are categories.
+
+    Examples
+    --------
+    >>> plot.column(som, frame["price"])  # doctest: +SKIP
+    """
+    check_map(som)
+    numbers, is_date = _as_numbers(values)
+    if numbers is None:
+        return classes.labels(som, values, X, sample_weight=sample_weight, ax=ax, **style)
+    units = canvas.units_of(som, X)
+    if numbers.shape != units.shape:
+        raise ValueError(f"Expected one value for each of the {len(units):,} rows; got shape {numbers.shape}.")
+    if np.isinf(numbers).any():
+        raise ValueError(f"Row {np.isinf(numbers).argmax()} holds infinity. Make it NaN to leave it out.")
+    weights = row_weights(sample_weight, len(units))
+    rows = Sample(numbers[:, None], np.ones(len(units)) if weights is None else weights)
+    means = rows.group_means(units, np.full((som.grid_.n_units, 1), np.nan))
+    defaults = {"title": canvas.name_of(values, ""), "label": "Mean of the unit's rows"}
+    drawing = shade(som.grid_, means, ax, **defaults | style)
+    if is_date and drawing.colorbar:
+        drawing.colorbar.locator = dates.AutoDateLocator()
+        drawing.colorbar.formatter = dates.ConciseDateFormatter(drawing.colorbar.locator)
+    return drawing
+
+
+def unit_values(som: Any, values: Any, *, ax: Axes | None = None, **style: Any) -> Drawing:
+    """Colour the map by a number for each unit.
+
+    Parameters
+    ----------
+    som : fitted map
+    values : array of shape (n_units,) or (n_rows, n_cols)
+        A unit with NaN is blank.
+    ax : Axes, optional
+        By default, those of a new figure.
+    title, label : str, optional
+        The text above the map, and that beside the colour bar.
+    cmap : str or Colormap, default="viridis"
+    vmin, vmax : float, optional
+        The ends of the colour bar. By default it spans all values, but for a few far ones that get an arrow.
+    norm : Normalize or str, optional
+        Its scale, such as "log".
+    colorbar : bool, default=True
+
+    Examples
+    --------
+    >>> plot.unit_values(som, som.hits(X_2024) - som.hits(X_2023), cmap="RdBu", vmin=-9, vmax=9)  # doctest: +SKIP
+    """
+    check_map(som)
+    numbers = canvas.per_unit(som.grid_, values, "values").astype(np.float64)
+    return shade(som.grid_, numbers, ax, **{"title": canvas.name_of(values, "")} | style)
+
+
+def _links(som: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The places and the values of the expanded U-matrix: the units, then the points midway between neighbours."""
+    grid = som.grid_
+    onward = (grid.directions[:, 1] > 0) | ((grid.directions[:, 1] == 0) & (grid.directions[:, 0] > 0))
+    unit, side = np.nonzero((grid.neighbors >= 0) & onward)
+    other, steps = grid.neighbors[unit, side], grid.directions[side]
+    slopes = between_units(som, unit, other) / np.hypot(*steps.T)
+    middles = grid.positions[unit] + steps / 2
+    middles[middles[:, 0] < -0.1, 0] += grid.periods[0]
+    _, first, cell = np.unique(np.round(middles * 8) @ [1, 1j], return_index=True, return_inverse=True)
+    ends = np.concatenate([unit, other])
+    at_units = np.bincount(ends, np.tile(slopes, 2), grid.n_units) / np.maximum(
+        1, np.bincount(ends, None, grid.n_units)
+    )
+    between = np.bincount(cell, slopes) / np.bincount(cell)
+    return np.concatenate([grid.positions, middles[first]]), np.concatenate([at_units, between])
+
+
+def _feature_numbers(features: Any, titles: list[Any]) -> list[int]:
+    if features is None:
+        if len(titles) > _MOST_PLANES:
+            raise ValueError(f"The map has {len(titles):,} features. Choose some, as in features=range(12).")
+        return list(range(len(titles)))
+    numbers = []
+    for feature in [features] if np.isscalar(features) else features:
+        if isinstance(feature, int | np.integer) and -len(titles) <= feature < len(titles):
+            numbers.append(int(feature))
+        elif feature in titles:
+            numbers.append(titles.index(feature))
+        else:
+            raise ValueError(f"There is no feature {feature!r}. Give a name or a number below {len(titles):,}.")
+    if not numbers:
+        raise ValueError("features is empty.")
+    return numbers
+
+
+def _small_axes(grid: Grid, count: int) -> list[Axes]:
+    """Axes in rows and columns that come near a landscape page."""
+    width, height = np.add(np.maximum(canvas.size_in_inches(grid, 2.6 if count > 1 else 5), [1.6, 0.9]), [0.95, 0.55])
+    n_rows = math.ceil(count / math.ceil(math.sqrt(count * 1.3 * height / width)))
+    n_cols = math.ceil(count / n_rows)
+    figure = canvas.new_figure(n_cols * width, n_rows * height)
+    return [figure.add_subplot(n_rows, n_cols, number + 1) for number in range(count)]
+
+
+def _as_numbers(values: Any) -> tuple[np.ndarray | None, bool]:
+    """A column as floats, or None if it holds categories, and whether they stand for dates."""
+    given = np.asarray(values.tolist() if np.ma.isMaskedArray(values) else values)
+    if str(getattr(values, "dtype", "")) == "category" or given.dtype.kind not in "iufMO":
+        return None, False
+    if given.dtype.kind != "O":
+        return (dates.date2num(given), True) if given.dtype.kind == "M" else (given.astype(np.float64), False)
+    codes, distinct = encode_labels(given, len(given))
+    if all(isinstance(value, Real | Decimal) and not isinstance(value, bool) for value in distinct):
+        return np.array([*distinct, np.nan], np.float64)[codes], False
+    if all(isinstance(value, date) for value in distinct):
+        return np.append(dates.date2num(distinct), np.nan)[codes], True
+    return None, False

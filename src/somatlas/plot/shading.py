@@ -1,0 +1,73 @@
+"""Cells coloured by a number, with their colour bar."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, ticker
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+
+from somatlas.grid import Grid
+from somatlas.plot import canvas
+from somatlas.plot.canvas import Drawing
+
+
+def shade(
+    grid: Grid,
+    values: np.ndarray,
+    ax: Axes | None,
+    *,
+    places: np.ndarray | None = None,
+    title: Any = "",
+    label: Any = "",
+    cmap: Any = "viridis",
+    vmin: float | None = None,
+    vmax: float | None = None,
+    norm: Normalize | str | None = None,
+    colorbar: bool = True,
+) -> Drawing:
+    """Colour the units' cells by `values`, or cells of half their size at `places`."""
+    ax = canvas.map_axes(grid, ax, title)
+    size, cmap = 1.0 if places is None else 0.5, colormaps.get_cmap(cmap).with_extremes(bad=canvas.BLANK)
+    cells = canvas.draw_cells(ax, grid, places, size, array=values.ravel(), cmap=cmap, norm=norm)
+    if places is not None and grid.wrap:  # the links across a seam lie beyond the last units
+        ax.set(xlim=np.add(ax.get_xlim(), [0, 0.25]), ylim=np.add(ax.get_ylim(), [0.25, 0]))
+    if norm is None and vmin is None and vmax is None:
+        vmin, vmax = _telling_range(values)
+    cells.set_clim(vmin, vmax)
+    drawing = Drawing(ax, values.reshape(grid.shape) if places is None else values, cells)
+    if colorbar:
+        drawing.colorbar = add_colorbar(ax, cells, label)
+    return drawing
+
+
+def _telling_range(values: np.ndarray) -> tuple[float | None, float | None]:
+    """Ends for the colour bar where a few wild units would leave all others one colour, and None elsewhere."""
+    known = values[np.isfinite(values)]
+    if len(known) < 50:
+        return None, None
+    low, high = np.percentile(known, [2, 98])
+    far = 1.5 * (high - low) or np.inf
+    return low if low - known.min() > far else None, high if known.max() - high > far else None
+
+
+def add_colorbar(ax: Axes, cells: Any, label: Any) -> Any:
+    """A bar of the map's own height, within reason, that says with arrows where values lie beyond it."""
+    cells.autoscale_None()
+    values, (low, high) = np.ma.compressed(cells.get_array()), cells.get_clim()
+    beyond = (bool((values < low).any()), bool((values > high).any())) if len(values) else (False, False)
+    extend = ("neither", "max", "min", "both")[2 * beyond[0] + beyond[1]]
+    if canvas.is_flat(ax):
+        bar = ax.figure.colorbar(cells, ax=ax, location="bottom", shrink=0.6, aspect=30, extend=extend)
+    else:
+        canvas.make_room(ax, 0.75)
+        thickness = 0.11 * 72 / canvas.points_per_step(ax) / np.ptp(ax.get_xlim())
+        bar = ax.figure.colorbar(cells, cax=ax.inset_axes((1 + 0.6 * thickness, 0.02, thickness, 0.96)), extend=extend)
+    if low == high or not len(values):  # matplotlib makes up a range
+        bar.set_ticks(np.unique(values).tolist())
+    bar.outline.set_linewidth(0.4)
+    bar.ax.tick_params(labelsize="small", length=2)
+    bar.set_label(canvas.printable(label, 60), size="small", **canvas.LITERAL)
+    if isinstance(bar.formatter, ticker.ScalarFormatter):  # "+2.007e3" above a bar of years helps nobody
+        bar.formatter.set_useOffset(False)
+    return bar
