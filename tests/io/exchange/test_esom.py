@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from somatlas import SOM
-from somatlas.io.esom import read_cls, read_lrn, write_cls, write_lrn
-from somatlas.io.esom_maps import read_bm, read_umx, read_wts, write_bm, write_umx, write_wts
+from somatlas.io.exchange.esom import read_cls, read_lrn, write_cls, write_lrn
+from somatlas.io.exchange.esom_maps import read_bm, read_umx, read_wts, write_bm, write_umx, write_wts
 
 
 def test_every_part_of_a_lrn_file(saved, tmp_path):
@@ -106,7 +106,7 @@ LRN = "% 2\n% 3\n% 9 1 1\n% Key a b\n"
         (read_lrn, LRN + "1 1 1\n2 2 two\n", "Line 6 has 'two' where a finite number"),
         (read_lrn, LRN + "1 1 1\n% 2\n2 2 2\n", "Line 6 starts with %"),
         (read_lrn, LRN, "no rows"),
-        (read_lrn, "Key,a\n1,2\n", "Line 1 does not start with %"),
+        (read_lrn, "Key,a\n1,2\n", "Line 1 is 'Key,a', but lines that start with %"),
         (read_lrn, "% 1\n% 2\n% 9 0\n1 1\n", "Line 3 marks no column as data"),
         (read_lrn, "% 1\n% 2\n% Key a\n1 1\n", "Line 3 has 'Key' for a column's type"),
         (read_lrn, "% 1\n% 2\n% 9 1\n% a b c\n1 1\n", "Line 4 has 3 names for 2 columns"),

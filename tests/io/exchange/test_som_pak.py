@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from somatlas import SOM
-from somatlas.io.codebook import Codebook
-from somatlas.io.som_pak import read_cod, read_dat, write_cod, write_dat
+from somatlas.io.exchange.codebook import Codebook
+from somatlas.io.exchange.som_pak import read_cod, read_dat, write_cod, write_dat
 
 DATA = """# a comment
 3

@@ -8,19 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from somatlas.io.codebook import Codebook, codebook_of
-from somatlas.io.fields import (
-    Line,
-    Lines,
-    StrPath,
-    as_integers,
-    as_matrix,
-    is_gap,
-    read_with,
-    require_length,
-    spelled,
-    write_lines,
-)
+from somatlas.io.exchange.codebook import Codebook, codebook_of
+from somatlas.io.exchange.lines import Line, Lines, StrPath, read_with
+from somatlas.io.exchange.writing import as_integers, as_matrix, is_gap, require_length, spelled, write_lines
 from somatlas.io.words import counted, distinct_names, quoted
 
 _TOPOLOGIES = {"hexa": "hexagonal", "rect": "rectangular"}

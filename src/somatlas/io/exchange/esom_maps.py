@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from somatlas.grid import Grid
-from somatlas.io import esom
-from somatlas.io.codebook import Codebook, codebook_of
-from somatlas.io.fields import Line, Lines, StrPath, as_integers, as_matrix, read_with, spelled, write_lines
+from somatlas.io.exchange import esom
+from somatlas.io.exchange.codebook import Codebook, codebook_of
+from somatlas.io.exchange.lines import Line, Lines, StrPath, read_with
+from somatlas.io.exchange.writing import as_integers, as_matrix, spelled, write_lines
 from somatlas.io.words import quoted
 
 _SHAPE = "the map's rows and columns"

@@ -9,19 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from somatlas.io.fields import (
-    Line,
-    Lines,
-    StrPath,
-    as_integers,
-    as_matrix,
-    is_gap,
-    read_with,
-    require_length,
-    spelled,
-    write_lines,
-)
-from somatlas.io.words import counted, distinct_names, quoted
+from somatlas.io.exchange.lines import Line, Lines, StrPath, read_with
+from somatlas.io.exchange.writing import as_integers, as_matrix, is_gap, require_length, spelled, write_lines
+from somatlas.io.words import counted, distinct_names, quoted, tidy
 
 KEY, DATA, IGNORED = "9", "1", "0"
 GAPS = ("NA", "na", "")
@@ -224,7 +214,9 @@ def header_and_rows(lines: Lines, least: int, most: int, content: str) -> tuple[
         raise ValueError("It has no rows of data.")
     count = int(marked.argmin())
     if count < least:
-        raise lines[count].fault(f"does not start with %, but the header must give {content}")
+        raise lines[count].fault(
+            f"is {quoted(lines[count].text)}, but lines that start with % must first give {content}"
+        )
     if count > most:
         raise lines[most].fault(f"is one header line too many: the header gives only {content}")
     if marked[count:].any():
@@ -250,7 +242,7 @@ def column_types(line: Line) -> list[str]:
 def column_names(line: Line, count: int) -> list[str]:
     for names in (re.split(r"\s*\t\s*", line.text), line.fields()):
         if len(names) == count:
-            return distinct_names(names)
+            return distinct_names(map(tidy, names))
     raise line.fault(f"has {counted(len(names), 'name')} for {counted(count, 'column')}")
 
 

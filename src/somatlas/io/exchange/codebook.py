@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from somatlas.grid import Grid
-from somatlas.io.fields import as_matrix
+from somatlas.io.exchange.writing import as_matrix
 
 
 @dataclass(eq=False)
