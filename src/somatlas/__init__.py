@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from somatlas._load import load
     from somatlas.atlas.estimator import Atlas
+    from somatlas.estimators.classifier import SOMClassifier
     from somatlas.estimators.clustering import SOMClustering
+    from somatlas.estimators.regressor import SOMRegressor
     from somatlas.estimators.som import SOM
 
 __version__ = "0.1.0"
-__all__ = ["SOM", "Atlas", "SOMClustering", "load"]
+__all__ = ["SOM", "Atlas", "SOMClassifier", "SOMClustering", "SOMRegressor", "load"]
 
 # Names resolve on first use, so that `somatlas --help` does not wait for Numba and scikit-learn.
 _HOMES = {
     "Atlas": "somatlas.atlas.estimator",
     "SOM": "somatlas.estimators.som",
+    "SOMClassifier": "somatlas.estimators.classifier",
     "SOMClustering": "somatlas.estimators.clustering",
+    "SOMRegressor": "somatlas.estimators.regressor",
     "load": "somatlas._load",
 }
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+import somatlas
 from somatlas.io.archive import State, write_archive
 
 
@@ -14,7 +15,8 @@ class Storable:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the fitted model to a file that `somatlas.load` opens.
 
-        The file holds arrays and JSON, never a pickle, and none of the training rows or their `labels_`.
+        The file holds arrays and JSON, never a pickle, and neither the training rows nor their `labels_`. It may
+        hold the mean of a unit's rows, which for a unit with one row is that row.
 
         Parameters
         ----------
@@ -37,6 +39,26 @@ class Storable:
         if state["feature_names"] is not None:
             estimator.feature_names_in_ = np.array([str(name) for name in state["feature_names"]], object)
         return estimator
+
+
+def restore(state: State, base: type = Storable) -> Any:
+    """The estimator that wrote `state`, which must be of one of the package's public subclasses of `base`."""
+    kind = getattr(somatlas, state["kind"]) if state["kind"] in somatlas.__all__ else None
+    if not (isinstance(kind, type) and issubclass(kind, base) and issubclass(kind, Storable)):
+        raise ValueError(f"this release has no model of the kind {state['kind']!r}")
+    return kind._from_state(state)
+
+
+def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: int | None = None) -> np.ndarray:
+    """``state[name]``, checked to have this `shape` and to hold finite floats, or indices `below` a bound."""
+    array = state[name]
+    if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
+        raise ValueError(f"its array {name!r} has the shape {array.shape}, which does not match the rest")
+    if below is None and array.dtype.kind == "f" and np.isfinite(array).all():
+        return array.astype(np.float64)
+    if below is not None and array.dtype.kind == "i" and ((array >= 0) & (array < below)).all():
+        return array.astype(np.intp)
+    raise ValueError(f"its array {name!r} holds impossible values")
 
 
 def _store(name: str, value: Any) -> Any:

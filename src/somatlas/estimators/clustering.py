@@ -1,28 +1,31 @@
 """Clusters that are regions of a map."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin, clone
-from sklearn.frozen import FrozenEstimator
+from scipy.sparse.csgraph import connected_components
+from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas._kernels.threads import serial_blas
-from somatlas._kernels.ward import ward_merges
-from somatlas._training import clusters
+from somatlas._limits import require_memory
+from somatlas._training import distinct
+from somatlas._training.clusters import largest_first, patch_labels
+from somatlas._training.hierarchy import Hierarchy, linkage_hierarchy, ward_hierarchy
+from somatlas._training.patches import MOST_PATCHES, Patches, centres_of, components, patches_of, touching
 from somatlas.estimators import _checks as checks
-from somatlas.estimators._base import BaseMap
-from somatlas.estimators._storage import Storable
+from somatlas.estimators._on_map import OnMap
+from somatlas.estimators._storage import stored_array
 from somatlas.estimators.som import SOM
+from somatlas.grid import Grid
 from somatlas.io.archive import State
 
-METHODS = ("ward",)
+METHODS = ("ward", "kmeans", "average", "single")
 
 
-class SOMClustering(Storable, ClusterMixin, BaseEstimator):
-    """Clusters of rows, found as connected regions of a map.
-
-    Neighbouring units are merged by Ward's rule on the means of their rows, and k-means then adjusts the borders.
+class SOMClustering(ClusterMixin, OnMap):
+    """Clusters of rows, found by clustering the units of a map. Each unit stands for the mean of its rows.
 
     Parameters
     ----------
@@ -30,8 +33,13 @@ class SOMClustering(Storable, ClusterMixin, BaseEstimator):
         A clone of it is fitted; by default ``SOM()``. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to
         use it as it is.
     n_clusters : int or "auto", default="auto"
-        "auto" takes the number from 2 to 20 with the best mean silhouette.
-    method : {"ward"}, default="ward"
+        "auto" chooses from 2 to 20: by the best mean silhouette, plus the small, distinct groups; for "single", where
+        the links lengthen most.
+    method : {"ward", "kmeans", "average", "single"}, default="ward"
+        "ward" merges neighbouring units by Ward's rule and adjusts the borders by k-means, so each cluster is one
+        region of the map. A small, well-separated group keeps a cluster; outliers and long tails get none.
+        "kmeans" starts from there and lets a cluster lie anywhere on the map. "average" and "single" are the linkages,
+        with every occupied unit counted once; "single" follows shapes such as rings and shells.
     random_state : int, Generator or RandomState, optional
         If given, it replaces the map's own.
 
@@ -40,6 +48,8 @@ class SOMClustering(Storable, ClusterMixin, BaseEstimator):
     som_ : map
         The fitted map.
     n_clusters_ : int
+    max_clusters_ : int
+        The largest count that `unit_labels_for` takes: the occupied units, up to 2,048 or `n_clusters`.
     unit_labels_ : ndarray of shape (n_units,)
         Each unit's cluster. Cluster 0 is the largest.
     labels_ : ndarray of shape (n,)
@@ -66,11 +76,11 @@ class SOMClustering(Storable, ClusterMixin, BaseEstimator):
         """Fit the map, unless it is frozen, and cluster its units."""
         checks.check_choice(self.method, METHODS, "method")
         wanted = None if self.n_clusters == "auto" else checks.check_count(self.n_clusters, 1, 'n_clusters (or "auto")')
-        som, units = self._fitted_map(X, sample_weight)
-
-        weights = checks.check_sample_weight(sample_weight, len(units))
-        means, points, scatter = som._unit_means(X, weights)
-        hits = np.bincount(units + 1, weights, som.grid_.n_units + 1)[1:].astype(np.float64)
+        som = self._fitted_map(X, sample_weight, SOM())
+        distances, units = (found[:, 0] for found in som.kneighbors(X, 1))
+        given = checks.check_sample_weight(sample_weight, len(units))
+        weights, distances = (units >= 0) * (1.0 if given is None else given), np.where(units >= 0, distances, 0)
+        hits = np.bincount(units + 1, weights, som.grid_.n_units + 1)[1:]
         occupied = np.count_nonzero(hits)
         if (wanted or 1) > occupied:
             raise ValueError(
@@ -78,64 +88,136 @@ class SOMClustering(Storable, ClusterMixin, BaseEstimator):
                 f"map's {len(hits)} units. Ask for fewer clusters, or use a larger map."
             )
 
-        merges = ward_merges(points, hits, som.grid_.neighbors)
+        means, points, scatter = som._unit_means(X, given)
+        most = max(MOST_PATCHES, wanted or 1)
         with serial_blas():
-            count = wanted or clusters.best_count(merges, points, hits, scatter)
-            labels = clusters.largest_first(clusters.refine(clusters.cut(merges, count), points, hits, som.grid_), hits)
-        self._adopt(som, labels, clusters.centres_of(labels, means, hits, count))
+            if self.method in ("average", "single"):
+                hierarchy = linkage_hierarchy(patches_of(points, hits, som.grid_.adjacency, most), self.method, scatter)
+            else:
+                trusted = weights * distinct.trust(distances, weights)
+                if (trusted != weights).any():
+                    _, points, scatter = som._unit_means(X, trusted)
+                masses = np.bincount(units + 1, trusted, len(hits) + 1)[1:]
+                patches = patches_of(points, masses, som.grid_.adjacency, most)
+                rows = distinct.rows_in_brief(patches, points, units, distances, weights, trusted, scatter)
+                hierarchy = ward_hierarchy(patches, rows)
+        count, sizes = wanted or hierarchy.suggested, np.bincount(hierarchy.patches.of_unit, hits)
+        labels = _unit_labels(hierarchy, self.method, sizes, count)
+
+        self._adopt_map(som)
+        self._adopt(hierarchy, self.method, sizes, hits > 0, labels, centres_of(labels, means, hits, count))
         self.labels_ = self._clusters_of(units)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest unit, or -1 if it cannot be placed."""
+        return self._clusters_of(self._units(X))
+
+    def membership(self, X: Any) -> np.ndarray:
+        """Each row's shares in its own cluster and in the nearest other one, shape (n, n_clusters).
+
+        The two shares add up to 1, and are inversely proportional to the squared distances to the row's winner and to
+        the nearest occupied unit of another cluster: a half each on a border. A row that cannot be placed has none.
+
+        Examples
+        --------
+        >>> from sklearn.frozen import FrozenEstimator
+        >>> som = FrozenEstimator(SOM.from_codebook([[0.0], [3.0], [9.0]], (1, 3)))
+        >>> SOMClustering(som, n_clusters=3).fit([[0.0], [3.0], [9.0]]).membership([[1.0]])
+        array([[0.8, 0.2, 0. ]])
+        """
         check_is_fitted(self)
-        return self._clusters_of(self.som_.predict(X))
+        near, units = (found[:, 0] for found in self.som_.kneighbors(X, 1))
+        what = f"The shares of {len(units):,} rows in {self.n_clusters_:,} clusters"
+        require_memory(8 * len(units) * self.n_clusters_, what, "Pass fewer rows at a time.")
+        own = self._clusters_of(units)
+        far, rival, part = np.full(len(units), np.inf), own.copy(), copy(self.som_)
+        for cluster in range(self.n_clusters_):
+            # Empty units bridge the gaps between clusters, and would make every row seem close to a border.
+            part.codebook_ = self.som_.codebook_[self._occupied & (self.unit_labels_ == cluster)]
+            part.grid_ = Grid((1, len(part.codebook_)))
+            distances = -part.score_samples(X)
+            nearer = (distances < far) & (own != cluster)
+            far[nearer], rival[nearer] = distances[nearer], cluster
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+        (placed,) = np.nonzero(own >= 0)
+        odds = np.square(np.divide(near, far, out=np.ones(len(far)), where=far > near)[placed])
+        shares = np.zeros((len(units), self.n_clusters_))
+        shares[placed, rival[placed]] = odds / (1 + odds)
+        shares[placed, own[placed]] = 1 / (1 + odds)
+        return shares
 
-    def _fitted_map(self, X: Any, sample_weight: Any) -> tuple[BaseMap, np.ndarray]:
-        """The map, and the units of the rows on it."""
-        frozen = isinstance(self.som, FrozenEstimator)
-        som = self.som.estimator if frozen else SOM() if self.som is None else self.som
-        if not isinstance(som, BaseMap):
-            raise ValueError(f"som must be a somatlas map, such as SOM(), or a FrozenEstimator of one; got {som!r}.")
-        if frozen:
-            return som, som.predict(X)
-        som = clone(som)
-        if self.random_state is not None:
-            som.set_params(random_state=self.random_state)
-        return som, som.fit_predict(X, sample_weight=sample_weight)
+    def unit_labels_for(self, n_clusters: int) -> np.ndarray:
+        """The `unit_labels_` that a fit with another `n_clusters` would give, in milliseconds and without the rows.
 
-    def _adopt(self, som: BaseMap, unit_labels: np.ndarray, centres: np.ndarray) -> None:
-        self.som_, self.unit_labels_, self.cluster_centers_ = som, unit_labels, centres
-        self.n_clusters_, self.n_features_in_ = len(centres), som.n_features_in_
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(som, "feature_names_in_"):
-            self.feature_names_in_ = som.feature_names_in_
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> clustering = SOMClustering(random_state=0).fit(load_iris().data)
+        >>> np.unique(clustering.unit_labels_for(4))
+        array([0, 1, 2, 3])
+        """
+        check_is_fitted(self)
+        if checks.check_count(n_clusters, 1, "n_clusters") > self.max_clusters_:
+            raise ValueError(f"n_clusters={n_clusters}, but this clustering has at most {self.max_clusters_}.")
+        return _unit_labels(self._hierarchy, self._method, self._sizes, n_clusters)
+
+    def _adopt(
+        self,
+        hierarchy: Hierarchy,
+        method: str,
+        sizes: np.ndarray,
+        occupied: np.ndarray,
+        unit_labels: np.ndarray,
+        centres: np.ndarray,
+    ) -> None:
+        self._hierarchy, self._method, self._sizes, self._occupied = hierarchy, method, sizes, occupied
+        self.unit_labels_, self.cluster_centers_ = unit_labels, centres
+        self.n_clusters_, self.max_clusters_ = len(centres), len(sizes)
 
     def _clusters_of(self, units: np.ndarray) -> np.ndarray:
         return np.append(self.unit_labels_, -1)[units]
 
     def _to_state(self) -> State:
-        check_is_fitted(self)
-        fitted = {"som": self.som_._to_state(), "unit_labels": self.unit_labels_, "centres": self.cluster_centers_}
-        return super()._to_state() | fitted
+        state, (patches, merges, groups, suggested) = super()._to_state(), self._hierarchy
+        return state | {
+            "unit_labels": self.unit_labels_,
+            "centres": self.cluster_centers_,
+            "occupied": self._occupied.astype(np.int8),
+            "method": self._method,
+            "suggested": suggested,
+            "patches": patches.of_unit.astype(np.int32),
+            "points": patches.points,
+            "weights": patches.weights,
+            "sizes": self._sizes,
+            "merges": merges,
+            "groups": groups,
+        }
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
-        clustering, som = super()._from_state(state), SOM._from_state(state["som"])
-        labels, centres = state["unit_labels"], state["centres"]
-        if (
-            labels.shape != (som.grid_.n_units,)
-            or labels.dtype.kind != "i"
-            or centres.shape[1:] != som.codebook_.shape[1:]
-        ):
-            raise ValueError("its clusters do not match its map")
-        if labels.min() < 0 or labels.max() >= len(centres):
-            raise ValueError("a unit belongs to a cluster that does not exist")
-        clustering.som = clone(som)
-        clustering._adopt(som, labels, centres)
+        clustering = super()._from_state(state)
+        grid, centres = clustering.som_.grid_, stored_array(state, "centres", (None, clustering.n_features_in_))
+        labels = stored_array(state, "unit_labels", (grid.n_units,), len(centres))
+        occupied = stored_array(state, "occupied", (grid.n_units,), 2) > 0
+        if not np.bincount(labels[occupied], minlength=len(centres)).all():
+            raise ValueError("one of its clusters is empty")
+
+        points = stored_array(state, "points", (None, None))
+        n = len(points)
+        weights, sizes = stored_array(state, "weights", (n,)), stored_array(state, "sizes", (n,))
+        of_unit, groups = stored_array(state, "patches", (grid.n_units,), n), stored_array(state, "groups", (n,), n)
+        merges, graph = stored_array(state, "merges", (n - 1, 2), n), touching(of_unit, grid.adjacency)
+        if graph.shape != (n, n) or connected_components(graph)[0] > 1 or components(n, *merges.T).any():
+            raise ValueError("its hierarchy does not match its map")
+        if weights.min() <= 0:
+            raise ValueError("a part of its hierarchy has no weight")
+        checks.check_choice(state["method"], METHODS, "its method")
+        hierarchy = Hierarchy(Patches(of_unit, points, weights, graph), merges, groups, int(state["suggested"]))
+        clustering._adopt(hierarchy, state["method"], sizes, occupied, labels, centres)
         return clustering
+
+
+def _unit_labels(hierarchy: Hierarchy, method: str, sizes: np.ndarray, n_clusters: int) -> np.ndarray:
+    with serial_blas():
+        return largest_first(patch_labels(hierarchy, method, n_clusters), sizes)[hierarchy.patches.of_unit]

@@ -1,0 +1,62 @@
+"""Class labels as users give them, some of them missing, and as a model file holds them."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from somatlas.io.archive import State
+
+
+def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's index among them, or -1 if it has no label."""
+    if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # NumPy would spell out a -1 or NaN among texts
+        y = np.array(y, object)
+    labels = column_or_1d(np.asarray(y), warn=True)
+    if labels.dtype.kind == "O":
+        index: dict[Any, int] = {}
+        codes = np.array([index.setdefault(label, len(index)) for label in labels.tolist()], np.intp)
+        found = list(index)
+    else:
+        values, codes = np.unique(labels, return_inverse=True)
+        found = values.tolist()
+
+    present = [label for label in found if not _is_missing(label)]
+    if isinstance(unlabeled, str) and unlabeled == "auto":
+        others = [label for label in present if label != -1]
+        signed = others == [1] or any(isinstance(label, Real) and label < 0 for label in others)
+        unlabeled = None if signed else -1
+    kept = [label for label in present if label != unlabeled]
+    if not kept:
+        raise ValueError(f"No row has a label: all {len(labels)} values of y are missing or marked as unlabeled.")
+    texts = [isinstance(label, str) for label in kept]
+    if any(texts) and not all(texts):
+        raise ValueError(f"y mixes text and other labels, such as {kept[0]!r} and {kept[texts.index(not texts[0])]!r}.")
+
+    classes = np.array(sorted(kept), labels.dtype if labels.dtype.kind != "O" or all(texts) else None)
+    if classes.dtype.kind == "f" and np.isinf(classes).any():
+        raise ValueError("y contains infinity. Mark a row without a label with NaN, None or -1.")
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    codes = np.array([places.get(label, -1) for label in found], np.intp)[codes]
+    # Only numbers can be measurements in disguise, and the check is slow on text.
+    check_classification_targets(classes[:1] if all(texts) else classes[codes[codes >= 0]])
+    return classes, codes
+
+
+def classes_to_state(classes: np.ndarray) -> State:
+    """Numbers as an array, and text as a list, with whether NumPy held it as objects."""
+    return {"values": classes if classes.dtype.kind in "biuf" else classes.tolist(), "objects": classes.dtype == object}
+
+
+def classes_from_state(state: State) -> np.ndarray:
+    classes = np.array(state["values"], object if state["objects"] else None)
+    if classes.ndim != 1 or not np.array_equal(classes, np.unique(classes)):
+        raise ValueError("its classes are not a sorted list")
+    return classes
+
+
+def _is_missing(label: Any) -> bool:
+    same = label == label  # False for NaN; for pandas' NA, not even a truth value
+    return label is None or not (isinstance(same, bool | np.bool_) and same)

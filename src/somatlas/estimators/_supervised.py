@@ -1,0 +1,42 @@
+"""What the classifier and the regressor share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_consistent_length
+
+from somatlas._limits import require_memory
+from somatlas._training.starts import MOST_DEFAULT_UNITS, default_units
+from somatlas.estimators._base import BaseMap
+from somatlas.estimators._on_map import OnMap
+from somatlas.estimators.som import SOM
+from somatlas.grid import default_shape
+
+_ROWS_PER_UNIT = 6  # with fewer, a unit's value is mostly noise
+
+
+class Supervised(OnMap):
+    """A map whose units are calibrated with the targets of their rows."""
+
+    def _check_targets(self, X: Any, y: Any) -> None:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        check_consistent_length(X, y)
+
+    def _map_and_units(self, X: Any, weights: np.ndarray | None, shape: tuple[int, int]) -> tuple[BaseMap, np.ndarray]:
+        """The map and the rows' units on it, for targets of this (rows, values) `shape`."""
+        # A map to predict from is finer and less smooth than one to look at.
+        n_rows, n_values = shape
+        n_units = min(3 * default_units(n_rows), n_rows / _ROWS_PER_UNIT, MOST_DEFAULT_UNITS)
+        sides = default_shape(n_units, 1.0, "hexagonal", None) if n_units > default_units(n_rows) else None
+        som = self._fitted_map(X, weights, SOM(sides, sigma_end=0.5))
+        what = f"A table of {som.grid_.n_units:,} units by {n_values:,} classes or targets"
+        require_memory(48 * som.grid_.n_units * n_values, what, "Choose a smaller map.")
+        return som, som.predict(X)
+
+    @staticmethod
+    def _look_up(units: np.ndarray, values: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """The `values` of the `units`, and the `prior` for unit -1."""
+        found = values[units]
+        found[units < 0] = prior
+        return found
