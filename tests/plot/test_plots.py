@@ -161,6 +161,7 @@ def test_small_classes_share_one_wedge():
         pl.Series([1, 5, None, 7, 9]),
         pd.array([1, 5, None, 7, 9], "Int64"),
         np.ma.masked_equal([1, 5, 0, 7, 9], 0),
+        pd.to_timedelta([1, 5, None, 7, 9], "s"),
     ],
 )
 def test_a_column_shows_the_mean_of_each_units_rows(values):

@@ -74,7 +74,8 @@ def test_neighbourhoods_follow_the_wrap_the_feature_weights_and_the_gaps(rng):
     codebook, rows = reference.sheet(rng, (4, 6), 4, 60, noise=0.3)
     rows[::3, 2], factors = np.nan, np.array([5, 1, 0.2, 1])
     som = SOM.from_codebook(codebook, (4, 6), wrap="torus", feature_weights=factors)
-    in_data, places = reference.distances(rows, som.impute(rows), factors), som.transform(rows)
+    filled = np.where(np.isnan(rows), np.nanmean(rows, 0), rows)
+    in_data, places = reference.distances(rows, filled, factors), som.transform(rows)
     copies = [(x * 6, y * 4 * 0.75**0.5) for x in (-1, 0, 1) for y in (-1, 0, 1)]
     on_map = np.min([reference.distances(places, places + shift) for shift in copies], axis=0)
     assert quality.trustworthiness(som, rows, k=4) == pytest.approx(naive_agreement(in_data, on_map, 4))

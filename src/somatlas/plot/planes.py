@@ -150,7 +150,7 @@ def column(
     ----------
     som : fitted map
     values : array or Series of shape (n,)
-        Numbers, dates or categories, one for each row. Gaps are left out, and a unit without values is blank.
+        Numbers, dates, durations (in seconds) or categories, one for each row. Gaps are left out.
     X : array or DataFrame, optional
         The rows. By default the training rows.
     sample_weight : array of shape (n,), optional
@@ -257,6 +257,8 @@ def _small_axes(grid: Grid, count: int) -> list[Axes]:
 def _as_numbers(values: Any) -> tuple[np.ndarray | None, bool]:
     """A column as floats, or None if it holds categories, and whether they stand for dates."""
     given = np.asarray(values.tolist() if np.ma.isMaskedArray(values) else values)
+    if given.dtype.kind == "m":
+        return given / np.timedelta64(1, "s"), False
     if str(getattr(values, "dtype", "")) == "category" or given.dtype.kind not in "iufMO":
         return None, False
     if given.dtype.kind != "O":

@@ -162,8 +162,7 @@ def winning_distances(som: Any, sample: Sample) -> np.ndarray:
 
 
 def distances_to_mean(som: Any, sample: Sample) -> np.ndarray:
-    mean = sample.group_means(np.zeros(len(sample.weights), np.intp), som.codebook_[:1])
-    return winning_distances(with_units(som, mean), sample)
+    return winning_distances(with_units(som, sample.centre(som.codebook_[0])), sample)
 
 
 def variance_share(sample: Sample, distances: np.ndarray, to_mean: np.ndarray) -> float:
@@ -179,6 +178,7 @@ def _all_alike(sample: Sample) -> bool:
     return not (abs(sample.values[1:] - sample.values[:-1]) > 0).sum()
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the squares of values beyond 1e154 have no finite mean
 def distortion_of(som: Any, sample: Sample, sigma: float) -> tuple[float, float]:
     """The distortion, and what to expect of it if all units but each row's winner were shuffled."""
     som, grid, n_rows = with_units(som, som.codebook_, som.grid_), som.grid_, len(sample.weights)

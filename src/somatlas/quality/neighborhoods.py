@@ -12,8 +12,10 @@ def row_distances(som: Any, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """The distances between the rows under the map's metric, and their squared distances on the map."""
     som, rows = with_units(som, som.codebook_, som.grid_), dense(sample.values)
     places = som.transform(rows)
-    # Units may have no gaps, so the row at the far end of each distance has its own filled.
-    return with_units(som, som.impute(rows)).distances(rows), som.grid_.squared_distances(places, places)
+    # Units may have no gaps, so the row at the far end of each distance has its own filled. Filling them from the map
+    # would make the rows resemble their neighbours on it, and flatter it.
+    filled = np.where(np.isnan(rows), sample.centre(som.codebook_[0]), rows)
+    return with_units(som, filled).distances(rows), som.grid_.squared_distances(places, places)
 
 
 class Ranking:

@@ -18,6 +18,10 @@ class Sample(NamedTuple):
         known = ~np.isnan(per_row)
         return float(np.average(per_row[known], weights=self.weights[known])) if known.any() else float("nan")
 
+    def centre(self, fallback: np.ndarray) -> np.ndarray:
+        """The mean row, shape (1, n_features)."""
+        return self.group_means(np.zeros(len(self.weights), np.intp), fallback[None])
+
     def group_means(self, groups: np.ndarray, fallback: np.ndarray) -> np.ndarray:
         """Each group's mean, feature by feature over the rows that have it, or else its row of `fallback`."""
         (members,) = np.nonzero(groups >= 0)
@@ -79,7 +83,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     weights = np.asarray(sample_weight, np.float64)
     if weights.shape != (n_rows,) or not (np.isfinite(weights).all() and weights.min() >= 0 < weights.max()):
         raise ValueError(f"sample_weight must be {n_rows:,} finite numbers, none negative and not all zero.")
-    return weights
+    return weights / weights.max() if weights.max() > 1e100 else weights  # so that sums cannot overflow
 
 
 def encode_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
