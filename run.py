@@ -4,6 +4,7 @@
     python run.py test                         the tests; further arguments go to pytest
     python run.py lint                         ruff, mypy and import-linter
     python run.py bench                        the benchmarks; further arguments go to benchmarks/run.py
+    python run.py gpu                          the GPU engine's tests and benchmark
 
 The first run makes a virtual environment in .venv and installs what the task needs.
 """
@@ -37,6 +38,7 @@ def main(task="--help", *rest):
     extra, commands = {
         "test": ("test", [["pytest", *rest]]),
         "lint": ("lint", checks),
+        "gpu": ("test,gpu,bench", [["pytest", "tests/gpu"], ["python", "benchmarks/run.py", "gpu"]]),
         "bench": ("bench", [["python", "benchmarks/run.py", *rest]]),
     }.get(task, (None, [["somatlas", task, *rest]]))
     install(extra)

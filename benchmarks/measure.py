@@ -13,7 +13,7 @@ import psutil
 
 class Result(NamedTuple):
     seconds: float
-    megabytes: float  # the peak beyond what the process held with its rows loaded and its code compiled
+    megabytes: float | None  # the peak beyond what the process held with its rows loaded and its code compiled
     value: object
 
 

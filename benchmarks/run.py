@@ -16,7 +16,7 @@ from pathlib import Path
 import contenders
 import inputs
 from contenders import PEERS, Job
-from measure import best_time, errors, isolated, report
+from measure import Result, best_time, errors, isolated, report
 
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
 CASES = {
@@ -30,13 +30,15 @@ CASES = {
     ("pixels", 32): (40, None, None),
     ("patches", 32): (40, None, None),
 }
+# The first two have the sizes that fastersom reports on; a twentieth of the rows is left out of training.
+GPU_CASES = [("blobs:505000:34", 30), ("blobs:5260000:60", 200), ("flights", 100)]
 PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
 
 
-def cases(options, target=0):
+def cases(options, target=0, defaults=None):
     """Each case's table, job and targets; by default, those that have the given target."""
     chosen = [(name, int(side)) for name, _, side in (case.rpartition(":") for case in options.case)]
-    for name, side in chosen or [case for case, targets in CASES.items() if targets[target]]:
+    for name, side in chosen or defaults or [case for case, targets in CASES.items() if targets[target]]:
         try:
             rows = inputs.load(name)
         except inputs.MissingInputError as error:
@@ -61,34 +63,35 @@ def fastest_peer(rows, job, options, show=lambda name, result: None):
     return fastest
 
 
+def describe(name, result, rows, left_out, job, hexagonal=False):
+    """Print a fit's figures. Returns its QE, its QE on the rows left out, and its TE."""
+    (qe, te), (new_qe, _) = (errors(given, result.value, job.side, hexagonal) for given in (rows, left_out))
+    memory = "" if result.megabytes is None else f"{result.megabytes:6.0f} MB"
+    print(f"  {name:28}{result.seconds:9.4f} s {memory}  QE {qe:.4f}  left out {new_qe:.4f}  TE {te:.3f}", flush=True)
+    return qe, new_qe, te
+
+
+def compare_quality(ours, theirs):
+    worse = max(ours[0] / theirs[0], ours[1] / theirs[1])
+    report("QE in percent of the peer's, left out too", 100 * worse, 100, at_most=True)
+    report("TE above the peer's, in points", 100 * (ours[2] - theirs[2]), 2, at_most=True)
+
+
 def fit(options):
     """The default fit and ten full passes, against every peer's ten."""
     for table, job, (default_target, full_target, _) in cases(options):
         rows, left_out = inputs.split(table)
-
-        def show(name, result, hexagonal=False, rows=rows, left_out=left_out, side=job.side):
-            (qe, te), new_qe = errors(rows, result.value, side, hexagonal), errors(left_out, result.value, side)[0]
-            figures = f"QE {qe:.4f}  left out {new_qe:.4f}  TE {te:.3f}"
-            print(f"  {name:28}{result.seconds:9.4f} s {result.megabytes:6.0f} MB  {figures}", flush=True)
-            return qe, new_qe, te
-
+        show = partial(describe, rows=rows, left_out=left_out, job=job)
         planned, full = isolated(contenders.somatlas, rows, job), isolated(contenders.somatlas_full, rows, job)
         hexagonal = isolated(contenders.somatlas, rows, job, topology="hexagonal")
         ours = show("somatlas", planned)
         show("somatlas, hexagonal", hexagonal, hexagonal=True)
         show("somatlas, ten full passes", full)
         if peer := fastest_peer(rows, job, options, show):
-            (qe, te), new_qe = errors(rows, peer.value, job.side), errors(left_out, peer.value, job.side)[0]
             report("default fit, times faster", peer.seconds / planned.seconds, default_target)
             report("hexagonal, times faster", peer.seconds / hexagonal.seconds, default_target)
             report("ten full passes, times faster", peer.seconds / full.seconds, full_target)
-            report(
-                "QE in percent of the peer's, left out too",
-                100 * max(ours[0] / qe, ours[1] / new_qe),
-                100,
-                at_most=True,
-            )
-            report("TE above the peer's, in points", 100 * (ours[2] - te), 2, at_most=True)
+            compare_quality(ours, show("the fastest peer", peer))
 
 
 def variants(options):
@@ -168,7 +171,30 @@ def startup(options):
     report("penguins, in imports of the dependencies", ours / bare, 1.5, at_most=True, note=f"{ours:.2f} s")
 
 
-SUITES = {suite.__name__: suite for suite in (fit, variants, search, scale, startup)}
+def gpu(options):
+    """The GPU engine against fastersom on the same GPU, from a tensor on it and from a NumPy array."""
+    if not importlib.util.find_spec("torch") or not (torch := importlib.import_module("torch")).cuda.is_available():
+        print("skipped, as PyTorch finds no CUDA GPU")
+        return
+    print(torch.cuda.get_device_name())
+    for table, job, _ in cases(options, defaults=GPU_CASES):
+        rows, left_out = inputs.split(table)
+        for label, given in [("tensor", torch.from_numpy(rows).cuda()), ("array", rows)]:
+            results = {}
+            for contender in (contenders.somatlas, contenders.somatlas_full, contenders.fastersom):
+                train = contender(given, job, device="cuda")
+                codebook = train()  # compiles
+                results[contender] = Result(best_time(train), None, codebook)
+            planned, full, peer = results.values()
+            if label == "tensor":
+                ours, _, theirs = (describe(c.__name__, r, rows, left_out, job) for c, r in results.items())
+                compare_quality(ours, theirs)
+            for kind, result, target in [("default fit", planned, 5), ("ten full passes", full, 1.5)]:
+                note = f"{result.seconds:.4f} s, {peer.seconds:.4f} s"
+                report(f"{kind}, {label}, times faster", peer.seconds / result.seconds, target, note=note)
+
+
+SUITES = {suite.__name__: suite for suite in (fit, variants, search, scale, startup, gpu)}
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -40,18 +41,14 @@ def radii(start: float, end: float, count: int) -> list[float]:
 class Stencil(NamedTuple):
     """A neighbourhood on a grid, as sums along its two axes.
 
-    A unit draws on the rows `row_steps` away and, in them, on the columns `col_steps` away, with the product of their
-    weights. Rows come nearest first and columns farthest first, and a column takes only the first `n_rows_taken` rows:
-    that traces a disc with one running sum. On a hexagonal grid there are two parts, the rows that line up with the
-    unit's own and those that do not; each array lists them one after the other.
+    Each band first adds some more rows, nearest first, to a running line; then it adds that line to the result at
+    some steps along it, farthest first. A Gaussian is one band, and a disc is traced by several. On a hexagonal grid
+    the rows that line up with the unit's own and those that do not have a line each.
     """
 
-    parts: np.ndarray  # (parts + 1, 2): where each part starts among the rows and among the columns
-    row_steps: np.ndarray
-    row_weights: np.ndarray
-    col_steps: np.ndarray  # (2, columns): for a unit in an even row, and in an odd one
-    col_weights: np.ndarray
-    n_rows_taken: np.ndarray
+    bands: np.ndarray  # (bands, 5): where its row taps start and stop, its column taps too, and if its line is fresh
+    steps: np.ndarray  # (2, taps): for a unit in an even row, and in an odd one
+    weights: np.ndarray
 
 
 @lru_cache(maxsize=128)
@@ -59,15 +56,19 @@ def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
     rows, cols = grid.axes
     squared_radius = sigma**2 + _TOLERANCE if neighborhood.cut else np.inf
     reach = math.sqrt(squared_radius) if neighborhood.cut else 6 * sigma
-    steps = rows.offsets(reach)
-    parts = []
-    for stagger, down in (
-        [(0.0, steps[steps % 2 == 0]), (0.5, steps[steps % 2 == 1])] if grid.staggered else [(0, steps)]
-    ):
-        across = cols.offsets(reach, stagger)[::-1]
-        dy2, dx2 = (down * rows.pitch) ** 2, ((across + stagger) * cols.pitch) ** 2
-        row_weights, col_weights = (np.exp(-0.5 * neighborhood.bell * (d2 / sigma / sigma)) for d2 in (dy2, dx2))
-        taken = np.searchsorted(dy2, squared_radius - dx2, side="right")
-        parts.append((down, row_weights, np.stack([across, -across]), col_weights, taken))  # odd rows mirror even ones
-    starts = np.cumsum([(0, 0)] + [(len(part[1]), len(part[3])) for part in parts], axis=0)
-    return Stencil(starts, *(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+    row_steps = rows.offsets(reach)
+    bands, steps, squares, first = [], [], [], 0
+    for odd in range(1 + grid.staggered):
+        down = row_steps[row_steps % 2 == odd] if grid.staggered else row_steps
+        across = cols.offsets(reach, odd / 2)[::-1]
+        dy2, dx2 = (down * rows.pitch) ** 2, ((across + odd / 2) * cols.pitch) ** 2
+        last_row, last_col = first, first + len(down)
+        for taken, taps in groupby(np.searchsorted(dy2, squared_radius - dx2, side="right").tolist()):
+            count = len(list(taps))
+            bands.append((last_row, first + taken, last_col, last_col + count, last_col == first + len(down)))
+            last_row, last_col = first + taken, last_col + count
+        steps += [(down, down), (across, -across)]  # odd rows mirror even ones
+        squares += [dy2, dx2]
+        first = last_col
+    weights = np.exp(-0.5 * neighborhood.bell * (np.concatenate(squares) / sigma / sigma))
+    return Stencil(np.array(bands), np.concatenate(steps, axis=1), weights)

@@ -3,6 +3,7 @@
 import threading
 from contextlib import nullcontext
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,6 @@ class Search:
         self.n_threads = n_threads
         self.frame = frame_of(self.codebook, feature_weights)
         self._shape = shape
-        self._points = sketch(self.codebook, self.frame).points
         self._shadow: tuple[Shadow, Tree] | None = None
         self._may_shadow = codebook.shape[1] > 2 * Shadow.WIDTH and len(codebook) > 2 * Shadow.WIDTH
 
@@ -56,11 +56,19 @@ class Search:
         """The `k` nearest units of each row, nearest first, and their distances."""
         return self._run(rows, k, lazy=False)
 
+    def on_host(self, rows: Any) -> np.ndarray:
+        """The `rows` that a search takes, for the kernels that finish a query."""
+        return read_only(rows, rows.dtype)
+
     def between(self, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
         """The distance of each row, which must have no gaps, to its own one of `units`."""
         offsets = np.subtract(rows, self.codebook[units], dtype=np.float64)
         offsets *= self.frame.features[GAIN, : rows.shape[1]]
         return np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) / self.frame.scale
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        return sketch(self.codebook, self.frame).points
 
     @cached_property
     def _tree(self) -> Tree:

@@ -30,8 +30,7 @@ def update(
     result = np.array(codebook)
     n_rows, n_cols = grid.shape
     channels = totals.shape[1]
-    margin = int(np.abs(stencil.col_steps).max()) * channels
-    n_steps = len(stencil.row_steps) + len(stencil.col_weights)
+    margin, n_steps = min(n_cols, int(np.abs(stencil.steps).max())) * channels, len(stencil.weights)
 
     def task(start: int, stop: int) -> None:
         line, sums = np.zeros(2 * margin + n_cols * channels + LANES), np.empty(n_cols * channels + LANES)
@@ -92,37 +91,28 @@ def _update_rows(
     middle = line[margin:]
     for row in range(start, stop):
         sums[:] = 0.0
-        for part in range(len(stencil.parts) - 1):
-            middle[:width] = 0.0
-            first_row, taken = stencil.parts[part, 0], 0
-            col, last_col = stencil.parts[part, 1], stencil.parts[part + 1, 1]
-            while col < last_col:
-                count = 0
-                while taken < stencil.n_rows_taken[col]:
-                    source = row + stencil.row_steps[first_row + taken]
-                    if rows_wrap or 0 <= source < n_rows:
-                        offsets[count], weights[count] = source % n_rows * width, stencil.row_weights[first_row + taken]
-                        count += 1
-                    taken += 1
-                _add_shifted(middle, totals, width, offsets, weights, count)
-                if cols_wrap:
-                    before, last, after = line[:margin], middle[width - margin :], middle[width:]
-                    for place in range(np.uintp(margin)):
-                        before[place], after[place] = last[place], middle[place]
-                count = 0
-                while col < last_col and stencil.n_rows_taken[col] == taken:
-                    offsets[count] = margin + stencil.col_steps[row % 2, col] * channels
-                    weights[count] = stencil.col_weights[col]
+        for number in range(len(stencil.bands)):
+            band = stencil.bands[number]
+            if band[4]:
+                middle[:width] = 0.0
+            count = 0
+            for tap in range(band[0], band[1]):
+                source = row + stencil.steps[0, tap]
+                if rows_wrap or 0 <= source < n_rows:
+                    offsets[count], weights[count] = source % n_rows * width, stencil.weights[tap]
                     count += 1
-                    col += 1
-                _add_shifted(sums, line, width, offsets, weights, count)
+            _add_shifted(middle, totals, width, offsets, weights, count)
+            if cols_wrap:
+                before, last, after = line[:margin], middle[width - margin :], middle[width:]
+                for place in range(np.uintp(margin)):
+                    before[place], after[place] = last[place], middle[place]
+            for tap in range(band[2], band[3]):
+                offsets[tap - band[2]] = margin + stencil.steps[row % 2, tap] * channels
+            _add_shifted(sums, line, width, offsets, stencil.weights[band[2] :], band[3] - band[2])
 
         for col in range(n_cols):
-            unit, values, shares = (
-                codebook[row * n_cols + col],
-                sums[col * channels :],
-                sums[col * channels + n_features :],
-            )
+            unit, values = codebook[row * n_cols + col], sums[col * channels :]
+            shares = values[n_features:]
             if channels > n_features + 1:
                 for j in range(np.uintp(n_features)):
                     if shares[j] > 0:

@@ -12,17 +12,12 @@ _NO_WEIGHTS = np.empty(0)
 
 class UnitSums(NamedTuple):
     totals: np.ndarray  # each unit's weighted sum of rows, then its weight: one number, or with gaps one a feature
-    error: np.ndarray  # the weighted sum of the rows' distances to their winners, and the weight of those rows
+    errors: np.ndarray  # the weighted sum of the rows' distances to their winners, and the weight of those rows
 
     @classmethod
     def zeros(cls, codebook: np.ndarray, gaps: bool) -> "UnitSums":
         n_units, n_features = codebook.shape
         return cls(np.zeros((n_units, n_features + (n_features if gaps else 1))), np.zeros(2))
-
-    @property
-    def mean_distance(self) -> float:
-        error, weight = self.error.tolist()
-        return error / weight if weight else np.nan
 
 
 def add_rows(
@@ -44,7 +39,7 @@ def add_rows(
         _add_rows(rows, given, winners.reshape(-1), gaps, start, stop, np.empty(1024, np.uintp), sums.totals)
 
     run_spans(task, n_units, min(n_threads, 8), cost=12 * rows.size / n_units)
-    _add_distances(distances.reshape(-1), given, sums.error)
+    _add_distances(distances.reshape(-1), given, sums.errors)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """One look at all the rows before training: their range, their mean, and a sample that misses no far group."""
 
+import math
+
 import numpy as np
 
 from somatlas._kernels.jit import kernel
@@ -63,7 +65,7 @@ def draw(scores: np.ndarray, weights: np.ndarray | None, count: int, seed: int) 
     are dealt out in steps of the golden ratio, which makes every run of consecutive draws an even sample too.
     """
     step = max(1, round(count * 0.6180339887))
-    while np.gcd(step, count) > 1:
+    while math.gcd(step, count) > 1:
         step += 1
     picks, undone = np.empty(count, np.intp), np.empty(count)
     jitter = np.random.default_rng(seed).random(count)
@@ -134,6 +136,6 @@ def _draw(
             reached += weight * (by_weight + by_score * scores[row])
         # Rounding may leave the chances a little short of the last stretch.
         while drawn < count and (drawn + jitter[drawn] < reached or row == len(scores) - 1):
-            picks[place], undone[place] = last, 1 / (by_weight + by_score * scores[last])
+            picks[place], undone[place] = last, by_weight / (by_weight + by_score * scores[last])
             drawn += 1
             place += step - count * (place + step >= count)

@@ -1,64 +1,60 @@
 """The one batch loop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatlas._engines.memory import Block, MemoryEngine
-from somatlas._kernels.search import Search
-from somatlas._kernels.smooth import update
-from somatlas._kernels.sums import UnitSums, add_rows
+from somatlas._engines.memory import MemoryEngine
+from somatlas._kernels.cpu import Space
 from somatlas._training.plan import Pass
 from somatlas._training.profile import Profile
 from somatlas.grid import Axis, Grid
-from somatlas.schedules import stencil_of
 
 
-def run_passes(
-    engine: MemoryEngine,
-    profile: Profile,
-    passes: list[Pass],
-    codebook: np.ndarray,
-    feature_weights: np.ndarray | None,
-    n_threads: int,
-) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
-    """Train from `codebook`, which lies on the first pass's grid. Yields the codebook and a record after each pass."""
-    grid, reduced, taken = passes[0].grid, passes[0].reduced, 0
+class Trained(NamedTuple):
+    codebook: np.ndarray
+    labels: np.ndarray
+    history: list[dict[str, Any]]
+
+
+def train(
+    engine: MemoryEngine, profile: Profile, grid: Grid, start: np.ndarray, passes: Iterable[Pass], reduced: bool
+) -> Trained:
+    """Make the `passes` from the codebook `start`, which lies on `grid`; at first on components, if `reduced`."""
+    device, sample, taken = engine.device, profile.sample, 0
+    space = Space(profile.limits, profile.feature_weights, profile.gaps)
     if reduced:
-        codebook = profile.reduce(codebook)
-        (scores,) = profile.sample.map_blocks(lambda block: (profile.reduce(block.rows),))
+        start, sample = profile.reduce(start), profile.reduced_sample()
+    rule = device.rule(profile.reduced_space() if reduced else space, start)
+    codebook, history, errors, scales = device.from_host(start), [], [], []
+
     for step in passes:
         if step.grid != grid:
-            codebook, grid = resample(codebook, grid, step.grid), step.grid
+            codebook, grid = device.from_host(resample(device.to_host(codebook), grid, step.grid)), step.grid
         if reduced and not step.reduced:
-            codebook, reduced = profile.restore(codebook), False
-
+            start, sample, reduced = profile.restore(device.to_host(codebook)), profile.sample, False
+            codebook, rule = device.from_host(start), device.rule(space, start)
         rows = engine
         if step.n_rows is not None:  # each pass takes the next rows of the sample
-            rows = MemoryEngine(scores, profile.sample.weights, engine.dtype) if reduced else profile.sample
-            first = min(taken % rows.n_rows, rows.n_rows - step.n_rows)
+            first = min(taken % sample.n_rows, sample.n_rows - step.n_rows)
             taken = first + step.n_rows
-            rows = rows.part(first, taken)
+            rows = sample.part(first, taken)
 
-        search = Search(codebook, grid.shape, None if reduced else feature_weights, n_threads)
-        sums = rows.sum_blocks(partial(add_block, search, profile.gaps and not reduced))
-        del search
-        limits = np.repeat([[-np.inf], [np.inf]], codebook.shape[1], 1) if reduced else profile.limits
-        stencil = stencil_of(grid, step.neighborhood, step.sigma)
-        codebook = update(codebook, sums.totals, grid, stencil, limits, step.overshoot, n_threads)
-        record = {"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": codebook.shape[1]}
-        record["quantization_error"] = sums.mean_distance / (profile.scale if reduced else 1)
+        sums = rows.sum_blocks(partial(rule.add, rule.search(codebook, grid.shape)))
+        codebook = rule.update(codebook, sums, grid, step.neighborhood, step.sigma, step.overshoot)
+        history.append({"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": rows.n_features})
+        errors.append(sums.errors)  # fetched at the end, as a GPU would have to be waited for
+        scales.append(profile.scale if reduced else 1.0)
         del sums  # before the next pass makes its own
-        yield codebook, record
 
-
-def add_block(search: Search, gaps: bool, block: Block, sums: UnitSums | None) -> UnitSums:
-    """Find the winners of a block's rows, and add the rows to their sums."""
-    sums = sums or UnitSums.zeros(search.codebook, gaps)
-    add_rows(sums, block.rows, block.weights, *search.nearest(block.rows), gaps, search.n_threads)
-    return sums
+    (labels,) = engine.map_blocks(partial(rule.winners, rule.search(codebook, grid.shape)))
+    for record, (error, weight), scale in zip(
+        history, device.errors(errors).tolist() if errors else [], scales, strict=True
+    ):
+        record["quantization_error"] = error / weight / scale if weight else np.nan
+    return Trained(device.to_host(codebook), labels, history)
 
 
 def resample(codebook: np.ndarray, grid: Grid, other: Grid) -> np.ndarray:

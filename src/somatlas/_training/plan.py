@@ -9,22 +9,22 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from somatlas._kernels.cpu import Pace
 from somatlas._training.profile import FEW_ROWS, Profile
 from somatlas.grid import Grid
 from somatlas.schedules import NEIGHBORHOODS, Neighborhood, radii
 
-_SHRINK = 0.88  # from one radius to the next. Many passes on few rows beat few passes on many
+# The radius shrinks by one factor down to the turning one, and by a gentler from there, where the map takes its
+# detailed shape. Many passes on few rows serve that better than few passes on many.
+_EARLY_SHRINK, _TURNING_SIGMA, _LATE_SHRINK = 0.75, 2.5, 0.88
 _LEAST_PASSES = 8
 _ROWS_PER_VALUE = 8
 # Every pass but the last two moves units this much past their means, which speeds up the slow drift towards
 # an even spread.
 _OVERSHOOT = 0.4
-# A map that settles below a radius of about one step crumples. So the radius falls only to this, or to this multiple
-# of the last one if that is less, and the last pass takes the remaining step at once.
-_SETTLING_SIGMA, _LAST_STEP = 0.95, 1.32
 # The late passes see an eighth of the rows or this many, so that a group of one row in a few thousand is among them.
 _LATE_ROWS = 2**17
-# Principal components that hold less of the variance than this stand in for the features only on coarse grids.
+# Principal components that hold less of the variance than this stand in for the features only at wide radii.
 _ENOUGH_VARIANCE = 0.75
 
 
@@ -52,26 +52,43 @@ def sample_size(n_rows: int, n_units: int) -> int:
 
 
 def planned_passes(
-    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile
+    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile, pace: Pace
 ) -> list[Pass]:
     n_rows, available = profile.n_rows, profile.sample.n_rows
     # The sharp edge of a cut neighbourhood would amplify a sample's noise, so only the last pass has it.
     first, last = neighborhood.spread(sigma_start), neighborhood.spread(sigma_end)
-    settling = min(first, max(last, min(_SETTLING_SIGMA, last * _LAST_STEP)))
-    count = 1 + math.ceil(math.log(settling / first) / math.log(_SHRINK))
-    sigmas = radii(first, settling, max(count, _LEAST_PASSES))
+    sigmas = _falling(first, min(first, _settling(last, grid.n_units)))
     reducible = n_rows > FEW_ROWS and profile.wide
     faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
     passes: list[Pass] = []
     for left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
-        coarse = sigma >= 2 and left > 2
-        on = _coarse(grid, 2 ** math.floor(math.log2(sigma))) if coarse else grid
+        wide = sigma >= 2 and left > 2
+        on = _coarse(grid, 2 ** math.floor(math.log2(sigma))) if wide and grid.n_units > pace.units else grid
         n_values = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
-        wanted = max(FEW_ROWS, int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1))
-        reduced = reducible and left > 1 and (coarse or faithful)
+        wanted = max(
+            min(pace.rows, available), int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1)
+        )
+        reduced = reducible and left > 1 and (wide or faithful)
         whole = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
         overshoot = _OVERSHOOT if passes and left > 1 else 0.0
         passes.append(
             Pass(on, NEIGHBORHOODS["gaussian"], sigma, None if whole else min(wanted, available), reduced, overshoot)
         )
     return [*passes, Pass(grid, neighborhood, sigma_end)]
+
+
+def _settling(last: float, n_units: int) -> float:
+    """The radius of the last pass but one.
+
+    A map that is left to settle at a radius near one step crumples, and the more so the more units it has. So the last
+    pass makes a step of its own: for a last radius of 0.7, a factor of 1.3 at 30x30 and of 1.8 at 100x100. The wider
+    the last radius, the less of a step it needs.
+    """
+    step = min(max(1.3, (n_units / 100) ** 0.13), 2.2)
+    return max(last, min(last * step, 0.7 * step + (last - 0.7) / 2))
+
+
+def _falling(first: float, last: float) -> list[float]:
+    turning = min(first, max(last, _TURNING_SIGMA))
+    early, late = math.ceil(math.log(turning / first, _EARLY_SHRINK)), math.ceil(math.log(last / turning, _LATE_SHRINK))
+    return radii(first, turning, early + 1)[:-1] + radii(turning, last, max(late + 1, _LEAST_PASSES - early))

@@ -1,17 +1,15 @@
 """What training learns about the rows before its first pass: their range, a sample, and their principal components."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._engines.memory import Block, MemoryEngine
-from somatlas._kernels.search import read_only
-from somatlas._kernels.sketch import CENTRE, GAIN, WEIGHT, Frame, InfiniteValueError, sketch
+from somatlas._engines.memory import MemoryEngine
+from somatlas._kernels.cpu import Block, Cpu, Space, filled_sketch
+from somatlas._kernels.sketch import CENTRE, GAIN, WEIGHT, Frame, InfiniteValueError
 from somatlas._kernels.subspace import leading_subspace
-from somatlas._kernels.survey import piece_rows, squared_offsets, survey
-from somatlas._kernels.threads import run_spans
 from somatlas._kernels.vectors import padded
 
 LARGEST_VALUE = 1e290  # sums of larger ones could overflow
@@ -25,7 +23,7 @@ class Components(NamedTuple):
     axes: np.ndarray  # (features, count), for centred and scaled rows
     spreads: np.ndarray  # the standard deviations along them
     loadings: np.ndarray  # (count, features): the change in the rows' own units that goes with one standard deviation
-    explained: float  # their share of the variance
+    explained: float  # their share of the variance, if the rows are wide
 
 
 class Profile:
@@ -40,15 +38,18 @@ class Profile:
     scale : float
         The factor on distances between the scores that `reduce` returns.
     sample : MemoryEngine
-        At most `sample_size` rows. Any run of them stands for the whole.
+        At most `sample_size` rows, or without one just enough for a start. Any run of them stands for the whole.
     """
 
     def __init__(
-        self, engine: MemoryEngine, feature_weights: np.ndarray | None, sample_size: int, seed: int, n_threads: int
+        self, engine: MemoryEngine, feature_weights: np.ndarray | None, sample_size: int | None, seed: int
     ) -> None:
-        self._engine, self._sample_size, self._seed, self._n_threads = engine, sample_size, seed, n_threads
+        self._engine, self.feature_weights, self._seed = engine, feature_weights, seed
+        # Beside full passes a more exact start costs nothing. Planned ones are over in the time that it would take.
+        self._component_rows = 2 * FEW_ROWS if sample_size else max(2 * FEW_ROWS, min(4096, 2**19 // engine.n_features))
+        self._sample_size = sample_size or self._component_rows
         self.n_rows, self.wide = engine.n_rows, engine.n_features > 2 * FEW_FEATURES
-        (pieces,) = engine.map_blocks(lambda block: (survey(block.rows, block.weights, n_threads),))
+        (pieces,) = engine.map_blocks(engine.device.survey)
         low, high, (sums, weights, gaps) = pieces[:, 0].min(0), pieces[:, 1].max(0), pieces[:, 2:].sum(0)
         self.observed = weights > 0
         too_large = self.observed & ((low < -LARGEST_VALUE) | (high > LARGEST_VALUE))
@@ -69,65 +70,55 @@ class Profile:
     @cached_property
     def sample(self) -> MemoryEngine:
         engine = self._engine
-        if engine.n_rows <= FEW_ROWS:
+        if engine.n_rows <= self._sample_size:
             return engine
-
-        def score(block: Block) -> tuple[np.ndarray]:
-            return (squared_offsets(block.rows, self.mean, self._gains, self._n_threads),)
-
-        return engine.sample(self._sample_size, self._seed, score)
+        return engine.sample(self._sample_size, self._seed, partial(engine.device.squared_offsets, self._frame))
 
     def some_rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """At most `count` rows of the sample, and their weights, which are positive and add up to 1."""
-        rows, weights = self.sample.block(0, count)
-        if weights is None:
-            weights = np.ones(len(rows))
-        elif not weights.all():
+        block, to_host = self.sample.block(0, count), self._engine.device.to_host
+        rows = to_host(block.rows)
+        weights = np.ones(len(rows)) if block.weights is None else to_host(block.weights).astype(np.float64)
+        if not weights.all():
             rows, weights = rows[weights > 0], weights[weights > 0]
         return rows, weights / weights.sum()
 
     @cached_property
     def components(self) -> Components:
-        n_features = self._engine.n_features
-        count = max(2 * FEW_ROWS, min(self._engine.n_rows // 64, 2**18 // n_features))
-        rows, weights = self.some_rows(count)
+        rows, weights = self.some_rows(self._component_rows)
         roots = np.sqrt(weights)[:, None]
-        points = self._standardize(rows)
-        if self.wide:
-            points *= roots.astype(np.float32)
-            basis = leading_subspace(points, FEW_FEATURES)
-            scores = (points @ basis).astype(np.float64)
-        else:
-            basis, scores = np.eye(n_features), points * roots
-            points = scores
+        points = filled_sketch(rows, self._frame) * roots.astype(np.float32 if self.wide else np.float64)
+        basis = leading_subspace(points, FEW_FEATURES) if self.wide else None
+        scores = points if basis is None else (points @ basis).astype(np.float64)
         variances, turn = np.linalg.eigh(scores.T @ scores)
-        variances, turn = variances[::-1][:FEW_FEATURES], turn[:, ::-1][:, :FEW_FEATURES]
+        variances, turn = variances[::-1][:FEW_FEATURES], turn[:, ::-1]
         kept = max(1, int((variances > 1e-24 + 1e-13 * variances[0]).sum()))
         spreads, turn = np.sqrt(np.maximum(variances[:kept], 1e-300)), turn[:, :kept]
-        axes = basis @ turn
+        axes = turn if basis is None else basis @ turn
         signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(kept)])  # LAPACK's own are arbitrary
+        axes, turn, counted = axes * signs, turn * signs, self._gains > 0
+        if basis is None and counted.all():
+            return Components(axes.astype(np.float32), spreads, (axes * spreads).T / self._gains, 1.0)
 
         # A feature's loading is its covariance with the standardized scores. That serves weightless features too.
-        standard = (scores @ (turn * signs / spreads)).T
-        counted = self._gains > 0
+        standard = (scores @ (turn / spreads)).T
         loadings = standard.astype(points.dtype) @ points / np.where(counted, self._gains, 1)
-        if not counted.all():
-            loadings[:, ~counted] = standard @ (np.nan_to_num(rows[:, ~counted] - self.mean[~counted]) * roots)
+        loadings[:, ~counted] = standard @ (np.nan_to_num(rows[:, ~counted] - self.mean[~counted]) * roots)
         explained = variances.sum() / max(float(np.einsum("ij,ij", points, points)), 1e-300)
-        return Components((axes * signs).astype(np.float32), spreads, loadings, explained)
+        return Components(axes.astype(np.float32), spreads, loadings, explained)
 
     def reduce(self, rows: np.ndarray) -> np.ndarray:
         """The scores of `rows` on the principal components. Gaps count as the mean."""
-        axes, length = self.components.axes, piece_rows(rows.shape[1])
-        scores = np.empty((len(rows), axes.shape[1]), self._engine.dtype)
+        return Cpu(self._engine.device.n_threads).project(self._frame, self.components.axes, Block(rows, None))[0]
 
-        def task(start: int, stop: int) -> None:
-            for first in range(start * length, stop * length, length):
-                piece = slice(first, first + length)
-                scores[piece] = self._standardize(rows[piece]) @ axes
+    def reduced_sample(self) -> MemoryEngine:
+        (scores,) = self.sample.map_blocks(partial(self._engine.device.project, self._frame, self.components.axes))
+        return self.sample.like(scores, self.sample.weights)
 
-        run_spans(task, -(-len(rows) // length), self._n_threads, cost=length * axes.size)
-        return scores
+    def reduced_space(self) -> Space:
+        reach = 1.01 * np.where(self.observed, np.abs(self.limits - self.mean).max(0), 0) * self._gains
+        reach = np.minimum(reach @ np.abs(self.components.axes), np.linalg.norm(reach))
+        return Space(np.stack([-reach, reach]), None, gaps=False)
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
         """The rows that have these `scores` on the first principal components."""
@@ -136,9 +127,3 @@ class Profile:
         rows = (scores / spreads[:count]) @ loadings[:count]
         rows += self.mean
         return rows.astype(self._engine.dtype, copy=False)
-
-    def _standardize(self, rows: np.ndarray) -> np.ndarray:
-        points = sketch(read_only(rows, self._engine.dtype), self._frame).points[:, : rows.shape[1]]
-        if self.gaps:
-            points[np.isnan(points)] = 0
-        return points

@@ -1,6 +1,7 @@
 """Where the units start, and how large a map the rows call for."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -43,13 +44,19 @@ def start(kind: str, grid: Grid, profile: Profile, rng: np.random.Generator) -> 
 
 def plane(grid: Grid, spreads: np.ndarray) -> np.ndarray:
     """Scores evenly spaced over ±1 standard deviation of two components, the first along the grid's longer side."""
+    scores = _unit_plane(grid)
+    if len(spreads) > 1:
+        return scores * spreads[:2]
+    # The rows lie on a line. Units that started alike would stay alike, so the shorter side gets a slant along it.
+    return (scores[:, :1] + scores[:, 1:] / max(grid.shape)) / (1 + (min(grid.shape) > 1) / max(grid.shape)) * spreads
+
+
+@lru_cache(maxsize=4)
+def _unit_plane(grid: Grid) -> np.ndarray:
     offsets = grid.positions - grid.positions.mean(0)
     reach = np.abs(offsets).max(0)
     longer = 0 if reach[0] >= reach[1] else 1
     scores = (offsets / np.where(reach > 0, reach, 1))[:, [longer, 1 - longer]]
     if min(grid.shape) == 1:  # a single column of hexagons zigzags, but is no plane
         scores[:, 1] = 0
-    if len(spreads) > 1:
-        return scores * spreads[:2]
-    # The rows lie on a line. Units that started alike would stay alike, so the shorter side gets a slant along it.
-    return (scores[:, :1] + scores[:, 1:] / max(grid.shape)) / (1 + (min(grid.shape) > 1) / max(grid.shape)) * spreads
+    return scores

@@ -1,7 +1,6 @@
 """The questions that every map answers, whichever way it was trained."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,13 +8,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from somatlas import quality
-from somatlas._engines.memory import MemoryEngine
+from somatlas._engines.choice import engine_for
+from somatlas._kernels.cpu import Cpu
 from somatlas._kernels.queries import all_distances, places
 from somatlas._kernels.search import Search
 from somatlas._kernels.sketch import CENTRE, GAIN
+from somatlas._kernels.sums import UnitSums, add_rows
 from somatlas._kernels.threads import available_threads
 from somatlas._limits import require_memory
-from somatlas._training.batch import add_block
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._storage import Storable
 from somatlas.grid import Grid
@@ -112,6 +112,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
         def answer(search: Search, block: np.ndarray) -> tuple[()]:
             nonlocal done
+            block = search.on_host(block)
             all_distances(block, search.codebook, search.frame, result[done : done + len(block)], search.n_threads)
             done += len(block)
             return ()
@@ -132,9 +133,10 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         """A copy of `X` whose gaps hold the winners' values. A row that cannot be placed stays as it is."""
 
         def answer(search: Search, rows: np.ndarray) -> tuple[np.ndarray]:
+            units, rows = search.units(rows), search.on_host(rows)
             filled, gaps = np.array(rows), np.isnan(rows)
             (gapped,) = np.nonzero(gaps.any(1))
-            units = search.units(rows)[gapped]
+            units = units[gapped]
             filled[gapped] = np.where(gaps[gapped] & (units >= 0), search.codebook[units[:, 0]], rows[gapped])
             return (filled,)
 
@@ -162,7 +164,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     def u_matrix(self) -> np.ndarray:
         """Each unit's mean distance to its neighbours, shape (n_rows, n_cols). High values are borders."""
         self._require_fitted()
-        search, neighbors = self._search(self.codebook_.dtype), self.grid_.neighbors
+        search, neighbors = self._search(self.codebook_.dtype, Cpu(1)), self.grid_.neighbors
         sums = np.zeros(self.grid_.n_units)
         for side in neighbors.T:
             sums += np.where(side >= 0, search.between(self.codebook_, side), 0)
@@ -202,11 +204,14 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self._feature_weights = checks.check_weights(feature_weights, codebook.shape[1], "feature_weights")
         self.codebook_, self.grid_, self.n_features_in_, self.history_ = codebook, grid, codebook.shape[1], []
 
-    def _search(self, dtype: np.dtype) -> Search:
+    def _device(self) -> Cpu:
+        return Cpu(self._threads())
+
+    def _search(self, dtype: np.dtype, device: Cpu) -> Search:
         codebook = self.codebook_.astype(dtype, copy=False)
         if codebook.shape != (self.grid_.n_units, self.n_features_in_):  # the kernels check no bounds
             raise ValueError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
-        return Search(codebook, self.grid_.shape, self._feature_weights, self._threads())
+        return device.search(codebook, self.grid_.shape, self._feature_weights)
 
     def _ask(self, X: Any, answer: Callable[[Search, np.ndarray], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
         self._require_fitted()
@@ -216,10 +221,12 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self, rows: np.ndarray, answer: Callable[[Search, np.ndarray], tuple[np.ndarray, ...]]
     ) -> tuple[np.ndarray, ...]:
         """The arrays that `answer` gives for each block of the rows, joined."""
-        dtype = checks.float_type(rows, self.codebook_)
-        search = self._search(dtype)
-        with checks.infinity_named(self):
-            return MemoryEngine(rows, None, dtype).map_blocks(lambda block: answer(search, block.rows))
+        dtype, device = checks.float_type(rows, self.codebook_), self._device()
+        with checks.infinity_named(self), device.in_use():
+            search = self._search(dtype, device)
+            return engine_for(rows, None, dtype, device, passes=False).map_blocks(
+                lambda block: answer(search, block.rows)
+            )
 
     def _unit_means(self, X: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, float]:
         """The mean of each unit's rows, or its prototype where they have no value.
@@ -227,20 +234,29 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         Also returns the means as points between which Euclidean distance is the map's own up to a factor, and the
         rows' mean distance to their winners on that scale.
         """
-        rows = checks.check_rows(self, X, reset=False)
-        search = self._search(checks.float_type(rows, self.codebook_))
-        sums = MemoryEngine(rows, weights, search.codebook.dtype).sum_blocks(partial(add_block, search, True))
+        sums, done = UnitSums.zeros(self.codebook_, gaps=True), 0
+
+        def answer(search: Search, rows: np.ndarray) -> tuple[()]:
+            nonlocal done
+            own = None if weights is None else weights[done : done + len(rows)]
+            winners, distances = search.nearest(rows)
+            add_rows(sums, search.on_host(rows), own, winners, distances, True, search.n_threads)
+            done += len(rows)
+            return ()
+
+        self._ask(X, answer)
         totals, seen = np.hsplit(sums.totals, 2)
         means = np.divide(totals, seen, out=self.codebook_.astype(np.float64), where=seen > 0)
-        centre, gains = search.frame.features[[CENTRE, GAIN], : rows.shape[1]]
-        return means, (means - centre) * gains, sums.mean_distance * search.frame.scale
+        frame = self._search(self.codebook_.dtype, Cpu(1)).frame
+        centre, gains = frame.features[[CENTRE, GAIN], : self.n_features_in_]
+        return means, (means - centre) * gains, sums.errors[0] / max(sums.errors[1], 1e-300) * frame.scale
 
     def _winning_distances(self, X: Any) -> np.ndarray:
         return self._ask(X, lambda search, rows: search.nearest(rows)[1:])[0].reshape(-1)
 
     def _places(self, search: Search, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
         winners = np.ascontiguousarray(units[:, 0])
-        return places(rows, winners, search.codebook, search.frame, self.grid_, search.n_threads)
+        return places(search.on_host(rows), winners, search.codebook, search.frame, self.grid_, search.n_threads)
 
     def _to_state(self) -> State:
         self._require_fitted()

@@ -13,14 +13,26 @@ from sklearn.utils.validation import validate_data
 from somatlas._kernels.sketch import InfiniteValueError
 from somatlas._training.profile import LARGEST_VALUE
 
+_DLPACK_CPU, _DLPACK_PINNED = 1, 3
 
-def check_rows(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
+
+def check_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
     """`X` as a two-dimensional numeric array, not copied where it is one already. Infinity is found by the kernels."""
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
     if plain and not hasattr(estimator, "feature_names_in_"):  # scikit-learn's checks take longer than a small query
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
+            return X
+    if hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray):
+        X = _from_dlpack(X, on_device=str(getattr(estimator, "device", "cpu")) != "cpu")
+        if not isinstance(X, np.ndarray):
+            if X.ndim != 2 or not X.numel() or X.is_complex():
+                raise ValueError(
+                    f"X must be a real matrix with rows and features; got {X.dtype} of shape {tuple(X.shape)}."
+                )
+            if reset or X.shape[1] != estimator.n_features_in_:
+                validate_data(estimator, np.empty((1, X.shape[1])), reset=reset, skip_check_array=True)
             return X
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float_type(X)), np.nan)
@@ -42,9 +54,22 @@ def check_rows(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     return rows
 
 
-def float_type(*arrays: np.ndarray) -> np.dtype:
-    """Float32 if that or less is what all the arrays hold, and float64 otherwise."""
-    return np.dtype(np.float32 if all(a.dtype.kind == "f" and a.itemsize <= 4 for a in arrays) else np.float64)
+def _from_dlpack(array: Any, on_device: bool) -> Any:
+    """A view of another library's array: a tensor if it lies on a GPU, and otherwise a NumPy array."""
+    array = array.detach() if getattr(array, "requires_grad", False) else array
+    if array.__dlpack_device__()[0] in (_DLPACK_CPU, _DLPACK_PINNED):
+        return np.from_dlpack(array.float() if str(getattr(array, "dtype", "")) == "torch.bfloat16" else array)
+    if not on_device:
+        raise ValueError("X lies on a GPU, but the map runs on the CPU. Set device='cuda' or 'mps', or move X.")
+    import torch
+
+    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
+
+
+def float_type(*arrays: Any) -> np.dtype:
+    """Float32 if that or less is what all the arrays or tensors hold, and float64 otherwise."""
+    floats = (a.dtype.kind == "f" if isinstance(a, np.ndarray) else a.is_floating_point() for a in arrays)
+    return np.dtype(np.float32 if all(floats) and all(a.itemsize <= 4 for a in arrays) else np.float64)
 
 
 def column_name(estimator: Any, feature: int) -> str:
@@ -67,6 +92,8 @@ def check_weights(weights: Any, count: int, name: str) -> np.ndarray | None:
     """`count` finite, non-negative weights that are not all zero, as a new float64 array."""
     if weights is None:
         return None
+    if hasattr(weights, "detach"):  # a tensor, perhaps on a GPU
+        weights = weights.detach().cpu()
     try:
         weights = np.array(np.full(count, weights) if isinstance(weights, Real) else np.asarray(weights), np.float64)
     except (TypeError, ValueError) as error:

@@ -2,15 +2,15 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
 _PATIENCE = 1.0  # seconds
 
 
-def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool | str) -> Iterator[_Item]:
-    """Yield `items`, whose shares of the work are `sizes`, with a bar on stderr.
+def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool | str) -> Generator[_Item, None, None]:
+    """Yield `items` of work, whose shares are `sizes`, with a bar on stderr.
 
     With ``verbose="auto"`` the bar waits a second, and shows only in a terminal or a notebook.
     """
@@ -22,18 +22,17 @@ def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool 
     bar: Any = None
     try:
         for item, size in zip(items, sizes, strict=True):
-            done += size
             if bar is None and time.monotonic() >= due:
                 from rich.console import Console
                 from rich.progress import Progress
 
-                console = Console(stderr=True)
-                bar = Progress(console=console, transient=verbose == "auto", redirect_stdout=False)
-                bar.add_task("Training", total=sum(sizes))
+                bar = Progress(console=Console(stderr=True), transient=verbose == "auto", redirect_stdout=False)
+                bar.add_task("Training", total=sum(sizes), completed=done)
                 bar.start()
+            yield item
+            done += size
             if bar is not None:
                 bar.update(bar.task_ids[0], completed=done)
-            yield item
     finally:
         if bar is not None:
             bar.stop()

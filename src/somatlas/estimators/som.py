@@ -1,13 +1,15 @@
 """The batch map."""
 
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
 
-from somatlas._engines.memory import MemoryEngine
+from somatlas._engines.choice import device_named, engine_for
+from somatlas._kernels.cpu import Cpu
 from somatlas._kernels.threads import serial_blas
 from somatlas._limits import require_memory
-from somatlas._training.batch import resample, run_passes
+from somatlas._training.batch import resample, train
 from somatlas._training.plan import Pass, planned_passes, sample_size, textbook_passes
 from somatlas._training.profile import Profile
 from somatlas._training.starts import STARTS, default_units, start, suitable_shape
@@ -15,6 +17,7 @@ from somatlas.estimators import _checks as checks
 from somatlas.estimators._base import METRICS, BaseMap
 from somatlas.estimators._progress import with_progress
 from somatlas.grid import Grid
+from somatlas.io.archive import State
 from somatlas.schedules import NEIGHBORHOODS
 
 
@@ -50,6 +53,8 @@ class SOM(BaseMap):
     feature_weights : array of shape (n_features,), optional
         Each feature's factor in the squared distance.
     device : str, default="cpu"
+        "cuda", "cuda:N" or "mps" trains and searches on that GPU, with the extra ``gpu``. The rows may then be a
+        tensor or another DLPack array. Results are NumPy arrays, and a saved map opens on the CPU.
     n_threads : int, optional
         By default all cores. The result does not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -116,36 +121,37 @@ class SOM(BaseMap):
 
         Parameters
         ----------
-        X : array or DataFrame of shape (n, n_features)
+        X : array, DataFrame or tensor of shape (n, n_features)
         y : ignored
         sample_weight : array of shape (n,), optional
             A row of weight 2 counts as two rows.
         """
         before = dict(vars(self))
         try:
-            with checks.infinity_named(self), serial_blas():
-                self._fit(checks.check_rows(self, X, reset=True), sample_weight)
+            device = self._device()
+            with checks.infinity_named(self), serial_blas(), device.in_use():
+                self._fit(checks.check_rows(self, X, reset=True), sample_weight, device)
         except BaseException:
             self.__dict__ = before
             raise
         return self
 
-    def _fit(self, rows: np.ndarray, sample_weight: Any) -> None:
+    def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
         n_rows, n_features = rows.shape
         checks.check_choice(self.metric, METRICS, "metric")
         checks.check_choice(self.neighborhood, NEIGHBORHOODS, "neighborhood")
-        checks.check_choice(self.device, ("cpu",), "device")
         weights = checks.check_sample_weight(sample_weight, n_rows)
         feature_weights = checks.check_weights(self.feature_weights, n_features, "feature_weights")
-        rng, n_threads, dtype = checks.check_generator(self.random_state), self._threads(), checks.float_type(rows)
+        rng, dtype = checks.check_generator(self.random_state), checks.float_type(rows)
 
         grid, given = self._given_grid(n_features)
         n_units = grid.n_units if grid else round(default_units(n_rows))
         what = f"A map of {n_units:,} units by {n_features:,} features"
         require_memory(n_units * (n_features * (24 + 3 * dtype.itemsize) + 100), what, "Choose a smaller shape.")
 
-        engine = MemoryEngine(rows, weights, dtype)
-        profile = Profile(engine, feature_weights, sample_size(n_rows, n_units), int(rng.integers(2**63)), n_threads)
+        engine = engine_for(rows, weights, dtype, device, passes=True)
+        n_sampled = sample_size(n_rows, n_units) if self.n_epochs is None else None
+        profile = Profile(engine, feature_weights, n_sampled, int(rng.integers(2**63)))
         if not profile.observed.any():
             raise ValueError("X holds no values: every row that has a weight is all gaps.")
         if given is None and not profile.observed.all():
@@ -153,20 +159,25 @@ class SOM(BaseMap):
         if grid is None:
             grid = Grid(suitable_shape(profile, self.topology, self.wrap), self.topology, self.wrap)
 
-        passes = self._passes(grid, profile)
+        passes = self._passes(grid, profile, device)
         first = passes[0].grid if passes else grid
         if given is None:
             codebook = start(self.init, first, profile, rng)
         else:
             codebook = (given if first == grid else resample(given, grid, first)).astype(dtype)
-        history = []
-        if passes:
-            steps = run_passes(engine, profile, passes, codebook, feature_weights, n_threads)
-            for codebook, record in with_progress(steps, [step.n_rows or n_rows for step in passes], self.verbose):  # noqa: B007
-                history.append(record)
+        steps = with_progress(passes, [step.n_rows or n_rows for step in passes], self.verbose)
+        with closing(steps):
+            trained = train(engine, profile, first, codebook, steps, reduced=bool(passes) and passes[0].reduced)
+        self.codebook_, self.labels_, self.history_ = trained
+        self.grid_, self._feature_weights = grid, feature_weights
 
-        self.codebook_, self.grid_, self.history_, self._feature_weights = codebook, grid, history, feature_weights
-        self.labels_ = self._ask_rows(rows, lambda search, rows: (search.units(rows),))[0].reshape(-1)
+    def _device(self) -> Cpu:
+        return device_named(self.device, self._threads())
+
+    def _to_state(self) -> State:
+        state = super()._to_state()
+        state["params"]["device"] = "cpu"  # so that it opens on any machine
+        return state
 
     def _given_grid(self, n_features: int) -> tuple[Grid | None, np.ndarray | None]:
         """The grid and the first codebook, as far as the parameters settle them."""
@@ -182,7 +193,7 @@ class SOM(BaseMap):
             raise ValueError(f"init has {given.shape[1]} features, but X has {n_features}.")
         return grid, given
 
-    def _passes(self, grid: Grid, profile: Profile) -> list[Pass]:
+    def _passes(self, grid: Grid, profile: Profile, device: Cpu) -> list[Pass]:
         neighborhood = NEIGHBORHOODS[self.neighborhood]
         first = None if self.sigma_start is None else checks.check_positive(self.sigma_start, "sigma_start")
         if self.sigma_end is None:
@@ -195,5 +206,5 @@ class SOM(BaseMap):
         if first < last:
             raise ValueError(f"The radius must fall, but sigma_start={first} is below sigma_end={last}.")
         if self.n_epochs is None:
-            return planned_passes(grid, neighborhood, first, last, profile)
+            return planned_passes(grid, neighborhood, first, last, profile, device.pace)
         return textbook_passes(grid, neighborhood, first, last, checks.check_count(self.n_epochs, 0, "n_epochs"))
