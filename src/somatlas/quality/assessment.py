@@ -136,7 +136,9 @@ def _loudest_feature(som: Any, sample: Sample) -> tuple[str, float] | None:
     if not 2 <= som.codebook_.shape[1] <= _MOST_FEATURES_WEIGHED:
         return None
     rows = with_units(som, som.codebook_, som.grid_).impute(dense(sample.values)).astype(np.float64)
-    steps = with_units(som, rows[:1]).distances(rows[0] + np.diag((rows - rows[0]).std(axis=0)))[:, 0]
+    spans = np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0), 1)
+    deviations = ((rows - rows[0]) / spans).std(axis=0) * spans  # whose squares may overflow
+    steps = with_units(som, rows[:1]).distances(rows[0] + np.diag(deviations))[:, 0]
     if np.count_nonzero(steps > 0) < 2:
         return None
     squares, feature = np.square(steps / np.nanmax(steps)), int(np.nanargmax(steps))
