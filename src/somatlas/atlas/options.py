@@ -71,6 +71,8 @@ class Choices:
             return None
         if name == self.by or name == self._table.file_column:
             return "the groups to compare"
+        if name in self._table.set_aside:
+            return self._table.set_aside[name]
         if name.lower().removeprefix("input_") in PLACE_COLUMNS:
             return "from an earlier map"
         return None if self.only is None else "not in --columns"

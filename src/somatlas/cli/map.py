@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def make_map(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or JSON Lines.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet, JSON Lines, .dat or .lrn.")
+    ],
     out: options.Out = None,
     file_format: Annotated[Format, typer.Option("--format", help="The format of the tables.")] = Format.csv,
     force: options.Force = False,

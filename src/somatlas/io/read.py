@@ -1,26 +1,21 @@
 """Files to one table."""
 
-import gzip
-import io
 import os
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 
 from somatlas.io import limits
+from somatlas.io.content import decode, unpacked
 from somatlas.io.layout import find_table
 from somatlas.io.numbers import decimal_mark
 from somatlas.io.table import Table, as_table
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
 StrPath = str | os.PathLike[str]
-# A table has too little prose to tell the legacy encodings apart: among them all, "São" comes out as "Săo".
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -32,7 +27,7 @@ def read_table(
     encoding: str | None = None,
     header_row: int | None = None,
 ) -> Table:
-    """Read delimited text, a workbook, Parquet or JSON Lines, gzipped or not, as `somatlas map` does.
+    """Read delimited text, a workbook, Parquet, JSON Lines, `.dat` or `.lrn`, gzipped or not, as `somatlas map` does.
 
     Parameters
     ----------
@@ -78,7 +73,7 @@ def _read_file(
     path: Path, sheet: str | None, separator: str | None, encoding: str | None, header_row: int | None
 ) -> Table:
     # A format's reader is imported when a file needs it, which takes a good part of a small run's time.
-    content = _unpacked(path)
+    content = unpacked(path)
     if content.startswith(_WORKBOOK_STARTS):
         from somatlas.io.workbook import read_sheet
 
@@ -90,10 +85,9 @@ def _read_file(
     elif content.startswith(b"PAR1") or (content and path.suffix.lower() == ".parquet"):
         table = Table(_read_parquet(content))
     else:
-        text, notes = _decode(content, encoding)
+        text, notes = decode(content, encoding)
         del content
-        is_json = {".json", ".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes[-2:])} or text.startswith('{"')
-        table = _read_json(text) if is_json else _read_delimited(text, separator, header_row)
+        table = _read_text(text, {*map(str.lower, path.suffixes[-2:])}, separator, header_row)
         table.notes[:0] = notes
     if table.frame.is_empty():
         raise ValueError("It has no rows of data.")
@@ -102,52 +96,17 @@ def _read_file(
     return table
 
 
-def _unpacked(path: Path) -> bytes:
-    with path.open("rb") as file:
-        limits.check_reading(os.fstat(file.fileno()).st_size)
-        content = file.read()
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    try:
-        # Measured first, so that a runaway file is refused without ever being held in memory.
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
-            while stream.read(2**24):
-                limits.check_unpacked(stream.tell())
-            limits.check_reading(stream.tell())
-        return gzip.decompress(content)
-    except (EOFError, OSError, zlib.error) as error:
-        raise ValueError(f"It is a damaged gzip file ({error}).") from error
+def _read_text(text: str, suffixes: set[str], separator: str | None, header_row: int | None) -> Table:
+    if suffixes & {".json", ".jsonl", ".ndjson"} or text.startswith('{"'):
+        from somatlas.io.records import read_records
 
+        return read_records(text)
+    if suffixes & {".dat", ".data", ".lrn"} and separator is None and header_row is None:
+        from somatlas.io.exchange.tables import read_exchange_table
 
-def _decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    """Return the text, and a note if its encoding was a guess."""
-    notes = []
-    if encoding is None:
-        match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        if match is None:
-            raise ValueError(
-                "It is not Parquet, a workbook, or text in UTF-8, UTF-16 or cp1252. "
-                "If it is text, name its encoding, as in --encoding cp1251."
-            )
-        text = str(match)
-        if not match.encoding.startswith(("utf_", "ascii")):
-            notes.append(f"Read the text as {match.encoding}. If letters look wrong, pass --encoding.")
-    else:
-        try:
-            text = content.decode(encoding)
-        except LookupError as error:
-            raise ValueError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, utf-16 or cp1252.") from error
-        except UnicodeDecodeError as error:
-            raise ValueError(f"It is not {encoding} text: byte {error.start:,} does not fit.") from error
-    if not text or text.isspace():
-        raise ValueError("It is empty.")
-    return text.removeprefix("\ufeff"), notes
-
-
-def _read_json(text: str) -> Table:
-    from somatlas.io.records import read_records
-
-    return read_records(text)
+        if table := read_exchange_table(text, suffixes):
+            return table
+    return _read_delimited(text, separator, header_row)
 
 
 def _read_delimited(text: str, given_separator: str | None, header_row: int | None) -> Table:
@@ -215,5 +174,6 @@ def _stack(tables: list[Table], files: list[Path]) -> Table:
         decimal=marks.pop() if len(marks) == 1 else None,
         grouping_points=any(table.grouping_points for table in tables),
         file_column=file_column,
+        set_aside={name: reason for table in tables for name, reason in table.set_aside.items()},
         notes=notes,
     )

@@ -33,6 +33,8 @@ class Table:
         Whether the source is of a kind in which ``1.234`` often means 1234.
     file_column : str, optional
         The column that names each row's file, if there were several.
+    set_aside : dict
+        The columns that the source does not count as data, each with the reason.
     notes : list of str
         What the reader skipped or guessed.
     """
@@ -44,6 +46,7 @@ class Table:
     grouping_points: bool = False
     file_column: str | None = None
     notes: list[str] = field(default_factory=list)
+    set_aside: dict[str, str] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
         """Name the row at index `row` as its user would look for it."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from somatlas.io.read import _decode, _unpacked
+from somatlas.io.content import decode, unpacked
 from somatlas.io.words import counted, quoted
 
 StrPath = str | os.PathLike[str]
@@ -119,6 +119,6 @@ class Lines:
 def read_with(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
     """Parse a file, and name it in any complaint."""
     try:
-        return parse(Lines.of(_decode(_unpacked(Path(path)), encoding)[0]))
+        return parse(Lines.of(decode(unpacked(Path(path)), encoding)[0]))
     except ValueError as error:
         raise ValueError(f"Cannot read {path}. {error}") from error

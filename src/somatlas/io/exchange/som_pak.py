@@ -153,13 +153,13 @@ def write_cod(path: StrPath, som: Any, *, labels: Any = None, force: bool = Fals
 
 
 def parse_dat(lines: Lines, gap: str = "x") -> DatFile:
-    header, rows = header_and_rows(lines)
+    header, rows = _header_and_rows(lines)
     if len(header.fields()) > 1 and re.match(r"[-+.\d]|x$", header.fields()[1]):
         raise header.fault("looks like a row of data. The file must start with the number of values in a row")
     return _parse_rows(lines, header, rows, {gap, gap.upper()})
 
 
-def header_and_rows(lines: Lines) -> tuple[Line, Lines]:
+def _header_and_rows(lines: Lines) -> tuple[Line, Lines]:
     content = lines.where(~lines.starting("#"))
     if len(content) < 2:
         raise ValueError("It has no rows of data.")
@@ -167,7 +167,7 @@ def header_and_rows(lines: Lines) -> tuple[Line, Lines]:
 
 
 def _parse_cod(lines: Lines) -> Codebook:
-    header, rows = header_and_rows(lines)
+    header, rows = _header_and_rows(lines)
     if len(header.fields()) < 5:
         raise header.fault(f"is {quoted(header.text)}, but a codebook starts like '4 hexa 12 10 bubble'")
     _, topology, across, down, neighborhood = header.text.lower().split()[:5]

@@ -1,0 +1,63 @@
+"""SOM_PAK and ESOM data files as tables, for `somatlas map`."""
+
+import re
+from collections.abc import Collection
+from itertools import zip_longest
+
+import numpy as np
+import polars as pl
+
+from somatlas.io.exchange.esom import parse_lrn
+from somatlas.io.exchange.lines import Lines
+from somatlas.io.exchange.som_pak import parse_dat
+from somatlas.io.table import Table, named_frame
+
+_SOM_PAK_HEADER = re.compile(r"[0-9]+([ \t]+(hexa|rect)\b.*)?", re.IGNORECASE)
+
+
+def read_exchange_table(text: str, suffixes: Collection[str]) -> Table | None:
+    """The table in a `.lrn` or `.dat` file, or None if it is other text: many programs name their files `.dat`."""
+    lines = Lines.of(text)
+    if ".lrn" in suffixes:
+        return _lrn_table(lines)
+    content = lines.where(~lines.starting("#"))
+    if len(content) < 2:
+        return None
+    header, rows = content[0], content.after(1)
+    # A lone column of whole numbers starts with one too, and all its lines have one field.
+    if _SOM_PAK_HEADER.fullmatch(header.text) and (header.fields()[0] == "1" or rows.texts.str.contains("[ \t]").any()):
+        return _dat_table(lines)
+    return None
+
+
+def _lrn_table(lines: Lines) -> Table:
+    data = parse_lrn(lines)
+    extras = [(pl.Series("key", data.keys), "the file's key")]
+    for name, cells in data.ignored.items():
+        extras.append((pl.Series(name, cells).replace("", None), "not marked as data in the file"))
+    return _table(data.values, data.names, extras, lines, "ESOM")
+
+
+def _dat_table(lines: Lines) -> Table:
+    data, extras = parse_dat(lines), []
+    names = iter(data.label_names or ())
+    for cells in zip_longest(*data.labels or ()):
+        extras.append((pl.Series(next(names, "label"), cells, pl.String), "a label in the file; --label shows it"))
+    if data.weights is not None:
+        extras.append((pl.Series("weight", data.weights), "the file's weights; --weight applies them"))
+    if data.fixed is not None:
+        places = [f"{col},{row}" if row >= 0 else None for row, col in data.fixed.tolist()]
+        extras.append((pl.Series("fixed", places, pl.String), "the file's fixed units, which do not apply"))
+    return _table(data.values, data.names, extras, lines, "SOM_PAK")
+
+
+def _table(
+    values: np.ndarray, names: list[str] | None, extras: list[tuple[pl.Series, str]], lines: Lines, program: str
+) -> Table:
+    """The values, and after them the columns that the file does not count as data, each with the reason."""
+    names = names or [f"column_{number + 1}" for number in range(values.shape[1])]
+    columns = [pl.Series(name, column, nan_to_null=True) for name, column in zip(names, values.T, strict=True)]
+    frame = named_frame([*columns, *(column for column, _ in extras)])
+    set_aside = {name: reason for name, (_, reason) in zip(frame.columns[len(names) :], extras, strict=True)}
+    row_numbers = lines.numbers[~lines.starting("#") & (lines.texts != "%").to_numpy()][-len(values) :]
+    return Table(frame, row_numbers, set_aside=set_aside, notes=[f"Read it as a data file of {program}."])
