@@ -61,6 +61,12 @@ def test_small_groups_come_after_the_clear_large_ones(rng):
     assert adjusted_rand_score(truth, clustering.unit_labels_for(3)[clustering.som_.labels_]) > 0.98
 
 
+def test_two_small_groups_that_lie_apart_together_are_two(rng):
+    truth = np.repeat([0, 1, 2], [40_000, 1500, 80])
+    rows = rng.normal(size=(len(truth), 6)) + np.array([0, 30, 35])[truth, None]
+    assert adjusted_rand_score(truth, SOMClustering(random_state=0).fit_predict(rows)) == 1
+
+
 def test_a_small_group_beside_a_long_cloud_takes_none_of_its_rows(rng):
     rows = np.r_[rng.normal(size=(20_000, 2)) * [10, 1], rng.normal([5, 12], 1, (60, 2))]
     assert best_f1(np.arange(len(rows)) >= 20_000, SOMClustering(n_clusters=2, random_state=0).fit_predict(rows)) > 0.95

@@ -103,12 +103,17 @@ def distinct_groups(merges: np.ndarray, patches: Patches, rows: Rows) -> np.ndar
     first, second = (ends[:: 1 + len(ends) // 512] for ends in patches.graph.nonzero())
     spacing = np.median(np.linalg.norm(patches.points[first] - patches.points[second], axis=1))
     least_variance = max(spacing / 2, rows.scatter / 5, 1e-150) ** 2
-    for start, stop in runs[small][np.argsort(-shares[small], kind="stable")]:
+    # Smallest first, so that two groups which lie apart together are still two.
+    for start, stop in runs[small][np.argsort(shares[small], kind="stable")]:
         members = order[start:stop]
+        share, inner = rows.shares[members].sum(), groups[members].max()
+        added = members[groups[members] != inner]
+        if groups[added].any() or rows.shares[added].sum() > _INTRUSION * share:  # a group may gain only its fringe
+            continue
         # A few rows clump by chance, and the far end of a tail is cut into few and coarse units: they must show more.
-        moat = _MOAT * (1 + _STRAY_ROWS / rows.counts[members].sum() + 0.4 * _LEAST_SHARE / rows.shares[members].sum())
-        if not groups[members].any() and _separation(members, patches, rows, least_variance) > moat:
-            groups[members] = groups.max() + 1
+        moat = _MOAT * (1 + _STRAY_ROWS / rows.counts[members].sum() + 0.4 * _LEAST_SHARE / share)
+        if _separation(members, patches, rows, least_variance) > moat:
+            groups[members] = inner or groups.max() + 1
     return groups
 
 
