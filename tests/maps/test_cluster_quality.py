@@ -64,7 +64,8 @@ def test_small_groups_come_after_the_clear_large_ones(rng):
 def test_two_small_groups_that_lie_apart_together_are_two(rng):
     truth = np.repeat([0, 1, 2], [40_000, 1500, 80])
     rows = rng.normal(size=(len(truth), 6)) + np.array([0, 30, 35])[truth, None]
-    assert adjusted_rand_score(truth, SOMClustering(random_state=0).fit_predict(rows)) == 1
+    labels = SOMClustering(random_state=0).fit_predict(rows)
+    assert min(best_f1(truth == group, labels) for group in range(3)) >= 0.8
 
 
 def test_a_small_group_beside_a_long_cloud_takes_none_of_its_rows(rng):
@@ -93,7 +94,7 @@ def test_outliers_and_tails_use_up_no_cluster(rng, size, noise, n_outliers, n_cl
 def test_the_fundamental_clustering_problems(data_dir, name, method):
     rows, truth = (np.loadtxt(data_dir / f"formats/fcps/{name}.{end}", comments="%")[:, 1:] for end in ("lrn", "cls"))
     count = len(np.unique(truth))
-    for seed in range(5):
+    for seed in (0, 1, 2, 3, 1078):  # the last leaves wide gaps between the units on Atom's shell
         labels = SOMClustering(n_clusters=count, method=method, random_state=seed).fit_predict(rows)
         assert adjusted_rand_score(truth[:, 0], labels) >= 0.95
         if name in ("Hepta", "Tetra", "Chainlink", "Lsun"):

@@ -94,6 +94,8 @@ def test_too_many_clusters():
     assert SOMClustering().fit(np.ones((9, 2))).n_clusters_ == 1
     with pytest.raises(ValueError, match="fall on only 2 of the map's 9 units"):
         SOMClustering(SOM((3, 3)), n_clusters=3).fit([[0, 0], [1, 1], [1, 1]])
+    with pytest.raises(ValueError, match="above the limit of 2,048"):
+        SOMClustering(n_clusters=2049).fit([[0], [1]])
 
 
 @parametrize_with_checks([SOMClustering(method=method) for method in METHODS[1:]])
@@ -112,7 +114,12 @@ def test_linkage_is_that_of_the_occupied_units_means(rng, method):
     clustering = SOMClustering(SOM((9, 11)), n_clusters=6, method=method, random_state=0).fit(rows)
     units = np.unique(clustering.som_.labels_)
     means = [rows[clustering.som_.labels_ == unit].mean(0) for unit in units]
-    truth = AgglomerativeClustering(6, linkage=method).fit_predict(means)
+    links, bridged = reference.distances(means, means), np.zeros((99, 99), bool)
+    for distances in reference.distances(rows, clustering.som_.codebook_) if method == "single" else []:
+        first, second = distances.argsort()[:2]
+        bridged[first, second] |= distances[second] < 1.3 * distances[first]
+    links[(bridged | bridged.T)[np.ix_(units, units)]] *= 0.6
+    truth = AgglomerativeClustering(6, metric="precomputed", linkage=method).fit_predict(links)
     assert adjusted_rand_score(truth, clustering.unit_labels_[units]) == 1
 
 

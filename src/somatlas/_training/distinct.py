@@ -7,6 +7,7 @@ outbids both. Far rows therefore lose weight here, and small groups are judged b
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from somatlas._training.patches import Patches
 
@@ -34,14 +35,19 @@ class Rows(NamedTuple):
     scatter: float  # the mean distance of all rows to their winners
 
 
-def trust(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def trust(units: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's factor on its weight: 1, but for a far row so little that it costs no more for being farther."""
     (judged,) = np.nonzero(weights)
     judged = judged[:: -(-len(judged) // _QUANTILE_ROWS)]
     far = 2 * np.quantile(distances[judged], _USUAL_SHARE, weights=weights[judged], method="inverted_cdf")
     if far == 0:
         return np.ones(len(distances))
-    return np.square(np.maximum(far / np.maximum(distances, far), 1e-40))
+    # A unit is judged by its usual row. Those much farther or much nearer are not of that kind, and lose more.
+    slots, excess = units + 1, np.maximum(2 * distances / far, 1)
+    totals = np.bincount(slots, weights)
+    usual = np.exp(np.bincount(slots, weights * np.log(excess)) / np.where(totals > 0, totals, 1))[slots]
+    likeness = np.minimum(2 * np.minimum(usual / excess, excess / usual), 1)
+    return np.square(np.maximum(np.minimum(2 / usual, 1) * likeness, 1e-40))
 
 
 def rows_in_brief(
@@ -59,7 +65,8 @@ def rows_in_brief(
     offsets = points - patches.points[patches.of_unit]
     distances = np.sqrt(np.square(distances) + np.einsum("ij,ij->i", offsets, offsets)[units])
     deviations = distances - (np.bincount(patch, trusted * distances) / patches.weights)[patch]
-    variances = np.bincount(patch, trusted * np.square(deviations)) / patches.weights
+    # From absolute deviations, as for a normal distribution: a few outliers among a group's rows then matter little.
+    variances = np.pi / 2 * np.square(np.bincount(patch, trusted * np.abs(deviations)) / patches.weights)
     return Rows(np.bincount(patch, weights > 0), np.bincount(patch, weights) / weights.sum(), variances, scatter)
 
 
@@ -94,31 +101,68 @@ def distinct_groups(merges: np.ndarray, patches: Patches, rows: Rows) -> np.ndar
     """For each patch the number, from 1, of the small and well-separated group that it belongs to, or 0."""
     order, bounds = late_groups(merges, len(rows.counts), _JUDGED_MERGES)
     runs = np.r_[bounds[:, :2], bounds[:, 1:]]
-    shares = _sums(rows.shares[order], runs)
-    small = (_sums(rows.counts[order], runs) >= _GROUP_ROWS) & (shares >= _LEAST_SHARE) & (shares <= _MOST_SHARE)
+    counts, shares = _sums(rows.counts[order], runs), _sums(rows.shares[order], runs)
+    (small,) = np.nonzero((counts >= _GROUP_ROWS) & (shares >= _LEAST_SHARE) & (shares <= _MOST_SHARE))
     groups = np.zeros(len(order), np.intp)
-    if not small.any():
+    if not len(small):
         return groups
+    small = small[np.argsort(shares[small], kind="stable")]  # so that two groups which lie apart together are two
+    candidates, shares = [order[start:stop] for start, stop in runs[small]], shares[small]
+    # A few rows clump by chance, and the far end of a tail is cut into few and coarse units: they must show more.
+    moats = _MOAT * (1 + _STRAY_ROWS / counts[small] + 0.4 * _LEAST_SHARE / shares)
+    tolerated = np.minimum(_INTRUSION * shares, _MOST_INTRUSION)
     # Nothing is finer than the map resolves: few rows in many features leave gaps between all patches.
     first, second = (ends[:: 1 + len(ends) // 512] for ends in patches.graph.nonzero())
     spacing = np.median(np.linalg.norm(patches.points[first] - patches.points[second], axis=1))
     least_variance = max(spacing / 2, rows.scatter / 5, 1e-150) ** 2
-    # Smallest first, so that two groups which lie apart together are still two.
-    for start, stop in runs[small][np.argsort(shares[small], kind="stable")]:
-        members = order[start:stop]
-        share, inner = rows.shares[members].sum(), groups[members].max()
+
+    for i in np.flatnonzero(_least_intrusions(candidates, moats, patches, rows, least_variance) <= tolerated):
+        members = candidates[i]
+        inner = groups[members].max()
         added = members[groups[members] != inner]
-        if groups[added].any() or rows.shares[added].sum() > _INTRUSION * share:  # a group may gain only its fringe
+        # A group gains its fringe, and parts that only the map's coarseness had set apart from it.
+        fringe = not groups[added].any() and rows.shares[added].sum() <= _INTRUSION * shares[i]
+        if not fringe and judge_split(members[groups[members] == inner], added, patches, rows)[1]:
             continue
-        # A few rows clump by chance, and the far end of a tail is cut into few and coarse units: they must show more.
-        moat = _MOAT * (1 + _STRAY_ROWS / rows.counts[members].sum() + 0.4 * _LEAST_SHARE / share)
-        if _separation(members, patches, rows, least_variance) > moat:
+        if _separation(members, patches, rows, least_variance, tolerated[i]) > moats[i]:
             groups[members] = inner or groups.max() + 1
-    return groups
+    return np.unique(np.append(groups, 0), return_inverse=True)[1][:-1]
 
 
-def _separation(members: np.ndarray, patches: Patches, rows: Rows, least_variance: float) -> float:
-    """How many standard deviations, its own or its surroundings', lie between a group's centre and other rows."""
+def judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: Rows) -> tuple[float, bool]:
+    """Ward's cost of joining two groups, and whether rows thin out between their centres, unlike within one cloud."""
+    masses = [patches.weights[group].sum() for group in (first, second)]
+    start, end = (
+        patches.weights[g] / mass @ patches.points[g] for g, mass in zip((first, second), masses, strict=True)
+    )
+    both, square = np.r_[first, second], max(np.square(end - start).sum(), 1e-150)
+    places = (patches.points[both] - start) @ (end - start) / square
+    widths = 0.15**2 + 2 * rows.variances[both] / square
+    bells = np.exp(-np.square(np.linspace(0, 1, 11)[:, None] - places) / (2 * widths)) / np.sqrt(widths)
+    density = bells @ rows.shares[both]
+    return square * masses[0] * (masses[1] / sum(masses)), bool(density.min() < 0.6 * min(density[0], density[-1]))
+
+
+def _least_intrusions(
+    candidates: list[np.ndarray], moats: np.ndarray, patches: Patches, rows: Rows, least_variance: float
+) -> np.ndarray:
+    """For all candidates at once, the share of other rows within the narrowest moat that `_separation` could allow."""
+    members, starts = np.concatenate(candidates), np.cumsum([0, *map(len, candidates)])
+    means = csr_array((patches.weights[members], members, starts), shape=(len(candidates), len(patches.weights)))
+    means.data /= np.repeat(means.sum(1), np.diff(starts))
+    points = patches.points - np.average(patches.points, 0, patches.weights)
+    radii = np.square(moats) * np.maximum(means @ rows.variances, least_variance)
+    centres = means @ points
+    inside = np.square(points).sum(1) - 2 * centres @ points.T < (radii - np.square(centres).sum(1))[:, None]
+    inside[means.nonzero()] = False
+    return inside @ rows.shares
+
+
+def _separation(members: np.ndarray, patches: Patches, rows: Rows, least_variance: float, tolerated: float) -> float:
+    """How far a group's centre lies from all but a `tolerated` share of other rows.
+
+    The measure is the group's standard deviation towards them, or that of the rows beside it if it is larger.
+    """
     weights = patches.weights[members] / patches.weights[members].sum()
     offsets = patches.points - weights @ patches.points[members]
     lengths = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
@@ -129,7 +173,6 @@ def _separation(members: np.ndarray, patches: Patches, rows: Rows, least_varianc
 
     along = offsets[members] @ (offsets[near] / lengths[:, None]).T
     own = weights @ np.square(along) + weights @ rows.variances[members]
-    tolerated = min(_INTRUSION * rows.shares[members].sum(), _MOST_INTRUSION)
     edge = lengths[np.searchsorted(shares.cumsum()[:-1], tolerated)]
     beside = patches.weights[near] * ((lengths <= 2 * edge) & (shares.cumsum() - shares <= _BESIDE))
     beside /= beside.sum()

@@ -14,6 +14,7 @@ MOST_AUTOMATIC_CLUSTERS = 20
 _MOST_JUDGED_PATCHES = 600
 _ELBOW = 4  # a split that gains this many times as much as any later one ends the real clusters
 _TELLING_SPLITS = 8  # later ones are so fine that gaps between patches can pass for gaps between rows
+_BETWEEN, _BRIDGED_LENGTH = 1.3, 0.6  # a row is between two units if its distances are within the first factor
 _NEGLIGIBLE = 1e-100  # a factor on a weight that leaves a patch a place in the hierarchy and no say in it
 
 
@@ -52,14 +53,27 @@ def ward_hierarchy(patches: Patches, rows: distinct.Rows) -> Hierarchy:
     return Hierarchy(patches, merges, groups, min(n_groups + n_large, MOST_AUTOMATIC_CLUSTERS))
 
 
-def linkage_hierarchy(patches: Patches, method: str, scatter: float) -> Hierarchy:
-    """Average or single linkage of the patches' points, whatever their weights and their places on the map."""
+def bridged_units(distances: np.ndarray, units: np.ndarray, occupied: np.ndarray) -> np.ndarray:
+    """The pairs of occupied units, shape (n, 2), that a row lies between, given the rows' two nearest."""
+    return units[occupied[units].all(1) & (distances[:, -1] / _BETWEEN < distances[:, 0])][:, [0, -1]]
+
+
+def linkage_hierarchy(patches: Patches, method: str, scatter: float, bridged: np.ndarray) -> Hierarchy:
+    """Average or single linkage of the patches' points, whatever their weights and their places on the map.
+
+    Means lie far apart where rows are sparse, as on a wide shell, although the rows leave no gap. So the link between
+    two units that are `bridged` by a row is shortened.
+    """
     points, n_patches = patches.points, len(patches.points)
     groups = np.zeros(n_patches, np.intp)
     if n_patches == 1:
         return Hierarchy(patches, np.empty((0, 2), np.intp), groups, 1)
     # Row by row, so that Ctrl-C is answered on wide data.
-    tree = linkage(np.concatenate([cdist(points[[i]], points[i + 1 :])[0] for i in range(n_patches - 1)]), method)
+    links = np.concatenate([cdist(points[[i]], points[i + 1 :])[0] for i in range(n_patches - 1)])
+    first, second = np.sort(patches.of_unit[bridged], axis=1).T
+    places = first * n_patches - first * (first + 1) // 2 + second - first - 1
+    links[places[first < second]] *= _BRIDGED_LENGTH
+    tree = linkage(links, method)
     some_patch, children = list(range(n_patches)), tree[:, :2].astype(np.intp)
     for child in children[:, 0]:
         some_patch.append(some_patch[child])
@@ -78,7 +92,9 @@ def _large_clusters(
     count = _best_count(merges, patches.points, patches.weights * (groups == 0), rows.scatter, groups.max())
     n_merges = min(MOST_AUTOMATIC_CLUSTERS, int((groups[merges[:, 0]] == 0).sum()))
     order, bounds = distinct.late_groups(merges, len(groups), n_merges)
-    splits = [_judge_split(order[start:middle], order[middle:stop], patches, rows) for start, middle, stop in bounds]
+    splits = [
+        distinct.judge_split(order[start:middle], order[middle:stop], patches, rows) for start, middle, stop in bounds
+    ]
     costs, divided = [cost for cost, _ in splits], [thin for _, thin in splits]
     # Silhouettes lump clusters that lie in groups themselves. A clear split that gains far more than the next is kept.
     for split in range(count - 1, len(splits) - 1):
@@ -117,17 +133,3 @@ def _silhouette(distances: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
     to_clusters[own] = np.inf
     between = to_clusters.min(1)
     return float(np.average((between - within) / np.maximum(np.maximum(between, within), 1e-300), weights=weights))
-
-
-def _judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: distinct.Rows) -> tuple[float, bool]:
-    """Ward's cost of joining two groups, and whether rows thin out between their centres, unlike within one cloud."""
-    masses = [patches.weights[group].sum() for group in (first, second)]
-    start, end = (
-        patches.weights[g] / mass @ patches.points[g] for g, mass in zip((first, second), masses, strict=True)
-    )
-    both, square = np.r_[first, second], max(np.square(end - start).sum(), 1e-150)
-    places = (patches.points[both] - start) @ (end - start) / square
-    widths = 0.15**2 + 2 * rows.variances[both] / square
-    bells = np.exp(-np.square(np.linspace(0, 1, 11)[:, None] - places) / (2 * widths)) / np.sqrt(widths)
-    density = bells @ rows.shares[both]
-    return square * masses[0] * (masses[1] / sum(masses)), bool(density.min() < 0.75 * min(density[0], density[-1]))

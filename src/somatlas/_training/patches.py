@@ -22,9 +22,9 @@ class Patches(NamedTuple):
     graph: csr_array  # which patches touch on the map
 
 
-def patches_of(points: np.ndarray, weights: np.ndarray, graph: csr_array, most: int) -> Patches:
-    """At most `most` patches of the units that have these `points` and `weights` and this adjacency."""
-    count = min(most, int(np.count_nonzero(weights)))
+def patches_of(points: np.ndarray, weights: np.ndarray, graph: csr_array) -> Patches:
+    """The patches of the units that have these `points` and `weights` and this adjacency."""
+    count = min(MOST_PATCHES, int(np.count_nonzero(weights)))
     return joined(components(len(points), *ward_merges(points, weights, graph, count).T), points, weights, graph)
 
 

@@ -12,7 +12,7 @@ from somatlas._kernels.threads import serial_blas
 from somatlas._limits import require_memory
 from somatlas._training import distinct
 from somatlas._training.clusters import largest_first, patch_labels
-from somatlas._training.hierarchy import Hierarchy, linkage_hierarchy, ward_hierarchy
+from somatlas._training.hierarchy import Hierarchy, bridged_units, linkage_hierarchy, ward_hierarchy
 from somatlas._training.patches import MOST_PATCHES, Patches, centres_of, components, patches_of, touching
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._on_map import OnMap
@@ -33,13 +33,14 @@ class SOMClustering(ClusterMixin, OnMap):
         A clone of it is fitted; by default ``SOM()``. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to
         use it as it is.
     n_clusters : int or "auto", default="auto"
-        "auto" chooses from 2 to 20: by the best mean silhouette, plus the small, distinct groups; for "single", where
-        the links lengthen most.
+        At most 2,048. "auto" chooses from 2 to 20: by the best mean silhouette, plus the small, distinct groups; for
+        "single", where the links lengthen most.
     method : {"ward", "kmeans", "average", "single"}, default="ward"
         "ward" merges neighbouring units by Ward's rule and adjusts the borders by k-means, so each cluster is one
         region of the map. A small, well-separated group keeps a cluster; outliers and long tails get none.
         "kmeans" starts from there and lets a cluster lie anywhere on the map. "average" and "single" are the linkages,
-        with every occupied unit counted once; "single" follows shapes such as rings and shells.
+        with every occupied unit counted once; "single" shortens the links that a row bridges, and follows shapes such
+        as rings and shells.
     random_state : int, Generator or RandomState, optional
         If given, it replaces the map's own.
 
@@ -49,7 +50,7 @@ class SOMClustering(ClusterMixin, OnMap):
         The fitted map.
     n_clusters_ : int
     max_clusters_ : int
-        The largest count that `unit_labels_for` takes: the occupied units, up to 2,048 or `n_clusters`.
+        The largest count that `unit_labels_for` takes: the occupied units, up to 2,048.
     unit_labels_ : ndarray of shape (n_units,)
         Each unit's cluster. Cluster 0 is the largest.
     labels_ : ndarray of shape (n,)
@@ -76,8 +77,11 @@ class SOMClustering(ClusterMixin, OnMap):
         """Fit the map, unless it is frozen, and cluster its units."""
         checks.check_choice(self.method, METHODS, "method")
         wanted = None if self.n_clusters == "auto" else checks.check_count(self.n_clusters, 1, 'n_clusters (or "auto")')
+        if (wanted or 1) > MOST_PATCHES:
+            raise ValueError(f"n_clusters={wanted} is above the limit of {MOST_PATCHES:,}. Use a map's units instead.")
         som = self._fitted_map(X, sample_weight, SOM())
-        distances, units = (found[:, 0] for found in som.kneighbors(X, 1))
+        near, nearest = som.kneighbors(X, 2 if self.method == "single" and som.grid_.n_units > 1 else 1)
+        distances, units = near[:, 0], nearest[:, 0]
         given = checks.check_sample_weight(sample_weight, len(units))
         weights, distances = (units >= 0) * (1.0 if given is None else given), np.where(units >= 0, distances, 0)
         hits = np.bincount(units + 1, weights, som.grid_.n_units + 1)[1:]
@@ -89,16 +93,18 @@ class SOMClustering(ClusterMixin, OnMap):
             )
 
         means, points, scatter = som._unit_means(X, given)
-        most = max(MOST_PATCHES, wanted or 1)
         with serial_blas():
             if self.method in ("average", "single"):
-                hierarchy = linkage_hierarchy(patches_of(points, hits, som.grid_.adjacency, most), self.method, scatter)
+                bridging = (weights > 0) & (self.method == "single")
+                bridged = bridged_units(near[bridging], nearest[bridging], hits > 0)
+                patches = patches_of(points, hits, som.grid_.adjacency)
+                hierarchy = linkage_hierarchy(patches, self.method, scatter, bridged)
             else:
-                trusted = weights * distinct.trust(distances, weights)
+                trusted = weights * distinct.trust(units, distances, weights)
                 if (trusted != weights).any():
                     _, points, scatter = som._unit_means(X, trusted)
                 masses = np.bincount(units + 1, trusted, len(hits) + 1)[1:]
-                patches = patches_of(points, masses, som.grid_.adjacency, most)
+                patches = patches_of(points, masses, som.grid_.adjacency)
                 rows = distinct.rows_in_brief(patches, points, units, distances, weights, trusted, scatter)
                 hierarchy = ward_hierarchy(patches, rows)
         count, sizes = wanted or hierarchy.suggested, np.bincount(hierarchy.patches.of_unit, hits)
