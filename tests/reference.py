@@ -39,6 +39,26 @@ def distances(rows, codebook, feature_weights=1.0):
         return np.sqrt(np.nansum(feature_weights * offsets**2, 2) * offsets.shape[2] / observed)
 
 
+def metric_distances(metric, rows, codebook, feature_weights=1.0, inverse_covariance=None):
+    """Distances under any of the named metrics, over each row's observed features."""
+    x, w = np.asarray(rows, np.float64)[:, None], np.asarray(codebook, np.float64)
+    present = ~np.isnan(x)
+    weights, x = present * feature_weights, np.nan_to_num(x)
+    xx, xw, ww = (weights * x * x).sum(2), (weights * x * w).sum(2), (weights * w * w).sum(2)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if metric == "mahalanobis":
+            offsets = (x - w) * np.sqrt(weights)
+            return np.sqrt(np.einsum("nuj,jk,nuk->nu", offsets, inverse_covariance, offsets))
+        result = {
+            "euclidean": distances(rows, codebook, feature_weights),
+            "manhattan": (weights * np.abs(x - w)).sum(2) / present.mean(2),
+            "chebyshev": (weights * np.abs(x - w)).max(2),
+            "cosine": np.where(xx > 0, 1 - np.nan_to_num(xw / np.sqrt(xx * ww)), np.nan),
+            "tanimoto": 1 - np.nan_to_num(xw / (xx + ww - xw), nan=1),
+        }[metric]
+    return np.where(present.any(2), result, np.nan)
+
+
 def train(rows, codebook, shape, topology, wrap, kind, sigmas, weights=1.0, feature_weights=1.0):
     codebook, observed = np.array(codebook, np.float64), ~np.isnan(rows)
     for sigma in sigmas:

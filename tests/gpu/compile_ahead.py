@@ -26,10 +26,11 @@ def compiled_kernels(capability, n_features, dtype, gaps):
         source = ASTSource(function, signature, constants, aligned)
         compiled.append(triton.compile(source, GPUTarget("cuda", capability, 32), options))
 
+    table = torch.ones(4, n_features).double()
     launchers_for.cache_clear()
     JITFunction.run = compile_instead
-    kernels, rows = FusedKernels(torch.ones(7, n_features).double(), gaps), torch.ones(6, n_features, dtype=dtype)
-    sums = kernels.add(Block(rows, torch.ones(6).double() if gaps else None), rows, None)
+    kernels, rows = FusedKernels(table, table, gaps, False), torch.ones(6, n_features, dtype=dtype)
+    sums = kernels.add(Block(rows, torch.ones(6).double() if gaps else None), rows, rows, None)
     kernels.update(rows, sums, Grid((2, 3)), NEIGHBORHOODS["gaussian"], 1.0, 0.0)
     kernels.survey(Block(rows, None), torch.float64)
     kernels.squared_offsets(rows, kernels.table)

@@ -143,15 +143,37 @@ def test_one_pass_equals_the_cpu(rng, device, shape, topology, wrap, neighborhoo
     assert_allclose(distances[np.arange(70), ours.labels_], distances.min(1))
 
 
+@pytest.mark.parametrize("metric", ["cosine", "mahalanobis"])
+def test_other_metrics(rng, device, metric):
+    rows, start = (rng.normal(size=(n, 10)).astype(np.float32) * np.arange(1, 11, dtype=np.float32) for n in (70, 24))
+    rows[3] = start[5] = 0
+    params = {"metric": metric, "feature_weights": rng.uniform(0.5, 2, 10), "init": start, "n_epochs": 1}
+    ours, truth = (SOM((4, 6), **params, device=on).fit(rows) for on in (device, "cpu"))
+    assert_allclose(ours.codebook_, truth.codebook_, rtol=1e-5)
+    assert ours.history_[0]["quantization_error"] == pytest.approx(truth.history_[0]["quantization_error"])
+    assert_array_equal(ours.labels_, truth.labels_)
+    assert_allclose(ours.kneighbors(rows), truth.kneighbors(rows), rtol=1e-5)
+    rows[1, 1] = np.nan
+    with pytest.raises(ValueError, match=f"gaps .* metric='{metric}'"):
+        ours.predict(rows)
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "chebyshev", "tanimoto", np.subtract])
+def test_the_other_metrics_are_refused_by_name(rng, quick, metric):
+    with pytest.raises(ValueError, match=f"metric='{getattr(metric, '__name__', metric)}' does not run on a GPU"):
+        SOM(metric=metric, device=quick).fit(rng.random((9, 10)))
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_survey_and_the_sample(rng, device, weighted):
     from somatlas._engines.choice import device_named, engine_for
+    from somatlas._kernels.metrics import Metric
     from somatlas._training.profile import Profile
 
     rows, weights = np.sort(rng.lognormal(size=(3000, 10)), 0), rng.choice([0, 0.1, 1], 3000) if weighted else None
     rows[rng.random(rows.shape) < 0.1] = np.nan
     ours, truth = (
-        Profile(engine_for(rows, weights, rows.dtype, device_named(on, 1), passes=True), None, 1000, 0)
+        Profile(engine_for(rows, weights, rows.dtype, device_named(on, 1), passes=True), Metric(), 1000, 0)
         for on in (device, "cpu")
     )
     assert ours.gaps

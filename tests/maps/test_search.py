@@ -25,9 +25,7 @@ def assert_exact(codebook, shape, rows, k=3, feature_weights=None):
     assert (np.diff(np.sort(units[placed], 1)) > 0).all()
     assert_array_equal(units[~placed], -1)
     assert_array_equal(som.predict(rows), units[:, 0])
-    assert_array_equal(
-        np.sort(som._search(rows.dtype, som._device()).units(read_only(rows, rows.dtype), k)), np.sort(units)
-    )
+    assert_array_equal(np.sort(som._query(rows.dtype).units(read_only(rows, rows.dtype), k)), np.sort(units))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from somatlas._kernels import survey
-from somatlas._kernels.search import Search, read_only
+from somatlas._kernels.metrics import Metric
+from somatlas._kernels.search import read_only
 from somatlas._kernels.sketch import CENTRE, GAIN, Frame, sketch
 from somatlas._kernels.smooth import update
 from somatlas._kernels.sums import UnitSums, add_rows
@@ -27,7 +28,7 @@ class Space(NamedTuple):
     """What a batch rule knows about the rows before it sees them."""
 
     limits: np.ndarray  # (2, features): no value lies beyond them
-    feature_weights: np.ndarray | None
+    metric: Metric
     gaps: bool
 
 
@@ -38,6 +39,14 @@ class Pace(NamedTuple):
     units: int
 
 
+class Finder(Protocol):
+    """The part of a `Search` that a device takes over."""
+
+    def units(self, rows: Any, k: int = 1) -> np.ndarray: ...
+
+    def nearest(self, rows: Any, k: int = 1) -> tuple[np.ndarray, np.ndarray]: ...
+
+
 class CpuRule:
     """The steps of a batch pass."""
 
@@ -45,7 +54,7 @@ class CpuRule:
         self._space, self._n_threads = space, n_threads
 
     def search(self, codebook: Any, shape: tuple[int, int]) -> Any:
-        return Search(codebook, shape, self._space.feature_weights, self._n_threads)
+        return self._space.metric.search(codebook, shape, self._n_threads)
 
     def winners(self, search: Any, block: Block) -> tuple[np.ndarray]:
         return (search.units(block.rows).reshape(-1),)
@@ -80,9 +89,9 @@ class Cpu:
     def to_host(self, array: Any) -> np.ndarray:
         return array
 
-    def search(self, codebook: np.ndarray, shape: tuple[int, int], feature_weights: np.ndarray | None) -> Search:
-        """A search of any rows, with results in NumPy arrays."""
-        return Search(codebook, shape, feature_weights, self.n_threads)
+    def search(self, codebook: np.ndarray, shape: tuple[int, int], metric: Metric) -> Finder:
+        """A search of any rows on the device, with results in NumPy arrays."""
+        return metric.search(codebook, shape, self.n_threads)
 
     def rule(self, space: Space, start: np.ndarray) -> CpuRule:
         """The batch rule for training from the codebook `start`."""
@@ -101,6 +110,17 @@ class Cpu:
 
     def draw(self, scores: Any, weights: Any, count: int, seed: int) -> tuple[Any, Any]:
         return survey.draw(scores, weights, count, seed)
+
+    def add_products(self, centre: np.ndarray, gains: np.ndarray, block: Block, sums: Any) -> tuple[Any, float]:
+        """Add the weighted outer products of ``(row - centre) * gains``, and the rows' weight."""
+        (products, weight), length = sums or (0.0, 0.0), survey.piece_rows(len(centre))
+        centre, gains = self.from_host(centre), self.from_host(gains)
+        for start in range(0, len(block.rows), length):
+            points = (block.rows[start : start + length] - centre) * gains
+            weights = None if block.weights is None else block.weights[start : start + length]
+            products = products + self.to_host((points.T if weights is None else points.T * weights) @ points)
+            weight += len(points) if weights is None else float(weights.sum())
+        return products, weight
 
     def project(self, frame: Frame, axes: np.ndarray, block: Block) -> tuple[Any]:
         """The rows' coordinates along `axes`, in `frame`. A gap counts as the frame's centre."""

@@ -3,23 +3,46 @@
 import numpy as np
 
 from somatlas._kernels.jit import kernel
-from somatlas._kernels.sketch import GAIN, WEIGHT, Frame, sketch
+from somatlas._kernels.sketch import EUCLIDEAN, GAIN, MANHATTAN, WEIGHT, Frame, gap_factor, sketch
 from somatlas._kernels.threads import run_spans
+from somatlas._kernels.vectors import LANES, fma, load_some, to_float64, total, zeros_like
 from somatlas.grid import Grid
 
 # A row stays this share of the way to its cell's border, so that its place still tells its unit.
 _INSIDE = 0.98
 
 
-def all_distances(rows: np.ndarray, codebook: np.ndarray, frame: Frame, out: np.ndarray, n_threads: int) -> None:
+def columns_of(codebook: np.ndarray) -> np.ndarray:
+    """The codebook as `all_distances` and `ratios` take it."""
+    return np.ascontiguousarray(codebook.T, np.float64)
+
+
+def all_distances(rows: np.ndarray, columns: np.ndarray, frame: Frame, out: np.ndarray, n_threads: int) -> None:
     """Write the distance of every row to every unit into `out`."""
-    columns = np.ascontiguousarray(codebook.T, np.float64)
 
     def task(start: int, stop: int) -> None:
         sketch(rows[start:stop], frame)  # refuses infinity
         _distances(rows[start:stop], columns, frame, np.empty(512), out[start:stop])
 
-    run_spans(task, len(rows), n_threads, cost=8 * (codebook.size + 8 * len(codebook)), longest=4096)
+    run_spans(task, len(rows), n_threads, cost=8 * (columns.size + 8 * columns.shape[1]), longest=4096)
+
+
+def ratios(rows: np.ndarray, columns: np.ndarray, frame: Frame, tanimoto: bool) -> np.ndarray:
+    """The Tanimoto or the cosine distance of every row to every unit, over the row's observed features."""
+    out = np.empty((len(rows), columns.shape[1]))
+    _ratios(rows, columns, frame.features[GAIN], tanimoto, np.empty((2, 512)), out)
+    return out
+
+
+def directions(points: np.ndarray, gains: np.ndarray, spare: bool) -> np.ndarray:
+    """``points * gains`` scaled to length 1, then a `spare` 0. All NaN for a point with gaps, infinity or no length."""
+    out = np.empty((len(points), points.shape[1] + spare))
+    _directions(points, gains, out)
+    return out
+
+
+def has_gaps(rows: np.ndarray) -> bool:
+    return not np.isfinite(rows.min() - rows.max())
 
 
 def places(
@@ -38,8 +61,24 @@ def places(
 
 
 @kernel
+def least(matrix: np.ndarray, units: np.ndarray, distances: np.ndarray) -> None:
+    """Write the places and the values of each line's k least, in order. NaN is passed over; -1 stands for none."""
+    k = units.shape[1]
+    for row in range(len(matrix)):
+        units[row], distances[row], found = -1, np.nan, 0
+        for unit in range(matrix.shape[1]):
+            value = matrix[row, unit]
+            if value < distances[row, k - 1] or (found < k and value == value):
+                place, found = min(found, k - 1), found + 1
+                while place and value < distances[row, place - 1]:
+                    units[row, place], distances[row, place] = units[row, place - 1], distances[row, place - 1]
+                    place -= 1
+                units[row, place], distances[row, place] = unit, value
+
+
+@kernel
 def _distances(rows: np.ndarray, columns: np.ndarray, frame: Frame, sums: np.ndarray, out: np.ndarray) -> None:
-    n_features, n_units = columns.shape
+    (n_features, n_units), norm = columns.shape, len(frame.norm)
     for first in range(0, n_units, len(sums)):
         count = np.uintp(min(len(sums), n_units - first))
         for row in range(len(rows)):
@@ -52,10 +91,66 @@ def _distances(rows: np.ndarray, columns: np.ndarray, frame: Frame, sums: np.nda
                     seen += weight
                     for unit in range(count):
                         offset = (value - units[unit]) * frame.scale
-                        sums[unit] += offset * weight * offset
-            share, line = n_features / observed if seen > 0 else np.nan, out[row, first:]
+                        if norm == len(EUCLIDEAN):
+                            sums[unit] += offset * weight * offset
+                        elif norm == len(MANHATTAN):
+                            sums[unit] += abs(offset * weight)
+                        else:
+                            sums[unit] = max(sums[unit], abs(offset * weight))
+            share, line = gap_factor(frame.norm, n_features, observed) if seen > 0 else np.nan, out[row, first:]
             for unit in range(count):
-                line[unit] = np.sqrt(sums[unit] * share) * (1 / frame.scale)
+                square = sums[unit] if norm == len(EUCLIDEAN) else sums[unit] * sums[unit]
+                line[unit] = np.sqrt(square * share) * (1 / frame.scale)
+
+
+@kernel
+def _ratios(
+    rows: np.ndarray, columns: np.ndarray, gains: np.ndarray, tanimoto: bool, sums: np.ndarray, out: np.ndarray
+) -> None:
+    (n_features, n_units), apart, lengths = columns.shape, sums[0], sums[1]
+    for first in range(0, n_units, len(apart)):
+        count = np.uintp(min(len(apart), n_units - first))
+        for row in range(len(rows)):
+            sums[:] = length = 0.0
+            for feature in range(n_features):
+                value, gain, units = np.float64(rows[row, feature]), gains[feature], columns[feature, first:]
+                if value == value:
+                    length += (value * gain) ** 2
+                    for unit in range(count):
+                        lengths[unit] += (units[unit] * gain) ** 2
+                        # Tanimoto's ratio is formed from differences, which do not cancel far from zero.
+                        apart[unit] += (
+                            ((value - units[unit]) * gain) ** 2 if tanimoto else value * gain * units[unit] * gain
+                        )
+            line = out[row, first:]
+            for unit in range(count):
+                if tanimoto:
+                    line[unit] = 2 * apart[unit] / (apart[unit] + length + lengths[unit]) if apart[unit] else 0.0
+                else:
+                    cosine = apart[unit] / (np.sqrt(length) * np.sqrt(lengths[unit])) if lengths[unit] else 0.0
+                    line[unit] = max(0.0, 1 - cosine) if length else np.nan
+
+
+@kernel
+def _directions(points: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
+    n_features = points.shape[1]
+    for row in range(len(points)):
+        factor = 1.0
+        for _ in range(2):  # again, rescaled, if the squares have left the range of floats
+            squares = zeros_like(load_some(gains, 0, n_features))
+            for start in range(0, n_features, LANES):
+                values = to_float64(load_some(points, (row, start), n_features - start))
+                values = values * factor * load_some(gains, start, n_features - start)
+                squares = fma(values, values, squares)
+            square = total(squares)
+            if 1e-200 < square < 1e200:
+                break
+            factor = 2.0**600 if square < 1 else 2.0**-600
+        factor = factor / np.sqrt(square) if 0 < square < np.inf else np.nan
+        image, point = out[row], points[row]
+        image[-1] = 0 * factor
+        for j in range(np.uintp(n_features)):
+            image[j] = point[j] * factor * gains[j]
 
 
 @kernel

@@ -13,17 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._kernels.jit import inlined, inner, kernel
-from somatlas._kernels.sketch import ROUNDING, WEIGHT, Frame, Sketch
+from somatlas._kernels.sketch import EUCLIDEAN, MANHATTAN, ROUNDING, WEIGHT, Frame, Sketch, gap_factor
 from somatlas._kernels.tiles import MOST_ROOTS, Tree
 from somatlas._kernels.vectors import (
     HAS_AVX512,
     LANES,
+    absolute,
     aligned_empty,
     bits,
     compress,
     count_bits,
     first_bit,
     fma,
+    greatest,
     least,
     least_number,
     load,
@@ -100,7 +102,15 @@ class _Batch(NamedTuple):
 
 
 @inlined
-def _squares(rows: Any, nodes: Any, n_features: int, boxes: bool, gaps: bool) -> Any:
+def _step(norm: Any, sums: Any, offsets: Any, weighted: Any) -> Any:
+    """Take one more feature into a distance, given its differences without and with the feature's weight."""
+    if len(norm) == len(EUCLIDEAN):
+        return fma(weighted, offsets, sums)
+    return sums + absolute(weighted) if len(norm) == len(MANHATTAN) else maximum(absolute(weighted), sums)
+
+
+@inlined
+def _squares(norm: Any, rows: Any, nodes: Any, n_features: int, boxes: bool, gaps: bool) -> Any:
     """Squared distances from a bundle of rows to the children of one node, or of a node for each."""
     sums = zeros_like(splat(rows, 0))
     for feature in range(n_features):
@@ -110,29 +120,33 @@ def _squares(rows: Any, nodes: Any, n_features: int, boxes: bool, gaps: bool) ->
             offsets = values - minimum(maximum(values, lows), highs)
         else:
             offsets = values - load(nodes, feature * LANES)
-        sums = where(values == values, fma(offsets, offsets, sums), sums) if gaps else fma(offsets, offsets, sums)
-    return sums
+        more = _step(norm, sums, offsets, offsets)
+        sums = where(values == values, more, sums) if gaps else more
+    return sums if len(norm) == len(EUCLIDEAN) else sums * sums
 
 
 @inlined
 def _measure(batch: _Batch, rows: Any, nodes: Any, boxes: bool) -> Any:
     """`_squares`, with the test for gaps outside its loop."""
     if batch.gaps:
-        return _squares(rows, nodes, batch.n_coordinates, boxes, np.True_)
-    return _squares(rows, nodes, batch.n_coordinates, boxes, np.False_)
+        return _squares(batch.frame.norm, rows, nodes, batch.n_coordinates, boxes, np.True_)
+    return _squares(batch.frame.norm, rows, nodes, batch.n_coordinates, boxes, np.False_)
 
 
 @inlined
 def _exact(batch: _Batch, row: int, unit: int) -> float:
     """The squared distance in float64, in the frame's unit of length, over the row's observed features."""
-    n_features = batch.rows.shape[1]
+    n_features, norm = batch.rows.shape[1], batch.frame.norm
     sums = zeros_like(load(batch.frame.features, 0))
     for start in range(0, n_features, LANES):
         values = to_float64(load_some(batch.rows, (row, start), n_features - start))
         offsets = values - to_float64(load_some(batch.codebook, (unit, start), n_features - start))
         offsets = offsets * batch.frame.scale
-        sums = where(values == values, fma(offsets * load(batch.frame.features, (WEIGHT, start)), offsets, sums), sums)
-    return total(sums)
+        weighted = offsets * load(batch.frame.features, (WEIGHT, start))
+        sums = where(values == values, _step(norm, sums, offsets, weighted), sums)
+    if len(norm) == len(EUCLIDEAN):
+        return total(sums)
+    return (total(sums) if len(norm) == len(MANHATTAN) else greatest(sums)) ** 2
 
 
 @inlined
@@ -396,6 +410,7 @@ def scan(
                 for place in range(k):
                     batch.units[row, place], squares[row, place] = -1, np.nan
             elif not lazy:
+                share = gap_factor(frame.norm, n_features, observed[row])
                 for place in range(k):
-                    squares[row, place] = np.sqrt(squares[row, place] * (n_features / observed[row])) / frame.scale
+                    squares[row, place] = np.sqrt(squares[row, place] * share) / frame.scale
     return n_measured, n_candidates

@@ -1,17 +1,19 @@
 """A codebook made ready for exact searches."""
 
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from somatlas._kernels import queries
 from somatlas._kernels.scan import BATCH, Work, new_work, scan
-from somatlas._kernels.sketch import GAIN, Sketch, frame_of, sketch
+from somatlas._kernels.sketch import CENTRE, EUCLIDEAN, GAIN, MANHATTAN, Sketch, frame_of, sketch
 from somatlas._kernels.subspace import Shadow
 from somatlas._kernels.threads import run_spans, serial_blas
 from somatlas._kernels.tiles import Tree, build_tree
+from somatlas.grid import Grid
 
 _SPAN_VALUES = 2**17  # the sketches of a span of rows stay in the second-level cache
 _PROBED_ROWS = 24
@@ -39,32 +41,52 @@ class Search:
     """
 
     def __init__(
-        self, codebook: np.ndarray, shape: tuple[int, int], feature_weights: np.ndarray | None, n_threads: int
+        self,
+        codebook: np.ndarray,
+        shape: tuple[int, int],
+        feature_weights: np.ndarray | None,
+        n_threads: int,
+        norm: tuple[int, ...] = EUCLIDEAN,
     ) -> None:
         self.codebook = read_only(codebook, codebook.dtype)
         self.n_threads = n_threads
-        self.frame = frame_of(self.codebook, feature_weights)
+        self.frame = frame_of(self.codebook, feature_weights, norm)
         self._shape = shape
         self._shadow: tuple[Shadow, Tree] | None = None
-        self._may_shadow = codebook.shape[1] > 2 * Shadow.WIDTH and len(codebook) > 2 * Shadow.WIDTH
+        self._may_shadow = norm == EUCLIDEAN and min(codebook.shape) > 2 * Shadow.WIDTH
 
     def units(self, rows: np.ndarray, k: int = 1) -> np.ndarray:
         """The `k` nearest units of each row, in any order; -1 for a row that cannot be placed."""
-        return self._run(rows, k, lazy=True)[0]
+        return self._find(rows, k, lazy=True)[0]
 
     def nearest(self, rows: np.ndarray, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The `k` nearest units of each row, nearest first, and their distances."""
-        return self._run(rows, k, lazy=False)
+        return self._find(rows, k, lazy=False)
 
-    def on_host(self, rows: Any) -> np.ndarray:
-        """The `rows` that a search takes, for the kernels that finish a query."""
-        return read_only(rows, rows.dtype)
+    def between(self, units: np.ndarray) -> np.ndarray:
+        """The distance of each unit to its own one of `units`."""
+        offsets = np.subtract(self.codebook, self.codebook[units], dtype=np.float64)
+        offsets *= self.frame.features[GAIN, : offsets.shape[1]]
+        order = {EUCLIDEAN: 2, MANHATTAN: 1}.get(self.frame.norm, np.inf)
+        return np.linalg.norm(offsets, order, axis=1) / self.frame.scale
 
-    def between(self, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """The distance of each row, which must have no gaps, to its own one of `units`."""
-        offsets = np.subtract(rows, self.codebook[units], dtype=np.float64)
-        offsets *= self.frame.features[GAIN, : rows.shape[1]]
-        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) / self.frame.scale
+    def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
+        """Write the distance of every row to every unit into `out`."""
+        queries.all_distances(rows, self._columns, self.frame, out, self.n_threads)
+
+    def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
+        """Each row's (x, y) within its winner's cell."""
+        return queries.places(rows, winners, self.codebook, self.frame, grid, self.n_threads)
+
+    def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
+        """`points` in a space whose Euclidean distances come closest to the search's own, and `distance` there."""
+        centre, gains = self.frame.features[[CENTRE, GAIN], : points.shape[1]]
+        in_each = {MANHATTAN: points.shape[1] ** -0.5}.get(self.frame.norm, 1)
+        return (points - centre) * gains, distance * self.frame.scale * in_each
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        return queries.columns_of(self.codebook)
 
     @cached_property
     def _points(self) -> np.ndarray:
@@ -74,18 +96,25 @@ class Search:
     def _tree(self) -> Tree:
         return build_tree(self._points, self.codebook.shape[1], self._shape)
 
-    def _run(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
+        return self._run(rows, k, lazy)
+
+    def _run(
+        self, rows: np.ndarray, k: int, lazy: bool, image: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Search for the rows, or for the `image` that a function makes of each span of them."""
         units, distances = np.empty((len(rows), k), np.intp), np.empty((0 if lazy else len(rows), k))
 
         def task(start: int, stop: int) -> None:
-            span, out = rows[start:stop], (units[start:stop], None if lazy else distances[start:stop])
+            span, out = image(rows[start:stop]), (units[start:stop], None if lazy else distances[start:stop])
             points = sketch(span, self.frame)
-            self._scan(span, points, self._shadow if points.observed.min() == rows.shape[1] else None, *out)
+            self._scan(span, points, self._shadow if points.observed.min() == span.shape[1] else None, *out)
 
         wide = self._shadow is not None or (self._may_shadow and len(rows) >= 512)
         with serial_blas() if wide else nullcontext():
             if wide and self._may_shadow:
-                self._may_shadow, self._shadow = False, self._shadow_if_faster(rows, k)
+                probe = image(read_only(rows[:: len(rows) // _PROBED_ROWS][:_PROBED_ROWS], rows.dtype))
+                self._may_shadow, self._shadow = False, self._shadow_if_faster(probe, k)
             if self._shadow is None:
                 _ = self._tree  # built once, not by every thread
             longest = max(4 * BATCH, _SPAN_VALUES // self.frame.features.shape[1])
@@ -105,16 +134,15 @@ class Search:
         out = np.empty((BATCH, units.shape[1])) if lazy else distances
         return scan(rows, points, self.codebook, self.frame, tree, shadow is None, lazy, _work(), units, out)
 
-    def _shadow_if_faster(self, rows: np.ndarray, k: int) -> tuple[Shadow, Tree] | None:
+    def _shadow_if_faster(self, probe: np.ndarray, k: int) -> tuple[Shadow, Tree] | None:
         """Try shadows on a few rows. On noise they rule out too little, and with gaps they bound nothing."""
-        probe = read_only(rows[:: len(rows) // _PROBED_ROWS][:_PROBED_ROWS], rows.dtype)
         if np.isnan(probe).any():
             return None
         shadow, units = Shadow(self._points), np.empty((len(probe), k), np.intp)
         cast = shadow, build_tree(shadow.units, Shadow.WIDTH, self._shape)
         # Costs are in tiles of sketches measured for each row.
         n_nodes, n_candidates = self._scan(probe, sketch(probe, self.frame), cast, units, None)
-        cost = 1.5 + (n_nodes * Shadow.WIDTH / rows.shape[1] + n_candidates / 2.5) / len(probe)
+        cost = 1.5 + (n_nodes * Shadow.WIDTH / probe.shape[1] + n_candidates / 2.5) / len(probe)
         if cost < 7:
             return cast
         n_nodes, _ = self._scan(probe, sketch(probe, self.frame), None, units, None)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._kernels.jit import kernel
+from somatlas._kernels.jit import inlined, kernel
 from somatlas._kernels.vectors import (
     LANES,
     aligned_empty,
@@ -30,18 +30,24 @@ from somatlas._kernels.vectors import (
 ROUNDING = 2.0**-24
 # Twice a row's own rounding and a little more: a unit that matters lies about as far from the centre as the row.
 SLACK_PER_LENGTH = 2.5 * ROUNDING
-# Units are scaled to within 2**40 of the centre and rows are sketched out to 2**55: squares neither overflow nor,
+# Units are scaled to within 2**40 of the centre and rows are sketched out to 2**50: squares neither overflow nor,
 # for differences above 1e-31 of the codebook's extent, underflow. `_UNDERFLOW` covers those that do.
 _UNIT_EXPONENT = 40
-_FARTHEST_SQUARED = np.float32(2.0**110)
+_FARTHEST_SQUARED = np.float32(2.0**100)
 _UNDERFLOW = np.float32(1e-15)
+
+
+# A norm is told to the kernels by the length of a tuple. That is part of its type, so each norm is compiled on its
+# own, and only when it is used.
+EUCLIDEAN, MANHATTAN, CHEBYSHEV = ((0,) * length for length in (1, 2, 3))
 
 
 class Frame(NamedTuple):
     """The origin and the unit of length in which a codebook is searched."""
 
     scale: float  # a power of two, so that scaling is exact
-    features: np.ndarray  # (3, padded features): each one's centre, weight and gain, the scale times the weight's root
+    features: np.ndarray  # (3, padded features): each one's centre, weight, and gain on a difference
+    norm: tuple[int, ...] = EUCLIDEAN
 
 
 CENTRE, WEIGHT, GAIN = range(3)
@@ -61,13 +67,14 @@ class InfiniteValueError(ValueError):
         self.feature = feature
 
 
-def frame_of(codebook: np.ndarray, feature_weights: np.ndarray | None) -> Frame:
+def frame_of(codebook: np.ndarray, feature_weights: np.ndarray | None, norm: tuple[int, ...] = EUCLIDEAN) -> Frame:
     features = np.zeros((3, padded(codebook.shape[1])))
     features[WEIGHT, : codebook.shape[1]] = 1.0 if feature_weights is None else feature_weights
+    features[GAIN] = np.sqrt(features[WEIGHT]) if norm == EUCLIDEAN else features[WEIGHT]
     extent = _centre(codebook, features)
     scale = math.ldexp(1.0, min(_UNIT_EXPONENT - math.frexp(extent)[1], 900))
     features[GAIN] *= scale
-    return Frame(scale, features)
+    return Frame(scale, features, norm)
 
 
 def sketch(rows: np.ndarray, frame: Frame) -> Sketch:
@@ -79,18 +86,26 @@ def sketch(rows: np.ndarray, frame: Frame) -> Sketch:
     infinite = _sketch(rows, frame.features, *result)
     if infinite >= 0:
         raise InfiniteValueError(infinite)
+    if frame.norm == MANHATTAN:
+        np.multiply(result.slack, math.sqrt(rows.shape[1]), out=result.slack)
     return result
+
+
+@inlined
+def gap_factor(norm: tuple[int, ...], n_features: int, n_observed: int) -> float:
+    """The factor on a squared distance that makes up for gaps: a sum is scaled up to all the features."""
+    share = n_features / n_observed
+    return share if len(norm) == len(EUCLIDEAN) else share * share if len(norm) == len(MANHATTAN) else 1.0
 
 
 @kernel
 def _centre(codebook: np.ndarray, features: np.ndarray) -> float:
-    """Fill in the centre and the weights' roots. Returns the greatest weighted offset of a unit from the centre."""
+    """Fill in the centre. Returns the greatest weighted offset of a unit from the centre."""
     n_units, n_features = codebook.shape
     for feature in range(n_features):
         # The median of three units: unlike the mean, it ignores a corner of the map that a wild value has pulled away.
         a, b, c = codebook[n_units // 5, feature], codebook[n_units // 2, feature], codebook[-1 - n_units // 4, feature]
         features[CENTRE, feature] = max(min(a, b), min(max(a, b), c))
-        features[GAIN, feature] = math.sqrt(features[WEIGHT, feature])
     extent = 0.0
     for unit in range(n_units):
         for feature in range(n_features):

@@ -119,6 +119,11 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def absolute(_: Any, a: Any) -> Any:
+    return _lanewise((a,), lambda builder, a: _llvm(builder, "llvm.fabs.{}", a.type, a))
+
+
+@intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return _lanewise((mask, a, b), lambda builder, *operands: builder.select(*operands))
 

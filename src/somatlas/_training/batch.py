@@ -24,7 +24,7 @@ def train(
 ) -> Trained:
     """Make the `passes` from the codebook `start`, which lies on `grid`; at first on components, if `reduced`."""
     device, sample, taken = engine.device, profile.sample, 0
-    space = Space(profile.limits, profile.feature_weights, profile.gaps)
+    space = Space(profile.limits, profile.metric, profile.gaps)
     if reduced:
         start, sample = profile.reduce(start), profile.reduced_sample()
     rule = device.rule(profile.reduced_space() if reduced else space, start)

@@ -24,6 +24,8 @@ _ROWS_PER_VALUE = 8
 _OVERSHOOT = 0.4
 # The late passes see an eighth of the rows or this many, so that a group of one row in a few thousand is among them.
 _LATE_ROWS = 2**17
+# Such a group also decides how the map turns at the start, so where rows are many, the early passes see more too.
+_EARLY_ROWS = 2**12
 # Principal components that hold less of the variance than this stand in for the features only at wide radii.
 _ENOUGH_VARIANCE = 0.75
 
@@ -58,7 +60,8 @@ def planned_passes(
     # The sharp edge of a cut neighbourhood would amplify a sample's noise, so only the last pass has it.
     first, last = neighborhood.spread(sigma_start), neighborhood.spread(sigma_end)
     sigmas = _falling(first, min(first, _settling(last, grid.n_units)))
-    reducible = n_rows > FEW_ROWS and profile.wide
+    least_rows = max(pace.rows, min(n_rows // 48, _EARLY_ROWS))
+    reducible = n_rows > FEW_ROWS and profile.wide and profile.metric.kind == "euclidean"
     faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
     passes: list[Pass] = []
     for left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
@@ -66,7 +69,7 @@ def planned_passes(
         on = _coarse(grid, 2 ** math.floor(math.log2(sigma))) if wide and grid.n_units > pace.units else grid
         n_values = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
         wanted = max(
-            min(pace.rows, available), int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1)
+            min(least_rows, available), int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1)
         )
         reduced = reducible and left > 1 and (wide or faithful)
         whole = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)

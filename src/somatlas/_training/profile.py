@@ -8,9 +8,11 @@ import numpy as np
 
 from somatlas._engines.memory import MemoryEngine
 from somatlas._kernels.cpu import Block, Cpu, Space, filled_sketch
+from somatlas._kernels.metrics import Metric, refuse_gaps
 from somatlas._kernels.sketch import CENTRE, GAIN, WEIGHT, Frame, InfiniteValueError
 from somatlas._kernels.subspace import leading_subspace
 from somatlas._kernels.vectors import padded
+from somatlas._limits import require_memory
 
 LARGEST_VALUE = 1e290  # sums of larger ones could overflow
 FEW_ROWS = 512  # so few are never sampled
@@ -33,6 +35,8 @@ class Profile:
     ----------
     limits : ndarray of shape (2, n_features)
         Each feature's least and greatest value; infinite for one that is never observed.
+    metric : Metric
+        With its whitening, if it is Mahalanobis's.
     gaps : bool
         Whether any value is missing.
     scale : float
@@ -41,10 +45,8 @@ class Profile:
         At most `sample_size` rows, or without one just enough for a start. Any run of them stands for the whole.
     """
 
-    def __init__(
-        self, engine: MemoryEngine, feature_weights: np.ndarray | None, sample_size: int | None, seed: int
-    ) -> None:
-        self._engine, self.feature_weights, self._seed = engine, feature_weights, seed
+    def __init__(self, engine: MemoryEngine, metric: Metric, sample_size: int | None, seed: int) -> None:
+        self._engine, self._seed = engine, seed
         # Beside full passes a more exact start costs nothing. Planned ones are over in the time that it would take.
         self._component_rows = 2 * FEW_ROWS if sample_size else max(2 * FEW_ROWS, min(4096, 2**19 // engine.n_features))
         self._sample_size = sample_size or self._component_rows
@@ -61,11 +63,15 @@ class Profile:
         features = np.zeros((3, padded(engine.n_features)))
         self._gains = features[GAIN, : engine.n_features]
         features[CENTRE, : engine.n_features], features[WEIGHT, : engine.n_features] = self.mean, 1
-        self._gains[:] = self.observed if feature_weights is None else self.observed * np.sqrt(feature_weights)
+        self._gains[:] = self.observed * metric.roots(engine.n_features)
         extent = (np.where(self.observed, high - low, 0) * self._gains).max()
         self.scale = math.ldexp(1.0, min(-math.frexp(extent)[1], 900))
         self._gains *= self.scale
         self._frame = Frame(self.scale, features)
+        if metric.kind == "mahalanobis":
+            refuse_gaps(self.gaps, "metric='mahalanobis'")
+            metric = metric._replace(whitening=self._whitening() if metric.whitening is None else metric.whitening)
+        self.metric = metric
 
     @cached_property
     def sample(self) -> MemoryEngine:
@@ -118,7 +124,7 @@ class Profile:
     def reduced_space(self) -> Space:
         reach = 1.01 * np.where(self.observed, np.abs(self.limits - self.mean).max(0), 0) * self._gains
         reach = np.minimum(reach @ np.abs(self.components.axes), np.linalg.norm(reach))
-        return Space(np.stack([-reach, reach]), None, gaps=False)
+        return Space(np.stack([-reach, reach]), Metric(), gaps=False)
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
         """The rows that have these `scores` on the first principal components."""
@@ -127,3 +133,16 @@ class Profile:
         rows = (scores / spreads[:count]) @ loadings[:count]
         rows += self.mean
         return rows.astype(self._engine.dtype, copy=False)
+
+    def _whitening(self) -> np.ndarray:
+        """A root of the inverse covariance of all the rows. Directions in which they do not vary are left out."""
+        n_features, extents = len(self.mean), np.diff(self.limits, axis=0)[0]
+        require_memory(48 * n_features**2, f"The covariance of {n_features:,} features", "Use another metric.")
+        gains = np.divide(1, extents, out=np.zeros(n_features), where=extents > 0)
+        products, weight = self._engine.sum_blocks(partial(self._engine.device.add_products, self.mean, gains))
+        spreads = np.sqrt(products.diagonal() / weight)
+        # Correlations, so that no feature's unit decides what counts as not varying.
+        standard = np.divide(1, spreads, out=np.zeros(n_features), where=spreads > 0)
+        variances, axes = np.linalg.eigh(products / weight * standard * standard[:, None])
+        least = 100 * n_features * np.finfo(self._engine.dtype).eps ** 2 + 1e-12 * variances[-1]
+        return (gains * standard)[:, None] * axes * (variances > least) / np.sqrt(np.maximum(variances, least))

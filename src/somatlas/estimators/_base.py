@@ -10,18 +10,16 @@ from sklearn.exceptions import NotFittedError
 from somatlas import quality
 from somatlas._engines.choice import engine_for
 from somatlas._kernels.cpu import Cpu
-from somatlas._kernels.queries import all_distances, places
-from somatlas._kernels.search import Search
-from somatlas._kernels.sketch import CENTRE, GAIN
+from somatlas._kernels.metrics import Metric
+from somatlas._kernels.search import read_only
 from somatlas._kernels.sums import UnitSums, add_rows
 from somatlas._kernels.threads import available_threads
 from somatlas._limits import require_memory
 from somatlas.estimators import _checks as checks
-from somatlas.estimators._storage import Storable
+from somatlas.estimators._query import Query
+from somatlas.estimators._storage import Storable, storable
 from somatlas.grid import Grid
 from somatlas.io.archive import State
-
-METRICS = ("euclidean",)
 
 
 class Location(NamedTuple):
@@ -39,7 +37,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     shape: tuple[int, int] | None
     topology: str
     wrap: str | None
-    metric: str
+    metric: Any
+    metric_params: dict[str, Any] | None
     feature_weights: Any
     n_threads: int | None
 
@@ -67,12 +66,16 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         array([0, 2])
         """
         som = cls(shape=shape, **params)
-        som._adopt(codebook, Grid(shape, som.topology, som.wrap), som.feature_weights)
+        grid = Grid(shape, som.topology, som.wrap)
+        codebook = checks.check_codebook(codebook, grid.shape, "The codebook")
+        som._adopt(
+            codebook, grid, checks.check_metric(som.metric, som.metric_params, som.feature_weights, codebook.shape[1])
+        )
         return som
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest unit, ``row * n_cols + col``. Ties go to the lowest; -1 if it cannot be placed."""
-        return self._ask(X, lambda search, rows: (search.units(rows),))[0].reshape(-1)
+        return self._ask(X, lambda query, rows: (query.units(rows),))[0].reshape(-1)
 
     def fit_predict(self, X: Any, y: None = None, sample_weight: Any = None) -> np.ndarray:
         """Fit the map and return `labels_`."""
@@ -80,14 +83,14 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """Each row's (x, y) on the map, shape (n, 2), continuous within its winner's cell."""
-        return self._ask(X, lambda search, rows: (self._places(search, rows, search.units(rows)),))[0]
+        return self._ask(X, lambda query, rows: (query.places(rows, query.units(rows)),))[0]
 
     def locate(self, X: Any) -> Location:
         """Each row's winner, distance, position and second-best unit, from one search."""
 
-        def answer(search: Search, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-            units, distances = search.nearest(rows, min(2, self.grid_.n_units))
-            return units[:, 0].copy(), distances[:, 0].copy(), self._places(search, rows, units), units[:, -1].copy()
+        def answer(query: Query, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+            units, distances = query.nearest(rows, min(2, self.grid_.n_units))
+            return units[:, 0].copy(), distances[:, 0].copy(), query.places(rows, units), units[:, -1].copy()
 
         return Location(*self._ask(X, answer))
 
@@ -98,7 +101,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             raise ValueError(f"k={k} is more than the map's {self.grid_.n_units} units.")
         rows = checks.check_rows(self, X, reset=False)
         require_memory(32 * len(rows) * k, f"Listing {k:,} units for {len(rows):,} rows", "Pass fewer rows at a time.")
-        units, distances = self._ask_rows(rows, lambda search, rows: search.nearest(rows, k))
+        units, distances = self._ask_rows(rows, lambda query, rows: query.nearest(rows, k))
         return distances, units
 
     def distances(self, X: Any) -> np.ndarray:
@@ -110,10 +113,9 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         require_memory(len(rows) * n_units * dtype.itemsize, what, "Use kneighbors, or pass fewer rows at a time.")
         result, done = np.empty((len(rows), n_units), dtype), 0
 
-        def answer(search: Search, block: np.ndarray) -> tuple[()]:
+        def answer(query: Query, block: np.ndarray) -> tuple[()]:
             nonlocal done
-            block = search.on_host(block)
-            all_distances(block, search.codebook, search.frame, result[done : done + len(block)], search.n_threads)
+            query.search.distances(query.on_host(block), result[done : done + len(block)])
             done += len(block)
             return ()
 
@@ -132,12 +134,12 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     def impute(self, X: Any) -> np.ndarray:
         """A copy of `X` whose gaps hold the winners' values. A row that cannot be placed stays as it is."""
 
-        def answer(search: Search, rows: np.ndarray) -> tuple[np.ndarray]:
-            units, rows = search.units(rows), search.on_host(rows)
+        def answer(query: Query, rows: np.ndarray) -> tuple[np.ndarray]:
+            units, rows = query.units(rows), query.on_host(rows)
             filled, gaps = np.array(rows), np.isnan(rows)
             (gapped,) = np.nonzero(gaps.any(1))
             units = units[gapped]
-            filled[gapped] = np.where(gaps[gapped] & (units >= 0), search.codebook[units[:, 0]], rows[gapped])
+            filled[gapped] = np.where(gaps[gapped] & (units >= 0), self.codebook_[units[:, 0]], rows[gapped])
             return (filled,)
 
         return self._ask(X, answer)[0]
@@ -157,17 +159,17 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def topographic_error(self, X: Any, sample_weight: Any = None) -> float:
         """The share of rows whose two nearest units are not neighbours: of 6 on hexagons, of 8 on squares."""
-        (units,) = self._ask(X, lambda search, rows: (search.units(rows, min(2, self.grid_.n_units)),))
+        (units,) = self._ask(X, lambda query, rows: (query.units(rows, min(2, self.grid_.n_units)),))
         weights = checks.check_sample_weight(sample_weight, len(units))
         return quality.topographic_error(self.grid_, units[:, 0], units[:, -1], weights)
 
     def u_matrix(self) -> np.ndarray:
         """Each unit's mean distance to its neighbours, shape (n_rows, n_cols). High values are borders."""
         self._require_fitted()
-        search, neighbors = self._search(self.codebook_.dtype, Cpu(1)), self.grid_.neighbors
+        search, neighbors = self._query(self.codebook_.dtype).search, self.grid_.neighbors
         sums = np.zeros(self.grid_.n_units)
         for side in neighbors.T:
-            sums += np.where(side >= 0, search.between(self.codebook_, side), 0)
+            sums += np.where(side >= 0, search.between(side), 0)
         return (sums / np.maximum(1, (neighbors >= 0).sum(1))).reshape(self.grid_.shape)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -197,77 +199,83 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             return available_threads()
         return checks.check_count(self.n_threads, 1, "n_threads")
 
-    def _adopt(self, codebook: Any, grid: Grid, feature_weights: Any) -> None:
+    def _adopt(self, codebook: np.ndarray, grid: Grid, metric: Metric) -> None:
         """Become the fitted map with this codebook."""
-        checks.check_choice(self.metric, METRICS, "metric")
-        codebook = checks.check_codebook(codebook, grid.shape, "The codebook")
-        self._feature_weights = checks.check_weights(feature_weights, codebook.shape[1], "feature_weights")
-        self.codebook_, self.grid_, self.n_features_in_, self.history_ = codebook, grid, codebook.shape[1], []
+        if metric.kind == "mahalanobis" and getattr(metric.whitening, "shape", None) != (codebook.shape[1],) * 2:
+            raise ValueError("Without rows to learn it from, metric='mahalanobis' needs metric_params={'VI': ...}.")
+        self.codebook_, self.grid_, self._metric = codebook, grid, metric
+        self.n_features_in_, self.history_ = codebook.shape[1], []
 
     def _device(self) -> Cpu:
         return Cpu(self._threads())
 
-    def _search(self, dtype: np.dtype, device: Cpu) -> Search:
+    def _query(self, dtype: np.dtype) -> Query:
         codebook = self.codebook_.astype(dtype, copy=False)
         if codebook.shape != (self.grid_.n_units, self.n_features_in_):  # the kernels check no bounds
             raise ValueError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
-        return device.search(codebook, self.grid_.shape, self._feature_weights)
+        return Query(codebook, self.grid_, self._metric, self._device())
 
-    def _ask(self, X: Any, answer: Callable[[Search, np.ndarray], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+    def _ask(self, X: Any, answer: Callable[[Query, Any], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
         self._require_fitted()
         return self._ask_rows(checks.check_rows(self, X, reset=False), answer)
 
-    def _ask_rows(
-        self, rows: np.ndarray, answer: Callable[[Search, np.ndarray], tuple[np.ndarray, ...]]
-    ) -> tuple[np.ndarray, ...]:
+    def _ask_rows(self, rows: Any, answer: Callable[[Query, Any], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
         """The arrays that `answer` gives for each block of the rows, joined."""
-        dtype, device = checks.float_type(rows, self.codebook_), self._device()
-        with checks.infinity_named(self), device.in_use():
-            search = self._search(dtype, device)
-            return engine_for(rows, None, dtype, device, passes=False).map_blocks(
-                lambda block: answer(search, block.rows)
-            )
+        dtype = checks.float_type(rows, self.codebook_)
+        query = self._query(dtype)
+        with checks.infinity_named(self), query.device.in_use():
+            engine = engine_for(rows, None, dtype, query.device, passes=False)
+            return engine.map_blocks(lambda block: answer(query, block.rows))
 
-    def _unit_means(self, X: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, float]:
-        """The mean of each unit's rows, or its prototype where they have no value.
+    def _unit_means(
+        self, X: Any, weights: np.ndarray | None, units: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """The mean of each unit's rows, or its prototype where they have no value. Given their `units`, it is faster.
 
         Also returns the means as points between which Euclidean distance is the map's own up to a factor, and the
-        rows' mean distance to their winners on that scale.
+        rows' mean distance to their winners on that scale, as measured on some thousands of them.
         """
         sums, done = UnitSums.zeros(self.codebook_, gaps=True), 0
+        given = checks.check_rows(self, X, reset=False)
+        stride = max(1, given.shape[0] // 4096)
 
-        def answer(search: Search, rows: np.ndarray) -> tuple[()]:
+        def answer(query: Query, rows: Any) -> tuple[()]:
             nonlocal done
-            own = None if weights is None else weights[done : done + len(rows)]
-            winners, distances = search.nearest(rows)
-            add_rows(sums, search.on_host(rows), own, winners, distances, True, search.n_threads)
+            span, rows_here = slice(done, done + len(rows)), query.on_host(rows)
+            winners = query.units(rows) if units is None else np.ascontiguousarray(units[span])
+            distances = np.full(len(rows), np.nan)
+            distances[::stride] = query.search.nearest(read_only(rows_here[::stride], rows_here.dtype))[1][:, 0]
+            own = None if weights is None else weights[span]
+            add_rows(sums, rows_here, own, winners, distances, True, query.device.n_threads)
             done += len(rows)
             return ()
 
-        self._ask(X, answer)
+        self._ask_rows(given, answer)
         totals, seen = np.hsplit(sums.totals, 2)
         means = np.divide(totals, seen, out=self.codebook_.astype(np.float64), where=seen > 0)
-        frame = self._search(self.codebook_.dtype, Cpu(1)).frame
-        centre, gains = frame.features[[CENTRE, GAIN], : self.n_features_in_]
-        return means, (means - centre) * gains, sums.errors[0] / max(sums.errors[1], 1e-300) * frame.scale
+        scatter = sums.errors[0] / max(sums.errors[1], 1e-300)
+        return means, *self._query(self.codebook_.dtype).search.embed(means, scatter)
 
     def _winning_distances(self, X: Any) -> np.ndarray:
-        return self._ask(X, lambda search, rows: search.nearest(rows)[1:])[0].reshape(-1)
-
-    def _places(self, search: Search, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
-        winners = np.ascontiguousarray(units[:, 0])
-        return places(search.on_host(rows), winners, search.codebook, search.frame, self.grid_, search.n_threads)
+        return self._ask(X, lambda query, rows: query.nearest(rows)[1:])[0].reshape(-1)
 
     def _to_state(self) -> State:
         self._require_fitted()
         grid = {"shape": self.grid_.shape, "topology": self.grid_.topology, "wrap": self.grid_.wrap}
-        fitted = {"codebook": self.codebook_, "feature_weights": self._feature_weights, "history": self.history_}
+        metric = self._metric._asdict() | {"kind": storable("metric", self._metric.kind)}
+        fitted = {"codebook": self.codebook_, "metric": metric, "history": self.history_}
         return super()._to_state() | grid | fitted
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
-        som._adopt(state["codebook"], Grid(state["shape"], state["topology"], state["wrap"]), state["feature_weights"])
+        grid, stored = Grid(state["shape"], state["topology"], state["wrap"]), Metric(**state["metric"])
+        codebook = checks.check_codebook(state["codebook"], grid.shape, "The codebook")
+        metric = checks.check_metric(stored.kind, None, stored.feature_weights, codebook.shape[1])
+        if stored.whitening is not None:
+            whitening = checks.check_codebook(stored.whitening, (1, codebook.shape[1]), "The whitening")
+            metric = metric._replace(whitening=whitening.astype(np.float64))
+        som._adopt(codebook, grid, metric)
         if len(getattr(som, "feature_names_in_", som.codebook_[0])) != som.n_features_in_:
             raise ValueError("its feature names do not match its codebook")
         som.history_ = [record | {"shape": tuple(record["shape"])} for record in state["history"]]

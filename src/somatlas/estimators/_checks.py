@@ -10,6 +10,7 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from somatlas._kernels.metrics import METRICS, Metric
 from somatlas._kernels.sketch import InfiniteValueError
 from somatlas._training.profile import LARGEST_VALUE
 
@@ -154,3 +155,23 @@ def check_generator(random_state: Any) -> np.random.Generator:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return np.random.default_rng(random_state)
     return np.random.default_rng(check_count(random_state, 0, "random_state"))
+
+
+def check_metric(kind: Any, params: Any, feature_weights: Any, n_features: int) -> Metric:
+    weights = check_weights(feature_weights, n_features, "feature_weights")
+    if not callable(kind):
+        check_choice(kind, METRICS, "metric")
+    elif weights is not None:
+        raise ValueError("feature_weights cannot be applied to a function. Weight the features inside your metric.")
+    if not params:
+        return Metric(kind, weights)
+    if kind != "mahalanobis" or not isinstance(params, dict) or list(params) != ["VI"]:
+        raise ValueError("metric_params takes only {'VI': inverse_covariance}, with metric='mahalanobis'.")
+    matrix = np.asarray(params["VI"], np.float64)
+    if matrix.shape != (n_features, n_features) or not np.isfinite(matrix).all():
+        raise ValueError(f"VI must be a finite matrix of shape {(n_features, n_features)}; got shape {matrix.shape}.")
+    sizes = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    values, axes = np.linalg.eigh((matrix + matrix.T) / 2 / sizes / sizes[:, None])
+    if values[0] < -1e-6 * abs(values[-1]):
+        raise ValueError("VI must be positive semi-definite, as the inverse of a covariance matrix is.")
+    return Metric(kind, weights, sizes[:, None] * axes * np.sqrt(values.clip(0)))

@@ -28,7 +28,7 @@ class Storable:
 
     def _to_state(self) -> State:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__.startswith("somatlas."))
-        params = {name: _store(name, value) for name, value in self.get_params(deep=False).items()}  # type: ignore[attr-defined]
+        params = {name: storable(name, value) for name, value in self.get_params(deep=False).items()}  # type: ignore[attr-defined]
         names = getattr(self, "feature_names_in_", None)
         return {"kind": kind, "params": params, "feature_names": None if names is None else list(names)}
 
@@ -61,7 +61,7 @@ def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: 
     raise ValueError(f"its array {name!r} holds impossible values")
 
 
-def _store(name: str, value: Any) -> Any:
+def storable(name: str, value: Any) -> Any:
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # it has moved on since the fit, so it could not repeat it anyway
     if hasattr(value, "get_params"):

@@ -14,7 +14,7 @@ from somatlas._training.plan import Pass, planned_passes, sample_size, textbook_
 from somatlas._training.profile import Profile
 from somatlas._training.starts import STARTS, default_units, start, suitable_shape
 from somatlas.estimators import _checks as checks
-from somatlas.estimators._base import METRICS, BaseMap
+from somatlas.estimators._base import BaseMap
 from somatlas.estimators._progress import with_progress
 from somatlas.grid import Grid
 from somatlas.io.archive import State
@@ -34,7 +34,12 @@ class SOM(BaseMap):
     topology : {"hexagonal", "rectangular"}, default="hexagonal"
     wrap : {None, "cylinder", "torus"}, default=None
         A cylinder joins the left and right edges; a torus joins the top and bottom too.
-    metric : {"euclidean"}, default="euclidean"
+    metric : str or callable, default="euclidean"
+        "euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", "mahalanobis", or a function that takes some
+        (n, n_features) rows and the (n_units, n_features) codebook and returns their (n, n_units) distances. It picks
+        the winners, in training and in every query; units move to means whatever it is.
+    metric_params : dict, optional
+        For "mahalanobis", ``{"VI": inverse_covariance}``. By default that of the training rows.
     neighborhood : {"gaussian", "cut_gaussian", "bubble"}, default="gaussian"
         The weight of a winner t grid steps away: ``exp(-t**2 / (2 * sigma**2))``; that within sigma and 0 beyond;
         or 1 within sigma.
@@ -51,7 +56,7 @@ class SOM(BaseMap):
         The first codebook: a plane on the top two principal components, random rows, random points within the
         data's range, or the given (n_units, n_features) or (n_rows, n_cols, n_features) array.
     feature_weights : array of shape (n_features,), optional
-        Each feature's factor in the squared distance.
+        Each feature's factor on its term of the distance: on its squared difference, for the Euclidean.
     device : str, default="cpu"
         "cuda", "cuda:N" or "mps" trains and searches on that GPU, with the extra ``gpu``. The rows may then be a
         tensor or another DLPack array. Results are NumPy arrays, and a saved map opens on the CPU.
@@ -89,7 +94,8 @@ class SOM(BaseMap):
         *,
         topology: str = "hexagonal",
         wrap: str | None = None,
-        metric: str = "euclidean",
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
         neighborhood: str = "gaussian",
         sigma_start: float | None = None,
         sigma_end: float | None = None,
@@ -105,6 +111,7 @@ class SOM(BaseMap):
         self.topology = topology
         self.wrap = wrap
         self.metric = metric
+        self.metric_params = metric_params
         self.neighborhood = neighborhood
         self.sigma_start = sigma_start
         self.sigma_end = sigma_end
@@ -138,10 +145,9 @@ class SOM(BaseMap):
 
     def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
         n_rows, n_features = rows.shape
-        checks.check_choice(self.metric, METRICS, "metric")
         checks.check_choice(self.neighborhood, NEIGHBORHOODS, "neighborhood")
         weights = checks.check_sample_weight(sample_weight, n_rows)
-        feature_weights = checks.check_weights(self.feature_weights, n_features, "feature_weights")
+        metric = checks.check_metric(self.metric, self.metric_params, self.feature_weights, n_features)
         rng, dtype = checks.check_generator(self.random_state), checks.float_type(rows)
 
         grid, given = self._given_grid(n_features)
@@ -151,7 +157,7 @@ class SOM(BaseMap):
 
         engine = engine_for(rows, weights, dtype, device, passes=True)
         n_sampled = sample_size(n_rows, n_units) if self.n_epochs is None else None
-        profile = Profile(engine, feature_weights, n_sampled, int(rng.integers(2**63)))
+        profile = Profile(engine, metric, n_sampled, int(rng.integers(2**63)))
         if not profile.observed.any():
             raise ValueError("X holds no values: every row that has a weight is all gaps.")
         if given is None and not profile.observed.all():
@@ -169,7 +175,7 @@ class SOM(BaseMap):
         with closing(steps):
             trained = train(engine, profile, first, codebook, steps, reduced=bool(passes) and passes[0].reduced)
         self.codebook_, self.labels_, self.history_ = trained
-        self.grid_, self._feature_weights = grid, feature_weights
+        self.grid_, self._metric = grid, profile.metric
 
     def _device(self) -> Cpu:
         return device_named(self.device, self._threads())

@@ -11,14 +11,13 @@ import numpy as np
 import torch
 
 from somatlas._kernels import sketch
-from somatlas._kernels.cpu import Block, Cpu, CpuRule, Pace, Space
+from somatlas._kernels.cpu import Block, Cpu, CpuRule, Finder, Pace, Space
 from somatlas._kernels.gpu import layout
 from somatlas._kernels.gpu.plain import PlainKernels
-from somatlas._kernels.search import Search
+from somatlas._kernels.gpu.rule import GpuFinder, GpuRule
+from somatlas._kernels.metrics import Metric
 from somatlas._kernels.survey import FAR_SHARE
 from somatlas._limits import TooLargeError
-from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood
 
 _GOLDEN = 2654435769  # its fraction, in 32 bits
 
@@ -73,14 +72,15 @@ class Gpu(Cpu):
             return torch.empty_like(array, device="cpu", pin_memory=True).copy_(array).numpy()
         return array.cpu().numpy()
 
-    def kernels(self, table: np.ndarray, gaps: bool) -> PlainKernels:
-        return self._kernels(self.from_host(table), gaps)
+    def kernels(self, table: np.ndarray, limits: np.ndarray, gaps: bool, cosine: bool) -> PlainKernels:
+        both = self.from_host(np.concatenate([table.ravel(), layout.range_table(limits).ravel()]))  # one copy
+        return self._kernels(both[: table.size].view(table.shape), both[table.size :].view(3, -1), gaps, cosine)
 
-    def search(self, codebook: np.ndarray, shape: tuple[int, int], feature_weights: np.ndarray | None) -> Search:
-        return _GpuSearch(codebook, shape, feature_weights, self)
+    def search(self, codebook: np.ndarray, shape: tuple[int, int], metric: Metric) -> Finder:
+        return GpuFinder(codebook, metric, self)
 
     def rule(self, space: Space, start: np.ndarray) -> CpuRule:
-        return _GpuRule(space, start, self)
+        return GpuRule(space, start, self)
 
     def errors(self, errors: Sequence[Any]) -> np.ndarray:
         firsts = np.cumsum([0] + [sum(part.shape[0] for part in parts) for parts in errors[:-1]])
@@ -116,51 +116,6 @@ class Gpu(Cpu):
 
     def _centre_and_gains(self, frame: sketch.Frame, block: Block) -> torch.Tensor:
         return self.from_host(frame.features[[sketch.CENTRE, sketch.GAIN], : block.rows.shape[1]])
-
-
-class _GpuRule(CpuRule):
-    def __init__(self, space: Space, start: np.ndarray, device: Gpu) -> None:
-        # The units stay within the rows' range and their own at the start, so one frame serves every pass.
-        columns = np.ascontiguousarray(start.T)
-        reach = np.array([np.minimum(space.limits[0], columns.min(1)), np.maximum(space.limits[1], columns.max(1))])
-        table = layout.frame_table(columns.mean(1, np.float64), reach, space.feature_weights)
-        table[layout.LOW], table[layout.HIGH] = space.limits
-        table[layout.TO_FIXED] = np.ldexp(1.0, np.minimum(-np.frexp(np.abs(space.limits).max(0))[1], 800))
-        self._kernels, self._device = device.kernels(table, space.gaps), device
-
-    def search(self, codebook: Any, shape: tuple[int, int]) -> Any:
-        return codebook
-
-    def winners(self, search: Any, block: Block) -> tuple[np.ndarray]:
-        return (self._device.to_host(self._kernels.nearest(block.rows, search, 1)[0]).reshape(-1),)
-
-    def add(self, search: Any, block: Block, sums: Any) -> Any:
-        return self._kernels.add(block, search, sums)
-
-    def update(self, codebook: Any, sums: Any, grid: Grid, kind: Neighborhood, sigma: float, overshoot: float) -> Any:
-        return self._kernels.update(codebook, sums, grid, kind, sigma, overshoot)
-
-
-class _GpuSearch(Search):
-    """Takes rows on the device."""
-
-    def __init__(
-        self, codebook: np.ndarray, shape: tuple[int, int], feature_weights: np.ndarray | None, device: Gpu
-    ) -> None:
-        super().__init__(codebook, shape, feature_weights, device.n_threads)
-        centre, limits = self.frame.features[sketch.CENTRE, : codebook.shape[1]], [codebook.min(0), codebook.max(0)]
-        self._table = layout.frame_table(centre, np.stack(limits), feature_weights)
-        self._device, self._units = device, device.from_host(codebook)
-
-    def on_host(self, rows: Any) -> np.ndarray:
-        return super().on_host(self._device.to_host(rows))
-
-    def _run(self, rows: Any, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
-        gaps = not bool(rows.sum().isfinite())
-        if gaps and (infinite := self._device.to_host(rows.isinf().any(0))).any():
-            raise sketch.InfiniteValueError(int(infinite.argmax()))
-        units, distances = self._device.kernels(self._table, gaps).nearest(rows, self._units, k)
-        return self._device.to_host(units), np.empty((0, k)) if lazy else self._device.to_host(distances)
 
 
 def shared(array: np.ndarray) -> torch.Tensor:

@@ -49,7 +49,8 @@ class Launchers(NamedTuple):
 
 
 @lru_cache
-def launchers_for(n_features: int, gaps: bool, two: bool) -> Launchers:
+def launchers_for(n_features: int, gaps: bool = False, two: bool = False, cosine: bool = False) -> Launchers:
+    """For a search among images of `n_features`. Under the `cosine` those have one more than the rows."""
     needed = (3 + 2 * gaps) * n_features + 2
     # Each product takes a power of two of the columns, and at least 16.
     splits = [(a, b) for a in (16, 32, 64, 128) for b in (0, 16, 32, 64) if b < a and needed <= a + b]
@@ -67,7 +68,10 @@ def launchers_for(n_features: int, gaps: bool, two: bool) -> Launchers:
             triton_search.scan, K=width, K0=front, K1=back, RELATIVE=relative, ABSOLUTE=absolute, TWO=two, BLOCK=_TILE,
             num_warps=8, num_stages=2 if splits else 3,
         ),
-        Launcher(triton_search.decide, **common, TWO=int(two), BLOCK=32, CHUNK=8 if narrow else 16),
+        Launcher(
+            triton_search.decide, **common, V=n_features - cosine, COSINE=cosine, TWO=int(two), BLOCK=32,
+            CHUNK=8 if narrow else 16,
+        ),
         Launcher(triton_update.update, **common, COLS=32, num_warps=8),
         Launcher(triton_survey.survey, D=n_features, BLOCK=256, CHUNK=8, num_warps=8),
         Launcher(triton_survey.squared_offsets, D=n_features, BLOCK=64, CHUNK=8),
@@ -77,15 +81,15 @@ def launchers_for(n_features: int, gaps: bool, two: bool) -> Launchers:
 class FusedKernels(PlainKernels):
     """Its sums' `totals` are fixed-point words, which only its own `update` reads."""
 
-    def __init__(self, table: torch.Tensor, gaps: bool) -> None:
-        super().__init__(table, gaps)
+    def __init__(self, table: torch.Tensor, ranges: torch.Tensor, gaps: bool, cosine: bool) -> None:
+        super().__init__(table, ranges, gaps, cosine)
         self._buffers: dict[str, tuple[int, torch.Tensor]] = {}
         self._stream = _stream_of(table)
 
     @staticmethod
     def survey(block: Block, widest: torch.dtype) -> torch.Tensor:
         n_rows, n_features = block.rows.shape
-        launch = launchers_for(n_features, False, False).survey
+        launch = launchers_for(n_features).survey
         n_chunks = -(-n_features // launch.constants["CHUNK"])
         pieces = block.rows.new_empty((min(-(-n_rows // 1024), -(-256 // n_chunks)), 5, n_features), dtype=widest)
         launch((pieces.shape[0], n_chunks, 1), _stream_of(pieces), (*block, pieces), n_rows)
@@ -93,7 +97,7 @@ class FusedKernels(PlainKernels):
 
     @staticmethod
     def squared_offsets(rows: torch.Tensor, centre_and_gains: torch.Tensor) -> torch.Tensor:
-        n_rows, launch = rows.shape[0], launchers_for(rows.shape[1], False, False).squared_offsets
+        n_rows, launch = rows.shape[0], launchers_for(rows.shape[1]).squared_offsets
         out = centre_and_gains.new_empty(n_rows)
         launch((-(-n_rows // launch.constants["BLOCK"]), 1, 1), _stream_of(out), (rows, centre_and_gains, out), n_rows)
         return out
@@ -103,18 +107,19 @@ class FusedKernels(PlainKernels):
             return super().nearest(rows, codebook, k)
         shape = (rows.shape[0], k)
         units, distances = rows.new_empty(shape, dtype=torch.int64), self.table.new_empty(shape)
-        launch = launchers_for(rows.shape[1], self.gaps, k == 2)
+        launch = launchers_for(rows.shape[1], self.gaps, k == 2, self.cosine)
         for part, part_units, part_distances in _parts(launch, codebook, rows, units, distances):
-            self._search(launch, Block(part, None), codebook, part_units, part_distances)
+            self._search(launch, Block(part, None), part, codebook, part_units, part_distances)
         return units, distances
 
-    def add(self, block: Block, codebook: torch.Tensor, sums: Sums | None) -> Sums:
-        n_units, n_features = codebook.shape
-        launch, channels = launchers_for(n_features, self.gaps, False), n_features + (n_features if self.gaps else 1)
+    def add(self, block: Block, images: torch.Tensor, codebook: torch.Tensor, sums: Sums | None) -> Sums:
+        n_units, n_features = codebook.shape[0], block.rows.shape[1]
+        launch = launchers_for(images.shape[1], self.gaps, False, self.cosine)
+        channels = n_features + (n_features if self.gaps else 1)
         sums = sums or Sums(codebook.new_empty((n_units, channels * WORDS), dtype=torch.int64), [])
-        for rows, weights in _parts(launch, codebook, *block):
+        for rows, weights, part in _parts(launch, codebook, *block, images):
             errors = self.table.new_empty((-(-rows.shape[0] // launch.decide.constants["BLOCK"]), 2))
-            self._search(launch, Block(rows, weights), codebook, None, errors, sums.totals, clear=not sums.errors)
+            self._search(launch, Block(rows, weights), part, codebook, None, errors, sums.totals, clear=not sums.errors)
             sums.errors.append(errors)
         return sums
 
@@ -125,9 +130,9 @@ class FusedKernels(PlainKernels):
         (rows, cols), n_groups = grid.axes, -(-codebook.shape[1] // _FEATURES)
         scratch = self._scratch("lines", grid.n_units * n_groups * 4 * _FEATURES, torch.float64)
         result = torch.empty_like(codebook)
-        launchers_for(codebook.shape[1], self.gaps, False).update(
+        launchers_for(codebook.shape[1], self.gaps).update(
             (rows.size, n_groups, 1), self._stream,
-            (sums.totals, codebook, self.table, steps, weights, scratch, result),
+            (sums.totals, codebook, self.ranges, steps, weights, scratch, result),
             rows.size, cols.size, n_bands, weights.shape[0], int(rows.wraps), int(cols.wraps), overshoot,
         )  # fmt: skip
         return result
@@ -144,13 +149,14 @@ class FusedKernels(PlainKernels):
         self,
         launch: Launchers,
         block: Block,
+        rows: torch.Tensor,
         codebook: torch.Tensor,
         units: torch.Tensor | None,
         distances: torch.Tensor,
         words: torch.Tensor | None = None,
         clear: bool = False,
     ) -> None:
-        rows, width = block.rows, launch.pack.constants["K"]
+        width = launch.pack.constants["K"]
         n_rows, n_units = rows.shape[0], codebook.shape[0]
         first_row, n_scans = -(-n_units // _TILE) * _TILE, -(-n_rows // _TILE)
         n_lines = first_row + n_scans * _TILE
@@ -168,7 +174,7 @@ class FusedKernels(PlainKernels):
         launch.scan((n_scans, 1, 1), self._stream, (packed, lengths, found), n_rows, first_row)
         launch.decide(
             (-(-n_rows // launch.decide.constants["BLOCK"]), 1, 1), self._stream,
-            (rows, block.weights, codebook, self.table, found, units, distances, words), n_rows, n_units,
+            (rows, *block, codebook, self.table, self.ranges, found, units, distances, words), n_rows, n_units,
         )  # fmt: skip
         if n_rows * n_units * max(128, width) > _LONGEST_LAUNCH / 50 and rows.is_cuda:
             torch.cuda.current_stream().synchronize()

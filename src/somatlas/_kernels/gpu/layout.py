@@ -1,12 +1,13 @@
-"""A frame's numbers, as a table on the device."""
+"""The kernels' numbers for each feature, as tables on the device."""
 
 import math
 
 import numpy as np
 
-# The rows of the table, which has a column for each feature: the frame as in `sketch`; the range that units
-# are kept within; and the power of two that brings the feature's values below 1.
-CENTRE, GAIN, WEIGHT, SCALE, LOW, HIGH, TO_FIXED = range(7)
+# The rows of the two tables, which have a column for each feature. One is the frame of the search, as in `sketch`.
+CENTRE, GAIN, WEIGHT, SCALE = range(4)
+# The other holds the range that units are kept within, and the power of two that brings the rows' values below 1.
+LOW, HIGH, TO_FIXED = range(3)
 # The fused kernels' sums are exact: integers of 32 bits each, from the greatest value down, held in 64, which leaves
 # room for 2**31 rows.
 WORDS, WORD_FACTOR = 4, 2.0**32
@@ -16,7 +17,7 @@ _UNIT_EXPONENT = 13
 
 def frame_table(centre: np.ndarray, limits: np.ndarray, feature_weights: np.ndarray | None) -> np.ndarray:
     """The table for units that lie within `limits`."""
-    table = np.ones((7, len(centre)))
+    table = np.ones((4, len(centre)))
     table[CENTRE] = centre
     if feature_weights is not None:
         table[WEIGHT] = feature_weights
@@ -25,3 +26,8 @@ def frame_table(centre: np.ndarray, limits: np.ndarray, feature_weights: np.ndar
     table[SCALE] = scale = math.ldexp(1.0, min(_UNIT_EXPONENT - math.frexp(extent)[1], 900))
     table[GAIN] *= scale
     return table
+
+
+def range_table(limits: np.ndarray) -> np.ndarray:
+    """The table for rows within `limits`."""
+    return np.array([*limits, np.ldexp(1.0, np.minimum(-np.frexp(np.abs(limits).max(0))[1], 800))])

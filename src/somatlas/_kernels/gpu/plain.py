@@ -19,10 +19,13 @@ class Sums(NamedTuple):
 
 
 class PlainKernels:
-    """Search, sums and update for rows in the frame that `table` describes, with or without `gaps`."""
+    """Search, sums and update with the two tables of `layout`, for rows with or without `gaps`.
 
-    def __init__(self, table: torch.Tensor, gaps: bool) -> None:
-        self.table, self.gaps = table, gaps
+    The search sees images of the rows and of the units. For the `cosine`, a distance is half the square of theirs.
+    """
+
+    def __init__(self, table: torch.Tensor, ranges: torch.Tensor, gaps: bool, cosine: bool) -> None:
+        self.table, self.ranges, self.gaps, self.cosine = table, ranges, gaps, cosine
 
     @staticmethod
     def survey(block: Block, widest: torch.dtype) -> torch.Tensor:
@@ -44,10 +47,11 @@ class PlainKernels:
         parts = [self._nearest(part, codebook, units, k) for part in rows.split(_part_rows(codebook))]
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
 
-    def add(self, block: Block, codebook: torch.Tensor, sums: Sums | None) -> Sums:
-        n_units, n_features = codebook.shape
+    def add(self, block: Block, images: torch.Tensor, codebook: torch.Tensor, sums: Sums | None) -> Sums:
+        """Add the block's rows to the sums of the units that are nearest to their `images`."""
+        n_units, n_features = len(codebook), block.rows.shape[1]
         sums = sums or Sums(self.table.new_zeros(n_units, n_features + (n_features if self.gaps else 1)), [])
-        winners, distances = self.nearest(block.rows, codebook, 1)
+        winners, distances = self.nearest(images, codebook, 1)
         weights = (winners >= 0).to(self.table.dtype) * (1 if block.weights is None else block.weights[:, None])
         sums.errors.append(torch.cat([distances.nan_to_num() * weights, weights], 1).sum(0, keepdim=True))
         for rows, units, weight in zip(
@@ -74,7 +78,7 @@ class PlainKernels:
                 _add_shifted(target, source, step, weight, grid.axes[1].wraps)
         values, shares = spread.view(len(codebook), -1).tensor_split([codebook.shape[1]], 1)
         means = values / shares
-        moved = (means + overshoot * (means - codebook)).clamp(self.table[LOW], self.table[HIGH])
+        moved = (means + overshoot * (means - codebook)).clamp(self.ranges[LOW], self.ranges[HIGH])
         return torch.where(shares > 0, moved, codebook).to(codebook.dtype)
 
     def _centred(self, points: torch.Tensor) -> torch.Tensor:
@@ -101,6 +105,7 @@ class PlainKernels:
             exact.append((offsets * self.table[WEIGHT] * offsets).nansum(2))
         least, order = torch.cat(exact, 1).sort(dim=1, stable=True)
         distances = (least[:, :k] * rows.shape[1] / present.sum(1, keepdim=True)).sqrt() / self.table[SCALE, 0]
+        distances = distances.square() / 2 if self.cosine else distances
         return candidates.gather(1, order[:, :k]).where(placed, -1), distances.where(placed, torch.nan)
 
 

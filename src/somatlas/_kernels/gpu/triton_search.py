@@ -232,14 +232,16 @@ def _add_fixed(words, values, mask):
 
 
 @triton.jit(
-    do_not_specialize=["n_rows", "n_units"], do_not_specialize_on_alignment=["rows", "weights", "units", "distances"]
+    do_not_specialize=["n_rows", "n_units"],
+    do_not_specialize_on_alignment=["rows", "originals", "weights", "ranges", "units", "distances"],
 )
 def decide(
-    rows, weights, codebook, table, found, units, distances, sums, n_rows, n_units,
-    D: tl.constexpr, GAPS: tl.constexpr, TWO: tl.constexpr,
+    rows, originals, weights, codebook, table, ranges, found, units, distances, sums, n_rows, n_units,
+    D: tl.constexpr, V: tl.constexpr, GAPS: tl.constexpr, COSINE: tl.constexpr, TWO: tl.constexpr,
     BLOCK: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
-    """Write each row's nearest unit, or TWO, and their distances; or, given `sums`, add the rows to their winners'.
+    """Write each row's nearest unit, or TWO, and their distances; or, given `sums`, add the rows' `originals`, of V
+    features, to their winners'.
 
     Then `distances` takes, for each program, the weighted sum of its rows' distances and their weight.
     """
@@ -268,30 +270,32 @@ def decide(
     weight = tl.where(placed, 1.0, 0.0).to(tl.float64)
     if weights is not None:
         weight = tl.load(weights + index, placed, 0.0)
-    CHANNELS: tl.constexpr = 2 * D if GAPS else D + 1
+    CHANNELS: tl.constexpr = 2 * V if GAPS else V + 1
     if sums is not None:
         unit_sums = sums + best_unit.to(tl.int64)[:, None] * (CHANNELS * WORDS)
         if not GAPS:
-            _add_fixed(unit_sums + D * WORDS, weight[:, None] * WORD_FACTOR, weight[:, None] > 0)
+            _add_fixed(unit_sums + V * WORDS, weight[:, None] * WORD_FACTOR, weight[:, None] > 0)
     observed = tl.zeros([BLOCK, CHUNK], tl.int32)
     if GAPS or sums is not None:
-        for start in range(0, D, CHUNK):
+        for start in range(0, V, CHUNK):
             j = start + tl.arange(0, CHUNK)[None, :]
-            mask = (weight[:, None] > 0) & (j < D)
-            values = tl.load(starts[:, None] + j, mask, 0.0).to(tl.float64)
+            mask = (weight[:, None] > 0) & (j < V)
+            values = tl.load(originals + index[:, None] * V + j, mask, 0.0).to(tl.float64)
             mask &= values == values
             observed += mask.to(tl.int32)
             if sums is not None:
                 shares = tl.where(mask, weight[:, None] * WORD_FACTOR, 0.0)
-                values = tl.where(mask, values * tl.load(table + TO_FIXED * D + j, j < D, 0.0), 0.0)
+                values = tl.where(mask, values * tl.load(ranges + TO_FIXED * V + j, j < V, 0.0), 0.0)
                 _add_fixed(unit_sums + j * WORDS, values * shares, mask)
                 if GAPS:
-                    _add_fixed(unit_sums + (D + j) * WORDS, shares, mask)
+                    _add_fixed(unit_sums + (V + j) * WORDS, shares, mask)
     share = tl.full([BLOCK], 1.0, tl.float64)
     if GAPS:
         share = D / tl.maximum(tl.sum(observed, 1), 1).to(tl.float64)
     scale = tl.load(table + SCALE * D)
-    distance = tl.sqrt(best * share) / scale
+    distance, next_distance = tl.sqrt(best * share) / scale, tl.sqrt(second * share) / scale
+    if COSINE:
+        distance, next_distance = distance * distance / 2, next_distance * next_distance / 2
 
     if sums is not None:
         tl.store(distances + 2 * tl.program_id(0), tl.sum(tl.where(weight > 0, distance, 0.0) * weight))
@@ -302,6 +306,4 @@ def decide(
         tl.store(distances + out, tl.where(placed, distance, float("nan")), index < n_rows)
         if TWO:
             tl.store(units + out + 1, second_unit.to(tl.int64), index < n_rows)
-            tl.store(
-                distances + out + 1, tl.where(placed, tl.sqrt(second * share) / scale, float("nan")), index < n_rows
-            )
+            tl.store(distances + out + 1, tl.where(placed, next_distance, float("nan")), index < n_rows)

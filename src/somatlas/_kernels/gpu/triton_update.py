@@ -23,7 +23,10 @@ def _from_fixed(words, mask):
     return tl.sum(tl.load(words[:, :, None] + word, mask[:, :, None], 0).to(tl.float64) * worth, 2)
 
 
-@triton.jit(do_not_specialize=["n_rows", "n_cols", "n_bands", "n_steps", "rows_wrap", "cols_wrap"])
+@triton.jit(
+    do_not_specialize=["n_rows", "n_cols", "n_bands", "n_steps", "rows_wrap", "cols_wrap"],
+    do_not_specialize_on_alignment=["table"],
+)
 def update(
     words, codebook, table, steps, weights, scratch, result, n_rows, n_cols, n_bands, n_steps, rows_wrap, cols_wrap,
     overshoot, D: tl.constexpr, GAPS: tl.constexpr, COLS: tl.constexpr,
