@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.sparse.csgraph import connected_components
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_iris, load_wine, make_circles
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
-from somatlas import SOMClustering
+from somatlas import SOMClustering, load
+from somatlas.cli import main
 
 NOISES = {
     "normal": lambda rng, size: rng.normal(size=size),
@@ -113,3 +114,20 @@ def test_the_house_divides_by_party(data_dir):
     labels = SOMClustering(random_state=0).fit_predict(house.drop("party").select(pl.all().eq("y").cast(float)))
     assert labels.max() == 1
     assert best_f1((house["party"] == "democrat").to_numpy()[labels >= 0], labels[labels >= 0]) > 0.85
+
+
+def test_the_command_and_the_atlas_take_a_method(tmp_path, capsys):
+    rows, truth = make_circles(1000, factor=0.3, noise=0.03, random_state=0)
+    pl.DataFrame(rows, ["x", "y"]).write_csv(tmp_path / "rings.csv")
+
+    def run(method):
+        arguments = ["map", tmp_path / "rings.csv", "--out", tmp_path / method, "--cluster-method", method]
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        return stop.value.code
+
+    assert run("single") == 0
+    assert adjusted_rand_score(truth, pl.read_csv(tmp_path / "single/rows.csv")["som_cluster"]) == 1
+    assert load(tmp_path / "single/model.somatlas").cluster_method == "single"
+    assert run("median") == 2
+    assert "cluster_method must be one of 'ward'" in capsys.readouterr().err

@@ -20,8 +20,9 @@ from somatlas.atlas.placement import append_places, place_columns, unit_table
 from somatlas.atlas.preparation import Preparation, Prepared, prepare
 from somatlas.atlas.view import page_of, summary_lines
 from somatlas.estimators._base import BaseMap, Location
+from somatlas.estimators._checks import check_choice
 from somatlas.estimators._storage import Storable
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.estimators.clustering import METHODS, SOMClustering
 from somatlas.io.archive import State
 from somatlas.io.atomic import atomic_path
 from somatlas.io.read import load_table
@@ -52,6 +53,8 @@ class Atlas(Storable, BaseEstimator):
         A clone of it is fitted on the features; by default ``SOM()``. If it has `feature_weights` or an `init` array,
         the features follow the order of the table's columns.
     n_clusters : int or "auto", default="auto"
+    cluster_method : {"ward", "kmeans", "average", "single"}, default="ward"
+        The `method` of `SOMClustering`.
     label : str, optional
         A column that is shown and scored, but never trained on.
     columns, ignore : str or list of str, optional
@@ -110,6 +113,7 @@ class Atlas(Storable, BaseEstimator):
         som: Any = None,
         *,
         n_clusters: int | str = "auto",
+        cluster_method: str = "ward",
         label: str | None = None,
         columns: str | Sequence[str] | None = None,
         ignore: str | Sequence[str] | None = None,
@@ -125,6 +129,7 @@ class Atlas(Storable, BaseEstimator):
     ) -> None:
         self.som = som
         self.n_clusters = n_clusters
+        self.cluster_method = cluster_method
         self.label = label
         self.columns = columns
         self.ignore = ignore
@@ -147,12 +152,16 @@ class Atlas(Storable, BaseEstimator):
             For a file that needs options such as its sheet, pass what `somatlas.io.read.read_table` returns.
         y : ignored
         """
+        check_choice(self.cluster_method, METHODS, "cluster_method")
         table = load_table(X)
         prepared = prepare(table, ColumnOptions.of(self), keep_order=_goes_by_position(self.som))
         features = prepared.preparation.encode(prepared.values)
         unseeded = self.random_state is None and getattr(self.som, "random_state", None) is None
         clustering = SOMClustering(
-            self.som, n_clusters=self.n_clusters, random_state=0 if unseeded else self.random_state
+            self.som,
+            n_clusters=self.n_clusters,
+            method=self.cluster_method,
+            random_state=0 if unseeded else self.random_state,
         )
         clustering.fit(features, sample_weight=prepared.weights)
         location = _locate(clustering.som_, prepared.preparation, features)

@@ -34,6 +34,7 @@ def make_map(
     transforms: options.Transforms = None,
     scale: options.Scale = "standard",
     clusters: Annotated[str, typer.Option(metavar="K", help="The number of clusters.")] = "auto",
+    cluster_method: Annotated[str, typer.Option(metavar="NAME", help="ward, kmeans, average or single.")] = "ward",
     shape: Annotated[str | None, text_option("20x30", "The map's rows and columns. [default: from the data]")] = None,
     topology: Annotated[str, typer.Option(metavar="NAME", help="hexagonal or rectangular.")] = "hexagonal",
     wrap: Annotated[str | None, text_option("NAME", "Join the map's edges: cylinder or torus.")] = None,
@@ -83,6 +84,7 @@ def make_map(
     atlas = Atlas(
         som,
         n_clusters=n_clusters,
+        cluster_method=cluster_method,
         label=label,
         columns=columns or None,
         ignore=ignore,
