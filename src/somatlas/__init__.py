@@ -26,6 +26,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("io", "plot", "quality"):
+        return import_module(f"somatlas.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'somatlas' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(_HOMES[name]), name)

@@ -1,60 +1,86 @@
 """The one batch loop."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from somatlas._engines.memory import MemoryEngine
-from somatlas._kernels.cpu import Space
+from somatlas._kernels.cpu import Cpu
 from somatlas._training.plan import Pass
 from somatlas._training.profile import Profile
 from somatlas.grid import Axis, Grid
 
 
-class Trained(NamedTuple):
+class Progress(NamedTuple):
+    """Where training stands between two passes."""
+
     codebook: np.ndarray
-    labels: np.ndarray
+    grid: Grid  # that the codebook lies on
+    reduced: bool  # whether it holds principal components
+    taken: int  # where in the sample the next pass begins
     history: list[dict[str, Any]]
+    converged: bool = False
 
 
 def train(
-    engine: MemoryEngine, profile: Profile, grid: Grid, start: np.ndarray, passes: Iterable[Pass], reduced: bool
-) -> Trained:
-    """Make the `passes` from the codebook `start`, which lies on `grid`; at first on components, if `reduced`."""
-    device, sample, taken = engine.device, profile.sample, 0
-    space = Space(profile.limits, profile.metric, profile.gaps)
-    if reduced:
-        start, sample = profile.reduce(start), profile.reduced_sample()
-    rule = device.rule(profile.reduced_space() if reduced else space, start)
-    codebook, history, errors, scales = device.from_host(start), [], [], []
-
+    engine: MemoryEngine,
+    profile: Profile,
+    start: Progress,
+    passes: Iterable[Pass],
+    keep: Callable[[Progress], None] | None = None,
+) -> tuple[Progress, np.ndarray]:
+    """Make the `passes`, and hand `keep` the progress after each. Returns the last, and each row's unit."""
+    device, (given, grid, reduced, taken, history, converged) = engine.device, start
+    codebook, rule, errors = device.from_host(given), device.rule(profile.space(reduced), given), _Errors(device)
     for step in passes:
         if step.grid != grid:
             codebook, grid = device.from_host(resample(device.to_host(codebook), grid, step.grid)), step.grid
-        if reduced and not step.reduced:
-            start, sample, reduced = profile.restore(device.to_host(codebook)), profile.sample, False
-            codebook, rule = device.from_host(start), device.rule(space, start)
+        if step.reduced != reduced:
+            given, reduced = (profile.restore if reduced else profile.reduce)(device.to_host(codebook)), step.reduced
+            codebook, rule = device.from_host(given), device.rule(profile.space(reduced), given)
         rows = engine
         if step.n_rows is not None:  # each pass takes the next rows of the sample
+            sample = profile.reduced_sample if reduced else profile.sample
             first = min(taken % sample.n_rows, sample.n_rows - step.n_rows)
             taken = first + step.n_rows
             rows = sample.part(first, taken)
 
+        before = None if step.tol is None else device.to_host(codebook)
         sums = rows.sum_blocks(partial(rule.add, rule.search(codebook, grid.shape)))
         codebook = rule.update(codebook, sums, grid, step.neighborhood, step.sigma, step.overshoot)
         history.append({"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": rows.n_features})
-        errors.append(sums.errors)  # fetched at the end, as a GPU would have to be waited for
-        scales.append(profile.scale if reduced else 1.0)
+        errors.note(history[-1], sums.errors, profile.scale if reduced else 1.0)
         del sums  # before the next pass makes its own
+        if before is not None:
+            history[-1]["movement"] = profile.movement(before, device.to_host(codebook))
+            if converged := history[-1]["movement"] < step.tol:
+                break
+        if keep:
+            errors.fetch()
+            keep(Progress(device.to_host(codebook), grid, reduced, taken, history))
 
     (labels,) = engine.map_blocks(partial(rule.winners, rule.search(codebook, grid.shape)))
-    for record, (error, weight), scale in zip(
-        history, device.errors(errors).tolist() if errors else [], scales, strict=True
-    ):
-        record["quantization_error"] = error / weight / scale if weight else np.nan
-    return Trained(device.to_host(codebook), labels, history)
+    errors.fetch()
+    return Progress(device.to_host(codebook), grid, reduced, taken, history, converged), labels
+
+
+class _Errors:
+    """The passes' quantization errors, which stay on the device until they are needed: fetching waits for a GPU."""
+
+    def __init__(self, device: Cpu) -> None:
+        self._device = device
+        self._waiting: list[tuple[dict[str, Any], Any, float]] = []
+
+    def note(self, record: dict[str, Any], errors: Any, scale: float) -> None:
+        self._waiting.append((record, errors, scale))
+
+    def fetch(self) -> None:
+        fetched = self._device.errors([errors for _, errors, _ in self._waiting]).tolist() if self._waiting else []
+        for (record, _, scale), (error, weight) in zip(self._waiting, fetched, strict=True):
+            record["quantization_error"] = error / weight / scale if weight else np.nan
+        self._waiting.clear()
 
 
 def resample(codebook: np.ndarray, grid: Grid, other: Grid) -> np.ndarray:

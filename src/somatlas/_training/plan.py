@@ -37,6 +37,7 @@ class Pass(NamedTuple):
     n_rows: int | None = None  # how many rows of the sample, or None for all the rows
     reduced: bool = False  # on principal components, in place of the features
     overshoot: float = 0.0
+    tol: float | None = None  # training ends here if the units move less than this
 
 
 _coarse = lru_cache(maxsize=32)(Grid.coarse)

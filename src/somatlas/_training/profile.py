@@ -117,11 +117,14 @@ class Profile:
         """The scores of `rows` on the principal components. Gaps count as the mean."""
         return Cpu(self._engine.device.n_threads).project(self._frame, self.components.axes, Block(rows, None))[0]
 
+    @cached_property
     def reduced_sample(self) -> MemoryEngine:
         (scores,) = self.sample.map_blocks(partial(self._engine.device.project, self._frame, self.components.axes))
         return self.sample.like(scores, self.sample.weights)
 
-    def reduced_space(self) -> Space:
+    def space(self, reduced: bool) -> Space:
+        if not reduced:
+            return Space(self.limits, self.metric, self.gaps)
         reach = 1.01 * np.where(self.observed, np.abs(self.limits - self.mean).max(0), 0) * self._gains
         reach = np.minimum(reach @ np.abs(self.components.axes), np.linalg.norm(reach))
         return Space(np.stack([-reach, reach]), Metric(), gaps=False)
@@ -133,6 +136,19 @@ class Profile:
         rows = (scores / spreads[:count]) @ loadings[:count]
         rows += self.mean
         return rows.astype(self._engine.dtype, copy=False)
+
+    def movement(self, before: np.ndarray, after: np.ndarray) -> float:
+        """The units' root-mean-square movement, over the root of the rows' total variance."""
+        steps = np.subtract(after, before, dtype=np.float64)
+        steps *= self._gains
+        return math.sqrt(np.einsum("ij,ij", steps, steps) / len(steps) / (self._total_variance or 1.0))
+
+    @cached_property
+    def _total_variance(self) -> float:
+        engine, device = self._engine, self._engine.device
+        (squares,) = engine.map_blocks(partial(device.squared_offsets, self._frame))
+        weights = None if engine.weights is None else device.to_host(engine.weights)
+        return float(np.average(device.to_host(squares), weights=weights))
 
     def _whitening(self) -> np.ndarray:
         """A root of the inverse covariance of all the rows. Directions in which they do not vary are left out."""

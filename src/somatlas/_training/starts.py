@@ -30,10 +30,11 @@ def suitable_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[i
     return default_shape(n_units, min(3.0, spreads[0] / spreads[1]), topology, wrap)
 
 
-def start(kind: str, grid: Grid, profile: Profile, rng: np.random.Generator) -> np.ndarray:
+def start(kind: str, grid: Grid, profile: Profile, seed: int) -> np.ndarray:
     """A first codebook, of one of the kinds in `STARTS`."""
     if kind == "pca":
         return profile.restore(plane(grid, profile.components.spreads))
+    rng = np.random.default_rng(seed)
     if kind == "uniform":
         low, high = profile.limits
         return rng.uniform(low, high, (grid.n_units, len(low))).astype(profile.sample.dtype)

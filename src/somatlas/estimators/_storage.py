@@ -62,6 +62,8 @@ def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: 
 
 
 def storable(name: str, value: Any) -> Any:
+    if name == "checkpoint":
+        return None  # a path on this machine
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # it has moved on since the fit, so it could not repeat it anyway
     if hasattr(value, "get_params"):

@@ -1,27 +1,23 @@
 """The batch map."""
 
 from contextlib import closing
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from somatlas._engines.choice import device_named, engine_for
+from somatlas._engines.choice import device_named
 from somatlas._kernels.cpu import Cpu
-from somatlas._kernels.threads import serial_blas
-from somatlas._limits import require_memory
-from somatlas._training.batch import resample, train
-from somatlas._training.plan import Pass, planned_passes, sample_size, textbook_passes
+from somatlas._training.batch import Progress, train
+from somatlas._training.plan import Pass, planned_passes, textbook_passes
 from somatlas._training.profile import Profile
-from somatlas._training.starts import STARTS, default_units, start, suitable_shape
 from somatlas.estimators import _checks as checks
-from somatlas.estimators._base import BaseMap
+from somatlas.estimators._checkpoint import Checkpoint
 from somatlas.estimators._progress import with_progress
-from somatlas.grid import Grid
-from somatlas.io.archive import State
+from somatlas.estimators._trained import Setup, TrainedMap
+from somatlas.io.archive import State, damage_reported
 from somatlas.schedules import NEIGHBORHOODS
 
 
-class SOM(BaseMap):
+class SOM(TrainedMap):
     """A self-organizing map, trained by Kohonen's batch rule.
 
     Each pass finds every row's nearest unit, then sets each unit to the mean of all rows, weighted by how close their
@@ -52,11 +48,18 @@ class SOM(BaseMap):
         That many full passes, the radius falling geometrically from `sigma_start` to `sigma_end`. By default the
         passes are planned for speed: wide ones use a sample, a coarse grid and a few principal components, and the
         last uses every row and feature.
+    tol : float, optional
+        Train to convergence: repeat the last pass until the units' root-mean-square movement is below `tol` times
+        the rows' root total variance. `n_epochs` (by default 200) is then the most passes, and the radius falls
+        over the first 20.
     init : {"pca", "sample", "uniform"} or array, default="pca"
         The first codebook: a plane on the top two principal components, random rows, random points within the
         data's range, or the given (n_units, n_features) or (n_rows, n_cols, n_features) array.
     feature_weights : array of shape (n_features,), optional
         Each feature's factor on its term of the distance: on its squared difference, for the Euclidean.
+    checkpoint : str or path, optional
+        A file that holds the progress after each pass, and is removed at the end. After an interruption, a fit with
+        the same rows and parameters goes on from it, and gives the uninterrupted result bit for bit.
     device : str, default="cpu"
         "cuda", "cuda:N" or "mps" trains and searches on that GPU, with the extra ``gpu``. The rows may then be a
         tensor or another DLPack array. Results are NumPy arrays, and a saved map opens on the CPU.
@@ -77,7 +80,9 @@ class SOM(BaseMap):
         The unit of each training row.
     history_ : list of dict
         For each pass, its `sigma`, the `shape`, `rows` and `features` that it used, and their `quantization_error`
-        before its update.
+        before its update. Passes that `tol` may end add their `movement`.
+    converged_ : bool
+        Whether `tol` was reached.
 
     Examples
     --------
@@ -100,8 +105,10 @@ class SOM(BaseMap):
         sigma_start: float | None = None,
         sigma_end: float | None = None,
         n_epochs: int | None = None,
+        tol: float | None = None,
         init: Any = "pca",
         feature_weights: Any = None,
+        checkpoint: Any = None,
         device: str = "cpu",
         n_threads: int | None = None,
         random_state: Any = None,
@@ -116,66 +123,47 @@ class SOM(BaseMap):
         self.sigma_start = sigma_start
         self.sigma_end = sigma_end
         self.n_epochs = n_epochs
+        self.tol = tol
         self.init = init
         self.feature_weights = feature_weights
+        self.checkpoint = checkpoint
         self.device = device
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
-        """Train the map. If that fails or is interrupted, the estimator stays as it was.
-
-        Parameters
-        ----------
-        X : array, DataFrame or tensor of shape (n, n_features)
-        y : ignored
-        sample_weight : array of shape (n,), optional
-            A row of weight 2 counts as two rows.
-        """
-        before = dict(vars(self))
-        try:
-            device = self._device()
-            with checks.infinity_named(self), serial_blas(), device.in_use():
-                self._fit(checks.check_rows(self, X, reset=True), sample_weight, device)
-        except BaseException:
-            self.__dict__ = before
-            raise
-        return self
-
     def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
-        n_rows, n_features = rows.shape
         checks.check_choice(self.neighborhood, NEIGHBORHOODS, "neighborhood")
-        weights = checks.check_sample_weight(sample_weight, n_rows)
-        metric = checks.check_metric(self.metric, self.metric_params, self.feature_weights, n_features)
-        rng, dtype = checks.check_generator(self.random_state), checks.float_type(rows)
-
-        grid, given = self._given_grid(n_features)
-        n_units = grid.n_units if grid else round(default_units(n_rows))
-        what = f"A map of {n_units:,} units by {n_features:,} features"
-        require_memory(n_units * (n_features * (24 + 3 * dtype.itemsize) + 100), what, "Choose a smaller shape.")
-
-        engine = engine_for(rows, weights, dtype, device, passes=True)
-        n_sampled = sample_size(n_rows, n_units) if self.n_epochs is None else None
-        profile = Profile(engine, metric, n_sampled, int(rng.integers(2**63)))
-        if not profile.observed.any():
-            raise ValueError("X holds no values: every row that has a weight is all gaps.")
-        if given is None and not profile.observed.all():
-            raise ValueError(f"{checks.column_name(self, profile.observed.argmin())} holds only gaps. Leave it out.")
-        if grid is None:
-            grid = Grid(suitable_shape(profile, self.topology, self.wrap), self.topology, self.wrap)
-
-        passes = self._passes(grid, profile, device)
-        first = passes[0].grid if passes else grid
-        if given is None:
-            codebook = start(self.init, first, profile, rng)
+        tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
+        setup = self._set_up(rows, sample_weight, device, sampled=self.n_epochs is None)
+        passes = self._passes(setup, tol)
+        if setup.resumed is None:
+            first = passes[0].grid if passes else setup.grid
+            progress = Progress(self._start(setup, first), first, False, 0, [])
         else:
-            codebook = (given if first == grid else resample(given, grid, first)).astype(dtype)
-        steps = with_progress(passes, [step.n_rows or n_rows for step in passes], self.verbose)
-        with closing(steps):
-            trained = train(engine, profile, first, codebook, steps, reduced=bool(passes) and passes[0].reduced)
-        self.codebook_, self.labels_, self.history_ = trained
-        self.grid_, self._metric = grid, profile.metric
+            with damage_reported(self.checkpoint):
+                progress = _resumed(setup.resumed, passes, setup.profile)
+        keep = partial(_keep, setup.checkpoint) if setup.checkpoint else None
+
+        left = passes[len(progress.history) :]
+        with closing(with_progress(left, [step.n_rows or rows.shape[0] for step in left], self.verbose)) as steps:
+            progress, self.labels_ = train(setup.engine, setup.profile, progress, steps, keep)
+        self.codebook_, self.history_, self.converged_ = progress.codebook, progress.history, progress.converged
+        self.grid_, self._metric = setup.grid, setup.profile.metric
+        if setup.checkpoint:
+            setup.checkpoint.remove()
+
+    def _passes(self, setup: Setup, tol: float | None) -> list[Pass]:
+        kind = NEIGHBORHOODS[self.neighborhood]
+        first, last = self._radii(setup.grid, kind.last_sigma, cut=kind.cut)
+        if self.n_epochs is None:
+            passes, most = planned_passes(setup.grid, kind, first, last, setup.profile, setup.engine.device.pace), 200
+        else:
+            most = checks.check_count(self.n_epochs, 0, "n_epochs")
+            passes = textbook_passes(setup.grid, kind, first, last, most if tol is None else min(most, 20))
+        if tol is None or not passes:
+            return passes
+        return passes[:-1] + [passes[-1]._replace(tol=tol)] * (most - len(passes) + 1)
 
     def _device(self) -> Cpu:
         return device_named(self.device, self._threads())
@@ -185,32 +173,15 @@ class SOM(BaseMap):
         state["params"]["device"] = "cpu"  # so that it opens on any machine
         return state
 
-    def _given_grid(self, n_features: int) -> tuple[Grid | None, np.ndarray | None]:
-        """The grid and the first codebook, as far as the parameters settle them."""
-        if isinstance(self.init, str):
-            checks.check_choice(self.init, STARTS, "init")
-            grid = Grid((1, 1) if self.shape is None else self.shape, self.topology, self.wrap)
-            return None if self.shape is None else grid, None
-        if self.shape is None and np.ndim(self.init) != 3:
-            raise ValueError("An init array needs a shape beside it, unless it is (n_rows, n_cols, n_features).")
-        grid = Grid(np.shape(self.init)[:2] if self.shape is None else self.shape, self.topology, self.wrap)
-        given = checks.check_codebook(self.init, grid.shape, "init")
-        if given.shape[1] != n_features:
-            raise ValueError(f"init has {given.shape[1]} features, but X has {n_features}.")
-        return grid, given
 
-    def _passes(self, grid: Grid, profile: Profile, device: Cpu) -> list[Pass]:
-        neighborhood = NEIGHBORHOODS[self.neighborhood]
-        first = None if self.sigma_start is None else checks.check_positive(self.sigma_start, "sigma_start")
-        if self.sigma_end is None:
-            last = min(neighborhood.last_sigma, first or np.inf)
-        else:
-            last = checks.check_positive(self.sigma_end, "sigma_end")
-        if first is None:
-            ordered = isinstance(self.init, str) and self.init == "pca" and not neighborhood.cut
-            first = max(last, max(grid.shape) / (4 if ordered else 2))
-        if first < last:
-            raise ValueError(f"The radius must fall, but sigma_start={first} is below sigma_end={last}.")
-        if self.n_epochs is None:
-            return planned_passes(grid, neighborhood, first, last, profile, device.pace)
-        return textbook_passes(grid, neighborhood, first, last, checks.check_count(self.n_epochs, 0, "n_epochs"))
+def _keep(checkpoint: Checkpoint, progress: Progress) -> None:
+    checkpoint.write({"codebook": progress.codebook, "taken": progress.taken, "history": progress.history})
+
+
+def _resumed(stored: State, passes: list[Pass], profile: Profile) -> Progress:
+    history = [record | {"shape": tuple(record["shape"])} for record in stored["history"]]
+    last = passes[len(history) - 1]
+    codebook = checks.check_codebook(stored["codebook"], last.grid.shape, "its codebook")
+    if codebook.shape[1] != len(profile.components.spreads if last.reduced else profile.mean):
+        raise ValueError("its codebook does not match the rows")
+    return Progress(codebook, last.grid, last.reduced, checks.check_count(stored["taken"], 0, "taken"), history)
