@@ -84,7 +84,10 @@ class SOMClassifier(ClassifierMixin, Supervised):
         cells = units[voting] * n_classes + codes[voting]
         votes = np.bincount(cells, weights[voting], som.grid_.n_units * n_classes).reshape(-1, n_classes)
         borrowed = 0.0 if self.class_weight is None else _BORROWED_ROWS * weights[voting].mean()
-        shares = unit_values(votes, votes.sum(1), som._unit_means(X, given)[1], som.grid_.adjacency, borrowed) * factors
+        shares = (
+            unit_values(votes, votes.sum(1), som._unit_means(X, given, units)[1], som.grid_.adjacency, borrowed)
+            * factors
+        )
 
         self._adopt_map(som)
         self.classes_, self.unit_proba_ = classes, shares / shares.sum(1, keepdims=True)

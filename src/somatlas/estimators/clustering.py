@@ -92,7 +92,7 @@ class SOMClustering(ClusterMixin, OnMap):
                 f"map's {len(hits)} units. Ask for fewer clusters, or use a larger map."
             )
 
-        means, points, scatter = som._unit_means(X, given)
+        means, points, scatter = som._unit_means(X, given, units)
         with serial_blas():
             if self.method in ("average", "single"):
                 bridging = (weights > 0) & (self.method == "single")
@@ -102,7 +102,7 @@ class SOMClustering(ClusterMixin, OnMap):
             else:
                 trusted = weights * distinct.trust(units, distances, weights)
                 if (trusted != weights).any():
-                    _, points, scatter = som._unit_means(X, trusted)
+                    _, points, scatter = som._unit_means(X, trusted, units)
                 masses = np.bincount(units + 1, trusted, len(hits) + 1)[1:]
                 patches = patches_of(points, masses, som.grid_.adjacency)
                 rows = distinct.rows_in_brief(patches, points, units, distances, weights, trusted, scatter)

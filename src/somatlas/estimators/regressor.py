@@ -63,7 +63,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
                 f"Target {placed.argmin()} of y has no value to learn from: it is NaN in every row that has a weight "
                 "and can be placed."
             )
-        points, values = som._unit_means(X, given)[1], np.empty((n_units, targets.shape[1]))
+        points, values = som._unit_means(X, given, units)[1], np.empty((n_units, targets.shape[1]))
         for columns in [slice(None)] if known.all() else [slice(j, j + 1) for j in range(targets.shape[1])]:
             values[:, columns] = unit_values(
                 totals[1:, columns], masses[1:, columns][:, 0], points, som.grid_.adjacency
