@@ -237,5 +237,5 @@ def test_to_html_replaces_only_its_own_unedited_page(atlas, tmp_path):
 
 
 def test_a_notebook_shows_the_page_once_it_is_fitted(atlas):
-    assert atlas._repr_mimebundle_()["text/html"].startswith('<iframe title="Atlas" sandbox="allow-scripts"')
+    assert atlas._repr_mimebundle_()["text/html"].startswith('<iframe title="Atlas" sandbox="allow-scripts ')
     assert "<iframe" not in Atlas()._repr_html_()

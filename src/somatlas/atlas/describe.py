@@ -1,27 +1,14 @@
-"""Groups of rows against the whole: their typical values, and what sets each apart in plain words."""
+"""Groups of rows against the whole: their sizes, typical values and shares."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.columns import Category, Column, Quantity
+from somatlas.atlas.columns import Category, Quantity
 from somatlas.atlas.inference import Found
+from somatlas.atlas.traits import Trait, put_in_words, ratio
 from somatlas.io.table import named_frame
-
-_MOST_TRAITS = 4
-# Effect sizes: standard deviations for quantities, and Cohen's h, which is on a like scale, for shares.
-_NOTABLE, _STRONG = 0.4, 1.5
-_ADJECTIVES = {"number": ("low", "high"), "date": ("early", "late"), "time": ("early", "late")}
-
-
-@dataclass
-class Trait:
-    """One way in which a cluster differs from the whole."""
-
-    strength: float
-    words: str
-    figures: str
 
 
 @dataclass
@@ -60,32 +47,19 @@ class Partition:
         return level, weight
 
 
-def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """Divide, with NaN where there is nothing to divide by."""
-    return top / np.where(bottom > 0, bottom, np.nan)
-
-
-def describe_clusters(clusters: Partition, features: list[Found], label: Found | None = None) -> pl.DataFrame:
+def describe_clusters(clusters: Partition, traits: list[list[Trait]], shown: list[Found]) -> pl.DataFrame:
     """Return a row for each cluster: its size, its description, the figures behind that, and its typical values."""
     sizes, weights = Partition(clusters.index, clusters.size).totals(), clusters.totals()
-    traits: list[list[Trait]] = [[] for _ in range(clusters.size)]
-    for found in features:
-        for own, trait in zip(traits, _traits(clusters, found.column, found.values), strict=True):
-            if trait is not None and trait.strength >= _NOTABLE:
-                own.append(trait)
-    chosen = [sorted(own, key=lambda trait: -round(trait.strength, 6))[:_MOST_TRAITS] for own in traits]
-    fallbacks = ["no rows" if not size else "all rows" if size == sizes.sum() else "near the average" for size in sizes]
+    wording = put_in_words(traits, sizes)
     columns = [
         pl.Series("som_cluster", np.arange(clusters.size)),
         pl.Series("size", sizes.astype(np.int64)),
         *([] if clusters.weights is None else [pl.Series("weight", weights)]),
         pl.Series("share", weights / weights.sum()),
-        pl.Series(
-            "description", [", ".join(t.words for t in own) or f for own, f in zip(chosen, fallbacks, strict=True)]
-        ),
-        pl.Series("evidence", ["; ".join(trait.figures for trait in own) for own in chosen]),
+        pl.Series("description", wording.descriptions),
+        pl.Series("evidence", wording.evidence),
     ]
-    for found in [*([label] if label else []), *features]:
+    for found in shown:
         columns += typical_values(clusters, found)
     return named_frame(columns)
 
@@ -101,57 +75,6 @@ def typical_values(groups: Partition, found: Found) -> list[pl.Series]:
 
 def share_series(column: Category, shares: np.ndarray) -> pl.Series:
     return pl.Series(f"{column.name}_share", shares, nan_to_null=True)
-
-
-def _traits(clusters: Partition, column: Column, values: np.ndarray) -> list[Trait | None]:
-    """Return what one column says about each cluster."""
-    if isinstance(column, Category):
-        gaps, traits = values < 0, _category_traits(clusters, column, values)
-    else:
-        gaps, traits = np.isnan(values), _quantity_traits(clusters, column, values)
-    if gaps.any():
-        overall = clusters.totals(gaps).sum() / clusters.totals().sum()
-        for k, share in enumerate(ratio(clusters.totals(gaps), clusters.totals())):
-            if share > 0.5:  # the few values that are left do not speak for the cluster
-                figures = f"{column.name} is missing in {share:.0%} against {overall:.0%}"
-                traits[k] = Trait(float(_share_effect(share, overall)), f"{column.name} mostly missing", figures)
-    return traits
-
-
-def _quantity_traits(clusters: Partition, column: Quantity, values: np.ndarray) -> list[Trait | None]:
-    scaled = column.scaling.forward(values)
-    whole = Partition(np.minimum(clusters.index, 0), 1, clusters.weights)
-    means, overall = clusters.means(scaled), whole.means(scaled)
-    size = np.nanmax(np.abs(scaled - overall)) or 1.0
-    effects = ratio(means - overall, size * np.sqrt(whole.means(((scaled - overall) / size) ** 2)))
-    usual = column.scaling.backward(overall)[0]
-    traits: list[Trait | None] = []
-    for effect, value in zip(effects, column.scaling.backward(means), strict=True):
-        if not abs(effect) >= _NOTABLE:
-            traits.append(None)
-            continue
-        words = f"{'very ' * bool(abs(effect) >= _STRONG)}{_ADJECTIVES[column.kind][int(effect > 0)]} {column.name}"
-        figures = f"{column.name} {column.spell(value, usual)} against {column.spell(usual, value)}"
-        traits.append(Trait(abs(effect), words, figures))
-    return traits
-
-
-def _category_traits(clusters: Partition, column: Category, values: np.ndarray) -> list[Trait | None]:
-    counts = clusters.crosstab(values, len(column.levels))
-    overall = counts.sum(axis=0) / counts.sum()
-    traits: list[Trait | None] = []
-    for shares in ratio(counts, counts.sum(axis=1, keepdims=True)):
-        effects = np.where(shares >= 0.25, _share_effect(shares, overall), 0)
-        top = int(effects.argmax())
-        share, level = shares[top], column.levels[top]
-        extent = "always" if share == 1 else "mostly" if share > 0.5 else "often"
-        figures = f"{column.name} is {level} in {share:.0%} against {overall[top]:.0%}"
-        traits.append(Trait(effects[top], f"{column.name} {extent} {level}", figures))
-    return traits
-
-
-def _share_effect(share: np.ndarray, overall: np.ndarray) -> np.ndarray:
-    return 2 * (np.arcsin(np.sqrt(np.minimum(share, 1))) - np.arcsin(np.sqrt(np.minimum(overall, 1))))
 
 
 def label_agreement(clusters: Partition, label: Found) -> dict[str, object]:

@@ -14,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas import quality
 from somatlas.atlas import describe
-from somatlas.atlas.inference import Found
+from somatlas.atlas.edits import Edits, apply_edits, cut_key, read_edits
 from somatlas.atlas.options import ColumnOptions
-from somatlas.atlas.placement import append_places, place_columns, unit_table
+from somatlas.atlas.placement import append_places, place_columns, unit_table, with_names
 from somatlas.atlas.preparation import Preparation, Prepared, prepare
-from somatlas.atlas.view import page_of, summary_lines
+from somatlas.atlas.tally import membership, tally
+from somatlas.atlas.traits import find_traits
+from somatlas.atlas.view import Survey, page_of, summary_lines
 from somatlas.estimators._base import BaseMap, Location
 from somatlas.estimators._checks import check_choice
 from somatlas.estimators._storage import Storable
@@ -76,6 +78,9 @@ class Atlas(Storable, BaseEstimator):
         The decimal mark, for text in which it cannot be told.
     dates : {"day-first", "month-first"}, optional
         The order in dates such as 01/02/2024, for text in which it cannot be told.
+    edits : path or dict, optional
+        The file that the page's "Save edits" wrote, or its content. It sets the number of clusters, and merges and
+        names them. Edits to any other map are refused.
     random_state : int, optional
         By default that of `som`, or 0 if it has none.
 
@@ -91,8 +96,12 @@ class Atlas(Storable, BaseEstimator):
         What was skipped or guessed, such as the cells that became gaps.
     summary_ : dict
         What ``somatlas map --json`` prints.
+    quality_ : somatlas.quality.Summary
+        The map's measures beside their baselines, and a verdict.
     labels_ : ndarray of shape (n,)
         Each row's cluster, or -1 if it could not be placed.
+    cluster_names_ : tuple of str
+        The names from `edits`, with an empty one for a cluster that has none.
     som_ : map
         The fitted map. `feature_names_` names the features of its codebook.
 
@@ -125,6 +134,7 @@ class Atlas(Storable, BaseEstimator):
         scale: str = "standard",
         decimal: str | None = None,
         dates: str | None = None,
+        edits: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         random_state: Any = None,
     ) -> None:
         self.som = som
@@ -141,6 +151,7 @@ class Atlas(Storable, BaseEstimator):
         self.scale = scale
         self.decimal = decimal
         self.dates = dates
+        self.edits = edits
         self.random_state = random_state
 
     def fit(self, X: Any, y: None = None) -> Self:
@@ -153,6 +164,7 @@ class Atlas(Storable, BaseEstimator):
         y : ignored
         """
         check_choice(self.cluster_method, METHODS, "cluster_method")
+        edits = None if self.edits is None else read_edits(self.edits)
         table = load_table(X)
         prepared = prepare(table, ColumnOptions.of(self), keep_order=_goes_by_position(self.som))
         features = prepared.preparation.encode(prepared.values)
@@ -165,10 +177,16 @@ class Atlas(Storable, BaseEstimator):
         )
         clustering.fit(features, sample_weight=prepared.weights)
         location = _locate(clustering.som_, prepared.preparation, features)
-        del features
         hits = describe.Partition(location.units, clustering.som_.grid_.n_units).totals()
-        self._adopt(prepared.preparation, clustering, hits)
-        self._describe(table, prepared, location)
+        names = [column.name for column in prepared.preparation.columns]
+        if edits is None:
+            edits = Edits.none(cut_key(names, hits, clustering.unit_labels_), clustering.n_clusters_)
+        else:
+            clustering = apply_edits(edits, clustering, names, hits, features, prepared.weights)
+        self.quality_ = quality.summary(clustering.som_, features, sample_weight=prepared.weights, location=location)
+        del features
+        self._adopt(prepared.preparation, clustering, hits, edits.names)
+        self._describe(table, prepared, location, edits)
         return self
 
     def assign(self, X: Any, *, decimal: str | None = None, dates: str | None = None) -> Any:
@@ -189,14 +207,31 @@ class Atlas(Storable, BaseEstimator):
         return self.clustering_.predict(self.preparation_.apply(load_table(X))[0])
 
     def to_html(
-        self, path: str | os.PathLike[str] | None = None, *, title: str | None = None, force: bool = False
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        rows: bool = True,
+        force: bool = False,
     ) -> str | None:
         """Write the page, one file that works offline, to `path`. Without a path, return it as text.
 
-        Without `force`, the only file that it replaces is a page that somatlas wrote and nobody has edited.
+        Parameters
+        ----------
+        path : str or path, optional
+        title : str, optional
+        rows : bool, default=True
+            Whether the page holds the table's rows. If not, it holds only figures that rest on ten rows or more.
+        force : bool, default=False
+            Without it, the only file that is replaced is a page that somatlas wrote and nobody has edited.
+
+        Examples
+        --------
+        >>> "Holds no rows" in Atlas().fit("examples/penguins.csv").to_html(rows=False)
+        True
         """
         check_is_fitted(self)
-        page = render_page(page_of(self, title or "Atlas"))
+        page = render_page(page_of(self, title or "Atlas", rows))
         if path is None:
             return page
         if not force and Path(path).is_file() and Path(path).stat().st_size and not is_unedited_page(Path(path)):
@@ -226,16 +261,19 @@ class Atlas(Storable, BaseEstimator):
         return rows, [*table.notes, *cell_notes, *row_notes]
 
     def _placed(self, table: Table, location: Location) -> tuple[pl.DataFrame, list[str]]:
-        return append_places(table, place_columns(self.som_.grid_, self.clustering_.unit_labels_, location))
+        places = place_columns(self.som_.grid_, self.clustering_.unit_labels_, location)
+        return append_places(table, with_names(places, self.cluster_names_))
 
-    def _adopt(self, preparation: Preparation, clustering: SOMClustering, hits: np.ndarray) -> None:
+    def _adopt(
+        self, preparation: Preparation, clustering: SOMClustering, hits: np.ndarray, names: Sequence[str]
+    ) -> None:
         """Take on what a model file holds too."""
         self.preparation_, self.clustering_, self.som_ = preparation, clustering, clustering.som_
-        self.feature_names_ = preparation.feature_names
-        self.units_ = unit_table(clustering, hits, preparation)
-        self._prepared: Prepared | None = None
+        self.feature_names_, self.cluster_names_ = preparation.feature_names, tuple(names)
+        self.units_ = with_names(unit_table(clustering, hits, preparation), names)
+        self._survey: Survey | None = None
 
-    def _describe(self, table: Table, prepared: Prepared, location: Location) -> None:
+    def _describe(self, table: Table, prepared: Prepared, location: Location, edits: Edits) -> None:
         """Work out all that needs the training rows."""
         grid, weights = self.som_.grid_, prepared.weights
         self.rows_, notes = self._placed(table, location)
@@ -243,10 +281,15 @@ class Atlas(Storable, BaseEstimator):
         self.notes_ = prepared.notes + notes
         self.columns_ = pl.DataFrame(prepared.uses, orient="row")
         clusters = describe.Partition(self.labels_, self.clustering_.n_clusters_, weights)
-        features = [Found(*pair) for pair in zip(prepared.preparation.columns, prepared.values, strict=True)]
-        self.clusters_ = describe.describe_clusters(clusters, features, prepared.label)
+        features = prepared.features
+        tallies = [tally(found, location.units, grid.n_units, weights) for found in features]
+        traits = find_traits(membership(self.clustering_.unit_labels_, clusters.size), tallies)
+        shown = features if prepared.label is None else [prepared.label, *features]
+        self.clusters_ = with_names(describe.describe_clusters(clusters, traits, shown), self.cluster_names_)
         self.groups_ = None if prepared.groups is None else describe.group_shares(clusters, prepared.groups)
-        self._prepared = prepared
+        numbers = np.arange(1, table.frame.height + 1) if table.row_numbers is None else table.row_numbers
+        units = describe.Partition(location.units, grid.n_units, weights)
+        self._survey = Survey(prepared, numbers, units, tallies, edits)
         self.summary_: dict[str, Any] = {
             "rows": table.frame.height,
             "unplaced_rows": int((location.units < 0).sum()),
@@ -265,7 +308,10 @@ class Atlas(Storable, BaseEstimator):
         for option in ("columns", "ignore"):  # any collection of names will do for these, such as a frame's own
             if not isinstance(names := getattr(self, option), str | None):
                 state["params"][option] = sorted(map(str, names))
+        if self.edits is not None and self._survey is not None:  # the file may be gone by the time the model is used
+            state["params"]["edits"] = self._survey.edits.to_dict()
         return state | {
+            "names": list(self.cluster_names_),
             "preparation": self.preparation_.to_state(),
             "clustering": self.clustering_._to_state(),
             "hits": self.units_["som_hits"].to_numpy(),
@@ -285,11 +331,13 @@ class Atlas(Storable, BaseEstimator):
             len(clusters[name]) != clustering.n_clusters_ or None in clusters[name] for name in _STORED_CLUSTER_COLUMNS
         ):
             raise ValueError("its descriptions do not match its clusters")
+        names = state.get("names", [""] * clustering.n_clusters_)
+        if len(names) != clustering.n_clusters_ or not all(isinstance(name, str) for name in names):
+            raise ValueError("its names do not match its clusters")
         atlas.som = clustering.som
-        atlas._adopt(preparation, clustering, hits)
-        atlas.clusters_ = pl.DataFrame(
-            [pl.Series(name, clusters[name], dtype) for name, dtype in _STORED_CLUSTER_COLUMNS.items()]
-        )
+        atlas._adopt(preparation, clustering, hits, names)
+        stored = [pl.Series(name, clusters[name], dtype) for name, dtype in _STORED_CLUSTER_COLUMNS.items()]
+        atlas.clusters_ = with_names(pl.DataFrame(stored), names)
         summary_lines(summary)  # raises if an entry that the page needs is absent or of the wrong type
         atlas.summary_ = summary
         return atlas

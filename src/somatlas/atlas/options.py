@@ -14,6 +14,7 @@ Names = str | Iterable[str]
 SCALES = ("standard", "none")
 EVERY_COLUMN = "*"
 PLACE_COLUMNS = ("som_unit", "som_row", "som_col", "som_x", "som_y", "som_cluster", "som_distance")
+NAME_COLUMN = "som_cluster_name"
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Choices:
             return "the groups to compare"
         if name in self._table.set_aside:
             return self._table.set_aside[name]
-        if name.lower().removeprefix("input_") in PLACE_COLUMNS:
+        if name.lower().removeprefix("input_") in (*PLACE_COLUMNS, NAME_COLUMN):
             return "from an earlier map"
         return None if self.only is None else "not in --columns"
 

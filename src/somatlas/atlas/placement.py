@@ -1,11 +1,13 @@
 """The tables of a map: each row's place, and each unit's place and prototype."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
 from somatlas.atlas.columns import Category
 from somatlas.atlas.describe import share_series
-from somatlas.atlas.options import PLACE_COLUMNS
+from somatlas.atlas.options import NAME_COLUMN, PLACE_COLUMNS
 from somatlas.atlas.preparation import Preparation
 from somatlas.estimators._base import Location
 from somatlas.estimators.clustering import SOMClustering
@@ -37,10 +39,18 @@ def unit_table(clustering: SOMClustering, hits: np.ndarray, preparation: Prepara
     return named_frame(columns)
 
 
+def with_names(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """Add the name of each row's ``som_cluster`` as a last column, if any cluster has one."""
+    if not any(names):
+        return frame
+    known = pl.Series([name or None for name in (*names, "")], dtype=pl.String)
+    return named_frame([*frame, known.gather(frame["som_cluster"]).alias(NAME_COLUMN)])
+
+
 def append_places(table: Table, places: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Return the table's rows with their places, and notes on renamed columns and on rows without a place."""
     own, notes = table.frame, []
-    if clashes := [name for name in own.columns if name in places.columns]:
+    if clashes := [name for name in own.columns if name in (*places.columns, NAME_COLUMN)]:
         renamed = distinct_names([*own.columns, *(f"input_{name}" for name in clashes)])[own.width :]
         own = own.rename(dict(zip(clashes, renamed, strict=True)))
         notes.append(f"The input's columns from an earlier map are kept as {listed([*map(quoted, renamed)], 2)}.")

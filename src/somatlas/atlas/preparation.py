@@ -124,6 +124,10 @@ class Prepared:
     uses: list[Use]
     notes: list[str]
 
+    @property
+    def features(self) -> list[Found]:
+        return [Found(*pair) for pair in zip(self.preparation.columns, self.values, strict=True)]
+
 
 def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> Prepared:
     """Decide what each column of `table` becomes, and fit its scaling.

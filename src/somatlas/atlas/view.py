@@ -1,117 +1,269 @@
 """An Atlas as the plain data of its page."""
 
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import vstack
 
-from somatlas.atlas.columns import Category, Column, Quantity, spell_number
+import somatlas
+from somatlas.atlas import excerpt, layers
+from somatlas.atlas.columns import Category, spell_number
 from somatlas.atlas.describe import Partition
+from somatlas.atlas.edits import Edits, cut_key
 from somatlas.atlas.inference import Found
-from somatlas.io.words import counted
-from somatlas.page import ClassPanel, Cluster, Page, Panel, ScalePanel, Section
+from somatlas.atlas.patches import LEAST_ROWS, Patches, without_rare
+from somatlas.atlas.preparation import Prepared
+from somatlas.atlas.tally import Tally, membership, tally
+from somatlas.atlas.traits import TOO_FEW, find_traits, put_in_words
+from somatlas.io.words import counted, listed
+from somatlas.page.content import Cut, Groups, MapData, Page, Quality
+from somatlas.quality import Summary
 
 if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
 
 # These keep the page small and quick, whatever the table's width.
-_MOST_PANELS, _MOST_PANEL_CELLS, _MOST_GROUPS = 120, 1_000_000, 48
+_MOST_COLUMNS, _MOST_COLUMN_CELLS, _MOST_GROUP_MAPS, _SLIDER_END = 120, 400_000, 48, 20
+_CHARTS_KEY = "Charts show these rows in colour and all rows in grey, with both means."
+_MEANINGS = {
+    "Quantization error": "How far rows lie from their unit. Less is better",
+    "Explained variance": "How much of the rows' differences the map keeps",
+    "Distortion": "How far rows lie from the units around theirs. Less is better",
+    "Trustworthiness": "Rows that are close on the map are alike. At best 1",
+    "Continuity": "Rows that are alike are close on the map. At best 1",
+    "Topographic error": "Rows whose two nearest units lie apart",
+    "Dead units": "Units without a row",
+}
 
 
-def page_of(atlas: "Atlas", title: str) -> Page:
-    """Collect what the page shows. It is all about units and clusters: no row goes into it."""
-    som, prepared = atlas.som_, atlas._prepared
-    grid = som.grid_
-    overview: list[Panel] = [
-        _amount_panel("U-matrix", som.u_matrix().ravel(), "Distance to the neighbours. Dark ridges part unlike rows."),
-        _amount_panel("Hits", atlas.units_["som_hits"].to_numpy(), "Rows in each unit.", counts=True),
+@dataclass
+class Survey:
+    """What a fit has learned from its rows, beyond the model. `tallies` has one for each column of the map."""
+
+    prepared: Prepared
+    row_numbers: np.ndarray
+    units: Partition
+    tallies: list[Tally]
+    edits: Edits
+
+
+class Recipe(NamedTuple):
+    """How to repeat a run, and how to repeat it with the edits that the page saves."""
+
+    plain: str
+    with_edits: str
+
+
+def page_of(atlas: "Atlas", title: str, rows: bool = True, recipe: Recipe | None = None) -> Page:
+    """Collect what the page shows. Without `rows`, nothing goes into it that rests on fewer than `LEAST_ROWS`."""
+    page, shown = _outline(atlas, title, recipe or _python_recipe(atlas)), _shown_columns(atlas)
+    if atlas._survey is None:
+        _add_model(page, atlas, shown if rows else [], 1 if rows else LEAST_ROWS)
+    elif rows:
+        _add_everything(page, atlas, atlas._survey, shown)
+    else:
+        _add_aggregates(page, atlas, atlas._survey, shown)
+    page.data.columns = layers.by_likeness(page.data.columns)
+    if len(shown) < (total := len(atlas.preparation_.columns)):
+        page.columns_note += f" These are the {len(shown)} of {total:,} that vary most. The table of units has all."
+    opening = next(cut for cut in page.data.cuts if cut.key == page.data.edits["map"])
+    page.clusters = [
+        cluster["name"] or "; or ".join(opening.descriptions[k] for k in cluster["from"])
+        for cluster in page.data.edits["clusters"]
     ]
-    sections = [Section("The map", overview)]
-    if prepared is not None:
-        units = Partition(atlas.rows_["som_unit"].to_numpy(), grid.n_units, prepared.weights)
-        if prepared.label is not None:
-            overview.append(_label_panel(units, prepared.label))
-        if prepared.groups is not None:
-            sections.append(_group_section(units, prepared.groups))
-    sections.append(_column_section(atlas))
-    clusters = [Cluster(*row) for row in atlas.clusters_.select("size", "share", "description", "evidence").rows()]
-    facts = summary_lines(atlas.summary_)
-    return Page(title, facts, grid.positions, grid.topology, atlas.clustering_.unit_labels_, clusters, sections)
+    return page
 
 
 def summary_lines(summary: dict[str, Any]) -> list[str]:
-    """Say how large the map is and how good, for the page and for the terminal."""
+    """Say how large the map is and how good, for the terminal."""
+    errors = (
+        f"Quantization error {summary['quantization_error']:.3g}, topographic error {summary['topographic_error']:.1%}."
+    )
+    return [f"{_size(summary)}, in {counted(summary['clusters'], 'cluster')}.", errors, *_agreement(summary)]
+
+
+def treatments(atlas: "Atlas") -> list[tuple[str, str]]:
+    """Name the columns for each way in which they were treated, so that a wide table does not fill the screen."""
+    names = defaultdict(list)
+    for name, used, how in atlas.columns_.sort("used", descending=True, maintain_order=True).rows():
+        names[f"{'Used' if used else 'Not trained on'} ({how})"].append(name)
+    return [(treatment, listed(which, 20)) for treatment, which in names.items()]
+
+
+def _size(summary: dict[str, Any]) -> str:
     n_rows, n_cols = summary["shape"]
-    lines = [
-        f"{counted(summary['rows'], 'row')} and {counted(len(summary['features']), 'column')} on a map of "
-        f"{n_rows}x{n_cols} units, in {counted(summary['clusters'], 'cluster')}.",
-        f"Quantization error {summary['quantization_error']:.3g}, "
-        f"topographic error {summary['topographic_error']:.1%}.",
+    table = f"{counted(summary['rows'], 'row')} and {counted(len(summary['features']), 'column')}"
+    return f"{table} on a map of {n_rows}x{n_cols} units"
+
+
+def _agreement(summary: dict[str, Any]) -> list[str]:
+    if not (label := summary["label"]) or label["score"] is None:
+        return []
+    measure = label["measure"].replace("_", " ")
+    other = "one cluster" if label["measure"] == "purity" else "random clusters"
+    scores = f"{label['score']:.3f}, against {label['baseline']:.3f} for {other}"
+    return [f"Agreement with {label['column']}: {measure} {scores}."]
+
+
+def _python_recipe(atlas: "Atlas") -> Recipe:
+    def call(**changes: Any) -> str:
+        twin: Any = type(atlas)(**atlas.get_params(deep=False) | changes)
+        with np.printoptions(
+            threshold=0, edgeitems=0, formatter={"all": lambda _: "..."}
+        ):  # a map's first codebook may be made of rows
+            return f"{twin.__repr__(N_CHAR_MAX=10_000)}.fit(table)"
+
+    edited = call(edits="edits.json")
+    return Recipe(call() if atlas.edits is None else edited, edited)
+
+
+def _outline(atlas: "Atlas", title: str, recipe: Recipe) -> Page:
+    """The parts that every atlas's page has."""
+    grid, hits = atlas.som_.grid_, atlas.units_["som_hits"].to_numpy()
+    relief = "Each unit's distance to its neighbours. Ridges of high values part unlike rows."
+    overview = [
+        layers.amount_layer("U-matrix", atlas.som_.u_matrix().ravel(), relief),
+        layers.amount_layer("Hits", hits, "The number of rows in each unit.", counts=True),
     ]
-    if (label := summary["label"]) and label["score"] is not None:
-        measure = label["measure"].replace("_", " ")
-        other = "one cluster" if label["measure"] == "purity" else "random clusters"
-        lines.append(
-            f"Agreement with {label['column']}: {measure} {label['score']:.3f}, "
-            f"against {label['baseline']:.3f} for {other}."
-        )
-    return lines
+    data = MapData(grid.shape, grid.topology, grid.positions, hits, hits, overview)
+    joined = {None: "", "cylinder": ", whose left and right edges join", "torus": ", whose opposite edges join"}
+    page = Page(title, data, f"{_size(atlas.summary_)}{joined[grid.wrap]}.", somatlas.__version__, recipe.plain)
+    page.columns_note = (
+        "The map by each column, similar ones side by side. Point at a unit to read its value in all of them."
+    )
+    if atlas._survey is not None:
+        page.edits_command, page.figures_note = recipe.with_edits, _CHARTS_KEY
+        page.treatments, page.quality = treatments(atlas), _quality(atlas.quality_, atlas.summary_)
+    return page
 
 
-def _column_section(atlas: "Atlas") -> Section:
+def _quality(quality: Summary, summary: dict[str, Any]) -> Quality:
+    findings = [(finding.verdict, finding.text, finding.advice) for finding in quality.findings]
+    agreement = [
+        f"{line} That is for the run's {counted(summary['clusters'], 'cluster')}." for line in _agreement(summary)
+    ]
+    return Quality(quality.verdict, findings, agreement, quality.table(), _MEANINGS)
+
+
+def _shown_columns(atlas: "Atlas") -> list[int]:
+    codebook = atlas.som_.codebook_
+    most = max(12, min(_MOST_COLUMNS, _MOST_COLUMN_CELLS // len(codebook)))
+    variation = np.array([np.ptp(codebook[:, span], axis=0).max() for span in atlas.preparation_.spans])
+    return np.sort(np.argsort(-variation, kind="stable")[:most]).tolist()
+
+
+def _add_prototypes(page: Page, atlas: "Atlas", shown: Sequence[int]) -> None:
     preparation, codebook = atlas.preparation_, atlas.som_.codebook_
-    most = max(12, min(_MOST_PANELS, _MOST_PANEL_CELLS // len(codebook)))
-    variation = np.array([np.ptp(codebook[:, span], axis=0).max() for span in preparation.spans])
-    panels = [
-        _column_panel(preparation.columns[i], codebook[:, preparation.spans[i]])
-        for i in np.sort(np.argsort(-variation, kind="stable")[:most])
+    page.data.columns = [
+        layers.prototype_layer(preparation.columns[i], codebook[:, preparation.spans[i]]) for i in shown
     ]
-    cut = f"The {most} of {len(variation):,} columns that vary most over the map. The table of units has them all."
-    return Section("Columns", panels, cut if len(variation) > most else "Each unit's prototype, in the column's units.")
 
 
-def _column_panel(column: Column, features: np.ndarray) -> Panel:
-    values = column.decode(features)
-    if isinstance(column, Category):
-        return ClassPanel(column.name, values.argmax(axis=1), column.levels, values.max(axis=1))
-    return _quantity_panel(column, values)
+def _add_model(page: Page, atlas: "Atlas", shown: Sequence[int], least: int) -> None:
+    """A loaded model knows its clusters' descriptions, and no distributions."""
+    _add_prototypes(page, atlas, shown)
+    stored = atlas.clusters_.select("size", "description").rows()
+    words = [description if size >= least else TOO_FEW for size, description in stored]
+    captions = [description.split(", ")[0] for description in words]
+    page.data.cuts = [
+        Cut(atlas.clustering_.unit_labels_, "", [[own] for own in words], words, captions, [""] * len(words))
+    ]
+    page.data.edits = Edits("", tuple((k,) for k in range(len(words))), atlas.cluster_names_).to_dict()
+    prototypes = " It shows the units' prototypes, and that of a unit with few rows can lie close to them."
+    page.holds = "Holds no rows", "This page was made from a saved model, which has no rows." + prototypes * bool(shown)
+    page.figures_note = "A saved model has no distributions. The page of the run that made it does."
 
 
-def _quantity_panel(column: Quantity, values: np.ndarray, note: str = "") -> ScalePanel:
-    """Shade on the map's own scale, so that a long tail does not leave all other units one colour."""
-    scaled = column.scaling.forward(values)
-    known = scaled[~np.isnan(scaled)]
-    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
-    bottom, middle, top = column.scaling.backward(np.array([low, (low + high) / 2, high]))
-    ticks = [column.spell(bottom, middle), column.spell(middle, bottom), column.spell(top, middle)]
-    return ScalePanel(column.name, (scaled - low) / ((high - low) or 1), values, ticks, note, column.kind)
+def _add_everything(page: Page, atlas: "Atlas", survey: Survey, shown: Sequence[int]) -> None:
+    prepared, units, data = survey.prepared, survey.units, page.data
+
+    def summed(found: Found) -> tuple[Tally, Tally]:
+        own = tally(without_rare(found, 1), units.index, units.size, units.weights)
+        return own, own
+
+    data.weights, page.notes = units.totals(), atlas.notes_
+    _add_prototypes(page, atlas, shown)
+    _add_clusters(page, atlas, survey, survey.tallies, shown, 1)
+    _add_label_and_groups(page, prepared, summed, 1)
+
+    distances = atlas.rows_["som_distance"].to_numpy()
+    far = excerpt.most_unusual(distances)
+    data.rows, kept = excerpt.excerpt(atlas.rows_, survey.row_numbers, prepared, far)
+    page.unusual = excerpt.explain(prepared, atlas.som_.codebook_, data.rows, kept, far)
+    page.usual_distance = spell_number(atlas.summary_["quantization_error"])
+    warning = "with every column, and whoever gets the file can read them. --no-rows writes a page without rows."
+    if len(kept) == len(distances):
+        page.holds = f"Holds all {counted(len(kept), 'row')}", f"This page holds all of the table's rows, {warning}"
+    else:
+        everywhere = len(np.unique(data.rows.units[data.rows.units >= 0])) == np.count_nonzero(data.hits)
+        page.sample_note = (
+            f"The table's {counted(len(distances), 'row')} are more than a page can carry, so it holds a sample"
+            f"{' from every unit' if everywhere else ''}. "
+            "Sizes and distributions count all rows, and rows.csv has them all."
+        )
+        page.holds = f"Holds a sample of {counted(len(kept), 'row')}", f"This page holds {len(kept):,} rows, {warning}"
 
 
-def _amount_panel(title: str, amounts: np.ndarray, note: str = "", counts: bool = False) -> ScalePanel:
-    """Counts are shaded by their square root, and a unit without any stays blank."""
-    low, high = 0.0 if counts else float(amounts.min()), float(amounts.max())
-    shades = (amounts - low) / ((high - low) or 1)
-    middle = high / 4 if counts else (low + high) / 2
-    ticks = [spell_number(round(value) if counts and high >= 10 else value) for value in (low, middle, high)]
-    shades = np.where(amounts > 0, np.sqrt(shades), np.nan) if counts else shades
-    return ScalePanel(title, shades, amounts, ticks, note, palette="counts" if counts else "relief")
+def _add_aggregates(page: Page, atlas: "Atlas", survey: Survey, shown: Sequence[int]) -> None:
+    prepared = survey.prepared
+    patches = Patches(atlas.som_, atlas.clustering_.unit_labels_for(survey.edits.count), survey.units)
+    shares, wholes = zip(*map(patches.tallies, prepared.features), strict=True)
+    page.data.weights = patches.weights
+    page.data.columns = [layers.mean_layer(wholes[i]) for i in shown]
+    _add_clusters(page, atlas, survey, shares, shown, LEAST_ROWS)
+    _add_label_and_groups(page, prepared, patches.tallies, LEAST_ROWS)
+    page.figures_note += f" Sizes are exact. The rest is estimated from patches of {LEAST_ROWS} rows or more."
+    page.holds = (
+        "Holds no rows",
+        "This page holds no rows. It counts the rows in each unit. All that it says about their "
+        f"columns is summed over patches of at least {LEAST_ROWS} rows, with numbers rounded into bins, and it names "
+        f"no category that has fewer than {LEAST_ROWS} rows.",
+    )
 
 
-def _label_panel(units: Partition, label: Found) -> Panel:
-    note = "The label, which the map was not trained on."
-    if isinstance(label.column, Quantity):
-        return _quantity_panel(label.column, units.means(label.values), note)
-    level, weight = units.commonest(label.values)
-    shares = weight / np.maximum(units.totals(label.values >= 0), np.finfo(float).tiny)
-    return ClassPanel(label.column.name, level, label.column.levels, shares, note)
+def _add_clusters(
+    page: Page, atlas: "Atlas", survey: Survey, tallies: Sequence[Tally], shown: Sequence[int], least: int
+) -> None:
+    clustering, hits = atlas.clustering_, page.data.hits
+    counts = sorted({*range(2, min(_SLIDER_END, clustering.max_clusters_) + 1), survey.edits.count})
+    cuts = [clustering.unit_labels_for(count) for count in counts]
+    members = [membership(labels, count) for labels, count in zip(cuts, counts, strict=True)]
+    traits = iter(find_traits(vstack(members, format="csr"), tallies))
+    page.data.cuts = [
+        Cut(
+            labels,
+            cut_key(atlas.summary_["features"], hits, labels),
+            *put_in_words([next(traits) for _ in range(own.shape[0])], own @ hits, least),
+        )
+        for labels, own in zip(cuts, members, strict=True)
+    ]
+    page.data.edits = survey.edits.to_dict()
+    page.data.distributions = [layers.distribution(tallies[i]) for i in shown]
 
 
-def _group_section(units: Partition, groups: Found) -> Section:
+def _add_label_and_groups(
+    page: Page, prepared: Prepared, summed: Callable[[Found], tuple[Tally, Tally]], least: int
+) -> None:
+    """`summed` gives a column's tally to add up, and the one to colour by."""
+    data = page.data
+    if prepared.label is not None:
+        share, whole = summed(prepared.label)
+        data.label = layers.distribution(share)
+        data.overview = [*data.overview, layers.mean_layer(whole, "The label, which the map was not trained on.")]
+    if prepared.groups is None:
+        return
+    groups = without_rare(prepared.groups, least)
     assert isinstance(groups.column, Category)
-    names = groups.column.levels
-    sizes = Partition(groups.values, len(names)).totals()
-    panels = [
-        _amount_panel(names[i], units.totals(groups.values == i), counted(int(sizes[i]), "row"), counts=True)
-        for i in np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GROUPS])
+    names, (share, _) = groups.column.levels, summed(prepared.groups)
+    sizes, by_group = Partition(groups.values, len(names)).totals(), share.counts.T.tocsr()
+    maps = [
+        layers.amount_layer(names[i], by_group[[i]].toarray()[0], counted(int(sizes[i]), "row"), counts=True)
+        for i in np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GROUP_MAPS])
     ]
-    cut = f" These are the {_MOST_GROUPS} largest of {len(names):,}." * (len(names) > _MOST_GROUPS)
-    return Section(f"By {groups.column.name}", panels, f"Where each group's rows lie.{cut}")
+    data.groups = Groups(layers.distribution(share), sizes, maps)
+    cut = f" for the {len(maps)} largest of {len(names):,}" * (len(names) > len(maps))
+    page.groups_note = f"Each group's share in each cluster, and where its rows lie{cut}."
+    page.groups_note += " Rows count by their weight." * (prepared.weights is not None)

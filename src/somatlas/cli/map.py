@@ -1,7 +1,6 @@
 """`somatlas map`."""
 
 import json
-from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format, text_option
+from somatlas.cli.repeat import command_line
 from somatlas.io.folder import OutputFolder
 from somatlas.io.words import listed
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def make_map(
+    context: typer.Context,
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet, JSON Lines, .dat or .lrn.")
     ],
@@ -24,6 +25,8 @@ def make_map(
     file_format: Annotated[Format, typer.Option("--format", help="The format of the tables.")] = Format.csv,
     force: options.Force = False,
     as_json: options.Json = False,
+    no_rows: Annotated[bool, typer.Option("--no-rows", help="Write a page that holds only aggregates.")] = False,
+    edits: Annotated[Path | None, text_option("FILE", "Apply the merges and names that the page saved.")] = None,
     label: options.Label = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
@@ -59,7 +62,8 @@ def make_map(
     one map.
     """
     map_shape, n_clusters = options.parse_shape(shape), options.parse_clusters(clusters)
-    folder = OutputFolder(out or options.default_folder(files[0], "map"), inputs=files, force=force)
+    inputs = files if edits is None else [*files, edits]
+    folder = OutputFolder(out or options.default_folder(files[0], "map"), inputs=inputs, force=force)
 
     from somatlas.io.read import read_table
 
@@ -67,6 +71,7 @@ def make_map(
 
     from somatlas import SOM, Atlas
     from somatlas.atlas.files import file_names, write_files
+    from somatlas.atlas.view import Recipe, page_of, treatments
 
     folder.check(file_names(file_format, with_groups=by is not None or len(files) > 1))
     som = SOM(
@@ -96,28 +101,24 @@ def make_map(
         scale=scale,
         decimal=decimal,
         dates=dates,
+        edits=edits,
         random_state=seed,
     ).fit(table)
-    title = listed([file.name for file in files], 3)
-    written = write_files(atlas, folder, file_format, title, table.typed)
-    terminal.note(*_column_lines(atlas), *atlas.notes_)
+    recipe = Recipe(command_line(context), f"{command_line(context, without='edits')} --edits edits.json")
+    page = page_of(atlas, listed([file.name for file in files], 3), not no_rows, recipe)
+    written = write_files(atlas, page, folder, file_format, table.typed)
+    terminal.note(*(f"{how}: {names}" for how, names in treatments(atlas)), *atlas.notes_)
     if as_json:
         print(json.dumps(atlas.summary_ | {"notes": atlas.notes_, "files": list(map(str, written))}, indent=2))
     else:
         terminal.say(*_result_lines(atlas), f"Wrote {len(written)} files. Open {written[0]} in a browser.")
 
 
-def _column_lines(atlas: "Atlas") -> list[str]:
-    """One line for each way in which columns were treated, so that a wide table does not fill the screen."""
-    names = defaultdict(list)
-    for name, used, how in atlas.columns_.sort("used", descending=True, maintain_order=True).rows():
-        names[f"{'Used' if used else 'Not trained on'} ({how})"].append(name)
-    return [f"{treatment}: {listed(which, 20)}" for treatment, which in names.items()]
-
-
 def _result_lines(atlas: "Atlas") -> list[str]:
     from somatlas.atlas.view import summary_lines
 
     clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
+    names = [name and f"{name}: " for name in atlas.cluster_names_]
     lines = [*summary_lines(atlas.summary_), "", "Cluster       Rows   Share  What sets it apart"]
-    return [*lines, *(f"{k:>7} {size:>10,} {share:>7.1%}  {words}" for k, size, share, words in clusters), ""]
+    lines += [f"{k:>7} {size:>10,} {share:>7.1%}  {names[k]}{words}" for k, size, share, words in clusters]
+    return [*lines, ""]

@@ -1,0 +1,122 @@
+"""Time `somatlas map` on the flights table, and the page in a browser.
+
+    python benchmarks/page.py [command] [scale] [browser]
+
+It needs SOMATLAS_DATA, and for the browser Playwright and Chromium on PATH. Run nothing else on the machine meanwhile.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from inputs import FILES
+from measure import report
+
+# The rows are read in processes of their own, since a child's peak memory starts from that of its parent.
+WRITE = """
+import sys, polars as pl
+rows = pl.read_parquet(sys.argv[1])
+pl.concat([rows] * int(sys.argv[3])).write_csv(sys.argv[2])
+"""
+REWRITE = """
+import sys, charset_normalizer, clevercsv, jinja2, narwhals, numba, polars, psutil, scipy.sparse, sklearn.base, typer
+polars.read_csv(sys.argv[1]).write_csv(sys.argv[2])
+"""
+# From the change of the menu until the browser has drawn the next frame.
+RECOLOUR = """async (index) => {
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    const [menu, start] = [document.getElementById("colour"), performance.now()];
+    menu.selectedIndex = index;
+    menu.dispatchEvent(new Event("change"));
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    return performance.now() - start;
+}"""
+
+
+def python(*arguments):
+    """Run Python, and return the seconds and the peak megabytes of that process."""
+    start = time.perf_counter()
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            output.seek(0)
+            sys.exit(output.read().decode())
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def flights(folder, times=1):
+    path = folder / f"flights-{times}.csv"
+    if not path.exists():
+        python("-c", WRITE, Path(os.environ.get("SOMATLAS_DATA", "."), "tables", FILES["flights"]), path, times)
+    return path
+
+
+def make_map(table, *options):
+    """Return the seconds, the peak megabytes and the page."""
+    out = table.with_suffix("")
+    return *python("-m", "somatlas", "map", table, "--out", out, *options), out / "atlas.html"
+
+
+def command(folder):
+    """Flights as CSV, against a process that imports the same libraries and rewrites the file. The best of four."""
+    table = flights(folder)
+    runs = [(make_map(table), python("-c", REWRITE, table, folder / "copy.csv")) for _ in range(4)]
+    (seconds, megabytes, page), (bare, _) = (min(own) for own in zip(*runs, strict=True))
+    report("time, in rewrites", seconds / bare, 3, at_most=True, note=f"{seconds:.2f} s against {bare:.2f} s")
+    report("peak memory, GB", megabytes / 1000, 1, at_most=True)
+    report("page, MB", page.stat().st_size / 1e6, 10, at_most=True)
+
+
+def scale(folder):
+    """Flights ten times over, against once."""
+    once, (seconds, megabytes, page) = min(make_map(flights(folder)) for _ in range(2)), make_map(flights(folder, 10))
+    report("time, in times that of once", seconds / once[0], 10, at_most=True, note=f"{seconds:.1f} s")
+    report("peak memory, in times that of once", megabytes / once[1], 10, at_most=True, note=f"{megabytes:,.0f} MB")
+    report("page, MB", page.stat().st_size / 1e6, 10, at_most=True)
+
+
+def browser(folder):
+    """Flights on a 100x100 map, in headless Chromium without a GPU, in a window of 1440x900."""
+    from playwright.sync_api import sync_playwright
+
+    path = make_map(flights(folder), "--shape", "100x100")[2]
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        for density in (1, 2):
+            page = chromium.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=density)
+            start = time.perf_counter()
+            page.goto(path.as_uri())
+            page.wait_for_selector("#map .tag")
+            report(f"opening at {density}x pixel density, s", time.perf_counter() - start)
+            page.wait_for_timeout(1000)
+            count = page.locator("#colour option").count()
+            times = [page.evaluate(RECOLOUR, i % count) for i in range(1, 3 * count + 1)]
+            note = f"the median of {len(times)}; the slowest took {max(times):.0f}"
+            report(
+                f"recolouring at {density}x pixel density, ms", statistics.median(times), 50, at_most=True, note=note
+            )
+            page.close()
+
+
+def main():
+    suites = {suite.__name__: suite for suite in (command, scale, browser)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(suites)}; by default all")
+    names = parser.parse_args().suites or suites
+    if unknown := set(names) - set(suites):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            print(f"\n== {name}: {suites[name].__doc__}", flush=True)
+            suites[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

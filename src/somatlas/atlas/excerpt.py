@@ -1,0 +1,80 @@
+"""The rows that go into the page: all of them or a sample, and the most unusual with their reasons."""
+
+import numpy as np
+import polars as pl
+
+from somatlas.atlas.columns import Category, Column
+from somatlas.atlas.inference import Found
+from somatlas.atlas.preparation import Prepared
+from somatlas.io.write import as_text
+from somatlas.page.content import Rows, Unusual, Values
+
+MOST_ROWS, MOST_BYTES = 50_000, 5_000_000
+_MOST_UNUSUAL, _MOST_REASONS = 25, 3
+_LEAST_SHARE = 0.15  # of the squared distance, for a column after the first to count as a reason
+
+
+def most_unusual(distances: np.ndarray) -> np.ndarray:
+    """Return the rows that lie farthest from their units, farthest first. They are at most a tenth of all."""
+    count = min(_MOST_UNUSUAL, len(distances) // 10 + 1)
+    distances = np.nan_to_num(distances)
+    (far,) = np.nonzero((distances >= np.partition(distances, -count)[-count]) & (distances > 0))
+    return far[np.argsort(-distances[far], kind="stable")[:count]]
+
+
+def excerpt(
+    placed: pl.DataFrame, numbers: np.ndarray, prepared: Prepared, wanted: np.ndarray
+) -> tuple[Rows, np.ndarray]:
+    """Return as many of the `placed` rows as the limits allow, in the table's order, and their indices.
+
+    The `wanted` rows have the first claim, then one of each unit, and then others at random.
+    """
+    cells = placed.get_columns()[: placed.columns.index("som_unit")]
+    units, distances, total = placed["som_unit"].to_numpy(), placed["som_distance"].to_numpy(), placed.height
+    most = min(total, MOST_ROWS, max(1, MOST_BYTES // (2 * len(cells))))  # a cell and its separator take two bytes
+    one_each = np.full(units.max() + 2, -1)
+    one_each[units] = np.arange(total)
+    claims = np.concatenate([wanted, one_each[one_each >= 0], np.random.default_rng(0).choice(total, most, False)])
+    kept = claims[np.sort(np.unique(claims, return_index=True)[1])][:most]
+    text = [as_text(column.gather(kept)).fill_null("") for column in cells]
+    lengths = np.sum([column.str.len_bytes().to_numpy() + 1 for column in text], axis=0, dtype=np.int64)
+    alone = lengths <= MOST_BYTES  # one enormous row must not keep out those after it
+    (fitting,) = np.nonzero(alone & (np.cumsum(lengths * alone) <= MOST_BYTES))
+    order = fitting[np.argsort(kept[fitting])]
+    kept, text, names = kept[order], [column.gather(order) for column in text], [column.name for column in cells]
+    read = {found.column.name: found for found in [*prepared.features, prepared.label] if found is not None}
+    values = [_values(read.get(name), own, kept) for name, own in zip(names, text, strict=True)]
+    return Rows(names, text, values, numbers[kept], units[kept], distances[kept].astype(np.float32), total), kept
+
+
+def explain(prepared: Prepared, codebook: np.ndarray, rows: Rows, kept: np.ndarray, far: np.ndarray) -> list[Unusual]:
+    """Name the columns that account for most of the distance of each `far` row that the page holds."""
+    far = far[np.isin(far, kept)]
+    places, preparation = np.searchsorted(kept, far), prepared.preparation
+    values, prototypes = [own[far] for own in prepared.values], codebook[rows.units[places]]
+    offsets = np.abs(np.nan_to_num(preparation.encode(values).astype(np.float64) - prototypes))
+    squares = np.square(offsets / np.maximum(offsets.max(axis=1, keepdims=True), np.finfo(float).tiny))
+    parts = np.stack([squares[:, span].sum(axis=1) for span in preparation.spans], axis=1)
+    cells, unusual = dict(zip(rows.names, rows.cells, strict=True)), []
+    for place, prototype, own in zip(places.tolist(), prototypes, parts, strict=True):
+        reasons: list[tuple[str, str, str]] = []
+        for i in np.argsort(-own, kind="stable")[:_MOST_REASONS]:
+            if not reasons or own[i] >= _LEAST_SHARE * own.sum():
+                column = preparation.columns[i]
+                cell = cells.get(column.name, cells.get(f"input_{column.name}"))
+                typical = _typical(column, prototype[preparation.spans[i]])
+                reasons.append((column.name, "" if cell is None else cell[place], typical))
+        unusual.append(Unusual(place, f"{rows.distances[place]:#.3g}".rstrip("."), reasons))
+    return unusual
+
+
+def _typical(column: Column, features: np.ndarray) -> str:
+    (value,) = column.decode(features[None])
+    return f"{value.max():.0%} {column.levels[value.argmax()]}" if isinstance(column, Category) else column.spell(value)
+
+
+def _values(found: Found | None, cells: pl.Series, kept: np.ndarray) -> Values | None:
+    if found is None or isinstance(found.column, Category):
+        return None
+    plain = np.array_equal(cells.cast(pl.Float64, strict=False).to_numpy(), found.values[kept], equal_nan=True)
+    return None if plain else Values(found.column.kind, found.values[kept])

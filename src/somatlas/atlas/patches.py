@@ -1,0 +1,78 @@
+"""Units pooled into patches, for a page that must give no row away.
+
+A unit's figures are those of its rows, and it may have just one. So such a page gets no prototypes, and no sums but
+those of patches. Each unit shows its share of its patch's sums, which tells no more than the patch does.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from somatlas.atlas.columns import Category
+from somatlas.atlas.describe import Partition
+from somatlas.atlas.inference import Found
+from somatlas.atlas.tally import Tally, membership, tally
+from somatlas.atlas.traits import ratio
+from somatlas.estimators._base import BaseMap
+
+LEAST_ROWS = 10
+_RARE = "(rare values)"
+
+
+class Patches:
+    """Connected sets of like units within a cluster, of at least `LEAST_ROWS` rows each.
+
+    `of_unit` is -1 in a cluster that has fewer rows than that. Its rows count in no figure.
+    """
+
+    def __init__(self, som: BaseMap, clusters: np.ndarray, units: Partition) -> None:
+        hits = Partition(units.index, units.size).totals()
+        self.of_unit = _pool(som, clusters, hits)
+        size = max(1, self.of_unit.max() + 1)
+        index = np.append(self.of_unit, -1)[units.index]
+        sizes = Partition(index, size).totals()
+        # A row's own weight would turn up in one bin of every column, and so link its values again.
+        even = np.append(np.nan_to_num(ratio(Partition(index, size, units.weights).totals(), sizes)), 1.0)
+        self._rows = Partition(index, size, None if units.weights is None else even[index])
+        self._shares = membership(self.of_unit, size, ratio(hits, sizes[self.of_unit])).T.tocsr()
+        self._copies = membership(self.of_unit, size).T.tocsr()
+        self.weights = hits * even[self.of_unit]
+
+    def tallies(self, found: Found) -> tuple[Tally, Tally]:
+        """Return each unit's share of its patch's tally, and for each unit the whole of that tally."""
+        rows = self._rows
+        pooled = tally(without_rare(found, LEAST_ROWS), rows.index, rows.size, rows.weights, LEAST_ROWS)
+        return pooled.regrouped(self._shares), pooled.regrouped(self._copies)
+
+
+def without_rare(found: Found, least: int, most: int = 1000) -> Found:
+    """Make one category of all that have fewer than `least` rows, or that are not among the `most` commonest."""
+    column, values = found.column, found.values
+    if not isinstance(column, Category):
+        return found
+    sizes = Partition(values, len(column.levels)).totals()
+    kept = np.sort(np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes >= least))])
+    if len(kept) == len(sizes):
+        return found
+    renumbered = np.append(np.full(len(sizes), len(kept)), -1)
+    renumbered[kept] = np.arange(len(kept))
+    return Found(replace(column, levels=(*(column.levels[i] for i in kept), _RARE)), renumbered[values])
+
+
+def _pool(som: BaseMap, clusters: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    codebook, neighbors = som.codebook_, som.grid_.neighbors
+    distances = np.stack([np.linalg.norm(codebook - codebook[side], axis=1) for side in neighbors.T], axis=1)
+    unit, side = np.nonzero((neighbors > np.arange(len(hits))[:, None]) & (clusters[neighbors] == clusters[:, None]))
+    pairs = np.stack([unit, neighbors[unit, side]], axis=1)[np.argsort(distances[unit, side], kind="stable")].tolist()
+    sets, sizes = DisjointSet(range(len(hits))), hits.tolist()
+    # Small patches join each other first, or a large one would swallow them all, one after another.
+    for size_of in (max, min):
+        for pair in pairs:
+            first, second = sets[pair[0]], sets[pair[1]]
+            if size_of(sizes[first], sizes[second]) < LEAST_ROWS and sets.merge(first, second):
+                sizes[sets[first]] = sizes[first] + sizes[second]
+    roots = np.array([sets[unit] for unit in range(len(hits))])
+    large, patches = np.array(sizes)[roots] >= LEAST_ROWS, np.full(len(hits), -1)
+    patches[large] = np.unique(roots[large], return_inverse=True)[1]
+    return patches

@@ -1,0 +1,27 @@
+"""The command line that repeats a run."""
+
+import shlex
+from pathlib import Path
+
+import typer
+
+_NO_EFFECT = ("out", "force", "as_json", "threads")
+_PATHS = ("files", "edits")
+
+
+def command_line(context: typer.Context, without: str = "") -> str:
+    """Spell the running command with the options that were given.
+
+    It goes into a page that is passed on, so it has relative paths as they were typed, and of others only the name.
+    """
+    words = ["somatlas", context.info_name or ""]
+    for parameter in context.command.params:
+        name = parameter.name or ""
+        source, given = context.get_parameter_source(name), context.params.get(name)
+        if name in (*_NO_EFFECT, without) or source is None or source.name != "COMMANDLINE":
+            continue
+        option = parameter.opts[:1] if parameter.param_type_name == "option" else []
+        for value in given if isinstance(given, list | tuple) else [given]:
+            text = Path(str(value)).name if name in _PATHS and Path(str(value)).is_absolute() else str(value)
+            words += option if value is True else [*option, text]
+    return shlex.join(words)

@@ -1,0 +1,203 @@
+// The atlas page: its state, and the wiring between its parts.
+
+const CHARTS_AT_FIRST = 9;
+
+const data = await unpack(byId("data").textContent);
+const lattice = new Lattice(data);
+const scene = { theme: readTheme(), selection: null, outline: "" };
+const state = { chosen: 0, found: null, clusterLayer: null, allCharts: false };
+
+const clustering = new Clustering(data, showClusters);
+const [overview, columns, groups] = [data.overview, data.columns, data.groups?.layers ?? []].map((own) =>
+  own.map(layerOf),
+);
+const layers = [null, ...overview, ...columns, ...groups]; // the first stands for the clusters, which change
+const explorer = new Explorer(byId("map"), lattice, { onPoint: point, onSelect: select });
+const clusterList = new ClusterList(clustering, data, (units) => {
+  select(units, "replace");
+  byId("selection-tab").focus();
+});
+const rowTable = data.rows && new RowTable(data, clustering, point);
+const galleries = Object.entries({ columns, groups })
+  .filter(([, own]) => own.length)
+  .map(([id, own]) => new Gallery(byId(id), lattice, own, { onPoint: point, onChoose: enlarge }));
+
+// The large map
+
+function showMap() {
+  const layer = state.found?.layer ?? layers[state.chosen] ?? state.clusterLayer;
+  scene.layer = layer;
+  explorer.show({ ...scene });
+  // The list beside the map is the clusters' legend.
+  const legend = layer !== state.clusterLayer && legendElement(layer.legend(scene.theme));
+  rebuild(byId("legend"), [legend, layer.note && element("p.note", {}, layer.note)]);
+}
+
+function showMaps() {
+  showMap();
+  for (const gallery of galleries) gallery.show(scene);
+}
+
+function choose(index) {
+  byId("colour").value = state.chosen = index;
+  if (!state.found) return showMap();
+  byId("search").value = "";
+  search();
+}
+
+function enlarge(layer) {
+  choose(layers.indexOf(layer));
+  byId("workspace").scrollIntoView();
+  byId("colour").focus({ preventScroll: true });
+}
+
+function point(unit) {
+  for (const view of [explorer, ...galleries]) view.mark(unit);
+  const tip = byId("tip");
+  tip.hidden = unit < 0 || !explorer.view;
+  if (tip.hidden) return;
+  const k = clustering.labels[unit];
+  const { colour, caption } = clustering.clusters[k];
+  const value = shorten(scene.layer.describe(unit), 80);
+  rebuild(tip, [
+    element("p.name", {}, badge(k, colour), shorten(caption, 60)),
+    value && element("p", {}, `${shorten(scene.layer.title, 60)}: `, element("b", {}, value)),
+    element("p.faint", {}, `Unit ${unit} · ${counted(data.hits[unit], "row")}`),
+  ]);
+  const [x, y] = explorer.pixelOf(unit);
+  const gap = clamp(explorer.view.scale / 2, 8, 24) + 4;
+  tip.style.left = `${clamp(x - tip.offsetWidth / 2, 0, explorer.width - tip.offsetWidth)}px`;
+  tip.style.top = `${y > tip.offsetHeight + gap ? y - gap - tip.offsetHeight : y + gap}px`;
+}
+
+// Clusters and the selection
+
+function showClusters() {
+  const { clusters, labels } = clustering;
+  state.clusterLayer = clustering.layer();
+  scene.labels = labels;
+  scene.borders = lattice.borders(labels);
+  const tag = (unit, number) => {
+    const { caption, colour, units } = clusters[number];
+    return { unit, number, colour, text: caption, area: units.length };
+  };
+  scene.tags = lattice.anchors(labels, clusters.length).map(tag);
+  clusterList.show();
+  if (data.groups) showShares(byId("shares"), data.groups, clusters);
+  for (const cell of document.querySelectorAll("[data-row] .place")) {
+    const k = labels[data.rows.units[cell.closest("[data-row]").dataset.row]];
+    cell.replaceChildren(badge(k, clusters[k].colour));
+  }
+  showSelection();
+}
+
+function select(units, how) {
+  const mask = how !== "replace" && scene.selection ? scene.selection.slice() : new Uint8Array(lattice.size);
+  for (const unit of units) mask[unit] = how === "toggle" ? 1 - mask[unit] : 1;
+  scene.selection = mask.includes(1) ? mask : null;
+  scene.outline = scene.selection ? lattice.outline(mask) : "";
+  showTab(scene.selection ? "selection" : "clusters");
+  showSelection();
+}
+
+function showSelection() {
+  const { selection } = scene;
+  showMaps();
+  rowTable?.show(state.found?.rows, selection);
+  byId("nothing-selected").hidden = Boolean(selection);
+  byId("selected").hidden = !selection;
+  if (!selection) return;
+  const units = range(lattice.size).filter((unit) => selection[unit]);
+  const k = clustering.labels[units[0]];
+  const cluster = clustering.clusters[k];
+  const isCluster = cluster.units.length === units.length && cluster.units.every((unit) => selection[unit]);
+  const [size, weight] = [data.hits, data.weights].map((amounts) => sum(units.map((unit) => amounts[unit])));
+  const title = isCluster
+    ? cluster.name || cluster.description
+    : units.length > 1
+      ? counted(units.length, "unit")
+      : `Unit ${units[0]}`;
+  rebuild(byId("selection-title"), [isCluster && badge(k, cluster.colour), title]);
+  const facts = [counted(size, "row"), percent(weight / sum(data.weights), 1), labelLine(data.label, units)];
+  byId("selection-size").textContent = facts.filter(Boolean).join(" · ");
+  const profile = profileOf(data.distributions, units).filter(({ own }) => sum(own.totals));
+  byId("profile").style.setProperty("--tint", isCluster ? css(cluster.colour) : "var(--accent)");
+  byId("profile").replaceChildren(...profile.slice(0, state.allCharts ? Infinity : CHARTS_AT_FIRST).map(chart));
+  byId("all-charts").hidden = state.allCharts || profile.length <= CHARTS_AT_FIRST;
+  byId("all-charts").textContent = `Show all ${profile.length} columns`;
+}
+
+function showTab(name) {
+  for (const own of ["clusters", "selection"]) {
+    byId(`${own}-tab`).ariaPressed = own === name;
+    byId(`${own}-pane`).hidden = own !== name;
+  }
+}
+
+function search() {
+  const query = byId("search").value.trim();
+  state.found = null;
+  if (query) {
+    const rows = rowTable.search(query);
+    const counts = new Int32Array(lattice.size);
+    for (const row of rows) if (data.rows.units[row] >= 0) counts[data.rows.units[row]]++;
+    const among = counted(rowTable.all.length, rowTable.sampled ? "sampled row" : "row");
+    const note = `${rows.length ? WHOLE.format(rows.length) : "None"} of ${among} match${rows.length === 1 ? "es" : ""}.`;
+    state.found = { rows, layer: matchLayer(shorten(query, 60), counts, note) };
+  }
+  showMap();
+  rowTable.show(state.found?.rows, scene.selection);
+}
+
+// Controls
+
+byId("workspace").style.setProperty("--proportion", lattice.width / lattice.height);
+const option = (layer) => new Option(shorten(layer.title, 60), layers.indexOf(layer));
+byId("colour").append(new Option("Clusters", 0), ...overview.map(option));
+for (const [label, own] of [
+  ["Columns", columns.toSorted((a, b) => a.title.localeCompare(b.title, "en", { numeric: true }))],
+  ["Groups", groups],
+]) {
+  if (own.length) byId("colour").append(element("optgroup", { label }, ...own.map(option)));
+}
+byId("colour").onchange = () => choose(Number(byId("colour").value));
+byId("zoom-in").onclick = () => explorer.zoomBy(1.5);
+byId("zoom-out").onclick = () => explorer.zoomBy(1 / 1.5);
+byId("lasso").onclick = () => {
+  byId("lasso").ariaPressed = explorer.lassoing = byId("map").classList.toggle("lassoing");
+};
+offerExport(byId("toolbar"), () => [svgFigure([explorer.scene], lattice, explorer), scene.layer.title]);
+for (const name of ["clusters", "selection"]) byId(`${name}-tab`).onclick = () => showTab(name);
+byId("clear").onclick = () => select([], "replace");
+byId("all-charts").onclick = () => {
+  state.allCharts = true;
+  showSelection();
+};
+if (rowTable) byId("search").oninput = search;
+for (const line of document.querySelectorAll("[data-row]")) {
+  const unit = data.rows.units[line.dataset.row];
+  line.querySelector("button").onclick = () => {
+    select([unit], "replace");
+    byId("workspace").scrollIntoView();
+  };
+}
+// In a notebook's frame, a link to a section would load the notebook's own address.
+for (const link of document.querySelectorAll("a[href^='#']")) {
+  link.onclick = (event) => {
+    event.preventDefault();
+    const section = byId(link.getAttribute("href").slice(1));
+    section.tabIndex = -1;
+    section.focus({ preventScroll: true });
+    section.scrollIntoView();
+  };
+}
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && scene.selection && !event.target.matches("input[type=search]")) select([], "replace");
+});
+matchMedia("(prefers-color-scheme: dark)").onchange = () => {
+  scene.theme = readTheme();
+  showMaps();
+};
+
+showClusters();
+document.body.ariaBusy = false;

@@ -1,0 +1,128 @@
+// The rows that the page holds: searching, listing and saving them.
+
+const ROWS_PER_PAGE = 10;
+const MOST_LISTED_COLUMNS = 60;
+const TERM = /(?:"[^"]*"?|[^\s"])+/g;
+const COMPARISONS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
+
+const folded = (text) =>
+  text
+    .normalize("NFKD")
+    .replace(/[\u0300-\u036f]/g, "")
+    .toLowerCase()
+    .trim();
+
+/** What was typed, as days since 1970 for 2024-01-31, as hours for 17:30, or as a number. */
+function typedValue(text, kind) {
+  if (kind === "date") return /^\d{4}-\d\d-\d\d$/.test(text) ? Date.parse(text) / 864e5 : NaN;
+  if (kind === "time") return Date.parse(`1970-01-01T${text.padStart(5, "0")}Z`) / 36e5;
+  return text.endsWith("%") ? Number(text.slice(0, -1)) / 100 : Number(text || NaN);
+}
+
+class RowTable {
+  constructor(data, clustering, onPoint) {
+    Object.assign(this, data.rows, { clustering, onPoint, lowered: [] });
+    [this.formula, this.harmless] = [new RegExp(`^(?:${data.formula})`, "u"), new RegExp(data.harmless, "u")];
+    this.all = range(this.units.length);
+    this.sampled = this.all.length < this.total;
+    byId("earlier").onclick = () => this.turnTo(this.first - ROWS_PER_PAGE);
+    byId("later").onclick = () => this.turnTo(this.first + ROWS_PER_PAGE);
+    byId("save-rows").onclick = () => {
+      // Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
+      download(
+        this.sampled ? "sampled-rows.csv" : "selected-rows.csv",
+        new Blob(["\ufeff", this.csv()], { type: "text/csv" }),
+      );
+    };
+  }
+
+  /** The rows that meet every term of the query: a word in any cell, `column=cell`, `column:part`, `column>3`. */
+  search(query) {
+    const terms = (query.match(TERM) ?? []).map((term) => this.test(folded(term.replaceAll('"', ""))));
+    return this.all.filter((row) => terms.every((test) => test(row)));
+  }
+
+  test(term) {
+    const cellsOf = (i) => (this.lowered[i] ??= this.cells[i]().map(folded));
+    const [, name, operator, wanted] = term.match(/^(.+?)(<=|>=|[=:<>])(.*)$/s) ?? [];
+    const column = this.names.findIndex((own) => folded(own) === name);
+    if (column < 0) {
+      const columns = range(this.names.length).map(cellsOf);
+      return (row) => columns.some((cells) => cells[row].includes(term));
+    }
+    const cells = cellsOf(column);
+    if (operator === ":") return (row) => cells[row].includes(wanted);
+    const values = this.values[column];
+    const number = typedValue(wanted, values?.kind);
+    const valueOf = (row) => (values ? values.numbers[row] : Number(cells[row] || NaN));
+    if (operator === "=") return (row) => cells[row] === wanted || valueOf(row) === number;
+    return (row) => COMPARISONS[operator](valueOf(row), number);
+  }
+
+  /** List the `matches`, or all rows, that lie in the `selection`, or anywhere. */
+  show(matches, selection) {
+    this.listed = (matches ?? this.all).filter((row) => !selection || selection[this.units[row]]);
+    const conditions = [matches && "that match the search", selection && "in the selected units"].filter(Boolean);
+    const noun = this.sampled ? "sampled row" : "row";
+    byId("rows-count").textContent = `${counted(this.listed.length, noun)} ${conditions.join(", ")}`.trim();
+    byId("save-rows").disabled = !this.listed.length;
+    this.turnTo(0);
+  }
+
+  turnTo(first) {
+    this.first = first;
+    const { clusters, labels } = this.clustering;
+    const rows = this.listed.slice(first, first + ROWS_PER_PAGE);
+    const columns = this.cells.slice(0, MOST_LISTED_COLUMNS).map((cells) => cells());
+    const kinds = columns.map((cells) => (looksNumeric(cells.slice(0, 50)) ? ".number" : ""));
+    const line = (row) => {
+      const unit = this.units[row];
+      const cluster = unit < 0 ? "–" : badge(labels[unit], clusters[labels[unit]].colour);
+      const cells = columns.map((own, i) => element(`td${kinds[i]}`, {}, shorten(own[row], 200)));
+      const pointing = { onpointerenter: () => this.onPoint(unit), onpointerleave: () => this.onPoint(-1) };
+      return element(
+        "tr",
+        pointing,
+        element("td.number.faint", {}, String(this.numbers[row])),
+        element("td", {}, cluster),
+        ...cells,
+      );
+    };
+    const headings = kinds.map((kind, i) => element(`th${kind}`, {}, shorten(this.names[i], 80)));
+    byId("row-table").replaceChildren(
+      element(
+        "thead",
+        {},
+        element("tr", {}, element("th.number", {}, "Row"), element("th", {}, "Cluster"), ...headings),
+      ),
+      element("tbody", {}, ...rows.map(line)),
+    );
+    const more =
+      this.names.length > columns.length ? `, and ${columns.length} of ${counted(this.names.length, "column")}` : "";
+    const span = `${WHOLE.format(first + 1)}–${WHOLE.format(first + rows.length)} of ${WHOLE.format(this.listed.length)}`;
+    byId("rows-span").textContent = rows.length ? span + more : "No rows";
+    byId("earlier").disabled = first === 0;
+    byId("later").disabled = first + ROWS_PER_PAGE >= this.listed.length;
+  }
+
+  csv() {
+    const { clusters, labels } = this.clustering;
+    const named = clusters.some(({ name }) => name);
+    const field = (text) => {
+      const safe = this.formula.test(text) && !this.harmless.test(text) ? `'${text}` : text;
+      return /[",;\t\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+    };
+    const columns = this.cells.map((cells) => cells());
+    const line = (row) => {
+      const unit = this.units[row];
+      const place = [unit, labels[unit] ?? -1, unit < 0 ? "" : Number(this.distances[row].toPrecision(6))].map(String);
+      return [...columns.map((cells) => cells[row]), ...place, ...(named ? [clusters[labels[unit]]?.name ?? ""] : [])];
+    };
+    const header = [...this.names, "som_unit", "som_cluster", "som_distance", ...(named ? ["som_cluster_name"] : [])];
+    return [header, ...this.listed.map(line)].map((cells) => `${cells.map(field).join(",")}\n`).join("");
+  }
+}
+
+function looksNumeric(cells) {
+  return 2 * cells.filter((cell) => /^\W?\d[\d.,]*%?$/.test(cell)).length > cells.length;
+}
