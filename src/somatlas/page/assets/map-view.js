@@ -44,11 +44,14 @@ function placeTags({ tags = [], labels, theme }, lattice, { scale, left, top }, 
     .map((tag) => ({ ...tag, x: left + scale * lattice.x[tag.unit], y: top + scale * lattice.y[tag.unit] }))
     .filter(({ x, y }) => x > 0 && x < width && y > 0 && y < height)
     .map((tag) => ({ ...tag, name: tag.text, text: "", width: 24 }));
-  for (const box of boxes) {
+  boxes.forEach((box, i) => {
     const across = scale * Math.sqrt(box.area);
-    if (across < 48) box.y += Math.sign(height / 2 - box.y) * (across / 2 + 13);
+    const inwards = box.y < height / 2 ? 1 : -1;
+    if (across < 32) box.y += inwards * (across / 2 + 13);
     [box.x, box.y] = [clamp(box.x, 14, width - 14), clamp(box.y, 14, height - 14)];
-  }
+    const isCovered = () => boxes.slice(0, i).some((other) => Math.hypot(other.x - box.x, other.y - box.y) < 24);
+    for (let tries = 0; tries < 4 && isCovered(); tries++) box.y += 6 * inwards;
+  });
   for (const box of boxes) {
     const text = shorten(box.name, width < 500 ? 22 : 32);
     const wide = 36 + textWidth(text, `600 12px ${theme.font}`);

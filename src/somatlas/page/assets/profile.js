@@ -56,7 +56,8 @@ function histogram({ distribution: { axis, size }, own, whole }) {
     "p.figures",
     {},
     element("b", {}, spell(ours, axis, step)),
-    " ", element("span", {}, `vs ${spell(usual, axis, step)}`),
+    " ",
+    element("span", {}, `vs ${spell(usual, axis, step)}`),
   );
   return [figures, plot, element("p.ends", {}, ...axis.ends.map((end) => element("span", {}, end)))];
 }
