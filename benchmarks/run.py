@@ -184,7 +184,7 @@ def gpu(options):
             for contender in (contenders.somatlas, contenders.somatlas_full, contenders.fastersom):
                 train = contender(given, job, device="cuda")
                 codebook = train()  # compiles
-                results[contender] = Result(best_time(train), None, codebook)
+                results[contender] = Result(best_time(train, 1), None, codebook)
             planned, full, peer = results.values()
             if label == "tensor":
                 ours, _, theirs = (describe(c.__name__, r, rows, left_out, job) for c, r in results.items())
