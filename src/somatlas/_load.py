@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-import somatlas
+from somatlas.estimators._storage import restore
 from somatlas.io.archive import damage_reported, read_archive
 
 
@@ -19,6 +19,4 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     state = read_archive(path)
     with damage_reported(path):
-        if state["kind"] not in somatlas.__all__:
-            raise ValueError(f"this release has no model of the kind {state['kind']!r}")
-        return getattr(somatlas, state["kind"])._from_state(state)
+        return restore(state)
