@@ -383,7 +383,7 @@ def scan(
         n_rows, slack, observed = stop - start, sketch.slack[start:stop], sketch.observed[start:stop]
         gaps = False
         for row in range(np.uintp(n_rows)):
-            gaps |= observed[row] < n_features
+            gaps |= observed[row] < n_features and slack[row] >= 0
             work.reach[row] = _FARTHEST if slack[row] >= 0 else -1.0
             work.found[row] = 0
             store(work.nearest, row, np.inf)

@@ -106,9 +106,22 @@ class Search:
         units, distances = np.empty((len(rows), k), np.intp), np.empty((0 if lazy else len(rows), k))
 
         def task(start: int, stop: int) -> None:
-            span, out = image(rows[start:stop]), (units[start:stop], None if lazy else distances[start:stop])
+            span, found, lengths = image(rows[start:stop]), units[start:stop], None if lazy else distances[start:stop]
             points = sketch(span, self.frame)
-            self._scan(span, points, self._shadow if points.observed.min() == span.shape[1] else None, *out)
+            if self._shadow is None:
+                self._scan(span, points, None, found, lengths)
+                return
+            # A row with gaps has no shadow. It is passed over at first, and then searched for by its sketch.
+            (gapped,) = np.nonzero(points.observed < span.shape[1])
+            others = Sketch(*(array[gapped] for array in points))
+            points.points[gapped], points.slack[gapped] = 0, -1
+            self._scan(span, points, self._shadow, found, lengths)
+            if len(gapped):
+                more_found, more_lengths = found[gapped], None if lengths is None else lengths[gapped]
+                self._scan(read_only(span[gapped], span.dtype), others, None, more_found, more_lengths)
+                found[gapped] = more_found
+                if lengths is not None:
+                    lengths[gapped] = more_lengths
 
         wide = self._shadow is not None or (self._may_shadow and len(rows) >= 512)
         with serial_blas() if wide else nullcontext():
@@ -136,7 +149,8 @@ class Search:
 
     def _shadow_if_faster(self, probe: np.ndarray, k: int) -> tuple[Shadow, Tree] | None:
         """Try shadows on a few rows. On noise they rule out too little, and with gaps they bound nothing."""
-        if np.isnan(probe).any():
+        probe = read_only(probe[~np.isnan(probe).any(1)], probe.dtype)
+        if 2 * len(probe) < _PROBED_ROWS:
             return None
         shadow, units = Shadow(self._points), np.empty((len(probe), k), np.intp)
         cast = shadow, build_tree(shadow.units, Shadow.WIDTH, self._shape)

@@ -40,7 +40,7 @@ class Shadow:
         self._unit_slack = 3 * self._error * math.sqrt(np.einsum("ij,ij->i", self.units, self.units).max())
 
     def of(self, sketch: Sketch) -> Sketch:
-        """The shadows of rows without gaps. Their `slack` replaces that of `sketch`."""
+        """The shadows of sketches without NaN. Their `slack` replaces that of `sketch`."""
         points = sketch.points @ self._basis
         _finish(points, sketch.slack, self._error, self._unit_slack)
         return Sketch(points, sketch.slack, sketch.observed)

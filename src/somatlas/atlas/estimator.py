@@ -175,8 +175,8 @@ class Atlas(Storable, BaseEstimator):
             method=self.cluster_method,
             random_state=0 if unseeded else self.random_state,
         )
-        clustering.fit(features, sample_weight=prepared.weights)
-        location = _locate(clustering.som_, prepared.preparation, features)
+        found = clustering._fit(features, prepared.weights, locate=True)
+        location = _locate(clustering.som_, prepared.preparation, features, found)
         hits = describe.Partition(location.units, clustering.som_.grid_.n_units).totals()
         names = [column.name for column in prepared.preparation.columns]
         if edits is None:
@@ -349,8 +349,8 @@ def _goes_by_position(som: Any) -> bool:
     return has_weights or isinstance(som, FrozenEstimator) or not isinstance(getattr(som, "init", ""), str)
 
 
-def _locate(som: BaseMap, preparation: Preparation, features: np.ndarray) -> Location:
-    location = som.locate(features)
+def _locate(som: BaseMap, preparation: Preparation, features: np.ndarray, found: Location | None = None) -> Location:
+    location = som.locate(features) if found is None else found
     if som.metric not in _POWERS or som.feature_weights is not None:
         return location
     factors = preparation.gap_factors(features) ** (1 / _POWERS[som.metric])

@@ -15,6 +15,7 @@ from somatlas._training.clusters import largest_first, patch_labels
 from somatlas._training.hierarchy import Hierarchy, bridged_units, linkage_hierarchy, ward_hierarchy
 from somatlas._training.patches import MOST_PATCHES, Patches, centres_of, components, patches_of, touching
 from somatlas.estimators import _checks as checks
+from somatlas.estimators._base import Location
 from somatlas.estimators._on_map import OnMap
 from somatlas.estimators._storage import stored_array
 from somatlas.estimators.som import SOM
@@ -75,12 +76,21 @@ class SOMClustering(ClusterMixin, OnMap):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Fit the map, unless it is frozen, and cluster its units."""
+        self._fit(X, sample_weight, locate=False)
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any, *, locate: bool) -> Location | None:
+        """With `locate`, also return the rows' places on the map, from the search that the fit needs anyway."""
         checks.check_choice(self.method, METHODS, "method")
         wanted = None if self.n_clusters == "auto" else checks.check_count(self.n_clusters, 1, 'n_clusters (or "auto")')
         if (wanted or 1) > MOST_PATCHES:
             raise ValueError(f"n_clusters={wanted} is above the limit of {MOST_PATCHES:,}. Use a map's units instead.")
         som = self._fitted_map(X, sample_weight, SOM())
-        near, nearest = som.kneighbors(X, 2 if self.method == "single" and som.grid_.n_units > 1 else 1)
+        location = som.locate(X) if locate else None
+        if location is None or self.method == "single":
+            near, nearest = som.kneighbors(X, 2 if self.method == "single" and som.grid_.n_units > 1 else 1)
+        else:
+            near, nearest = location.distances[:, None], location.units[:, None]
         distances, units = near[:, 0], nearest[:, 0]
         given = checks.check_sample_weight(sample_weight, len(units))
         weights, distances = (units >= 0) * (1.0 if given is None else given), np.where(units >= 0, distances, 0)
@@ -113,7 +123,7 @@ class SOMClustering(ClusterMixin, OnMap):
         self._adopt_map(som)
         self._adopt(hierarchy, self.method, sizes, hits > 0, labels, centres_of(labels, means, hits, count))
         self.labels_ = self._clusters_of(units)
-        return self
+        return location
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest unit, or -1 if it cannot be placed."""

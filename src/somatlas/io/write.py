@@ -11,7 +11,7 @@ from somatlas.io.words import FORMULA_START, MISSING
 FORMATS = ("csv", "parquet")
 # A signed number starts like a formula, but a spreadsheet reads it as the number. So it does a lone sign.
 _DIGITS = r"(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{3})+|[0-9]+|[.,][0-9]+)(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?"
-_HARMLESS = rf"^ *[-+](?:\p{{Sc}}?{_DIGITS} ?[%\p{{Sc}}]?)? *$"
+HARMLESS = rf"^ *[-+](?:\p{{Sc}}?{_DIGITS} ?[%\p{{Sc}}]?)? *$"
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?$"
 
 
@@ -67,5 +67,5 @@ def _guarded(text: pl.Series) -> pl.Series:
     suspect = text.str.contains(f"^(?:{FORMULA_START})")
     if not suspect.any():
         return text
-    risky = (suspect & ~text.str.contains(_HARMLESS)).fill_null(False)
+    risky = (suspect & ~text.str.contains(HARMLESS)).fill_null(False)
     return ("'" + text).zip_with(risky, text)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from somatlas.io.words import FORMULA_START
-from somatlas.io.write import _HARMLESS
+from somatlas.io.write import HARMLESS
 from somatlas.page.content import Page
 from somatlas.page.pack import pack
 
@@ -30,7 +30,7 @@ def render_page(page: Page) -> str:
         f"script-src '{_source_hash(script)}'; base-uri 'none'; form-action 'none'"
     )
     # The page guards the CSV that it writes by the same patterns as rows.csv.
-    data = pack(vars(page.data) | {"formula": FORMULA_START, "harmless": _HARMLESS})
+    data = pack(vars(page.data) | {"formula": FORMULA_START, "harmless": HARMLESS})
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     template = environment.from_string(_asset("atlas.html"))
     text = template.render(page=page, data=data, style=style, script=script, policy=policy)

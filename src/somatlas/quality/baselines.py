@@ -16,7 +16,8 @@ def k_means(som: Any, sample: Sample, rng: np.random.Generator) -> Any:
     pool = sample.head(max(2000, 4 * som.grid_.n_units))
     centres = _seeds(som, pool, rng)
     # The search is fastest when like units lie side by side.
-    centres = centres[np.argsort(som.predict(centres), kind="stable")]
+    row, col = np.divmod(som.predict(centres), som.grid_.shape[1])
+    centres = centres[np.lexsort((row, col, row // 4, col // 16, row // 16))]
     for _ in range(_LLOYD_STEPS):
         centres = sample.group_means(with_units(som, centres).predict(sample.values), centres)
     return with_units(som, centres)
