@@ -291,3 +291,26 @@ def test_the_kernels_compile_for_ampere_and_hopper():
     assert done.stdout.splitlines() == [
         f"{n} decide pack scan squared_offsets survey update" for n in (80, 80, 90, 90)
     ], done.stderr
+
+
+def test_the_command(quick, tmp_path):
+    from somatlas import Atlas
+
+    penguins = Path(__file__).parents[2] / "examples" / "penguins.csv"
+    command = [
+        sys.executable,
+        "-m",
+        "somatlas",
+        "map",
+        penguins,
+        "--out",
+        tmp_path,
+        "--device",
+        "cuda" if CUDA else quick,
+    ]
+    done = subprocess.run(
+        command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    ours, truth = (atlas.assign(penguins) for atlas in (load(tmp_path / "model.somatlas"), Atlas().fit(penguins)))
+    assert_array_equal(ours["som_unit"], truth["som_unit"])
