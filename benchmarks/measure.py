@@ -52,7 +52,7 @@ def isolated(contender, rows, *args, limit=None, **params):
 def _child(pipe, contender, args, params):
     rows = pipe.recv()
     with contextlib.redirect_stdout(io.StringIO()):  # some peers chatter
-        contender(rows[:: -(-len(rows) // 600)].copy(), *args, **params)()
+        contender(rows[:: -(-rows.shape[0] // 600)].copy(), *args, **params)()
         function = contender(rows, *args, **params)
         pipe.send(None)
         with _peak_memory() as peak:
@@ -87,17 +87,19 @@ def _peak_memory():
 
 def errors(rows, codebook, side, hexagonal=False, most=30_000):
     """The quantization and topographic errors of a flat map, in plain NumPy, on at most `most` of the rows."""
-    rows = rows[np.random.default_rng(0).permutation(len(rows))[:most]].astype(np.float64)
+    rows = rows[np.random.default_rng(0).permutation(rows.shape[0])[:most]].astype(np.float64)
     units = np.asarray(codebook, np.float64).reshape(side * side, -1)
-    two = np.empty((len(rows), 2), int)
-    for piece in np.array_split(np.arange(len(rows)), 1 + len(rows) * len(units) // 10**7):
+    two = np.empty((rows.shape[0], 2), int)
+    distances = np.empty(len(two))
+    for piece in np.array_split(np.arange(len(two)), 1 + len(two) * max(units.shape) // 10**7):
         scores = np.square(units).sum(1) - 2 * rows[piece] @ units.T
         for rank in range(2):
             two[piece, rank] = scores.argmin(1)
             scores[np.arange(len(piece)), two[piece, rank]] = np.inf
+        distances[piece] = np.linalg.norm(rows[piece] - units[two[piece, 0]], axis=1)
     row, col = np.divmod(two, side)
     steps = np.hypot(np.diff(col + hexagonal * (row % 2) / 2), np.diff(row) * (0.75**0.5 if hexagonal else 1))
-    return np.linalg.norm(rows - units[two[:, 0]], axis=1).mean(), (steps > (1.1 if hexagonal else 1.5)).mean()
+    return distances.mean(), (steps > (1.1 if hexagonal else 1.5)).mean()
 
 
 def report(label, figure, target=None, *, at_most=False, note=""):

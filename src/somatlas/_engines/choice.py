@@ -3,9 +3,12 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from somatlas._engines.memory import MemoryEngine
+from somatlas._engines.sparse import SparseEngine
 from somatlas._kernels.cpu import Cpu
+from somatlas._kernels.sparse.device import SparseCpu
 
 
 def device_named(name: Any, n_threads: int) -> Cpu:
@@ -24,6 +27,8 @@ def device_named(name: Any, n_threads: int) -> Cpu:
 
 def engine_for(rows: Any, weights: np.ndarray | None, dtype: np.dtype, device: Cpu, *, passes: bool) -> MemoryEngine:
     """An engine for `rows`, which will be read once, or in several `passes`."""
+    if issparse(rows):
+        return SparseEngine(rows, weights, dtype, SparseCpu(device.n_threads))
     if type(device) is Cpu:
         return MemoryEngine(rows, weights, dtype, device)
     from somatlas._engines.tensor import TensorEngine

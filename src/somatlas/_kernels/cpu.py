@@ -30,6 +30,7 @@ class Space(NamedTuple):
     limits: np.ndarray  # (2, features): no value lies beyond them
     metric: Metric
     gaps: bool
+    reduced: bool = False  # the rows are scores on principal components, and so dense
 
 
 class Pace(NamedTuple):

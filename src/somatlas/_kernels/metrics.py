@@ -14,7 +14,7 @@ from somatlas.grid import Grid
 
 METRICS = ("euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", "mahalanobis")
 _NORMS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
-_MATRIX_VALUES = 2**18  # where distances are worked out in full, a span of rows has at most this many
+MATRIX_VALUES = 2**18  # where distances are worked out in full, a span of rows has at most this many
 
 
 class Metric(NamedTuple):
@@ -41,6 +41,14 @@ class Metric(NamedTuple):
 def refuse_gaps(gaps: bool, what: str) -> None:
     if gaps:
         raise ValueError(f"X has gaps (NaN), which {what} cannot take. Fill them in, or use another metric.")
+
+
+def called(function: Any, rows: Any, units: np.ndarray) -> np.ndarray:
+    """The distances that the user's `function` gives."""
+    matrix, shape = np.array(function(rows, units), np.float64, order="C"), (rows.shape[0], len(units))
+    if matrix.shape != shape:
+        raise ValueError(f"metric(rows, units) must return a matrix of shape {shape}; got {matrix.shape}.")
+    return matrix
 
 
 class _MatrixSearch(Search):
@@ -73,17 +81,13 @@ class _MatrixSearch(Search):
             matrix[~placeable] = np.nan
             take(slice(start, stop), matrix)
 
-        columns, longest = self._columns, max(1, _MATRIX_VALUES // len(self.codebook))
+        columns, longest = self._columns, max(1, MATRIX_VALUES // len(self.codebook))
         run_spans(task, len(rows), self.n_threads, cost=16 * self.codebook.size, longest=longest)
 
     def _matrix(self, rows: np.ndarray, units: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        function, shape = self._metric.kind, (len(rows), len(units))
-        if not callable(function):
-            return queries.ratios(rows, columns, self.frame, tanimoto=function == "tanimoto")
-        matrix = np.array(function(rows, units), np.float64, order="C")
-        if matrix.shape != shape:
-            raise ValueError(f"metric(rows, units) must return a matrix of shape {shape}; got {matrix.shape}.")
-        return matrix
+        if callable(self._metric.kind):
+            return called(self._metric.kind, rows, units)
+        return queries.ratios(rows, columns, self.frame, tanimoto=self._metric.kind == "tanimoto")
 
 
 class _MappedSearch(Search):
@@ -119,7 +123,7 @@ class _MappedSearch(Search):
         return units, self._from_euclidean(distances)
 
     def _pieces(self, rows: np.ndarray) -> Any:
-        length = max(1, 8 * _MATRIX_VALUES // rows.shape[1])
+        length = max(1, 8 * MATRIX_VALUES // rows.shape[1])
         for start in range(0, len(rows), length):
             with serial_blas():
                 images = self._image(rows[start : start + length], units=False)

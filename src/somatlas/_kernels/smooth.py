@@ -64,7 +64,7 @@ def _add_shifted(
 
 
 @inlined
-def _moved(old: float, mean: float, overshoot: float, low: float, high: float) -> float:
+def moved(old: float, mean: float, overshoot: float, low: float, high: float) -> float:
     return min(max(mean + overshoot * (mean - old), low), high)
 
 
@@ -116,8 +116,8 @@ def _update_rows(
             if channels > n_features + 1:
                 for j in range(np.uintp(n_features)):
                     if shares[j] > 0:
-                        unit[j] = _moved(unit[j], values[j] / shares[j], overshoot, limits[0, j], limits[1, j])
+                        unit[j] = moved(unit[j], values[j] / shares[j], overshoot, limits[0, j], limits[1, j])
             elif shares[0] > 0:
                 share = shares[0]
                 for j in range(np.uintp(n_features)):
-                    unit[j] = _moved(unit[j], values[j] / share, overshoot, limits[0, j], limits[1, j])
+                    unit[j] = moved(unit[j], values[j] / share, overshoot, limits[0, j], limits[1, j])

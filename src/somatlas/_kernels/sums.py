@@ -39,7 +39,12 @@ def add_rows(
         _add_rows(rows, given, winners.reshape(-1), gaps, start, stop, np.empty(1024, np.uintp), sums.totals)
 
     run_spans(task, n_units, min(n_threads, 8), cost=12 * rows.size / n_units)
-    _add_distances(distances.reshape(-1), given, sums.errors)
+    add_distances(sums.errors, distances, weights)
+
+
+def add_distances(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray | None) -> None:
+    """Add to the `errors` of `UnitSums`. A row whose distance is NaN is left out."""
+    _add_distances(distances.reshape(-1), _NO_WEIGHTS if weights is None else weights, errors)
 
 
 @kernel

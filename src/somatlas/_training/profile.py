@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,18 @@ class Components(NamedTuple):
     spreads: np.ndarray  # the standard deviations along them
     loadings: np.ndarray  # (count, features): the change in the rows' own units that goes with one standard deviation
     explained: float  # their share of the variance, if the rows are wide
+
+
+def principal_axes(scores: np.ndarray, basis: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The axes and spreads of points with these `scores` on `basis`, their standardized scores, and their variance."""
+    variances, turn = np.linalg.eigh(scores.T @ scores)
+    variances, turn = variances[::-1][:FEW_FEATURES], turn[:, ::-1]
+    kept = max(1, int((variances > 1e-24 + 1e-13 * variances[0]).sum()))
+    spreads, turn = np.sqrt(np.maximum(variances[:kept], 1e-300)), turn[:, :kept]
+    axes = turn.copy() if basis is None else basis @ turn.astype(basis.dtype)
+    signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(kept)])  # LAPACK's own are arbitrary
+    axes *= signs
+    return axes, spreads, (scores @ (turn * signs / spreads)).T, variances.sum()
 
 
 class Profile:
@@ -80,37 +92,32 @@ class Profile:
             return engine
         return engine.sample(self._sample_size, self._seed, partial(engine.device.squared_offsets, self._frame))
 
-    def some_rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def some_rows(self, count: int) -> tuple[Any, np.ndarray]:
         """At most `count` rows of the sample, and their weights, which are positive and add up to 1."""
         block, to_host = self.sample.block(0, count), self._engine.device.to_host
         rows = to_host(block.rows)
-        weights = np.ones(len(rows)) if block.weights is None else to_host(block.weights).astype(np.float64)
+        weights = np.ones(rows.shape[0]) if block.weights is None else to_host(block.weights).astype(np.float64)
         if not weights.all():
             rows, weights = rows[weights > 0], weights[weights > 0]
         return rows, weights / weights.sum()
 
     @cached_property
     def components(self) -> Components:
-        rows, weights = self.some_rows(self._component_rows)
+        return self._components_of(*self.some_rows(self._component_rows))
+
+    def _components_of(self, rows: np.ndarray, weights: np.ndarray) -> Components:
         roots = np.sqrt(weights)[:, None]
         points = filled_sketch(rows, self._frame) * roots.astype(np.float32 if self.wide else np.float64)
         basis = leading_subspace(points, FEW_FEATURES) if self.wide else None
-        scores = points if basis is None else (points @ basis).astype(np.float64)
-        variances, turn = np.linalg.eigh(scores.T @ scores)
-        variances, turn = variances[::-1][:FEW_FEATURES], turn[:, ::-1]
-        kept = max(1, int((variances > 1e-24 + 1e-13 * variances[0]).sum()))
-        spreads, turn = np.sqrt(np.maximum(variances[:kept], 1e-300)), turn[:, :kept]
-        axes = turn if basis is None else basis @ turn
-        signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(kept)])  # LAPACK's own are arbitrary
-        axes, turn, counted = axes * signs, turn * signs, self._gains > 0
+        scores, counted = points if basis is None else (points @ basis).astype(np.float64), self._gains > 0
+        axes, spreads, standard, variance = principal_axes(scores, basis)
         if basis is None and counted.all():
             return Components(axes.astype(np.float32), spreads, (axes * spreads).T / self._gains, 1.0)
 
         # A feature's loading is its covariance with the standardized scores. That serves weightless features too.
-        standard = (scores @ (turn / spreads)).T
         loadings = standard.astype(points.dtype) @ points / np.where(counted, self._gains, 1)
         loadings[:, ~counted] = standard @ (np.nan_to_num(rows[:, ~counted] - self.mean[~counted]) * roots)
-        explained = variances.sum() / max(float(np.einsum("ij,ij", points, points)), 1e-300)
+        explained = variance / max(float(np.einsum("ij,ij", points, points)), 1e-300)
         return Components(axes.astype(np.float32), spreads, loadings, explained)
 
     def reduce(self, rows: np.ndarray) -> np.ndarray:
@@ -127,7 +134,7 @@ class Profile:
             return Space(self.limits, self.metric, self.gaps)
         reach = 1.01 * np.where(self.observed, np.abs(self.limits - self.mean).max(0), 0) * self._gains
         reach = np.minimum(reach @ np.abs(self.components.axes), np.linalg.norm(reach))
-        return Space(np.stack([-reach, reach]), Metric(), gaps=False)
+        return Space(np.stack([-reach, reach]), Metric(), gaps=False, reduced=True)
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
         """The rows that have these `scores` on the first principal components."""

@@ -2,8 +2,10 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from somatlas._training.profile import FEW_ROWS, Profile
 from somatlas.grid import Grid, default_shape
@@ -22,12 +24,20 @@ def suitable_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[i
     Where the rows are few or mostly repeats, n counts the distinct ones. Rows along a line get a single row of units.
     """
     n_rows, seen = profile.n_rows, profile.some_rows(FEW_ROWS)[0]
-    distinct = len({row.tobytes() for row in seen})
-    n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < len(seen) else n_rows)
+    distinct = _count_distinct(seen)
+    n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < seen.shape[0] else n_rows)
     spreads = profile.components.spreads
     if len(spreads) == 1:
         return 1, round(n_units)
     return default_shape(n_units, min(3.0, spreads[0] / spreads[1]), topology, wrap)
+
+
+def _count_distinct(rows: Any) -> int:
+    if not issparse(rows):
+        return len({row.tobytes() for row in rows})
+    cuts = rows.indptr[1:-1]
+    pairs = zip(np.split(rows.indices, cuts), np.split(rows.data, cuts), strict=True)
+    return len({(features[values != 0].tobytes(), values[values != 0].tobytes()) for features, values in pairs})
 
 
 def start(kind: str, grid: Grid, profile: Profile, seed: int) -> np.ndarray:
@@ -39,7 +49,9 @@ def start(kind: str, grid: Grid, profile: Profile, seed: int) -> np.ndarray:
         low, high = profile.limits
         return rng.uniform(low, high, (grid.n_units, len(low))).astype(profile.sample.dtype)
     rows, weights = profile.some_rows(max(FEW_ROWS, 2 * grid.n_units))
-    picks = rows[rng.choice(len(rows), grid.n_units, replace=grid.n_units > len(rows), p=weights)]
+    picks = rows[rng.choice(len(weights), grid.n_units, replace=grid.n_units > len(weights), p=weights)]
+    if issparse(picks):
+        return picks.toarray()
     return np.where(np.isnan(picks), profile.mean.astype(rows.dtype), picks)
 
 

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from somatlas import quality
 from somatlas._engines.choice import engine_for
-from somatlas._kernels.cpu import Cpu
+from somatlas._kernels.cpu import Block, Cpu
 from somatlas._kernels.metrics import Metric
-from somatlas._kernels.search import read_only
-from somatlas._kernels.sums import UnitSums, add_rows
+from somatlas._kernels.sparse.device import SparseCpu
+from somatlas._kernels.sums import UnitSums
 from somatlas._kernels.threads import available_threads
 from somatlas._limits import require_memory
 from somatlas.estimators import _checks as checks
-from somatlas.estimators._query import Query
+from somatlas.estimators._query import Query, SparseQuery
 from somatlas.estimators._storage import Storable, storable
 from somatlas.grid import Grid
 from somatlas.io.archive import State
@@ -100,7 +101,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         if checks.check_count(k, 1, "k") > self.grid_.n_units:
             raise ValueError(f"k={k} is more than the map's {self.grid_.n_units} units.")
         rows = checks.check_rows(self, X, reset=False)
-        require_memory(32 * len(rows) * k, f"Listing {k:,} units for {len(rows):,} rows", "Pass fewer rows at a time.")
+        n_rows = rows.shape[0]
+        require_memory(32 * n_rows * k, f"Listing {k:,} units for {n_rows:,} rows", "Pass fewer rows at a time.")
         units, distances = self._ask_rows(rows, lambda query, rows: query.nearest(rows, k))
         return distances, units
 
@@ -108,15 +110,15 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         """The distance of every row to every unit, shape (n, n_units)."""
         self._require_fitted()
         rows = checks.check_rows(self, X, reset=False)
-        dtype, n_units = checks.float_type(rows, self.codebook_), self.grid_.n_units
-        what = f"A matrix of {len(rows):,} rows by {n_units:,} units"
-        require_memory(len(rows) * n_units * dtype.itemsize, what, "Use kneighbors, or pass fewer rows at a time.")
-        result, done = np.empty((len(rows), n_units), dtype), 0
+        dtype, n_rows, n_units = checks.float_type(rows, self.codebook_), rows.shape[0], self.grid_.n_units
+        what = f"A matrix of {n_rows:,} rows by {n_units:,} units"
+        require_memory(n_rows * n_units * dtype.itemsize, what, "Use kneighbors, or pass fewer rows at a time.")
+        result, done = np.empty((n_rows, n_units), dtype), 0
 
         def answer(query: Query, block: np.ndarray) -> tuple[()]:
             nonlocal done
-            query.search.distances(query.on_host(block), result[done : done + len(block)])
-            done += len(block)
+            query.distances(block, result[done : done + block.shape[0]])
+            done += block.shape[0]
             return ()
 
         self._ask_rows(rows, answer)
@@ -131,8 +133,15 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         weights = checks.check_weights(sample_weight, len(units), "sample_weight")
         return np.bincount(units + 1, weights, self.grid_.n_units + 1)[1:].reshape(self.grid_.shape)
 
-    def impute(self, X: Any) -> np.ndarray:
-        """A copy of `X` whose gaps hold the winners' values. A row that cannot be placed stays as it is."""
+    def impute(self, X: Any) -> Any:
+        """A copy of `X` whose gaps hold the winners' values. A row that cannot be placed stays as it is.
+
+        Sparse rows have no gaps, as an absent value is 0: they come back as they are, in CSR format.
+        """
+        if issparse(X):
+            self._require_fitted()
+            dtype = checks.float_type(checks.check_rows(self, X, reset=False), self.codebook_)
+            return X.tocsr(copy=True).astype(dtype, copy=False)
 
         def answer(query: Query, rows: np.ndarray) -> tuple[np.ndarray]:
             units, rows = query.units(rows), query.on_host(rows)
@@ -184,7 +193,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -209,10 +218,12 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     def _device(self) -> Cpu:
         return Cpu(self._threads())
 
-    def _query(self, dtype: np.dtype) -> Query:
+    def _query(self, dtype: np.dtype, sparse: bool = False) -> Query:
         codebook = self.codebook_.astype(dtype, copy=False)
         if codebook.shape != (self.grid_.n_units, self.n_features_in_):  # the kernels check no bounds
             raise ValueError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
+        if sparse:
+            return SparseQuery(codebook, self.grid_, self._metric, SparseCpu(self._threads()))
         return Query(codebook, self.grid_, self._metric, self._device())
 
     def _ask(self, X: Any, answer: Callable[[Query, Any], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
@@ -222,7 +233,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     def _ask_rows(self, rows: Any, answer: Callable[[Query, Any], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
         """The arrays that `answer` gives for each block of the rows, joined."""
         dtype = checks.float_type(rows, self.codebook_)
-        query = self._query(dtype)
+        query = self._query(dtype, issparse(rows))
         with checks.infinity_named(self), query.device.in_use():
             engine = engine_for(rows, None, dtype, query.device, passes=False)
             return engine.map_blocks(lambda block: answer(query, block.rows))
@@ -241,13 +252,10 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
         def answer(query: Query, rows: Any) -> tuple[()]:
             nonlocal done
-            span, rows_here = slice(done, done + len(rows)), query.on_host(rows)
+            span = slice(done, done + rows.shape[0])
             winners = query.units(rows) if units is None else np.ascontiguousarray(units[span])
-            distances = np.full(len(rows), np.nan)
-            distances[::stride] = query.search.nearest(read_only(rows_here[::stride], rows_here.dtype))[1][:, 0]
-            own = None if weights is None else weights[span]
-            add_rows(sums, rows_here, own, winners, distances, True, query.device.n_threads)
-            done += len(rows)
+            query.add(sums, Block(rows, None if weights is None else weights[span]), winners, stride)
+            done = span.stop
             return ()
 
         self._ask_rows(given, answer)

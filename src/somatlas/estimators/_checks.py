@@ -8,23 +8,30 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy.sparse import csr_array, issparse
 from sklearn.utils.validation import validate_data
 
 from somatlas._kernels.metrics import METRICS, Metric
 from somatlas._kernels.sketch import InfiniteValueError
+from somatlas._kernels.sparse.search import refuse_metric
 from somatlas._training.profile import LARGEST_VALUE
 
 _DLPACK_CPU, _DLPACK_PINNED = 1, 3
 
 
 def check_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
-    """`X` as a two-dimensional numeric array, not copied where it is one already. Infinity is found by the kernels."""
+    """`X` as a two-dimensional numeric array or a canonical CSR array, not copied where it is one already.
+
+    In an array, infinity is found by the kernels.
+    """
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
     if plain and not hasattr(estimator, "feature_names_in_"):  # scikit-learn's checks take longer than a small query
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return X
+    if issparse(X):
+        return _sparse_rows(estimator, X, reset)
     if hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray):
         X = _from_dlpack(X, on_device=str(getattr(estimator, "device", "cpu")) != "cpu")
         if not isinstance(X, np.ndarray):
@@ -55,6 +62,34 @@ def check_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
     return rows
 
 
+def _sparse_rows(estimator: Any, X: Any, reset: bool) -> csr_array:
+    if str(device := getattr(estimator, "device", "cpu")) != "cpu":
+        raise ValueError(f"X is sparse, which device={device!r} cannot take. Set device='cpu', or pass X.toarray().")
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+        raise ValueError(f"X must be a real matrix with rows and features; got {X.dtype} of shape {X.shape}.")
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    refuse_metric(getattr(estimator, "metric", "euclidean") if reset else estimator._metric.kind)
+    # An array of our own on the same values: the kernels check no bounds, and SciPy's cached flags may be stale.
+    X = X.tocsr()
+    try:
+        rows = csr_array((X.data, X.indices, X.indptr), X.shape)
+        rows.check_format()
+    except ValueError as error:
+        raise ValueError(f"X is not a valid sparse matrix: {error}.") from None
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    values = rows.data
+    if rows.nnz and not -LARGEST_VALUE <= float(values.min()) <= float(values.max()) <= LARGEST_VALUE:
+        place = int(np.argmin(np.abs(values) <= np.float64(LARGEST_VALUE)))
+        what = "NaN" if np.isnan(values[place]) else f"infinity or a value beyond {LARGEST_VALUE:g}"
+        raise ValueError(
+            f"{column_name(estimator, rows.indices[place])} contains {what}. Sparse rows can have no gaps: "
+            "replace the value, or pass X.toarray() with NaN there."
+        )
+    return rows
+
+
 def _from_dlpack(array: Any, on_device: bool) -> Any:
     """A view of another library's array: a tensor if it lies on a GPU, and otherwise a NumPy array."""
     array = array.detach() if getattr(array, "requires_grad", False) else array
@@ -69,8 +104,8 @@ def _from_dlpack(array: Any, on_device: bool) -> Any:
 
 def float_type(*arrays: Any) -> np.dtype:
     """Float32 if that or less is what all the arrays or tensors hold, and float64 otherwise."""
-    floats = (a.dtype.kind == "f" if isinstance(a, np.ndarray) else a.is_floating_point() for a in arrays)
-    return np.dtype(np.float32 if all(floats) and all(a.itemsize <= 4 for a in arrays) else np.float64)
+    floats = (a.dtype.kind == "f" if isinstance(a.dtype, np.dtype) else a.is_floating_point() for a in arrays)
+    return np.dtype(np.float32 if all(floats) and all(a.dtype.itemsize <= 4 for a in arrays) else np.float64)
 
 
 def column_name(estimator: Any, feature: int) -> str:

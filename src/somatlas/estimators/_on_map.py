@@ -20,7 +20,7 @@ class OnMap(Storable, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _fitted_map(self, X: Any, sample_weight: Any, default: BaseMap) -> BaseMap:

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from somatlas._kernels.cpu import Cpu, Finder
+from somatlas._kernels.cpu import Block, Cpu, Finder
 from somatlas._kernels.metrics import Metric
 from somatlas._kernels.search import Search, read_only
+from somatlas._kernels.sparse.device import unit_totals
+from somatlas._kernels.sparse.places import Placer
+from somatlas._kernels.sums import UnitSums, add_distances, add_rows
 from somatlas.grid import Grid
 
 
@@ -30,9 +33,45 @@ class Query:
     def places(self, rows: Any, units: np.ndarray) -> np.ndarray:
         return self.search.places(self.on_host(rows), np.ascontiguousarray(units[:, 0]), self._grid)
 
+    def distances(self, rows: Any, out: np.ndarray) -> None:
+        self.search.distances(self.on_host(rows), out)
+
+    def add(self, sums: UnitSums, block: Block, winners: np.ndarray, stride: int) -> None:
+        """Add rows to sums that have a weight for each feature, and the distances of every `stride`-th."""
+        rows = self.on_host(block.rows)
+        distances = np.full(len(rows), np.nan)
+        distances[::stride] = self.search.nearest(read_only(rows[::stride], rows.dtype))[1][:, 0]
+        add_rows(sums, rows, block.weights, winners, distances, True, self.device.n_threads)
+
     def on_host(self, rows: Any) -> np.ndarray:
         return read_only(self.device.to_host(rows), self._codebook.dtype)
 
     @cached_property
     def _finder(self) -> Finder:
         return self.device.search(self._codebook, self._grid.shape, self._metric)
+
+
+class SparseQuery(Query):
+    """The same questions about CSR rows."""
+
+    _finder: Any
+
+    def places(self, rows: Any, units: np.ndarray) -> np.ndarray:
+        return self._placer.places(rows, units[:, 0])
+
+    def distances(self, rows: Any, out: np.ndarray) -> None:
+        self._finder.distances(rows, out)
+
+    def add(self, sums: UnitSums, block: Block, winners: np.ndarray, stride: int) -> None:
+        (totals, masses), (values, seen) = (
+            unit_totals(block, winners.reshape(-1), len(sums.totals)),
+            np.hsplit(sums.totals, 2),
+        )
+        values += totals.T.toarray()
+        seen += masses[:, None]
+        weights = None if block.weights is None else block.weights[::stride].copy()
+        add_distances(sums.errors, self.nearest(block.rows[::stride])[1], weights)
+
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer(self._codebook, self._grid, self._metric, self.device.n_threads)

@@ -12,6 +12,7 @@ from somatlas._limits import require_memory
 from somatlas._training.batch import resample
 from somatlas._training.plan import sample_size
 from somatlas._training.profile import Profile
+from somatlas._training.sparse_profile import profile_of
 from somatlas._training.starts import STARTS, default_units, start, suitable_shape
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._base import BaseMap
@@ -44,7 +45,7 @@ class TrainedMap(BaseMap):
 
         Parameters
         ----------
-        X : array, DataFrame or tensor of shape (n, n_features)
+        X : array, DataFrame, sparse matrix or tensor of shape (n, n_features)
         y : ignored
         sample_weight : array of shape (n,), optional
             A row of weight 2 counts as two rows.
@@ -76,7 +77,7 @@ class TrainedMap(BaseMap):
         seed = checkpoint.seed if checkpoint else seed
 
         engine = engine_for(rows, weights, dtype, device, passes=True)
-        profile = Profile(engine, metric, sample_size(n_rows, n_units) if sampled else None, seed)
+        profile = profile_of(engine, metric, sample_size(n_rows, n_units) if sampled else None, seed)
         if not profile.observed.any():
             raise ValueError("X holds no values: every row that has a weight is all gaps.")
         if given is None and not profile.observed.all():

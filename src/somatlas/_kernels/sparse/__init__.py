@@ -1,0 +1,1 @@
+"""Kernels for CSR rows. Their indices must be sorted, without duplicates and in range, and their values finite."""

@@ -1,0 +1,94 @@
+"""A codebook made ready for exact searches by sparse rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from somatlas._kernels import queries
+from somatlas._kernels.metrics import MATRIX_VALUES, METRICS, Metric, called
+from somatlas._kernels.search import read_only
+from somatlas._kernels.sparse import scan
+from somatlas._kernels.sparse.columns import Columns, sizes_of
+from somatlas._kernels.threads import run_spans
+
+
+def refuse_metric(kind: Any) -> None:
+    if isinstance(kind, str) and kind in METRICS and kind not in scan.KINDS:
+        raise ValueError(
+            f"X is sparse, which metric={kind!r} cannot take. "
+            f"Use one of {', '.join(map(repr, scan.KINDS))}, or pass X.toarray()."
+        )
+
+
+def arrays_of(rows: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each row starts, and the features and values of the non-zeros, as the kernels take them."""
+    index = np.dtype(np.int32 if rows.shape[1] < 2**31 else np.int64)
+    return read_only(rows.indptr, np.dtype(np.intp)), read_only(rows.indices, index), read_only(rows.data, rows.dtype)
+
+
+class SparseSearch:
+    """Finds the nearest of the units in `columns`. The rows that it is given must be of their type."""
+
+    def __init__(self, columns: Columns, metric: Metric, n_threads: int) -> None:
+        self.columns, self._metric, self._n_threads = columns, metric, n_threads
+        self._prepared: dict[Any, Any] = {}
+
+    def units(self, rows: csr_array, k: int = 1) -> np.ndarray:
+        return self.nearest(rows, k)[0]
+
+    def nearest(self, rows: csr_array, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The `k` nearest units of each row, nearest first, and their distances."""
+        units, distances = np.empty((rows.shape[0], k), np.intp), np.empty((rows.shape[0], k))
+        if callable(self._metric.kind):
+            self._call(rows, lambda span, matrix: queries.least(matrix, units[span], distances[span]))
+        else:
+            self._run(scan.nearest, rows, units, distances)
+        return units, distances
+
+    def distances(self, rows: csr_array, out: np.ndarray) -> None:
+        """Write the distance of every row to every unit into `out`."""
+        if callable(self._metric.kind):
+            self._call(rows, out.__setitem__)
+        else:  # float32 overlaps would settle none of them
+            self._run(scan.all_distances, rows.astype(np.float64, copy=False), out)
+
+    def _run(self, function: Callable[..., None], rows: csr_array, *results: np.ndarray) -> None:
+        units, (starts, features, values) = self._units(rows.dtype), arrays_of(rows)
+        longest_row = int(np.diff(starts).max())
+
+        def task(start: int, stop: int) -> None:
+            work = scan.new_work(units.lines, longest_row)
+            function(starts[start : stop + 1], features, values, units, work, *(out[start:stop] for out in results))
+
+        cost = 4 * (rows.nnz / rows.shape[0] + 16) * units.lines.shape[1]
+        run_spans(task, rows.shape[0], self._n_threads, cost=cost, longest=max(64, int(2**27 / cost)))
+
+    def _units(self, dtype: np.dtype) -> scan.Units:
+        if dtype not in self._prepared:
+            columns = self.columns._replace(lines=self.columns.lines.astype(dtype, copy=False))
+            kind, roots, limits = str(self._metric.kind), self._metric.roots(len(columns.lines)), np.finfo(dtype)
+            squared = kind != "manhattan"
+            sizes = sizes_of(columns, roots if squared else roots * roots, squared, self._n_threads)
+            inverses = np.divide(1, np.sqrt(sizes.high), out=np.zeros(len(sizes.high)), where=sizes.high > 0)
+            self._prepared[dtype] = scan.Units(
+                scan.KINDS.index(kind),
+                columns.n_units,
+                columns.lines,
+                sizes,
+                inverses,
+                float(inverses.max()),
+                float(limits.eps),
+                float(limits.smallest_subnormal),
+            )
+        return self._prepared[dtype]
+
+    def _call(self, rows: csr_array, take: Callable[[slice, np.ndarray], object]) -> None:
+        """Give the user's function a few rows at a time. They are copies, which it may change."""
+        if "codebook" not in self._prepared:
+            self._prepared["codebook"] = read_only(self.columns.codebook(self._n_threads), rows.dtype)
+        length = max(1, MATRIX_VALUES // self.columns.n_units)
+        for start in range(0, rows.shape[0], length):
+            span = slice(start, start + length)
+            take(span, called(self._metric.kind, rows[span].copy(), self._prepared["codebook"]))
