@@ -17,6 +17,7 @@ import contenders
 import inputs
 from contenders import PEERS, Job
 from measure import Result, best_time, errors, isolated, report
+from online import online
 from sparse import sparse
 
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
@@ -195,7 +196,7 @@ def gpu(options):
                 report(f"{kind}, {label}, times faster", peer.seconds / result.seconds, target, note=note)
 
 
-SUITES = {suite.__name__: suite for suite in (fit, variants, search, sparse, scale, startup, gpu)}
+SUITES = {suite.__name__: suite for suite in (fit, variants, online, search, sparse, scale, startup, gpu)}
 
 
 def main():

@@ -98,3 +98,33 @@ GRIDS = [
     for wrap in [None, "cylinder", "torus"]
     if not (topology == "hexagonal" and wrap == "torus" and shape[0] in (3, 5))
 ]
+
+
+def online_neighborhood(shape, topology, wrap, kind, sigma):
+    offsets = grid_offsets(shape, topology, wrap)
+    lengths = np.hypot(offsets[..., 0], offsets[..., 1])
+    others = {
+        "rectangular": 1.0 * (offsets <= sigma + 1e-9).all(2),
+        "constant": np.ones_like(lengths),
+        "triangular": np.maximum(0, 1 - lengths / sigma),
+        "dome": np.sqrt(np.maximum(0, 1 - np.round(lengths**2 / sigma**2, 14))),
+    }
+    return (
+        others[kind]
+        if kind in others
+        else neighborhood(shape, topology, wrap, kind.replace("circular", "bubble"), sigma)
+    )
+
+
+def train_online(epochs, codebook, measure=distances, conscience=(0, 0)):
+    """`epochs` lists (rows, their weights in means, the rate times the neighbourhood); `conscience` is (B, C)."""
+    codebook, wins = np.array(codebook, np.float64), np.full(len(codebook), 1 / len(codebook))
+    for rows, weights, rates in epochs:
+        for row, weight in zip(rows, np.broadcast_to(weights, len(rows)), strict=True):
+            lengths = measure(row[None], codebook)[0]
+            if weight == 0 or np.isnan(lengths).all():
+                continue
+            winner = np.argmin(lengths**2 - conscience[1] * (1 / len(codebook) - wins))
+            wins += (1 - (1 - conscience[0]) ** weight) * ((np.arange(len(codebook)) == winner) - wins)
+            codebook += (1 - (1 - rates[winner, :, None]) ** weight) * np.nan_to_num(row - codebook)
+    return codebook

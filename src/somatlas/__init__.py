@@ -8,15 +8,17 @@ if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
     from somatlas.estimators.classifier import SOMClassifier
     from somatlas.estimators.clustering import SOMClustering
+    from somatlas.estimators.online import OnlineSOM
     from somatlas.estimators.regressor import SOMRegressor
     from somatlas.estimators.som import SOM
 
 __version__ = "0.1.0"
-__all__ = ["SOM", "Atlas", "SOMClassifier", "SOMClustering", "SOMRegressor", "load"]
+__all__ = ["SOM", "Atlas", "OnlineSOM", "SOMClassifier", "SOMClustering", "SOMRegressor", "load"]
 
 # Names resolve on first use, so that `somatlas --help` does not wait for Numba and scikit-learn.
 _HOMES = {
     "Atlas": "somatlas.atlas.estimator",
+    "OnlineSOM": "somatlas.estimators.online",
     "SOM": "somatlas.estimators.som",
     "SOMClassifier": "somatlas.estimators.classifier",
     "SOMClustering": "somatlas.estimators.clustering",

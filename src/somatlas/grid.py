@@ -180,6 +180,20 @@ class Grid:
         return squares
 
     @cached_property
+    def separations(self) -> tuple[np.ndarray, np.ndarray]:
+        """How far it is from a unit in an even row to one k rows or columns on, for k from 1 - size to size - 1.
+
+        Returns the distances down, and those across to an even and to an odd row, each by the shorter way round.
+        """
+
+        def lengths(axis: Axis, stagger: float) -> np.ndarray:
+            steps = np.abs(np.arange(1 - axis.size, axis.size) + stagger)
+            return (np.minimum(steps, axis.size - steps) if axis.wraps else steps) * axis.pitch
+
+        rows, cols = self.axes
+        return lengths(rows, 0), np.stack([lengths(cols, 0), lengths(cols, self.staggered / 2)])
+
+    @cached_property
     def cell_sides(self) -> np.ndarray:
         """The two ends of each side of a cell, from its centre, shape (6, 2, 2) or (4, 2, 2).
 

@@ -1,6 +1,7 @@
-"""Neighbourhood shapes, and how their radius falls."""
+"""Neighbourhood shapes, and how their radius and the learning rate fall."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -72,3 +73,113 @@ def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
         first = last_col
     weights = np.exp(-0.5 * neighborhood.bell * (np.concatenate(squares) / sigma / sigma))
     return Stencil(np.array(bands), np.concatenate(steps, axis=1), weights)
+
+
+class Kernel(NamedTuple):
+    """A neighbourhood of the online rule, which unlike the batch rule's need not separate along the grid's axes."""
+
+    weigh: Callable[[np.ndarray, np.ndarray, float], np.ndarray]  # of the distances across and down, and sigma
+    last_sigma: float  # the default final radius, at which the winner's neighbours still follow it
+    cut: bool = True
+
+
+def _bell(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
+    return np.exp(-0.5 * _share(dx, dy, sigma)) * (np.maximum(dx, dy) <= 6 * sigma)
+
+
+def _disc(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
+    return 1.0 * (dx**2 + dy**2 <= sigma * sigma + _TOLERANCE)
+
+
+def _share(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
+    """The squared distance in radii."""
+    return (dx**2 + dy**2) / max(sigma * sigma, 1e-100)
+
+
+def _dome(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
+    heights = 1 - _share(dx, dy, sigma)
+    return np.sqrt(heights * (heights > _TOLERANCE))  # the root would magnify the rounding on the rim
+
+
+KERNELS = {
+    "gaussian": Kernel(_bell, NEIGHBORHOODS["gaussian"].last_sigma, cut=False),
+    "cut_gaussian": Kernel(lambda *place: _bell(*place) * _disc(*place), NEIGHBORHOODS["cut_gaussian"].last_sigma),
+    "bubble": Kernel(_disc, NEIGHBORHOODS["bubble"].last_sigma),
+    "circular": Kernel(_disc, NEIGHBORHOODS["bubble"].last_sigma),
+    "rectangular": Kernel(lambda dx, dy, sigma: _disc(np.maximum(dx, dy), np.zeros(1), sigma), 1.0),
+    "constant": Kernel(lambda dx, dy, sigma: np.ones_like(dx + dy), 1.0),
+    "triangular": Kernel(lambda *place: np.maximum(0, 1 - np.sqrt(_share(*place))), 2.0),
+    "dome": Kernel(_dome, 1.5),
+}
+
+
+class Cover(NamedTuple):
+    """The units that follow a winner: those at which a kernel is positive, and at least `level`."""
+
+    level: float = 0.0
+    kernel: Kernel | None = None  # None for the one that weights the update
+    sigma: float | None = None  # None for that one's radius
+
+
+class Footprint(NamedTuple):
+    """A neighbourhood on a grid, by the steps from the winner."""
+
+    lines: np.ndarray  # the steps down, in rising order, at which any unit follows
+    weights: np.ndarray  # (2, lines, 2 * n_cols - 1): from an even row and an odd one, the winner's column midmost
+
+
+@lru_cache(maxsize=1)  # a stream asks for the same one with every batch
+def footprint_of(grid: Grid, kernel: Kernel, sigma: float, cover: Cover) -> Footprint:
+    down, across = grid.separations
+    (reached,) = np.nonzero(kernel.weigh(np.zeros(1), down, sigma))
+    lines = reached - (grid.shape[0] - 1)
+    dx, dy = across[lines % 2], down[reached, None]
+    weights = kernel.weigh(dx, dy, sigma)
+    if cover != Cover():
+        heights = (cover.kernel or kernel).weigh(dx, dy, cover.sigma or sigma)
+        weights *= (heights > 0) & (heights >= cover.level * (1 - _TOLERANCE))
+    used = weights.any(1)
+    return Footprint(lines[used], np.stack([weights[used], weights[used, ::-1]]))  # odd rows mirror even ones
+
+
+# Each schedule takes the epoch, counted from 0, and the number of epochs. Its constants are keywords.
+
+
+def _geometric(epoch: int, n_epochs: int, *, start: float = 0.5, end: float = 0.01) -> float:
+    return end * (start / end) ** ((n_epochs - 1 - epoch) / max(1, n_epochs - 1))
+
+
+def _linear(epoch: int, n_epochs: int, *, start: float = 0.5) -> float:
+    return start * (1 - epoch / n_epochs)
+
+
+def _cosine(epoch: int, n_epochs: int, *, r0: float | None = None) -> float:
+    period = n_epochs if r0 is None else r0
+    return math.cos(math.pi * epoch / (2 * period)) if epoch < period else 0.0
+
+
+def _exponential(epoch: int, n_epochs: int, *, gamma0: float = 1, gamma1: float = 0.125) -> float:
+    return gamma0 * math.exp(-gamma1 * epoch)
+
+
+def _inverse_linear(epoch: int, n_epochs: int, *, gamma0: float = 1, gamma1: float = 0.025, gamma2: float = 1) -> float:
+    return gamma2 / (gamma1 * epoch + gamma0)
+
+
+def _inverse_polynomial(epoch: int, n_epochs: int, *, gammas: Sequence[float] = (1, 0.025, 0.025, 1)) -> float:
+    return gammas[-1] / sum(gamma * epoch**power for power, gamma in enumerate(gammas[:-1]))
+
+
+def _inverse_log(epoch: int, n_epochs: int, *, gamma0: float = 1, gamma1: float = 5, gamma2: float = 1) -> float:
+    return gamma2 / (gamma1 * math.log1p(epoch) + gamma0)
+
+
+RATES: dict[str, Callable[..., float]] = {
+    "geometric": _geometric,
+    "linear": _linear,
+    "cosine": _cosine,
+    "exponential": _exponential,
+    "inverse_linear": _inverse_linear,
+    "inverse_polynomial": _inverse_polynomial,
+    "inverse_logarithmic": _inverse_log,
+}

@@ -96,6 +96,7 @@ def _operator(symbol: Any, emit: Callable[..., Any], dtype: Any = None) -> None:
 _operator(operator.add, lambda builder, a, b: builder.fadd(a, b))
 _operator(operator.sub, lambda builder, a, b: builder.fsub(a, b))
 _operator(operator.mul, lambda builder, a, b: builder.fmul(a, b))
+_operator(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 _operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), types.boolean)
 _operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), types.boolean)
 
@@ -121,6 +122,11 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def absolute(_: Any, a: Any) -> Any:
     return _lanewise((a,), lambda builder, a: _llvm(builder, "llvm.fabs.{}", a.type, a))
+
+
+@intrinsic
+def root(_: Any, a: Any) -> Any:
+    return _lanewise((a,), lambda builder, a: _llvm(builder, "llvm.sqrt.{}", a.type, a))
 
 
 @intrinsic
@@ -260,6 +266,20 @@ def _whole(builder: Any, pointer: Any) -> Any:
 def load(_: Any, array: Any, index: Any) -> Any:
     """The 16 values from ``array[index]`` on."""
     return _access(array, index, lambda builder, pointer: builder.load(_whole(builder, pointer), align=1))
+
+
+@intrinsic(prefer_literal=True)
+def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """A constant `count` of vectors, one after the other, from ``array[index]`` on."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = _whole(builder, _pointer(context, builder, array, values[0], index, values[1]))
+        places = (builder.gep(first, [_I32(place)]) for place in range(count.literal_value))
+        return cgutils.pack_array(builder, [builder.load(place, align=1) for place in places])
+
+    return Vectors(array.dtype, count.literal_value)(array, index, count), generate
 
 
 @intrinsic

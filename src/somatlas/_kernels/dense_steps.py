@@ -1,0 +1,235 @@
+"""Steps of the online rule on dense rows.
+
+The units lie across the lanes, in tiles of 64, so that a step measures and moves 64 at a time. Distances are sums of
+the differences themselves, which do not cancel, and each difference is scaled so that its square stays in range.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from somatlas._kernels import steps
+from somatlas._kernels.jit import inlined, kernel
+from somatlas._kernels.metrics import Metric, called
+from somatlas._kernels.search import read_only
+from somatlas._kernels.sketch import CHEBYSHEV, EUCLIDEAN, MANHATTAN, gap_factor
+from somatlas._kernels.steps import BUNDLE, COSINE, GIVEN, TANIMOTO, TILE, Board, Pull, Setting
+from somatlas._kernels.vectors import (
+    absolute,
+    aligned_empty,
+    fma,
+    load_bundle,
+    maximum,
+    root,
+    splat,
+    store,
+    where,
+    zeros_like,
+)
+
+KINDS = {"manhattan": MANHATTAN, "chebyshev": CHEBYSHEV, "cosine": COSINE, "tanimoto": TANIMOTO}
+# Float32 serves rows of that type while their sums are short and their extent is far from its limits.
+_MOST_FLOAT32_FEATURES, _FLOAT32_EXTENTS = 1024, (2.0**-30, 2.0**40)
+
+
+class _Units(NamedTuple):
+    kind: tuple[int, ...]
+    tiles: np.ndarray  # (tiles, features * 64)
+    centre: np.ndarray  # what is taken off each feature
+    scale: float  # a power of two, by which the rest is multiplied
+    gains: np.ndarray  # each feature's factor on a difference
+    plain: bool  # whether those are all 1, which halves the multiplications
+
+
+class _Point(NamedTuple):
+    """The observed features of the row in hand."""
+
+    places: np.ndarray  # where each lies in a tile
+    values: np.ndarray
+    gains: np.ndarray
+
+
+def scaled_gains(metric: Metric, sizes: np.ndarray, exponent: int) -> tuple[np.ndarray, float]:
+    """Gains that take the largest of `sizes` to about ``2**exponent``, and the length that a distance of 1 then has."""
+    gains = metric.roots(len(sizes)) ** (2 if metric.kind in ("manhattan", "chebyshev") else 1)
+    shift = -math.frexp(gains.max())[1]
+    largest = float((sizes * np.ldexp(gains, shift)).max())
+    length = math.ldexp(1.0, min(min(exponent - math.frexp(largest)[1], 1000) + shift, 1000))
+    return gains * length, 1.0 if callable(metric.kind) or metric.kind in ("cosine", "tanimoto") else length
+
+
+class DenseWalk:
+    """A codebook that rows move, one after the other."""
+
+    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+        shape, metric, limits, conscience = setting
+        self._like, (n_units, n_features) = codebook, codebook.shape
+        kind = GIVEN if callable(metric.kind) else KINDS.get(metric.kind, EUCLIDEAN)
+        low, high = np.minimum(limits[0], codebook.min(0)), np.maximum(limits[1], codebook.max(0))
+        by_differences = kind in (EUCLIDEAN, MANHATTAN, CHEBYSHEV)
+        sizes = high - low if by_differences else np.maximum(high, -low)
+        varying = sizes[sizes > 0]
+        narrow = (
+            codebook.dtype == np.float32
+            and by_differences
+            and conscience is None
+            and n_features <= _MOST_FLOAT32_FEATURES
+            and bool(((varying > _FLOAT32_EXTENTS[0]) & (varying < _FLOAT32_EXTENTS[1])).all())
+        )
+        gains, self.length = scaled_gains(metric, sizes, 50)
+        narrow = narrow and gains.max() < 2.0**120
+        self.dtype: Any = np.dtype(np.float32 if narrow else np.float64)
+        if not narrow:
+            gains, self.length = scaled_gains(metric, sizes, 480)
+
+        plain = by_differences and metric.feature_weights is None
+        centre, scale = np.zeros(n_features), self.length if plain else 1.0
+        if by_differences:
+            # Far from zero, small steps would be rounded away. Values within a factor of 2 subtract exactly, so those
+            # features are centred. The others move by a hair: a unit that nears 0 would turn subnormal, which is slow.
+            hair = float(np.finfo(self.dtype).tiny) * 2.0**40 / scale
+            centre = np.where(high - low <= np.minimum(np.abs(low), np.abs(high)), low, -hair)
+        tiles = aligned_empty((-(-n_units // TILE), n_features * TILE), self.dtype.type)
+        self._units = _Units(kind, tiles, centre, scale, gains / scale, plain)
+        self._point = _Point(np.empty(n_features, np.intp), *np.empty((2, n_features), self.dtype))
+        self.board = steps.new_board(shape, self.dtype, conscience, self.length)
+        _pack(read_only(codebook, codebook.dtype), self._units)
+
+    def cost(self, rows: Any) -> float:
+        """About the nanoseconds that a step takes."""
+        return 100 + self._units.tiles.nbytes / 16
+
+    def run(self, rows: Any, weights: np.ndarray, pull: Pull) -> None:
+        _walk(read_only(rows, self.dtype), weights, self._units, self._point, self.board, pull)
+
+    def codebook(self) -> np.ndarray:
+        result = np.empty(self._like.shape, self._like.dtype)
+        _unpack(self._units, result)
+        return result
+
+
+class WhitenedWalk(DenseWalk):
+    """For a quadratic metric. Each unit carries its image, which is measured and moves as the unit does."""
+
+    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+        shape, metric, limits, conscience = setting
+        self._axes, self._origin = metric.whitened_axes(), codebook[len(codebook) // 2].astype(np.float64)
+        self._type, reach = codebook.dtype, np.abs(limits - self._origin).max(0) @ np.abs(self._axes)
+        measured = Metric("euclidean", np.repeat([0.0, 1.0], [len(self._origin), len(reach)]))
+        super().__init__(
+            self._with_images(codebook), Setting(shape, measured, np.c_[limits, [-reach, reach]], conscience)
+        )
+
+    def run(self, rows: Any, weights: np.ndarray, pull: Pull) -> None:
+        super().run(self._with_images(rows), weights, pull)
+
+    def codebook(self) -> np.ndarray:
+        return super().codebook()[:, : len(self._origin)].astype(self._type)
+
+    def _with_images(self, points: np.ndarray) -> np.ndarray:
+        return np.c_[points, (points - self._origin) @ self._axes]
+
+
+class FunctionWalk(DenseWalk):
+    """For the user's function, which is called at every step."""
+
+    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+        super().__init__(codebook, setting)
+        self._function: Any = setting.metric.kind
+
+    def run(self, rows: Any, weights: np.ndarray, pull: Pull) -> None:
+        for row in range(rows.shape[0]):
+            given = rows[row : row + 1]
+            values = given.toarray() if issparse(given) else given.copy()
+            if not np.isnan(values).all():
+                self.board.scores[: len(self._like)] = called(self._function, given, self.codebook())[0]
+                super().run(values, weights[row : row + 1], pull)
+
+
+@kernel
+def _pack(codebook: np.ndarray, units: _Units) -> None:
+    for unit in range(len(units.tiles) * TILE):
+        tile, given = units.tiles[unit // TILE, unit % TILE :], codebook[min(unit, len(codebook) - 1)]
+        for feature in range(len(given)):
+            tile[feature * TILE] = (given[feature] - units.centre[feature]) * units.scale
+
+
+@kernel
+def _unpack(units: _Units, codebook: np.ndarray) -> None:
+    for unit in range(len(codebook)):
+        tile = units.tiles[unit // TILE, unit % TILE :]
+        for feature in range(codebook.shape[1]):
+            codebook[unit, feature] = tile[feature * TILE] * (1 / units.scale) + units.centre[feature]
+
+
+@inlined
+def _take(row: np.ndarray, units: _Units, point: _Point) -> tuple[Any, float]:
+    """List the row's observed features. Returns their number, 0 if it cannot be placed, and its squared length."""
+    count, counted, square = np.uintp(0), False, 0.0
+    for feature in range(np.uintp(len(row))):
+        value, gain = (row[feature] - units.centre[feature]) * units.scale, units.gains[feature]
+        point.places[count], point.values[count], point.gains[count] = feature * TILE, value, gain
+        counted |= (value == value) & (gain > 0)
+        count += np.uintp(value == value)
+        if len(units.kind) > len(CHEBYSHEV) and value == value:
+            square += (value * gain) ** 2
+    return np.intp(count) * (counted and (len(units.kind) != len(COSINE) or square > 0)), square
+
+
+@inlined
+def _scores(kind: tuple[int, ...], tile: np.ndarray, point: _Point, count: int, square: float, plain: bool) -> Any:
+    """The distances to the units of a tile; the Euclidean ones squared."""
+    sums = lengths = zeros_like(load_bundle(tile, 0, BUNDLE))
+    if len(kind) > len(CHEBYSHEV):
+        for i in range(np.uintp(count)):
+            values = load_bundle(tile, point.places[i], BUNDLE) * splat(point.gains, i)
+            lengths = fma(values, values, lengths)
+    if len(kind) == len(COSINE):  # half the directions' squared distance, which does not cancel as 1 - cos does
+        shrink, own = (sums + 1.0) / root(lengths), 1 / np.sqrt(square)
+        for i in range(np.uintp(count)):
+            gain = point.gains[i]
+            offsets = load_bundle(tile, point.places[i], BUNDLE) * gain * shrink - point.values[i] * gain * own
+            sums = fma(offsets, offsets, sums)
+        return where(lengths == 0.0, 1.0, sums * 0.5)
+    for i in range(np.uintp(count)):
+        offsets = load_bundle(tile, point.places[i], BUNDLE) - splat(point.values, i)
+        offsets = offsets if plain else offsets * splat(point.gains, i)
+        if len(kind) == len(MANHATTAN):
+            sums = sums + absolute(offsets)
+        elif len(kind) == len(CHEBYSHEV):
+            sums = maximum(absolute(offsets), sums)
+        else:
+            sums = fma(offsets, offsets, sums)
+    return where(sums == 0.0, sums, sums * 2.0 / (sums + lengths + square)) if len(kind) == len(TANIMOTO) else sums
+
+
+@kernel
+def _walk(rows: np.ndarray, weights: np.ndarray, units: _Units, point: _Point, board: Board, pull: Pull) -> None:
+    kind, tiles, squared = units.kind, units.tiles, len(units.kind) == len(EUCLIDEAN)
+    for row in range(len(rows)):
+        count, square = _take(rows[row], units, point)
+        if not count:
+            continue
+        if len(kind) <= len(CHEBYSHEV) and units.plain:
+            for tile in range(len(tiles)):
+                store(board.scores, tile * TILE, _scores(kind, tiles[tile], point, count, square, np.True_))
+        elif len(kind) != len(GIVEN):
+            for tile in range(len(tiles)):
+                store(board.scores, tile * TILE, _scores(kind, tiles[tile], point, count, square, np.False_))
+        factor = gap_factor(kind, rows.shape[1], count)
+        winner = steps.choose(board, squared, factor)
+        if winner < 0:
+            continue
+        steps.reward(board, winner, weights[row], squared, factor)
+        first, stop = steps.spread(board, pull, winner, weights[row])
+        # Backwards, so that each sweep over the tiles begins with those that the last one left in the cache.
+        for start in range((stop - 1) & -TILE, first - TILE, -TILE):
+            if steps.any_follows(board, start, TILE):
+                rates, moved = load_bundle(board.rates, start, BUNDLE), tiles[np.uintp(start) // np.uintp(TILE)]
+                store(board.rates, start, zeros_like(rates))
+                for i in range(np.uintp(count)):
+                    place = point.places[i]
+                    values = load_bundle(moved, place, BUNDLE)
+                    store(moved, place, fma(rates, splat(point.values, i) - values, values))

@@ -1,0 +1,182 @@
+"""What every step of the online rule shares: the choice of the winner, and the rate at which each unit follows it.
+
+Arrays with a number for each unit are padded by `lanes`, since whole vectors are written past the last unit.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from somatlas._kernels.jit import inlined
+from somatlas._kernels.metrics import Metric
+from somatlas._kernels.search import read_only
+from somatlas._kernels.vectors import (
+    LANES,
+    absolute,
+    aligned_empty,
+    bits,
+    first_bit,
+    fma,
+    least,
+    load,
+    load_some,
+    maximum,
+    minimum,
+    padded,
+    store,
+    zeros_like,
+)
+from somatlas.schedules import Footprint
+
+# More kinds of distance, told to the kernels as the norms are. A user's function has its distances `GIVEN`.
+COSINE, TANIMOTO, GIVEN = ((0,) * length for length in (4, 5, 6))
+BUNDLE = 4  # vectors of units that are measured and moved together
+TILE = BUNDLE * LANES
+
+
+class Pull(NamedTuple):
+    """One epoch's rates, by the steps from the winner."""
+
+    lines: np.ndarray
+    rates: np.ndarray  # as in a `Footprint`; if `weighted`, the logarithms of 1 less each
+    weighted: bool
+
+
+class Conscience(NamedTuple):
+    """DeSieno's handicap on units that win often."""
+
+    wins: np.ndarray  # each unit's running share of the wins
+    rate: float  # how fast the shares follow
+    reach: float  # a unit's squared distance grows by its share times the square of this
+
+
+class Setting(NamedTuple):
+    shape: tuple[int, int]
+    metric: Metric
+    limits: np.ndarray  # (2, features): no value of a row lies beyond them
+    conscience: Conscience | None
+
+
+class Board(NamedTuple):
+    """The units' numbers within a step."""
+
+    shape: tuple[int, int]
+    scores: np.ndarray  # they rise with the distance from the row
+    keys: np.ndarray  # the scores after the conscience
+    rates: np.ndarray  # 0 between steps
+    wins: np.ndarray  # empty without a conscience
+    constants: tuple[float, float]  # the conscience's rate, and its factor on the shares
+    errors: np.ndarray  # the weighted sum of the winners' distances, and their weight
+
+
+def lanes(n_units: int, dtype: Any, fill: float = 0.0) -> np.ndarray:
+    result = aligned_empty((padded(n_units) + TILE,), dtype)
+    result[:] = fill
+    return result
+
+
+def new_board(shape: tuple[int, int], dtype: Any, conscience: Conscience | None, length: float) -> Board:
+    """A board for distances in which the metric's own 1 has this `length`."""
+    n_units = shape[0] * shape[1]
+    scores, keys, rates, wins = (lanes(n_units, dtype) for _ in range(4))
+    if conscience is None:
+        return Board(shape, scores, keys, rates, wins[:0], (0.0, 0.0), np.zeros(2))
+    wins[:n_units] = conscience.wins
+    constants = (conscience.rate, min(conscience.reach * length, 1e153) ** 2)
+    return Board(shape, scores, keys, rates, wins, constants, np.zeros(2))
+
+
+def pull_of(footprint: Footprint, rate: float, weighted: bool, dtype: Any) -> Pull:
+    rates = rate * footprint.weights
+    if weighted:
+        with np.errstate(divide="ignore"):
+            rates = np.log1p(-rates)
+    return Pull(footprint.lines, read_only(rates, dtype), weighted)
+
+
+@inlined
+def _lowest(values: np.ndarray, n_units: int) -> int:
+    """The first unit with the least value. NaN is passed over; -1 if none is finite."""
+    store(values, n_units, np.inf)
+    lows = zeros_like(load(values, 0)) + np.inf
+    for start in range(0, n_units, LANES):
+        lows = minimum(load(values, start), lows)
+    low = least(lows)
+    if low < np.inf:
+        for start in range(0, n_units, LANES):
+            found = bits(load(values, start) == low)
+            if found:
+                return start + first_bit(found)
+    return -1
+
+
+@inlined
+def choose(board: Board, squared: bool, factor: float) -> int:
+    """The winner, or -1. The scores are distances, or `squared` ones; `factor` makes up for gaps."""
+    n_units = board.shape[0] * board.shape[1]
+    if not len(board.wins):
+        return _lowest(board.scores, n_units)
+    for start in range(0, n_units, LANES):
+        scores = load(board.scores, start)
+        squares = scores if squared else scores * absolute(scores)
+        store(board.keys, start, fma(load(board.wins, start), board.constants[1], squares * factor))
+    return _lowest(board.keys, n_units)
+
+
+@inlined
+def reward(board: Board, winner: int, weight: float, squared: bool, factor: float) -> None:
+    """Count a row's win and its distance."""
+    score = np.float64(board.scores[winner])
+    board.errors[0] += weight * (math.sqrt(score * factor) if squared else score * math.sqrt(factor))
+    board.errors[1] += weight
+    if len(board.wins):
+        rate = board.constants[0] if weight == 1 else 1 - (1 - board.constants[0]) ** weight
+        for start in range(0, board.shape[0] * board.shape[1], LANES):
+            store(board.wins, start, load(board.wins, start) * (1 - rate))
+        board.wins[winner] += rate
+
+
+_SERIES = tuple(1 / math.factorial(power) for power in range(10, 0, -1))
+
+
+@inlined
+def _expm1(x: Any) -> Any:
+    """``exp(x) - 1`` for x up to 0: the series at x / 256, and the formula for twice the argument eight times."""
+    x = maximum(x, -40.0) * 2.0**-8
+    result = zeros_like(x)
+    for coefficient in _SERIES:
+        result = fma(result, x, coefficient)
+    result = result * x
+    for _ in range(8):
+        result = result * (result + 2.0)
+    return result
+
+
+@inlined
+def spread(board: Board, pull: Pull, winner: int, weight: float) -> tuple[int, int]:
+    """Write the rate of each unit that follows `winner`. Returns the span of whole vectors that holds them."""
+    (n_rows, n_cols), rates = board.shape, board.rates
+    row = np.intp(np.uint32(winner) // np.uint32(n_cols))
+    skip, first, stop = n_cols - 1 - (winner - row * n_cols), n_rows * n_cols, 0
+    for line in range(len(pull.lines)):
+        start = (row + pull.lines[line]) * n_cols
+        if 0 <= start < n_rows * n_cols:
+            first, stop = min(first, start), start + n_cols
+            # The last vector of a line spills zeros into the next, which is written after it.
+            for col in range(0, n_cols, LANES):
+                store(rates, start + col, load_some(pull.rates, (row & 1, line, skip + col), n_cols - col))
+    first &= -LANES
+    if pull.weighted:
+        for start in range(first, stop, LANES):
+            store(rates, start, _expm1(load(rates, start) * weight) * -1.0)
+    return first, stop
+
+
+@inlined
+def any_follows(board: Board, start: int, count: int) -> bool:
+    """Whether any of the `count` units from `start` on has a rate."""
+    rates = load(board.rates, start)
+    for offset in range(LANES, count, LANES):
+        rates = rates + load(board.rates, start + offset)
+    return bits(rates == 0.0) != 2**LANES - 1

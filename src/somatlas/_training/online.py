@@ -1,0 +1,229 @@
+"""The one online loop, for a table's epochs and for a stream."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from somatlas._engines.memory import MemoryEngine
+from somatlas._kernels.dense_steps import DenseWalk, FunctionWalk, WhitenedWalk
+from somatlas._kernels.metrics import Metric
+from somatlas._kernels.sparse_steps import SparseWalk
+from somatlas._kernels.steps import Conscience, Setting, pull_of
+from somatlas._training.profile import Profile
+from somatlas.grid import Grid
+from somatlas.schedules import Cover, Kernel, footprint_of
+
+ORDERS = ("shuffled", "fixed", "reversed")
+EPOCHS = 40
+_PLANNED_ROWS_PER_UNIT = 25  # in a planned epoch; more would not make the map better
+# Rows go to the kernel in runs that stay in the cache, and are short enough for Ctrl-C to be answered.
+_RUN_VALUES, _RUN_NANOSECONDS = 2**16, 5e7
+_FIRST_RATE, _LEAST_RATE = 0.3, 0.01
+_LAST_RATE = 0.2  # where an epoch has one row for each unit
+_TAIL_SHRINK = 0.7
+
+
+class Rule(NamedTuple):
+    """How units follow a row, epoch by epoch. After the last epoch the radius stays as it is."""
+
+    kernel: Kernel
+    cover: Cover
+    sigmas: list[float]  # one for each epoch, and at least one
+    rate: Callable[[int], float] | None  # None for `automatic_rate`
+    conscience: tuple[float, float] | None  # how fast it follows the wins, and its strength in total variances
+
+
+@dataclass
+class Position:
+    """How far training has come. It is all that, beside the codebook, going on needs."""
+
+    epoch_size: int
+    seed: int
+    streamed: bool = False  # the start came from a first batch, which may have been too small to order it
+    epoch: int = 0
+    taken: int = 0  # rows of the epoch that a stream is in
+    n_seen: int = 0  # rows that had a weight, each counted once
+    mean_weight: float = 1.0
+    spread: float = 0.0  # the root of the rows' total variance under the metric, if there is a conscience
+    constant_rate: float | None = None
+    wins: np.ndarray | None = field(default=None, repr=False)
+
+    def weigh(self, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+        """Count some more rows. Returns their weights in means of all so far, or None if those are all 1."""
+        count, mean = n_rows, 1.0
+        if weights is not None:
+            count, top = int(np.count_nonzero(weights)), float(weights.max())
+            mean = float((weights / top).sum()) / count * top
+        self.n_seen += count
+        self.mean_weight = mean if self.n_seen == count else _toward(self.mean_weight, mean, count / self.n_seen)
+        if weights is None and self.mean_weight == 1:
+            return None
+        relative = (np.ones(n_rows) if weights is None else weights) / self.mean_weight
+        return None if (relative == 1).all() else relative
+
+    def note_spread(self, spread: float, n_rows: int) -> None:
+        """Take in the `spread` of the `n_rows` that were last counted."""
+        share = min(1.0, n_rows / self.n_seen) if self.spread else 1.0
+        self.spread = math.hypot(self.spread * math.sqrt(1 - share), spread * math.sqrt(share))
+
+
+def _toward(old: float, new: float, share: float) -> float:
+    return old + share * (new - old)
+
+
+def automatic_rate(epoch: int, n_epochs: int, rows_per_unit: float) -> float:
+    """A geometric fall to a rate at which a unit still settles within an epoch, and after the last to a floor.
+
+    A lower rate leaves less noise in the map, but needs more rows for the units to keep up with the radius.
+    """
+    last = min(max(_LAST_RATE / math.sqrt(rows_per_unit), _LEAST_RATE), _FIRST_RATE)
+    if epoch >= n_epochs:
+        return max(_LEAST_RATE, last * _TAIL_SHRINK ** (epoch + 1 - n_epochs))
+    return last * (_FIRST_RATE / last) ** ((n_epochs - 1 - epoch) / max(1, n_epochs - 1))
+
+
+def constant_rate(rows: Any, weights: np.ndarray | None, limits: np.ndarray) -> float:
+    """2 over the largest eigenvalue of the rows' mean outer product, but at most 1. Gaps count as 0."""
+    (n_rows, n_features), largest = rows.shape, float(np.abs(limits[np.isfinite(limits)]).max())
+    if largest * largest * n_features <= 2:
+        return 1.0
+    shares, length = np.ones(n_rows) if weights is None else weights, max(1, _RUN_VALUES // n_features)
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        result = np.zeros(n_features)
+        for start in range(0, n_rows, n_rows if issparse(rows) else length):
+            piece = (rows if issparse(rows) else rows[start : start + length]).astype(np.float64) / largest
+            piece = piece if issparse(rows) else np.nan_to_num(piece, copy=False)
+            result += (shares[start : start + piece.shape[0]] * (piece @ vector.ravel())) @ piece
+        return result / shares.sum()
+
+    first = np.random.default_rng(0).random(n_features) + 1
+    operator = LinearOperator((n_features, n_features), product, dtype=np.float64)
+    top = product(np.ones(1))[0] if n_features == 1 else eigsh(operator, 1, v0=first, tol=1e-9)[0][0]
+    return min(1.0, 2 / float(top) / largest / largest)
+
+
+def spread_about(centre: np.ndarray, engine: MemoryEngine, metric: Metric) -> float:
+    """The root-mean-square distance of the rows from `centre`."""
+    search = engine.device.search(centre[None].astype(engine.dtype), (1, 1), metric)
+    distances = engine.map_blocks(lambda block: search.nearest(block.rows)[1:])[0][:, 0]
+    weights = ~np.isnan(distances) * (1.0 if engine.weights is None else engine.weights)
+    distances = np.where(weights > 0, np.abs(distances), 0)
+    top = float(distances.max())
+    return top and top * math.sqrt(np.average(np.square(distances / top), weights=weights))
+
+
+def planned_parts(n_rows: int, n_units: int) -> int:
+    """Over how many planned epochs the rows are shared out, so that each is still seen at least once."""
+    return min(max(1, n_rows // (_PLANNED_ROWS_PER_UNIT * max(n_units, 100))), EPOCHS)
+
+
+def stream_epoch_size(n_units: int) -> int:
+    """Few rows, since nobody knows how long a stream is, and a map is of little use before its radius has fallen."""
+    return max(50, n_units // 2)
+
+
+def presentation(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Callable[[int], np.ndarray]:
+    """A function from an epoch to the rows that it takes, in their order: one of `n_parts` of those `listed`."""
+
+    @lru_cache(maxsize=1)
+    def lap(number: int) -> np.ndarray:
+        if order == "shuffled":
+            return np.random.default_rng([seed, number]).permutation(listed)
+        return listed[::-1] if order == "reversed" and number % 2 else listed
+
+    return lambda epoch: lap(epoch // n_parts)[epoch % n_parts :: n_parts]
+
+
+class Trainer:
+    """Presents some of the `rows` to a codebook, and keeps `position` up to date. `weights` are in their mean."""
+
+    def __init__(
+        self, rows: Any, weights: np.ndarray | None, profile: Profile, grid: Grid, rule: Rule, position: Position
+    ) -> None:
+        self._rows, self._weights, self._profile = rows, weights, profile
+        self._grid, self._rule, self._position = grid, rule, position
+        self.listed = np.arange(rows.shape[0]) if weights is None else np.flatnonzero(weights)
+
+    def epoch(self, codebook: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """Make the next epoch of a fit from the rows `picks`. Returns the new codebook and the epoch's record."""
+        walk = self._walk(codebook)
+        record = self._present(walk, picks)
+        moved = walk.codebook()
+        self._position.epoch += 1
+        return moved, record | {"movement": self._profile.movement(codebook, moved)}
+
+    def stream(self, codebook: np.ndarray, picks: np.ndarray, history: list[dict[str, Any]]) -> np.ndarray:
+        """Go on with the rows `picks`, wherever the epochs' ends fall among them. Returns the new codebook."""
+        walk, position = self._walk(codebook), self._position
+        while len(picks):
+            # After the schedule each epoch is twice as long as the last, so that the history stays short.
+            length = position.epoch_size << min(max(0, position.epoch + 1 - len(self._rule.sigmas)), 64)
+            count = min(len(picks), max(1, length - position.taken))
+            record = self._present(walk, picks[:count])
+            history.append(_joined(history.pop(), record) if position.taken and history else record)
+            picks, position.taken = picks[count:], position.taken + count
+            if position.taken >= length:
+                position.epoch, position.taken = position.epoch + 1, 0
+        return walk.codebook()
+
+    def _walk(self, codebook: np.ndarray) -> DenseWalk | SparseWalk:
+        profile, position, conscience = self._profile, self._position, None
+        if self._rule.conscience:
+            rate, strength = self._rule.conscience
+            wins = np.full(len(codebook), 1 / len(codebook)) if position.wins is None else position.wins
+            conscience = Conscience(wins, rate, math.sqrt(strength) * position.spread)
+        kind: Any = SparseWalk if issparse(self._rows) else DenseWalk
+        if callable(profile.metric.kind):
+            kind = FunctionWalk
+        elif profile.metric.whitening is not None:
+            kind = WhitenedWalk
+        return kind(codebook, Setting(self._grid.shape, profile.metric, profile.limits, conscience))
+
+    def _present(self, walk: DenseWalk | SparseWalk, picks: np.ndarray) -> dict[str, Any]:
+        rule, position, grid = self._rule, self._position, self._grid
+        within = min(position.epoch, len(rule.sigmas) - 1)
+        if rule.rate is None:
+            rate = automatic_rate(position.epoch, len(rule.sigmas), position.epoch_size / grid.n_units)
+        else:
+            rate = rule.rate(within)
+        footprint = footprint_of(grid, rule.kernel, rule.sigmas[within], rule.cover)
+        pull = pull_of(footprint, rate, self._weights is not None, walk.dtype)
+        walk.board.errors[:] = 0
+        for rows, weights in self._runs(walk, picks):
+            walk.run(rows, weights, pull)
+        if rule.conscience:
+            position.wins = walk.board.wins[: grid.n_units].copy()
+        error, weight = walk.board.errors.tolist()
+        return {
+            "sigma": rule.sigmas[within],
+            "learning_rate": rate,
+            "shape": grid.shape,
+            "rows": len(picks),
+            "features": self._rows.shape[1],
+            "quantization_error": error / weight / walk.length if weight else math.nan,
+        }
+
+    def _runs(self, walk: DenseWalk | SparseWalk, picks: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+        rows = self._rows
+        width = 1 + (rows.nnz // rows.shape[0] if issparse(rows) else rows.shape[1])
+        length = max(1, min(_RUN_VALUES // width, int(_RUN_NANOSECONDS / walk.cost(rows))))
+        for start in range(0, len(picks), length):
+            some = picks[start : start + length]
+            # `take` is the faster, but would first copy an array in any other order whole.
+            run = rows[some] if issparse(rows) or not rows.flags.c_contiguous else rows.take(some, 0)
+            weights = np.ones(len(some)) if self._weights is None else self._weights[some]
+            yield run, weights
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """The record of an epoch that came in two pieces."""
+    n_rows, errors = first["rows"] + second["rows"], (first["quantization_error"], second["quantization_error"])
+    error = _toward(*errors, second["rows"] / n_rows)
+    return second | {"rows": n_rows, "quantization_error": float(np.fmax(*errors)) if math.isnan(error) else error}

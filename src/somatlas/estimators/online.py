@@ -1,0 +1,306 @@
+"""The online map."""
+
+import copy
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from somatlas._engines.choice import engine_for
+from somatlas._engines.memory import MemoryEngine
+from somatlas._kernels.cpu import Cpu
+from somatlas._kernels.threads import serial_blas
+from somatlas._training import online
+from somatlas._training.online import Position, Rule, Trainer
+from somatlas._training.profile import Profile
+from somatlas._training.sparse_profile import profile_of
+from somatlas.estimators import _checks as checks
+from somatlas.estimators import _online_rule as rules
+from somatlas.estimators._progress import with_progress
+from somatlas.estimators._trained import Setup, TrainedMap
+from somatlas.io.archive import State, damage_reported
+from somatlas.schedules import KERNELS, radii
+
+_FALLING_EPOCHS = 20  # with `tol`, as in the batch map
+_SETTLED = 16  # epochs past the schedule, by which the automatic rate is at its floor
+
+
+class OnlineSOM(TrainedMap):
+    """A self-organizing map, trained row by row by Kohonen's online rule, from a table or a stream.
+
+    Each step finds one row's nearest unit and moves every unit by ``rate * h * (row - unit)``, where h falls with its
+    distance from that winner on the grid. The radius and the rate change from epoch to epoch. The input is not scaled.
+    NaN is a gap, and moves nothing. A row of weight w moves a unit by ``1 - (1 - rate * h) ** (w / mean weight)``.
+
+    Parameters
+    ----------
+    shape, topology, wrap, metric, metric_params, init, feature_weights, checkpoint, random_state, verbose
+        As for `SOM`.
+    neighborhood : str, default="gaussian"
+        h at t grid steps: "gaussian", ``exp(-t**2 / (2 * sigma**2))``; "cut_gaussian", that within sigma; "bubble" or
+        "circular", 1 within sigma; "rectangular", 1 within sigma along both axes; "triangular", ``1 - t / sigma``;
+        "dome", ``sqrt(1 - t**2 / sigma**2)``; "constant", 1 everywhere.
+    sigma_start, sigma_end : float, optional
+        The first and the last radius; it falls geometrically. The defaults are those of `SOM`, but the last is 2 for
+        "triangular" and 1.5 for "dome", and grows until the winner's neighbours are in the `cover`. A stream starts at
+        half the longer side.
+    n_epochs : int, optional
+        That many full passes. By default 40 epochs, among which many shuffled rows are shared out.
+    learning_rate : float, str or callable, default="auto"
+        A number, a function of the epoch (from 0), or a schedule: "auto", "geometric", "linear", "cosine",
+        "exponential", "inverse_linear", "inverse_polynomial", "inverse_logarithmic" or "constant". It is capped at 1.
+        "auto" falls geometrically from 0.3, the further the more rows each unit has, to no less than 0.01.
+    learning_rate_params : dict, optional
+        The schedule's constants, such as ``{"gamma1": 0.2}`` for "exponential".
+    order : {"shuffled", "fixed", "reversed"}, default="shuffled"
+        The rows' order: new in each epoch, as given, or turned round after each epoch.
+    cover : float, optional
+        Only units whose h is at least this move. By default all do, or with a `cover_kernel` those at 0.5 or more.
+    cover_kernel : str, optional
+        The neighbourhood that `cover` applies to, if not the one that weights the update.
+    cover_sigma : float, optional
+        A fixed radius for `cover_kernel`. By default it is the epoch's.
+    conscience : bool or (float, float), default=False
+        DeSieno's conscience, in training only: a unit's squared distance grows by its running share of the wins, times
+        a strength, times the rows' total variance. True is a running rate of 1e-4 and a strength of 10.
+    tol : float, optional
+        Stop after an epoch at the last radius in which the units' root-mean-square movement is below `tol` times the
+        rows' root total variance. The radius then falls over the first 20 epochs.
+    stop : callable, optional
+        Called as ``stop(som, epoch)`` after each epoch of `fit`, with the map so far. Training ends if it returns True.
+    epoch_size : int, optional
+        The rows of a stream that count as one epoch; see `partial_fit`.
+    n_threads : int, optional
+        For queries; by default all cores. The steps follow each other on one.
+
+    Attributes
+    ----------
+    codebook_, grid_
+        As for `SOM`.
+    labels_ : ndarray of shape (n,)
+        The unit of each training row; after `partial_fit`, of each row of that batch.
+    history_ : list of dict
+        For each epoch, its `sigma`, `learning_rate`, `rows`, and `quantization_error` as the rows met the map. Those
+        of `fit` add their `movement`.
+    converged_ : bool
+        Whether `tol` or `stop` ended the fit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> som = OnlineSOM(shape=(6, 10), random_state=0).fit(X[::2])
+    >>> som.partial_fit(X[1::2]).transform(X).shape
+    (150, 2)
+    """
+
+    _position: Position
+
+    def __init__(
+        self,
+        shape: tuple[int, int] | None = None,
+        *,
+        topology: str = "hexagonal",
+        wrap: str | None = None,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        neighborhood: str = "gaussian",
+        sigma_start: float | None = None,
+        sigma_end: float | None = None,
+        n_epochs: int | None = None,
+        learning_rate: Any = "auto",
+        learning_rate_params: dict[str, Any] | None = None,
+        order: str = "shuffled",
+        cover: float | None = None,
+        cover_kernel: str | None = None,
+        cover_sigma: float | None = None,
+        conscience: Any = False,
+        tol: float | None = None,
+        stop: Any = None,
+        epoch_size: int | None = None,
+        init: Any = "pca",
+        feature_weights: Any = None,
+        checkpoint: Any = None,
+        n_threads: int | None = None,
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.shape = shape
+        self.topology = topology
+        self.wrap = wrap
+        self.metric = metric
+        self.metric_params = metric_params
+        self.neighborhood = neighborhood
+        self.sigma_start = sigma_start
+        self.sigma_end = sigma_end
+        self.n_epochs = n_epochs
+        self.learning_rate = learning_rate
+        self.learning_rate_params = learning_rate_params
+        self.order = order
+        self.cover = cover
+        self.cover_kernel = cover_kernel
+        self.cover_sigma = cover_sigma
+        self.conscience = conscience
+        self.tol = tol
+        self.stop = stop
+        self.epoch_size = epoch_size
+        self.init = init
+        self.feature_weights = feature_weights
+        self.checkpoint = checkpoint
+        self.n_threads = n_threads
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Take one step for each row of a batch. If that fails or is interrupted, the estimator stays as it was.
+
+        The radius and the rate follow the number of rows seen, however they are cut into batches: `epoch_size` rows
+        (by default half as many as the units, and at least 50) count as an epoch. After `n_epochs` of them the radius
+        and the rate stay at their last values, and the map keeps following the stream; "auto" falls on to 0.01. A
+        fitted or loaded map goes on from where it stopped, and one from `from_codebook` at the end of the schedule.
+
+        The first batch of a new map settles its start and, if they are not given, its shape and its covariance.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n, n_features)
+            Shuffled within the batch if `order` is "shuffled".
+        y : ignored
+        sample_weight : array of shape (n,), optional
+            Relative to the mean weight of all the rows so far.
+        """
+        before = dict(vars(self))
+        try:
+            with checks.infinity_named(self), serial_blas():
+                self._stream(checks.check_rows(self, X, reset=not self.__sklearn_is_fitted__()), sample_weight)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
+        tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
+        if self.stop is not None and not callable(self.stop):
+            raise ValueError(f"stop must be a function of the map and the epoch; got {self.stop!r}.")
+        setup = self._set_up(rows, sample_weight, device, sampled=False)
+        self._begin(setup)
+        position = self._position
+        weights = position.weigh(checks.check_weights(sample_weight, rows.shape[0], "sample_weight"), rows.shape[0])
+        shared_out = self.n_epochs is None and self.order == "shuffled"
+        n_parts = online.planned_parts(position.n_seen, setup.grid.n_units) if shared_out else 1
+        position.epoch_size = position.n_seen // n_parts
+        if setup.resumed is not None:
+            self._resume(setup.resumed)
+        rule, trainer = self._prepare(rows, weights, setup.engine, setup.profile, setup.profile.mean)
+        rows_of = online.presentation(trainer.listed, self.order, setup.seed, n_parts)
+
+        left = range(self._position.epoch, self._n_epochs())
+        with closing(with_progress(left, [1] * len(left), self.verbose)) as epochs:
+            for epoch in epochs:
+                self.codebook_, record = trainer.epoch(self.codebook_, rows_of(epoch))
+                self.history_.append(record)
+                settled = tol is not None and record["sigma"] == rule.sigmas[-1] and record["movement"] < tol
+                self.converged_ = settled or (self.stop is not None and bool(self.stop(self._snapshot(), epoch)))
+                if self.converged_:
+                    break
+                if setup.checkpoint:
+                    progress = {"codebook": self.codebook_, "history": self.history_, "position": vars(self._position)}
+                    setup.checkpoint.write(progress)
+        self.labels_ = self._winners(rows)
+        if setup.checkpoint:
+            setup.checkpoint.remove()
+
+    def _stream(self, rows: Any, sample_weight: Any) -> None:
+        n_rows, device = rows.shape[0], self._device()
+        if self.__sklearn_is_fitted__():
+            self._query(self.codebook_.dtype)  # the kernels check no bounds
+            self.codebook_ = self.codebook_.astype(checks.float_type(rows, self.codebook_), copy=False)
+            self._position = replace(self._position) if hasattr(self, "_position") else self._settled_position()
+            weights = checks.check_sample_weight(sample_weight, n_rows)
+            engine = engine_for(rows, weights, self.codebook_.dtype, device, passes=False)
+            profile = profile_of(engine, self._metric, None, self._position.seed)
+        else:
+            setup = copy.copy(self).set_params(checkpoint=None)._set_up(rows, sample_weight, device, sampled=False)
+            self._begin(setup)
+            engine, profile, self._position.streamed = setup.engine, setup.profile, True
+        position = self._position
+        if self.epoch_size is not None:
+            position.epoch_size = checks.check_count(self.epoch_size, 1, "epoch_size")
+        weights = position.weigh(checks.check_weights(sample_weight, n_rows, "sample_weight"), n_rows)
+        _, trainer = self._prepare(rows, weights, engine, profile, None)
+        picks = trainer.listed
+        if self.order == "shuffled" and len(picks) > 1:
+            picks = np.random.default_rng([position.seed, position.n_seen, 1]).permutation(picks)
+        self.history_ = list(self.history_)
+        self.codebook_ = trainer.stream(self.codebook_, picks, self.history_)
+        self.labels_ = self._winners(rows)
+
+    def _begin(self, setup: Setup) -> None:
+        """Become the untrained map."""
+        self.__dict__.pop("labels_", None)
+        self._adopt(self._start(setup, setup.grid), setup.grid, setup.profile.metric)
+        self._position, self.converged_ = Position(online.stream_epoch_size(setup.grid.n_units), setup.seed), False
+
+    def _settled_position(self) -> Position:
+        seed = int(checks.check_generator(self.random_state).integers(2**63))
+        return Position(online.stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
+
+    def _resume(self, stored: State) -> None:
+        with damage_reported(self.checkpoint):
+            codebook = checks.check_codebook(stored["codebook"], self.grid_.shape, "its codebook")
+            if codebook.shape != self.codebook_.shape:
+                raise ValueError("its codebook does not match the rows")
+            self.codebook_, self._position = codebook, rules.stored_position(stored["position"], len(codebook))
+            self.history_ = [record | {"shape": self.grid_.shape} for record in stored["history"]]
+
+    def _prepare(
+        self, rows: Any, weights: np.ndarray | None, engine: MemoryEngine, profile: Profile, mean: np.ndarray | None
+    ) -> tuple[Rule, Trainer]:
+        """The rule, and a trainer for the rows. A stream's `mean` is not known, and the units' stands in for it."""
+        checks.check_choice(self.neighborhood, KERNELS, "neighborhood")
+        checks.check_choice(self.order, online.ORDERS, "order")
+        kernel, cover = KERNELS[self.neighborhood], rules.check_cover(self.cover, self.cover_kernel, self.cover_sigma)
+        n_epochs, position = max(1, self._n_epochs()), self._position
+        starts_wide = kernel.cut or cover.level > 0 or position.streamed
+        first, last = self._radii(self.grid_, rules.last_sigma(kernel, cover), cut=starts_wide)
+        n_falling = n_epochs if self.tol is None else min(n_epochs, _FALLING_EPOCHS)
+        if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and position.constant_rate is None:
+            position.constant_rate = online.constant_rate(rows, weights, profile.limits)
+        rule = Rule(
+            kernel,
+            cover,
+            radii(first, last, n_falling) + [last] * (n_epochs - n_falling),
+            rules.check_rate(self.learning_rate, self.learning_rate_params, n_epochs, position.constant_rate),
+            rules.check_conscience(self.conscience),
+        )
+        if rule.conscience and mean is not None:
+            position.spread = online.spread_about(mean, engine, self._metric)
+        elif rule.conscience:
+            spread = online.spread_about(self.codebook_.mean(0, np.float64), engine, self._metric)
+            position.note_spread(spread, rows.shape[0])
+        return rule, Trainer(rows, weights, profile, self.grid_, rule, position)
+
+    def _n_epochs(self) -> int:
+        return online.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
+
+    def _winners(self, rows: Any) -> np.ndarray:
+        return self._ask_rows(rows, lambda query, rows: (query.units(rows),))[0].reshape(-1)
+
+    def _snapshot(self) -> Self:
+        """The map so far, which the user may keep or change without disturbing the fit."""
+        som = copy.copy(self)
+        som.codebook_, som.history_, som._position = self.codebook_.copy(), list(self.history_), replace(self._position)
+        return som
+
+    def _to_state(self) -> State:
+        position = vars(self._position) if hasattr(self, "_position") else None
+        return super()._to_state() | {"position": position, "converged": getattr(self, "converged_", False)}
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        som = super()._from_state(state)
+        som.converged_ = bool(state["converged"])
+        if state["position"] is not None:
+            som._position = rules.stored_position(state["position"], som.grid_.n_units)
+        return som
