@@ -94,7 +94,7 @@ def sparse_som(rows, job):
     def train():
         som = BSom(job.side, job.side, rows.shape[1], topology.RECT)
         som.train(sparse, PASSES, 2 * job.first_sigma, 2 * job.last_sigma, std=0.5, cool=cooling.EXPONENTIAL)
-        return som.codebook
+        return np.array(som.codebook)  # its own array is a view that is freed with the map
 
     return train
 

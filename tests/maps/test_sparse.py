@@ -109,6 +109,16 @@ def test_rows_in_several_blocks(monkeypatch, n_epochs):
     assert_array_equal(whole.distances(rows), truth)
 
 
+def test_fewer_passes_where_updates_outweigh_searches():
+    rows = documents(3000, 200, 12, dtype=np.float32)[0]
+    wide = sparse.hstack([rows, sparse.csr_array((3000, 5000), dtype=np.float32)])
+    som, fewer = SOM((14, 14), random_state=0).fit(rows), SOM((14, 14), random_state=0, n_threads=1).fit(wide)
+    assert len(fewer.history_) < len(som.history_)
+    assert fewer.history_[-2]["sigma"] == som.history_[-2]["sigma"]
+    assert fewer.quantization_error(wide) == pytest.approx(som.quantization_error(rows), rel=0.01)
+    assert_array_equal(SOM((14, 14), random_state=0, n_threads=3).fit(wide).codebook_, fewer.codebook_)
+
+
 def test_stopping_on_convergence():
     rows, _ = documents()
     som = SOM((3, 3), n_epochs=40, sigma_start=1, sigma_end=1, tol=1e-3, random_state=0)
@@ -141,6 +151,29 @@ def test_a_column_far_from_zero(metric, level):
         assert_allclose(som.distances(sparse.csr_array(dense)), truth, rtol=1e-6, atol=1e-30)
     else:
         assert_true_neighbors(som, sparse.csr_array(dense), truth, 2, rtol=1e-7)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "tanimoto"])
+@pytest.mark.parametrize(
+    ("dtype", "factor", "level"),
+    [(np.float32, 1, 0), (np.float32, 1e-30, 0), (np.float32, 1, 300), (float, 1e150, 0), (float, 1, 1e6)],
+)
+def test_a_large_codebook_is_searched_by_its_bytes(metric, dtype, factor, level):
+    rng = np.random.default_rng(0)
+    codebook, dense = reference.sheet(rng, (15, 21), 2000, 200)
+    # Near twins, which bytes cannot tell apart, and twins.
+    codebook[100:110], codebook[200:203] = codebook[:10] + rng.normal(0, 1e-4, (10, 2000)), codebook[20:23]
+    dense *= rng.random(dense.shape) < 0.03
+    codebook[:, 5] += level
+    dense[:, 5] += level
+    codebook, dense = (codebook * 0.05 ** (np.arange(2000) != 5) * factor).astype(dtype), (dense * factor).astype(dtype)
+    dense[7] = 0
+    som, rows = SOM.from_codebook(codebook, (15, 21), metric=metric), sparse.csr_array(dense)
+    for k in (1, 3):
+        (distances, units), truth = som.kneighbors(rows, k), som.kneighbors(dense, k)
+        assert_allclose(distances, truth[0], rtol=1e-7)
+        assert_array_equal(np.delete(units, 7, 0), np.delete(truth[1], 7, 0))
+    assert_array_equal(som.predict(rows), units[:, 0])
 
 
 def test_units_closer_than_float32_tells():

@@ -14,6 +14,11 @@ from somatlas._kernels.cpu import Block
 class SparseEngine(MemoryEngine):
     """Its rows are a canonical CSR array, and so are its blocks, which are cut by their number of non-zeros."""
 
+    @property
+    def n_values(self) -> float:
+        """How many values are stored; for picked rows, an estimate."""
+        return self._rows.nnz * self.n_rows / self._rows.shape[0]
+
     def like(self, rows: Any, weights: Any, picks: Any = None) -> Any:
         return (SparseEngine if issparse(rows) else MemoryEngine)(rows, weights, self.dtype, self.device, picks)
 
@@ -42,7 +47,7 @@ class SparseEngine(MemoryEngine):
         return csr_array((rows.data[span], rows.indices[span], starts - starts[0]), (len(starts) - 1, rows.shape[1]))
 
     def _may_copy(self, n_rows: int) -> bool:
-        return n_rows * self._rows.nnz <= COPIED_VALUES * self._rows.shape[0]
+        return n_rows * self.n_values <= COPIED_VALUES * self.n_rows
 
     def _gather(self, picks: Any) -> Any:
         return self._rows[picks]

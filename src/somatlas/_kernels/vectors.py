@@ -150,6 +150,12 @@ def to_float64(_: Any, a: Any) -> Any:
 
 
 @intrinsic
+def from_unsigned(_: Any, a: Any) -> Any:
+    """Unsigned integers as float32."""
+    return _lanewise((a,), lambda builder, a: builder.uitofp(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
+
+
+@intrinsic
 def compress(_: Any, mask: Any, a: Any) -> Any:
     """The lanes of `a` that `mask` picks, moved to the front."""
     name = "llvm.experimental.vector.compress.{}"
@@ -286,6 +292,20 @@ def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
 def splat(_: Any, array: Any, index: Any) -> Any:
     """``array[index]`` in every lane."""
     return _access(array, index, lambda builder, pointer: _repeat(builder, builder.load(pointer)))
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring ``array[index]`` into the cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = builder.bitcast(_pointer(context, builder, array, values[0], index, values[1]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])  # to read, into every level, as data
+        return context.get_dummy_value()
+
+    return types.none(array, index), generate
 
 
 @intrinsic

@@ -38,9 +38,11 @@ def train(
         if step.grid != grid:
             codebook, grid = device.from_host(resample(device.to_host(codebook), grid, step.grid)), step.grid
         if step.reduced != reduced:
-            given, reduced = (profile.restore if reduced else profile.reduce)(device.to_host(codebook)), step.reduced
+            given, reduced = (
+                (profile.restore_for_pass if reduced else profile.reduce)(device.to_host(codebook)),
+                step.reduced,
+            )
             codebook, rule = device.from_host(given), device.rule(profile.space(reduced), given)
-            del given  # a device may keep the codebook in a layout of its own
         rows = engine
         if step.n_rows is not None:  # each pass takes the next rows of the sample
             sample = profile.reduced_sample if reduced else profile.sample

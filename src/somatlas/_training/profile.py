@@ -92,6 +92,11 @@ class Profile:
             return engine
         return engine.sample(self._sample_size, self._seed, partial(engine.device.squared_offsets, self._frame))
 
+    @property
+    def update_rows(self) -> float:
+        """How many rows can be searched in the time of one update, if that is enough to plan for."""
+        return 0
+
     def some_rows(self, count: int) -> tuple[Any, np.ndarray]:
         """At most `count` rows of the sample, and their weights, which are positive and add up to 1."""
         block, to_host = self.sample.block(0, count), self._engine.device.to_host
@@ -143,6 +148,10 @@ class Profile:
         rows = (scores / spreads[:count]) @ loadings[:count]
         rows += self.mean
         return rows.astype(self._engine.dtype, copy=False)
+
+    def restore_for_pass(self, scores: np.ndarray) -> Any:
+        """Like `restore`, in the layout that the device's rule works on."""
+        return self.restore(scores)
 
     def movement(self, before: np.ndarray, after: np.ndarray) -> float:
         """The units' root-mean-square movement, over the root of the rows' total variance."""

@@ -9,12 +9,15 @@ from scipy.sparse import csr_array
 from somatlas._engines.memory import MemoryEngine
 from somatlas._engines.sparse import SparseEngine
 from somatlas._kernels.metrics import Metric
+from somatlas._kernels.sparse.columns import Columns
 from somatlas._kernels.sparse.device import centred
 from somatlas._kernels.subspace import leading_subspace
 from somatlas._kernels.threads import run_spans
+from somatlas._kernels.vectors import aligned_empty, padded
 from somatlas._training.profile import FEW_FEATURES, Components, Profile, principal_axes
 
-_PIECE_VALUES = 2**20
+_PIECE_VALUES = 2**18
+_UPDATE_COST = 25  # updating a feature takes as long as searching with this many non-zeros
 
 
 def profile_of(engine: MemoryEngine, metric: Metric, sample_size: int | None, seed: int) -> Profile:
@@ -48,6 +51,12 @@ class _Difference:
 class SparseProfile(Profile):
     """Its `some_rows` are a CSR array. Its components are those of the same rows dense."""
 
+    _engine: SparseEngine
+
+    @property
+    def update_rows(self) -> float:
+        return _UPDATE_COST * len(self.mean) * self.n_rows / max(self._engine.n_values, 1)
+
     @cached_property
     def components(self) -> Components:
         rows, weights = self.some_rows(self._component_rows)
@@ -77,15 +86,20 @@ class SparseProfile(Profile):
         return Components(axes, spreads, (offsets.T @ standard.astype(dtype)).T, variance / max(total, 1e-300))
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
-        """A few features at a time and in the rows' own type, as there may be millions."""
-        (_, spreads, loadings, _), count, dtype = self.components, scores.shape[1], self._engine.dtype
-        standard, mean = (scores / spreads[:count]).astype(loadings.dtype), self.mean.astype(loadings.dtype)
-        rows, length = np.empty((len(scores), len(mean)), dtype), max(16, _PIECE_VALUES // len(scores))
+        return self.restore_for_pass(scores).codebook(self._engine.device.n_threads)
+
+    def restore_for_pass(self, scores: np.ndarray) -> Columns:
+        """A few features at a time and without a float64 copy, as there may be millions."""
+        (_, spreads, loadings, _), (n_units, count) = self.components, scores.shape
+        lines = aligned_empty((len(self.mean), padded(n_units)), self._engine.dtype.type)
+        factors, length = np.zeros((count + 1, lines.shape[1]), loadings.dtype), max(16, _PIECE_VALUES // n_units)
+        factors[:count, :n_units], factors[count, :n_units] = (scores / spreads[:count]).T, 1
 
         def task(start: int, stop: int) -> None:
             for first in range(start * length, stop * length, length):
                 span = slice(first, first + length)
-                np.add(standard @ loadings[:count, span], mean[span], out=rows[:, span])
+                terms = np.column_stack([loadings[:count, span].T, self.mean[span].astype(loadings.dtype)])
+                np.matmul(terms, factors, out=lines[span])
 
-        run_spans(task, -(-len(mean) // length), self._engine.device.n_threads, cost=_PIECE_VALUES * (count + 8))
-        return rows
+        run_spans(task, -(-len(lines) // length), self._engine.device.n_threads, cost=_PIECE_VALUES * (count + 8))
+        return Columns(lines, n_units)

@@ -7,10 +7,11 @@ from scipy.sparse import csr_array
 
 from somatlas._kernels import survey
 from somatlas._kernels.cpu import Block, Cpu, CpuRule, Space
+from somatlas._kernels.jit import kernel
 from somatlas._kernels.metrics import Metric
 from somatlas._kernels.sketch import CENTRE, GAIN, Frame
 from somatlas._kernels.sparse.columns import Columns
-from somatlas._kernels.sparse.search import SparseSearch
+from somatlas._kernels.sparse.search import SparseSearch, arrays_of
 from somatlas._kernels.sparse.update import spread_of, update
 from somatlas._kernels.sums import add_distances
 from somatlas.grid import Grid
@@ -27,10 +28,34 @@ class SparseSums(NamedTuple):
 def unit_totals(block: Block, winners: np.ndarray, n_units: int) -> tuple[csr_array, np.ndarray]:
     """The weighted non-zeros of the rows, listed by feature under their winners, and each unit's weight."""
     weights = (winners >= 0) * (1.0 if block.weights is None else block.weights)
-    rows, units = block.rows, np.maximum(winners, 0).astype(np.int32)
-    listed = rows.tocsc()
-    entries = (listed.data * weights.take(listed.indices), units.take(listed.indices), listed.indptr)
-    return csr_array(entries, (rows.shape[1], n_units)), np.bincount(units, weights, n_units)
+    rows, units = block.rows, np.maximum(winners, 0)
+    index = np.int32 if max(rows.nnz, rows.shape[1], n_units) < 2**31 else np.int64
+    listed = np.empty(rows.nnz), np.empty(rows.nnz, index), np.zeros(rows.shape[1] + 1, index)
+    _list_by_feature(*arrays_of(rows), units, weights, *listed)
+    return csr_array(listed, (rows.shape[1], n_units)), np.bincount(units, weights, n_units)
+
+
+@kernel
+def _list_by_feature(
+    starts: np.ndarray,
+    features: np.ndarray,
+    values: np.ndarray,
+    winners: np.ndarray,
+    weights: np.ndarray,
+    terms: np.ndarray,
+    units: np.ndarray,
+    firsts: np.ndarray,
+) -> None:
+    nexts, total = firsts[1:], 0
+    for i in range(np.uintp(len(features))):
+        nexts[np.uintp(features[i])] += 1
+    for feature in range(len(nexts)):
+        nexts[feature], total = total, total + nexts[feature]
+    for row in range(len(winners)):
+        for i in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            place = np.uintp(nexts[np.uintp(features[i])])
+            terms[place], units[place] = values[i] * weights[row], winners[row]
+            nexts[np.uintp(features[i])] += 1
 
 
 def centred(rows: csr_array, frame: Frame) -> tuple[csr_array, np.ndarray]:

@@ -1,8 +1,9 @@
 """The nearest units of sparse rows.
 
 Every metric here follows from the row's size, the unit's size and their *overlap*, a sum over the row's non-zeros: of
-products, or for Manhattan's of the stretch that the two values share on their way from zero. Overlaps in the codebook's
-own precision rule out every unit that rounding cannot make the nearest. Float64 differences decide among the rest.
+products, or for Manhattan's of the stretch that the two values share on their way from zero. Rounded overlaps rule out
+every unit that the rounding cannot make the nearest, and float64 differences decide among the rest. The time goes into
+reading the codebook, so its bytes are tried first, and its floats only where those leave many rivals.
 """
 
 from typing import Any, NamedTuple
@@ -10,11 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._kernels.jit import inlined, inner, kernel
-from somatlas._kernels.sparse.columns import Sizes
-from somatlas._kernels.vectors import LANES, aligned_empty, bits, first_bit, fma, load, maximum, minimum, store
+from somatlas._kernels.sparse.digest import Digest
+from somatlas._kernels.vectors import (
+    LANES,
+    aligned_empty,
+    bits,
+    first_bit,
+    fma,
+    from_unsigned,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    store,
+)
 
 KINDS = ("euclidean", "manhattan", "cosine", "tanimoto")
 _EUCLIDEAN, _MANHATTAN, _COSINE, _TANIMOTO = range(4)
+_RIVAL_COST = 48  # measuring one unit exactly takes as long as this many overlaps of floats
 _TOGETHER = 4  # non-zeros whose lines are added in one sweep
 
 
@@ -22,11 +36,17 @@ class Units(NamedTuple):
     kind: int  # its place in KINDS
     n_units: int
     lines: np.ndarray
-    sizes: Sizes
+    digest: Digest
     inverse_lengths: np.ndarray  # 0 for a unit of zeros
-    greatest_inverse: float
     rounding: float  # of the lines' type
     underflow: float
+
+
+class Row(NamedTuple):
+    features: np.ndarray
+    values: np.ndarray
+    size: float
+    stretch: float  # a factor on the values: the cosine's brings the largest to 1
 
 
 class Work(NamedTuple):
@@ -34,15 +54,30 @@ class Work(NamedTuple):
 
     factors: np.ndarray  # on the line of each of a row's non-zeros
     overlaps: np.ndarray
+    rough_factors: np.ndarray  # the same in float32, for the bytes
+    rough_overlaps: np.ndarray
     lower: np.ndarray  # bounds on the units' distances, which are squared if they are Euclidean
     upper: np.ndarray
     lanes: np.ndarray
+    rivals: np.ndarray  # (2, units): the units that the bounds leave, for two rows
+    floors: np.ndarray  # their lower bounds
 
 
 def new_work(lines: np.ndarray, longest_row: int) -> Work:
     shape, dtype = lines.shape[1:], lines.dtype.type
     lower, upper = aligned_empty((2, *shape), np.float64)
-    return Work(np.empty(longest_row + _TOGETHER, dtype), aligned_empty(shape, dtype), lower, upper, np.empty(LANES))
+    factors, overlaps = np.empty(longest_row + _TOGETHER, dtype), aligned_empty(shape, dtype)
+    return Work(
+        factors,
+        overlaps,
+        np.empty(len(factors), np.float32),
+        aligned_empty(shape),
+        lower,
+        upper,
+        np.empty(LANES),
+        np.empty((2, *shape), np.intp),
+        np.empty((2, *shape)),
+    )
 
 
 @kernel
@@ -54,33 +89,71 @@ def nearest(
     work: Work,
     found: np.ndarray,
     distances: np.ndarray,
+    lazy: bool,
 ) -> None:
-    """Write each row's k nearest units, nearest first, and their distances; -1 and NaN if it cannot be placed."""
-    k = found.shape[1]
-    for row in range(len(found)):
-        own, held = features[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]]
-        best, near, count = found[row], distances[row], 0
-        best[:], near[:] = -1, np.nan
-        size, stretch = _bound(own, held, units, work)
-        if units.kind == _COSINE and size == 0:
-            continue
-        reach = _reach(work, k)
-        for first in range(0, units.n_units, LANES):
-            rivals = bits(load(work.lower, first) <= reach)
-            while rivals:
-                unit = first + first_bit(rivals)
-                rivals &= rivals - 1
-                if unit >= units.n_units or (count >= k and work.lower[unit] >= near[k - 1]):
-                    continue
-                value = _exact(own, held, size, stretch, units, unit)
-                if count < k or value < near[k - 1]:
-                    place, count = min(count, k - 1), count + 1
-                    while place and value < near[place - 1]:
-                        best[place], near[place] = best[place - 1], near[place - 1]
-                        place -= 1
-                    best[place], near[place] = unit, value
-        for place in range(k):
-            near[place] = _finished(near[place], units)
+    """Write each row's k nearest units, nearest first, and their distances; -1 and NaN if it cannot be placed.
+
+    If `lazy`, the units may come in any order, and the distances mean nothing.
+    """
+    k, n_rivals, before = found.shape[1], 0, _measure(features[:0], values[:0], units)
+    # A row is settled only after the next one is bounded, which gives its rivals' values time to arrive from memory.
+    for row in range(len(found) + 1):
+        own, n_before = before, n_rivals
+        if row < len(found):
+            own = _measure(features[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]], units)
+            n_rivals = _list_rivals(own, k, units, work, row & 1)
+        if row and lazy and n_before == k:
+            for place in range(k):
+                found[row - 1, place] = work.rivals[(row - 1) & 1, place]
+        elif row:
+            _settle(before, n_before, units, work, (row - 1) & 1, found[row - 1], distances[row - 1])
+        if row < len(found) and n_rivals and not (lazy and n_rivals == k):
+            for rival in range(min(n_rivals, 2)):
+                for i in range(len(own.features)):
+                    prefetch(units.lines, (own.features[i], work.rivals[row & 1, rival]))
+        before = own
+
+
+@inner
+def _list_rivals(row: Row, k: int, units: Units, work: Work, side: int) -> int:
+    """List the units that may be among a row's `k` nearest, in order, with their lower bounds. Returns how many."""
+    if units.kind == _COSINE and row.size == 0:
+        return 0
+    if len(units.digest.levels) and _bound_roughly(row, units, work):
+        count = _list_within_reach(k, units.n_units, work, side)
+        if count <= units.n_units // _RIVAL_COST:
+            return count
+    _bound(row, units, work)
+    return _list_within_reach(k, units.n_units, work, side)
+
+
+@inner
+def _list_within_reach(k: int, n_units: int, work: Work, side: int) -> int:
+    reach, count = _reach(work, k), 0
+    for first in range(0, n_units, LANES):
+        lanes = bits(load(work.lower, first) <= reach)
+        while lanes:
+            unit = first + first_bit(lanes)
+            work.rivals[side, count], work.floors[side, count] = unit, work.lower[unit]
+            lanes, count = lanes & (lanes - 1), count + (unit < n_units)
+    return count
+
+
+@inner
+def _settle(row: Row, n_rivals: int, units: Units, work: Work, side: int, best: np.ndarray, near: np.ndarray) -> None:
+    k, count = len(best), 0
+    best[:], near[:] = -1, np.nan
+    for rival in range(n_rivals):
+        if count < k or work.floors[side, rival] < near[k - 1]:
+            value = _exact(row, units, work.rivals[side, rival])
+            if count < k or value < near[k - 1]:
+                place, count = min(count, k - 1), count + 1
+                while place and value < near[place - 1]:
+                    best[place], near[place] = best[place - 1], near[place - 1]
+                    place -= 1
+                best[place], near[place] = work.rivals[side, rival], value
+    for place in range(k):
+        near[place] = _finished(near[place], units)
 
 
 @kernel
@@ -88,23 +161,23 @@ def all_distances(
     starts: np.ndarray, features: np.ndarray, values: np.ndarray, units: Units, work: Work, out: np.ndarray
 ) -> None:
     for row in range(len(out)):
-        own, held = features[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]]
-        size, stretch = _bound(own, held, units, work)
-        if units.kind == _COSINE and size == 0:
+        own = _measure(features[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]], units)
+        if units.kind == _COSINE and own.size == 0:
             out[row] = np.nan
             continue
+        _bound(own, units, work)
         for unit in range(units.n_units):
             lower, upper = work.lower[unit], work.upper[unit]
             tight = upper - lower <= 1e-10 * lower
-            value = (lower + upper) / 2 if tight else _exact(own, held, size, stretch, units, unit)
+            value = (lower + upper) / 2 if tight else _exact(own, units, unit)
             out[row, unit] = _finished(value, units)
 
 
 @inlined
 def _finished(value: float, units: Units) -> float:
     if units.kind == _EUCLIDEAN:
-        return np.sqrt(value) / units.sizes.scale
-    return value / units.sizes.scale if units.kind == _MANHATTAN else value
+        return np.sqrt(value) / units.digest.scale
+    return value / units.digest.scale if units.kind == _MANHATTAN else value
 
 
 @inlined
@@ -113,58 +186,106 @@ def _term(value: float, kind: int) -> float:
 
 
 @inner
-def _bound(features: np.ndarray, values: np.ndarray, units: Units, work: Work) -> tuple[float, float]:
-    """Bound a row's distance to every unit. Returns its size, and the factor on its values, which is the cosine's."""
-    kind, gains, count, stretch = units.kind, units.sizes.gains, len(values), 1.0
-    if kind == _COSINE:
+def _measure(features: np.ndarray, values: np.ndarray, units: Units) -> Row:
+    gains, stretch, size = units.digest.gains, 1.0, 0.0
+    if units.kind == _COSINE:
         largest = 1e-300
-        for i in range(count):
+        for i in range(len(values)):
             largest = max(largest, abs(values[i] * gains[features[i]]))
         stretch = 1 / largest
-    size, mass, least = 0.0, 0.0, np.inf
-    for i in range(count):
-        gain = gains[features[i]]
-        value = values[i] * gain * stretch
-        factor = abs(_factor(value, gain, kind))
-        size, mass, least = size + _term(value, kind), mass + factor, min(least, factor) if factor else least
-
-    lower, upper, overlaps, sizes = work.lower, work.upper, work.overlaps, units.sizes.high
-    n_units = np.uintp(len(sizes))
-    if size == 0 and mass == 0 and kind <= _MANHATTAN:
-        for unit in range(n_units):
-            lower[unit], upper[unit] = sizes[unit] * (1 - 1e-9), sizes[unit] * (1 + 1e-9)
-    elif not (1e-200 < size < 1e200 and 1e-300 < mass < 1e300 and least > 1e-30 * mass):
-        lower[:], upper[:] = -np.inf, np.inf
-    else:
-        # Factors that add up to a half keep the overlaps within the range of the codebook's type.
-        for i in range(count):
-            gain = gains[features[i]]
-            work.factors[i] = _factor(values[i] * gain * stretch, gain, kind) * (0.5 / mass)
-        _overlap(features, values, units, work)
-        back, inverses = 2 * mass, units.inverse_lengths
-        lost = back * units.underflow * (1 / size if kind == _MANHATTAN else units.greatest_inverse / np.sqrt(size))
-        error = (count + 16) * (units.rounding + 4 * lost)
-        if kind == _COSINE:
-            back /= np.sqrt(size)
-            for unit in range(n_units):
-                value = 1 - overlaps[unit] * back * inverses[unit]
-                lower[unit], upper[unit] = value - error, value + error
-        elif kind == _TANIMOTO:
-            for unit in range(n_units):
-                value = 1 - overlaps[unit] * back / (size + sizes[unit] - overlaps[unit] * back)
-                lower[unit], upper[unit] = value - 4 * error, value + 4 * error
-        else:
-            for unit in range(n_units):
-                both = size + sizes[unit]
-                value = both - overlaps[unit] * (2 * back)
-                lower[unit], upper[unit] = value - error * both, value + error * both
-    upper[units.n_units :] = np.inf
-    return size, stretch
+    for i in range(len(values)):
+        size += _term(values[i] * gains[features[i]] * stretch, units.kind)
+    return Row(features, values, size, stretch)
 
 
 @inlined
-def _factor(value: float, gain: float, kind: int) -> float:
-    return np.sign(value) * gain if kind == _MANHATTAN else value * gain
+def _factor(row: Row, i: int, units: Units) -> float:
+    """The factor on the line of a row's i-th non-zero."""
+    gain = units.digest.gains[row.features[i]]
+    value = row.values[i] * gain * row.stretch
+    return np.sign(value) * gain if units.kind == _MANHATTAN else value * gain
+
+
+@inner
+def _bound_roughly(row: Row, units: Units, work: Work) -> bool:
+    """Bound a row's distance to every unit by the codebook's bytes, if they can tell anything."""
+    features, ladders, count, mass, base = row.features, units.digest.ladders, len(row.values), 0.0, 0.0
+    for i in range(count):
+        factor = _factor(row, i, units)
+        mass, base = mass + abs(factor) * ladders[features[i], 1], base + factor * ladders[features[i], 0]
+    if not (1e-200 < row.size < 1e200 and 1e-250 < mass < 1e250 and abs(base) < 1e250):
+        return False
+    factors, levels, sums, last = work.rough_factors, units.digest.levels, work.rough_overlaps, count - 1
+    for i in range(count):
+        factors[i] = _factor(row, i, units) * ladders[features[i], 1] * (1 / mass)
+    for i in range(min(2 * _TOGETHER, count)):
+        for start in range(0, len(sums), 64):
+            prefetch(levels, (features[i], start))
+    sums[:] = 0
+    factors[count : last + _TOGETHER] = 0
+    for a in range(0, count, _TOGETHER):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        of_a, of_b, of_c, of_d = levels[features[a]], levels[features[b]], levels[features[c]], levels[features[d]]
+        on_a, on_b, on_c, on_d = factors[a], factors[a + 1], factors[a + 2], factors[a + 3]
+        for i in range(a + 2 * _TOGETHER, min(a + 3 * _TOGETHER, count)):
+            for start in range(0, len(sums), 64):
+                prefetch(levels, (features[i], start))
+        for start in range(0, len(sums), LANES):
+            total = fma(from_unsigned(load(of_a, start)), on_a, load(sums, start))
+            total = fma(from_unsigned(load(of_b, start)), on_b, total)
+            total = fma(from_unsigned(load(of_c, start)), on_c, total)
+            store(sums, start, fma(from_unsigned(load(of_d, start)), on_d, total))
+    # Half a step for each value, and float32's rounding of sums that reach 255.
+    slack = mass * (0.5 + (count + 16) * 2.0**-15)
+    _set_bounds(sums, mass, base, slack, (count + 16) * 2.0**-48, row.size, units, work)
+    return True
+
+
+@inner
+def _bound(row: Row, units: Units, work: Work) -> None:
+    """Bound a row's distance to every unit, as closely as the codebook's type allows."""
+    count, size, mass, least = len(row.values), row.size, 0.0, np.inf
+    for i in range(count):
+        factor = abs(_factor(row, i, units))
+        mass, least = mass + factor, min(least, factor) if factor else least
+    if size == 0 and mass == 0 and units.kind <= _MANHATTAN:
+        work.overlaps[:] = 0
+        _set_bounds(work.overlaps, 0.0, 0.0, 0.0, 2.0**-48, size, units, work)
+    elif 1e-200 < size < 1e200 and 1e-300 < mass < 1e300 and least > 1e-30 * mass:
+        # Factors that add up to a half keep the overlaps within the range of the codebook's type.
+        for i in range(count):
+            work.factors[i] = _factor(row, i, units) * (0.5 / mass)
+        _overlap(row.features, row.values, units, work)
+        slack, error = (count + 16) * units.underflow * 2 * mass, (count + 16) * units.rounding
+        _set_bounds(work.overlaps, 2 * mass, 0.0, slack, error, size, units, work)
+    else:
+        work.lower[:], work.upper[:] = -np.inf, np.inf
+
+
+@inner
+def _set_bounds(
+    sums: np.ndarray, factor: float, base: float, slack: float, error: float, size: float, units: Units, work: Work
+) -> None:
+    """The overlaps are ``base + factor * sums``, give or take `slack`, and `error` times the most they could be."""
+    lower, upper, sizes, inverses = work.lower, work.upper, units.digest.sizes, units.inverse_lengths
+    most, least, n_units = base + slack, base - slack, np.uintp(len(sums))
+    if units.kind == _COSINE:
+        per_length = 1 / np.sqrt(size)
+        for unit in range(n_units):
+            overlap, per_lengths = sums[unit] * factor, per_length * inverses[unit]
+            lower[unit] = 1 - error - (overlap + most) * per_lengths
+            upper[unit] = 1 + error - (overlap + least) * per_lengths
+    elif units.kind == _TANIMOTO:
+        for unit in range(n_units):
+            overlap, both = sums[unit] * factor, size + sizes[unit]
+            high, low = min(overlap + most, both / 2), min(overlap + least, both / 2)
+            lower[unit], upper[unit] = 1 - 4 * error - high / (both - high), 1 + 4 * error - low / (both - low)
+    else:
+        for unit in range(n_units):
+            overlap, both = sums[unit] * factor, size + sizes[unit]
+            lower[unit] = both * (1 - error) - 2 * (overlap + most)
+            upper[unit] = both * (1 + error) - 2 * (overlap + least)
+    lower[units.n_units :] = upper[units.n_units :] = np.inf
 
 
 @inner
@@ -213,9 +334,9 @@ def _reach(work: Work, k: int) -> float:
 
 
 @inner
-def _exact(features: np.ndarray, values: np.ndarray, size: float, stretch: float, units: Units, unit: int) -> float:
-    kind, gains, lines = units.kind, units.sizes.gains, units.lines
-    high, low = units.sizes.high[unit], units.sizes.low[unit]
+def _exact(row: Row, units: Units, unit: int) -> float:
+    (features, values, size, stretch), kind, gains, lines = row, units.kind, units.digest.gains, units.lines
+    high, low = units.digest.sizes[unit], units.digest.remainders[unit]
     whole, of_row, of_unit = high, 1.0, 1.0
     if kind >= _COSINE:
         product = 0.0

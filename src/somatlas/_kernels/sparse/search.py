@@ -1,6 +1,7 @@
 """A codebook made ready for exact searches by sparse rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ from somatlas._kernels import queries
 from somatlas._kernels.metrics import MATRIX_VALUES, METRICS, Metric, called
 from somatlas._kernels.search import read_only
 from somatlas._kernels.sparse import scan
-from somatlas._kernels.sparse.columns import Columns, sizes_of
+from somatlas._kernels.sparse.columns import Columns
+from somatlas._kernels.sparse.digest import digest_of
 from somatlas._kernels.threads import run_spans
+
+# Rounding a codebook to bytes pays if its floats outgrow the cache, and each line is long and read a few times.
+_CACHED_BYTES, _MANY_UNITS = 2**21, 128
 
 
 def refuse_metric(kind: Any) -> None:
@@ -36,15 +41,16 @@ class SparseSearch:
         self._prepared: dict[Any, Any] = {}
 
     def units(self, rows: csr_array, k: int = 1) -> np.ndarray:
-        return self.nearest(rows, k)[0]
+        """The `k` nearest units of each row, in any order; -1 for a row that cannot be placed."""
+        return self.nearest(rows, k, lazy=True)[0]
 
-    def nearest(self, rows: csr_array, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, rows: csr_array, k: int = 1, lazy: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The `k` nearest units of each row, nearest first, and their distances."""
         units, distances = np.empty((rows.shape[0], k), np.intp), np.empty((rows.shape[0], k))
         if callable(self._metric.kind):
             self._call(rows, lambda span, matrix: queries.least(matrix, units[span], distances[span]))
         else:
-            self._run(scan.nearest, rows, units, distances)
+            self._run(partial(scan.nearest, lazy=lazy), self._units(rows.dtype, rows.nnz), rows, units, distances)
         return units, distances
 
     def distances(self, rows: csr_array, out: np.ndarray) -> None:
@@ -52,10 +58,11 @@ class SparseSearch:
         if callable(self._metric.kind):
             self._call(rows, out.__setitem__)
         else:  # float32 overlaps would settle none of them
-            self._run(scan.all_distances, rows.astype(np.float64, copy=False), out)
+            rows = rows.astype(np.float64, copy=False)
+            self._run(scan.all_distances, self._units(rows.dtype, 0), rows, out)
 
-    def _run(self, function: Callable[..., None], rows: csr_array, *results: np.ndarray) -> None:
-        units, (starts, features, values) = self._units(rows.dtype), arrays_of(rows)
+    def _run(self, function: Callable[..., None], units: scan.Units, rows: csr_array, *results: np.ndarray) -> None:
+        starts, features, values = arrays_of(rows)
         longest_row = int(np.diff(starts).max())
 
         def task(start: int, stop: int) -> None:
@@ -65,20 +72,21 @@ class SparseSearch:
         cost = 4 * (rows.nnz / rows.shape[0] + 16) * units.lines.shape[1]
         run_spans(task, rows.shape[0], self._n_threads, cost=cost, longest=max(64, int(2**27 / cost)))
 
-    def _units(self, dtype: np.dtype) -> scan.Units:
+    def _units(self, dtype: np.dtype, n_values: int) -> scan.Units:
+        """The units for rows of this type, which hold `n_values` non-zeros that bytes could speed up."""
         if dtype not in self._prepared:
-            columns = self.columns._replace(lines=self.columns.lines.astype(dtype, copy=False))
-            kind, roots, limits = str(self._metric.kind), self._metric.roots(len(columns.lines)), np.finfo(dtype)
+            lines, n_units = self.columns.lines.astype(dtype, copy=False), self.columns.n_units
+            kind, roots, limits = str(self._metric.kind), self._metric.roots(len(lines)), np.finfo(dtype)
             squared = kind != "manhattan"
-            sizes = sizes_of(columns, roots if squared else roots * roots, squared, self._n_threads)
-            inverses = np.divide(1, np.sqrt(sizes.high), out=np.zeros(len(sizes.high)), where=sizes.high > 0)
+            rounded = squared and n_units >= _MANY_UNITS and lines.nbytes > _CACHED_BYTES and n_values > 2 * len(lines)
+            digest = digest_of(lines, n_units, roots if squared else roots * roots, squared, rounded, self._n_threads)
+            inverses = np.divide(1, np.sqrt(digest.sizes), out=np.zeros(lines.shape[1]), where=digest.sizes > 0)
             self._prepared[dtype] = scan.Units(
                 scan.KINDS.index(kind),
-                columns.n_units,
-                columns.lines,
-                sizes,
+                n_units,
+                lines,
+                digest,
                 inverses,
-                float(inverses.max()),
                 float(limits.eps),
                 float(limits.smallest_subnormal),
             )
