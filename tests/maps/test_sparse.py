@@ -3,10 +3,12 @@
 import tracemalloc
 
 import numpy as np
+import polars as pl
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 from somatlas import SOM, SOMClassifier, SOMClustering, SOMRegressor
@@ -291,6 +293,14 @@ def test_estimators_on_a_map():
     for kind, query in [(SOMClassifier, "predict_proba"), (SOMRegressor, "predict")]:
         ours, theirs = (getattr(kind(som).fit(given, topics), query)(given) for given in (rows, dense))
         assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_newswires(data_dir):
+    bodies = pl.read_parquet(data_dir / "text" / "reuters21578.parquet")["body"].fill_null("")[:2000]
+    rows = TfidfVectorizer(min_df=2, stop_words="english", dtype=np.float32).fit_transform(bodies)
+    som, textbook = SOM((16, 16), random_state=0).fit(rows), SOM((16, 16), n_epochs=10, random_state=0).fit(rows)
+    assert_array_equal(som.labels_, pairwise_distances(rows.astype(float), som.codebook_.astype(float)).argmin(1))
+    assert som.quantization_error(rows) < 1.005 * textbook.quantization_error(rows)
 
 
 def test_memory_with_a_million_features():
