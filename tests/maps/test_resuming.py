@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from somatlas import SOM, load
 from somatlas.estimators._checkpoint import Checkpoint
@@ -89,3 +90,13 @@ def test_another_file_is_refused_and_kept(rng, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="not a somatlas model"):
         SOM(checkpoint=path).fit(rows)
     assert path.read_text() == "notes"
+
+
+@pytest.mark.parametrize("n_passes", [1, 4, 7])
+def test_a_fit_on_sparse_rows_resumes(rng, tmp_path, monkeypatch, n_passes):
+    rows = sparse.random_array((2000, 300), density=0.03, dtype=np.float32, rng=rng)
+    truth, som = SOM((14, 15), random_state=0).fit(rows), SOM((14, 15), random_state=0, checkpoint=tmp_path / "fit")
+    interrupt_after(monkeypatch, n_passes)
+    with pytest.raises(KeyboardInterrupt):
+        som.fit(rows)
+    assert_array_equal(som.fit(rows).codebook_, truth.codebook_, strict=True)

@@ -111,6 +111,13 @@ def test_rows_in_several_blocks(monkeypatch, n_epochs):
     assert_array_equal(whole.distances(rows), truth)
 
 
+def test_planned_passes_on_few_rows_equal_dense():
+    rows, _ = documents(400, 40)
+    ours, theirs = (SOM((12, 13), random_state=0).fit(given) for given in (rows, rows.toarray()))
+    assert ours.history_[0]["shape"] != (12, 13)
+    assert_allclose(ours.codebook_, theirs.codebook_, atol=1e-10)
+
+
 def test_fewer_passes_where_updates_outweigh_searches():
     rows = documents(3000, 200, 12, dtype=np.float32)[0]
     wide = sparse.hstack([rows, sparse.csr_array((3000, 5000), dtype=np.float32)])
