@@ -74,7 +74,7 @@ def planned_passes(
         )
         reduced = reducible and left > 1 and (wide or faithful)
         whole = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
-        if left % 2 == 0 and not (wide or reduced or whole) and wanted < profile.update_rows:
+        if left % 2 == 0 and not (wide or reduced or whole) and min(wanted, available) < profile.update_rows:
             continue  # its update would take longer than its search, so fewer, longer steps serve better
         overshoot = _OVERSHOOT if passes and left > 1 else 0.0
         passes.append(
