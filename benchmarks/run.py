@@ -97,7 +97,7 @@ def fit(options):
 
 
 def variants(options):
-    """Ten full passes on other grids and with gaps, relative to a flat rectangular grid."""
+    """Ten full passes on other grids, with gaps and under other metrics, relative to the plain ones."""
     for rows, job, _ in cases(options, target=1):
         plain = best_time(contenders.somatlas_full(rows, job))
         for label, given, params, target in [
@@ -105,6 +105,8 @@ def variants(options):
             ("torus", rows, {"wrap": "torus"}, 1.3),
             ("hexagonal torus", rows, {"topology": "hexagonal", "wrap": "torus"}, 1.3),
             ("a tenth of the cells missing", inputs.with_gaps(rows), {}, 2),
+            ("Manhattan", rows, {"metric": "manhattan"}, 1.5),
+            ("cosine", rows, {"metric": "cosine"}, 1.5),
         ]:
             report(label, best_time(contenders.somatlas_full(given, job, **params)) / plain, target, at_most=True)
 

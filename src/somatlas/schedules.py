@@ -22,7 +22,7 @@ class Neighborhood(NamedTuple):
 
     def spread(self, sigma: float) -> float:
         """The sigma of the Gaussian that is about as wide."""
-        return math.sqrt(sigma**2 / 4 + min(sigma, 1) ** 2 / 6) if self.cut else sigma
+        return math.hypot(sigma / 2, min(sigma, 1) / 6**0.5) if self.cut else sigma
 
 
 NEIGHBORHOODS = {
@@ -54,7 +54,7 @@ class Stencil(NamedTuple):
 
 @lru_cache(maxsize=128)
 def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
-    rows, cols = grid.axes
+    (rows, cols), sigma = grid.axes, min(sigma, 1e100)  # its square must not overflow
     squared_radius = sigma**2 + _TOLERANCE if neighborhood.cut else np.inf
     reach = math.sqrt(squared_radius) if neighborhood.cut else 6 * sigma
     row_steps = rows.offsets(reach)

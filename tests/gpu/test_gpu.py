@@ -303,6 +303,8 @@ def test_the_command(quick, tmp_path):
         "somatlas",
         "map",
         penguins,
+        "--epochs",
+        "3",
         "--out",
         tmp_path,
         "--device",
@@ -312,5 +314,7 @@ def test_the_command(quick, tmp_path):
         command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
-    ours, truth = (atlas.assign(penguins) for atlas in (load(tmp_path / "model.somatlas"), Atlas().fit(penguins)))
+    ours, truth = (
+        atlas.assign(penguins) for atlas in (load(tmp_path / "model.somatlas"), Atlas(SOM(n_epochs=3)).fit(penguins))
+    )
     assert_array_equal(ours["som_unit"], truth["som_unit"])

@@ -131,3 +131,9 @@ def test_the_command_and_the_atlas_take_a_method(tmp_path, capsys):
     assert load(tmp_path / "single/model.somatlas").cluster_method == "single"
     assert run("median") == 2
     assert "cluster_method must be one of 'ward'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n_rows", [30, 60, 240])
+def test_a_small_table_is_not_cut_into_crumbs(n_rows):
+    for seed in range(5):
+        assert SOMClustering().fit(np.random.default_rng(seed).normal(size=(n_rows, 3))).n_clusters_ <= n_rows**0.5

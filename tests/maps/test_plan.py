@@ -85,6 +85,31 @@ def test_a_distinct_group_of_one_row_in_two_thousand(distance):
     assert planned < 1.1 * full
 
 
+def test_a_distinct_group_between_the_others_gets_units_of_its_own():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(100_000, 2)) + np.repeat([[30, 0], [-30, 0]], 50_000, 0)
+        rows[-50:] = rng.normal(0, 0.3, (50, 2))
+        units = SOM((30, 30), random_state=seed).fit(rows).labels_
+        assert not np.isin(units[:-50], units[-50:]).any()
+
+
+@pytest.mark.parametrize("fault", ["fill value", "sentinels", "gaps in blocks"])
+def test_wide_rows_whose_components_would_mislead(rng, fault):
+    rows = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 100)) + rng.normal(0, 0.1, (3000, 100))
+    if fault == "gaps in blocks":
+        rows[:1500, :50] = rows[1500:, 50:95] = np.nan
+    else:
+        count = 1 if fault == "fill value" else 40
+        rows[range(count), range(count)] = 1e20 if count == 1 else 999999
+    planned, full = planned_and_full(rows)
+    assert {record["features"] for record in planned.history_} == {100}
+    if fault == "gaps in blocks":
+        assert planned.quantization_error(rows) < 1.05 * full.quantization_error(rows)
+    else:
+        assert {record["rows"] for record in planned.history_} == {3000}
+
+
 @pytest.mark.parametrize("topology", ["hexagonal", "rectangular"])
 @pytest.mark.parametrize("n_rows", [2000, 50_000])
 def test_the_uniform_square_is_unfolded(topology, n_rows):

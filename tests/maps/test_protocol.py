@@ -105,6 +105,13 @@ def test_bad_rows_in_queries(rng, query):
         getattr(SOM().fit(frame.to_numpy()), query)(np.zeros((4, 2)))
 
 
+def test_feature_weights_in_another_order_are_refused(rng):
+    frame = pd.DataFrame(rng.random((20, 2)), columns=["a", "b"])
+    SOM(feature_weights=pd.Series({"a": 1, "b": 2})).fit(frame)
+    with pytest.raises(ValueError, match=r"for the columns \['b', 'a'\]"):
+        SOM(feature_weights=pd.Series({"b": 2, "a": 1})).fit(frame)
+
+
 def test_a_matrix_that_cannot_fit_is_refused():
     som = SOM.from_codebook(np.zeros((10**6, 1)), (1000, 1000))
     with pytest.raises(MemoryError, match=r"8,000\.0 GB"):

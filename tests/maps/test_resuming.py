@@ -81,6 +81,8 @@ def test_another_file_is_refused_and_kept(rng, tmp_path, monkeypatch):
     kept = path.read_bytes()
     with pytest.raises(ValueError, match="differs in sigma_end, the rows"):
         SOM(checkpoint=path, sigma_end=1).fit(rows + 1)
+    with pytest.raises(ValueError, match="differs in the rows"):
+        SOM(checkpoint=path).fit(np.c_[rows[::-1, 0], rows[:, 1:]])
     assert path.read_bytes() == kept
 
     SOM().fit(rows).save(path)

@@ -50,6 +50,12 @@ def test_deep_trees(rng, shape, noise):
     assert_exact(codebook, shape, rows)
 
 
+def test_hundreds_of_neighbours(rng):
+    codebook, rows = reference.sheet(rng, (20, 20), 4, 30)
+    rows[3] = np.nan
+    assert_exact(codebook, (20, 20), rows, k=400)
+
+
 def test_a_large_untrained_codebook(rng):
     assert_exact(rng.normal(size=(10_000, 12)), (100, 100), rng.normal(size=(200, 12)))
 

@@ -44,6 +44,14 @@ def test_a_map_comes_back_whole(path, frame, rng):
     assert_array_equal(again.fit(frame).codebook_, som.codebook_)
 
 
+def test_parameters_of_any_accepted_type_are_stored(path, frame):
+    params = {"metric": "mahalanobis", "metric_params": {"VI": frame.cov()}, "feature_weights": range(1, 4)}
+    som = SOM(np.array([4, 5]), **params, tol=0.1).fit(frame)
+    som.save(path)
+    assert (load(path).shape, load(path).converged_) == ((4, 5), True)
+    assert_array_equal(load(path).fit(frame).codebook_, som.codebook_)
+
+
 def test_parameters_set_after_the_fit_do_not_change_the_stored_map(path, frame):
     som = SOM((4, 6)).fit(frame).set_params(shape=(2, 2), topology="rectangular", feature_weights=[9, 1, 1])
     som.save(path)

@@ -111,6 +111,31 @@ def test_default_shape_follows_the_size_and_the_proportions(rng):
         assert SOM(wrap="torus").fit(rng.normal(size=(n, 2))).grid_.shape[0] % 2 == 0
 
 
+@pytest.mark.parametrize("n_epochs", [None, 0])
+def test_the_first_rows_do_not_decide_the_shape_or_the_start(rng, n_epochs):
+    for head in (0, np.nan):
+        rows = np.r_[np.full((600, 4), head), rng.normal(size=(3000, 4))]
+        assert SOM(n_epochs=n_epochs).fit(rows).grid_.n_units == pytest.approx(300, rel=0.1)
+    rows, weights = np.sort(rng.random((3000, 2)), 0), np.arange(3000) >= 600
+    units = SOM((6, 6), init="sample", n_epochs=n_epochs, random_state=0).fit(rows, sample_weight=weights).codebook_
+    assert_allclose([units.min(), units.max()], [0.2, 1], atol=0.1)
+
+
+def test_only_rows_on_a_line_get_a_single_row_of_units(rng):
+    rows = rng.normal(size=(2000, 5))
+    assert SOM().fit(rows[:, :1] * [1, -2, 30]).grid_.shape[0] == 1
+    rows[5, 1] = 999999999
+    assert SOM().fit(rows).grid_.shape[0] > 5
+
+
+@pytest.mark.parametrize("neighborhood", ["gaussian", "bubble"])
+@pytest.mark.parametrize("n_epochs", [None, 2])
+def test_a_radius_far_beyond_the_map(rng, neighborhood, n_epochs):
+    rows = rng.normal(size=(20, 2))
+    som = SOM((3, 3), neighborhood=neighborhood, sigma_end=1e200, n_epochs=n_epochs).fit(rows)
+    assert_allclose(som.codebook_, np.tile(rows.mean(0), (9, 1)))
+
+
 def test_feature_weights_equal_scaled_features(rng):
     rows, weights = rng.normal(size=(300, 3)), np.array([4, 1, 0.25])
     weighted, scaled = SOM((5, 6), feature_weights=weights).fit(rows), SOM((5, 6)).fit(rows * np.sqrt(weights))

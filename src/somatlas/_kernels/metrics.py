@@ -101,12 +101,18 @@ class _MappedSearch(Search):
         return self._from_euclidean(self._images.between(units))
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        for span, images in self._pieces(rows):
-            self._images.distances(images, out[span])
-            out[span] = self._from_euclidean(out[span])
+        with serial_blas():
+            for span in _spans(*rows.shape):
+                self._images.distances(self._image(rows[span], units=False), out[span])
+                out[span] = self._from_euclidean(out[span])
 
     def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
-        return np.concatenate([self._images.places(images, winners[span], grid) for span, images in self._pieces(rows)])
+        result = np.empty((len(rows), 2))
+        with serial_blas():
+            for span in _spans(*rows.shape):
+                images = self._image(self._filled(rows[span], winners[span]), units=False)
+                result[span] = self._images.places(images, winners[span], grid)
+        return result
 
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
         with serial_blas():
@@ -122,12 +128,8 @@ class _MappedSearch(Search):
             units, distances = self._images._run(rows, k, lazy, partial(self._image, units=False))
         return units, self._from_euclidean(distances)
 
-    def _pieces(self, rows: np.ndarray) -> Any:
-        length = max(1, 8 * MATRIX_VALUES // rows.shape[1])
-        for start in range(0, len(rows), length):
-            with serial_blas():
-                images = self._image(rows[start : start + length], units=False)
-            yield slice(start, start + length), images
+    def _filled(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
+        return rows
 
     def _image(self, points: np.ndarray, units: bool) -> np.ndarray:
         raise NotImplementedError
@@ -154,21 +156,23 @@ class _CosineSearch(_MappedSearch):
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
         (self._with_gaps.distances if queries.has_gaps(rows) else super().distances)(rows, out)
 
-    def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
-        if queries.has_gaps(rows):  # a gap says nothing, so it takes the value that agrees with the winner
-            prototypes = np.where(np.isnan(rows), 0, self.codebook[winners]).astype(np.float64)
-            sizes = np.linalg.norm(np.nan_to_num(rows), axis=1) / np.maximum(np.linalg.norm(prototypes, axis=1), 1e-300)
-            rows = read_only(np.where(np.isnan(rows), self.codebook[winners] * sizes[:, None], rows), rows.dtype)
-        return super().places(rows, winners, grid)
+    def _filled(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
+        """A gap says nothing, so it takes the value that agrees with the winner."""
+        if not queries.has_gaps(rows):
+            return rows
+        prototypes = np.where(np.isnan(rows), 0, self.codebook[winners]).astype(np.float64)
+        sizes = np.linalg.norm(np.nan_to_num(rows), axis=1) / np.maximum(np.linalg.norm(prototypes, axis=1), 1e-300)
+        return read_only(np.where(np.isnan(rows), self.codebook[winners] * sizes[:, None], rows), rows.dtype)
 
     def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
         units, distances = super()._find(rows, k, lazy)
         # A row with gaps has no image, as the units' lengths would depend on it.
         (missed,) = np.nonzero(units[:, 0] < 0)
-        if len(missed):
-            units[missed], found = self._with_gaps._find(read_only(rows[missed], rows.dtype), k, lazy)
+        for span in _spans(len(missed), rows.shape[1]):
+            some = missed[span]
+            units[some], found = self._with_gaps._find(read_only(rows[some], rows.dtype), k, lazy)
             if not lazy:
-                distances[missed] = found
+                distances[some] = found
         return units, distances
 
     @cached_property
@@ -191,3 +195,9 @@ class _CosineSearch(_MappedSearch):
 
     def _to_euclidean(self, distance: float) -> float:
         return (2 * distance) ** 0.5
+
+
+def _spans(n_rows: int, n_features: int) -> list[slice]:
+    """Rows that are copied go in spans, never all at once."""
+    length = max(1, 2 * MATRIX_VALUES // n_features)
+    return [slice(start, start + length) for start in range(0, n_rows, length)]

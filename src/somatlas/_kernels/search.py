@@ -16,6 +16,7 @@ from somatlas._kernels.tiles import Tree, build_tree
 from somatlas.grid import Grid
 
 _SPAN_VALUES = 2**17  # the sketches of a span of rows stay in the second-level cache
+_MOST_RANKED = 128  # the kernel keeps its nearest units in order by insertion, which is slow for more
 _PROBED_ROWS = 24
 _local = threading.local()
 
@@ -61,6 +62,8 @@ class Search:
 
     def nearest(self, rows: np.ndarray, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The `k` nearest units of each row, nearest first, and their distances."""
+        if k > _MOST_RANKED:
+            return self._sort_all(rows, k)
         return self._find(rows, k, lazy=False)
 
     def between(self, units: np.ndarray) -> np.ndarray:
@@ -95,6 +98,17 @@ class Search:
     @cached_property
     def _tree(self) -> Tree:
         return build_tree(self._points, self.codebook.shape[1], self._shape)
+
+    def _sort_all(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        n_rows, n_units = rows.shape[0], len(self.codebook)
+        units, distances, length = np.empty((n_rows, k), np.intp), np.empty((n_rows, k)), max(1, 2**20 // n_units)
+        for start in range(0, n_rows, length):
+            span, matrix = slice(start, start + length), np.empty((min(length, n_rows - start), n_units))
+            self.distances(rows[span], matrix)
+            units[span] = np.argsort(matrix, axis=1, kind="stable")[:, :k]
+            distances[span] = np.take_along_axis(matrix, units[span], 1)
+        units[np.isnan(distances)] = -1
+        return units, distances
 
     def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
         return self._run(rows, k, lazy)
@@ -131,7 +145,7 @@ class Search:
             if self._shadow is None:
                 _ = self._tree  # built once, not by every thread
             longest = max(4 * BATCH, _SPAN_VALUES // self.frame.features.shape[1])
-            run_spans(task, len(rows), self.n_threads, cost=2000 + self.codebook.size / 4, longest=longest)
+            run_spans(task, len(rows), self.n_threads, cost=2000 * k + self.codebook.size / 4, longest=longest)
         return units, distances
 
     def _scan(

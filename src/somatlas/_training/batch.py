@@ -21,7 +21,6 @@ class Progress(NamedTuple):
     reduced: bool  # whether it holds principal components
     taken: int  # where in the sample the next pass begins
     history: list[dict[str, Any]]
-    converged: bool = False
 
 
 def train(
@@ -32,7 +31,7 @@ def train(
     keep: Callable[[Progress], None] | None = None,
 ) -> tuple[Progress, np.ndarray]:
     """Make the `passes`, and hand `keep` the progress after each. Returns the last, and each row's unit."""
-    device, (given, grid, reduced, taken, history, converged) = engine.device, start
+    device, (given, grid, reduced, taken, history) = engine.device, start
     codebook, rule, errors = device.from_host(given), device.rule(profile.space(reduced), given), _Errors(device)
     for step in passes:
         if step.grid != grid:
@@ -58,7 +57,7 @@ def train(
         del sums  # before the next pass makes its own
         if before is not None:
             history[-1]["movement"] = profile.movement(before, device.to_host(codebook))
-            if converged := history[-1]["movement"] < step.tol:
+            if history[-1]["movement"] < step.tol:
                 break
         if keep:
             errors.fetch()
@@ -66,7 +65,7 @@ def train(
 
     (labels,) = engine.map_blocks(partial(rule.winners, rule.search(codebook, grid.shape)))
     errors.fetch()
-    return Progress(device.to_host(codebook), grid, reduced, taken, history, converged), labels
+    return Progress(device.to_host(codebook), grid, reduced, taken, history), labels
 
 
 class _Errors:

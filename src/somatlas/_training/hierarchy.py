@@ -11,6 +11,7 @@ from somatlas._training import distinct
 from somatlas._training.patches import Patches, cut, graph_of, joined
 
 MOST_AUTOMATIC_CLUSTERS = 20
+_COST_OF_FEW = 1.5
 _MOST_JUDGED_PATCHES = 600
 _ELBOW = 4  # a split that gains this many times as much as any later one ends the real clusters
 _TELLING_SPLITS = 8  # later ones are so fine that gaps between patches can pass for gaps between rows
@@ -121,7 +122,9 @@ def _best_count(merges: np.ndarray, points: np.ndarray, weights: np.ndarray, sca
         scores[count] = _silhouette(distances, np.unique(labels, return_inverse=True)[1], shares)
         finest = np.where(finest == finest[second], finest[first], finest)
         labels = finest[judged]
-    return max(sorted(scores), key=scores.__getitem__)
+    # With few patches to a cluster, chance alone makes them look compact.
+    cost = _COST_OF_FEW / np.count_nonzero(weights)
+    return min(sorted(scores), key=lambda count: (1 - scores[count]) * (1 + cost * count))
 
 
 def _silhouette(distances: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:

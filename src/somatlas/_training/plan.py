@@ -28,6 +28,9 @@ _LATE_ROWS = 2**17
 _EARLY_ROWS = 2**12
 # Principal components that hold less of the variance than this stand in for the features only at wide radii.
 _ENOUGH_VARIANCE = 0.75
+# Where a few wild rows, such as fill values, hold all but this share of the variance, planned passes give them much
+# more of the map than full ones do. So full ones are made.
+_WILD, _FULL_PASSES = 0.001, 12
 
 
 class Pass(NamedTuple):
@@ -58,11 +61,13 @@ def planned_passes(
     grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile, pace: Pace
 ) -> list[Pass]:
     n_rows, available = profile.n_rows, profile.sample.n_rows
+    if profile.components.typical < _WILD:
+        return textbook_passes(grid, neighborhood, sigma_start, sigma_end, _FULL_PASSES)
     # The sharp edge of a cut neighbourhood would amplify a sample's noise, so only the last pass has it.
     first, last = neighborhood.spread(sigma_start), neighborhood.spread(sigma_end)
     sigmas = _falling(first, min(first, _settling(last, grid.n_units)))
     least_rows = max(pace.rows, min(n_rows // 48, _EARLY_ROWS))
-    reducible = n_rows > FEW_ROWS and profile.wide and profile.metric.kind == "euclidean"
+    reducible = profile.reducible
     faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
     passes: list[Pass] = []
     for left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):

@@ -26,6 +26,7 @@ class Components(NamedTuple):
     spreads: np.ndarray  # the standard deviations along them
     loadings: np.ndarray  # (count, features): the change in the rows' own units that goes with one standard deviation
     explained: float  # their share of the variance, if the rows are wide
+    typical: float = 1.0  # the median squared distance from the mean, over the average: small if a few rows are wild
 
 
 def principal_axes(scores: np.ndarray, basis: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -70,6 +71,7 @@ class Profile:
         if too_large.any():
             raise InfiniteValueError(int(too_large.argmax()))
         self.limits, self.gaps = np.stack([low, high]), bool(gaps.any())
+        self._gap_share = gaps.mean() / engine.n_rows
         self.mean = np.where(self.observed, (sums / np.where(self.observed, weights, 1)).clip(low, high), 0)
 
         features = np.zeros((3, padded(engine.n_features)))
@@ -98,13 +100,35 @@ class Profile:
         return 0
 
     def some_rows(self, count: int) -> tuple[Any, np.ndarray]:
-        """At most `count` rows of the sample, and their weights, which are positive and add up to 1."""
-        block, to_host = self.sample.block(0, count), self._engine.device.to_host
+        """At most `count` rows that stand for the whole, and their weights, which are positive and add up to 1."""
+        drawn, to_host = self.sample is not self._engine, self._engine.device.to_host
+        block = self.sample.block(0, count if drawn else self.n_rows)
         rows = to_host(block.rows)
         weights = np.ones(rows.shape[0]) if block.weights is None else to_host(block.weights).astype(np.float64)
-        if not weights.all():
-            rows, weights = rows[weights > 0], weights[weights > 0]
+        if len(weights) > count or not weights.all():  # these rows are in the user's order
+            (kept,) = np.nonzero(weights)
+            kept = kept[np.linspace(0, len(kept) - 1, min(count, len(kept))).round().astype(int)]
+            rows, weights = rows[kept], weights[kept]
         return rows, weights / weights.sum()
+
+    @cached_property
+    def reducible(self) -> bool:
+        """Whether principal components can stand for the rows: not if gaps, or a few wild rows, would shape them."""
+        if not self.wide or self.n_rows <= FEW_ROWS or self.metric.kind != "euclidean" or self._gap_share > 0.03:
+            return False
+        return self.components.typical > 0.1
+
+    def fingerprint(self) -> np.ndarray:
+        """Numbers that change if any row or weight does, or their order."""
+        return np.concatenate([*self._squares(), self.mean, self.limits.ravel()])
+
+    def _squares(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' squared distances from the mean, in the frame, and their weights."""
+        engine, device = self._engine, self._engine.device
+        (squares,) = engine.map_blocks(partial(device.squared_offsets, self._frame))
+        return device.to_host(squares), np.ones(self.n_rows) if engine.weights is None else device.to_host(
+            engine.weights
+        )
 
     @cached_property
     def components(self) -> Components:
@@ -116,14 +140,18 @@ class Profile:
         basis = leading_subspace(points, FEW_FEATURES) if self.wide else None
         scores, counted = points if basis is None else (points @ basis).astype(np.float64), self._gains > 0
         axes, spreads, standard, variance = principal_axes(scores, basis)
+        squares = np.einsum("ij,ij->i", points, points) / weights
+        order = np.argsort(squares)
+        median = squares[order[np.searchsorted(weights[order].cumsum(), 0.5)]]
+        typical = float(median / (squares @ weights)) if median else 1.0  # mostly repeats, which is not wild
         if basis is None and counted.all():
-            return Components(axes.astype(np.float32), spreads, (axes * spreads).T / self._gains, 1.0)
+            return Components(axes.astype(np.float32), spreads, (axes * spreads).T / self._gains, 1.0, typical)
 
         # A feature's loading is its covariance with the standardized scores. That serves weightless features too.
         loadings = standard.astype(points.dtype) @ points / np.where(counted, self._gains, 1)
         loadings[:, ~counted] = standard @ (np.nan_to_num(rows[:, ~counted] - self.mean[~counted]) * roots)
-        explained = variance / max(float(np.einsum("ij,ij", points, points)), 1e-300)
-        return Components(axes.astype(np.float32), spreads, loadings, explained)
+        explained = variance / max(float(squares @ weights), 1e-300)
+        return Components(axes.astype(np.float32), spreads, loadings, explained, typical)
 
     def reduce(self, rows: np.ndarray) -> np.ndarray:
         """The scores of `rows` on the principal components. Gaps count as the mean."""
@@ -143,7 +171,7 @@ class Profile:
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
         """The rows that have these `scores` on the first principal components."""
-        _, spreads, loadings, _ = self.components
+        spreads, loadings = self.components.spreads, self.components.loadings
         count = scores.shape[1]
         rows = (scores / spreads[:count]) @ loadings[:count]
         rows += self.mean
@@ -161,10 +189,8 @@ class Profile:
 
     @cached_property
     def _total_variance(self) -> float:
-        engine, device = self._engine, self._engine.device
-        (squares,) = engine.map_blocks(partial(device.squared_offsets, self._frame))
-        weights = None if engine.weights is None else device.to_host(engine.weights)
-        return float(np.average(device.to_host(squares), weights=weights))
+        squares, weights = self._squares()
+        return float(np.average(squares, weights=weights))
 
     def _whitening(self) -> np.ndarray:
         """A root of the inverse covariance of all the rows. Directions in which they do not vary are left out."""

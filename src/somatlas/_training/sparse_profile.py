@@ -90,7 +90,7 @@ class SparseProfile(Profile):
 
     def restore_for_pass(self, scores: np.ndarray) -> Columns:
         """A few features at a time and without a float64 copy, as there may be millions."""
-        (_, spreads, loadings, _), (n_units, count) = self.components, scores.shape
+        (_, spreads, loadings, *_), (n_units, count) = self.components, scores.shape
         lines = aligned_empty((len(self.mean), padded(n_units)), self._engine.dtype.type)
         factors, length = np.zeros((count + 1, lines.shape[1]), loadings.dtype), max(16, _PIECE_VALUES // n_units)
         factors[:count, :n_units], factors[count, :n_units] = (scores / spreads[:count]).T, 1

@@ -27,9 +27,17 @@ def suitable_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[i
     distinct = _count_distinct(seen)
     n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < seen.shape[0] else n_rows)
     spreads = profile.components.spreads
-    if len(spreads) == 1:
+    if len(spreads) == 1 and _on_a_line(seen):
         return 1, round(n_units)
-    return default_shape(n_units, min(3.0, spreads[0] / spreads[1]), topology, wrap)
+    return default_shape(n_units, 3.0 if len(spreads) == 1 else min(3.0, spreads[0] / spreads[1]), topology, wrap)
+
+
+def _on_a_line(rows: Any) -> bool:
+    """Whether that holds with each feature on its own scale, so that one wild value does not make it seem so."""
+    if issparse(rows):
+        return len(np.unique(rows.indices)) <= 1
+    offsets = np.nan_to_num(rows.astype(np.float64) - rows[0])
+    return bool(np.linalg.matrix_rank(offsets / np.maximum(np.abs(offsets).max(0), 1e-300), rtol=1e-5) <= 1)
 
 
 def _count_distinct(rows: Any) -> int:

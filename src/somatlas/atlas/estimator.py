@@ -283,7 +283,7 @@ class Atlas(Storable, BaseEstimator):
         clusters = describe.Partition(self.labels_, self.clustering_.n_clusters_, weights)
         features = prepared.features
         tallies = [tally(found, location.units, grid.n_units, weights) for found in features]
-        traits = find_traits(membership(self.clustering_.unit_labels_, clusters.size), tallies)
+        traits = find_traits(membership(self.clustering_.unit_labels_, clusters.size), tallies, [clusters.size])
         shown = features if prepared.label is None else [prepared.label, *features]
         self.clusters_ = with_names(describe.describe_clusters(clusters, traits, shown), self.cluster_names_)
         self.groups_ = None if prepared.groups is None else describe.group_shares(clusters, prepared.groups)

@@ -1,6 +1,6 @@
 """What sets clusters apart from the whole, in plain words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ _MOST_TRAITS = 4
 # Effect sizes: standard deviations for quantities, and Cohen's h, which is on a like scale, for shares.
 _NOTABLE, _STRONG = 0.4, 1.5
 _ADJECTIVES = {"number": ("low", "high"), "date": ("early", "late"), "time": ("early", "late")}
+_COMPARATIVES = {"number": ("lower", "higher"), "date": ("earlier", "later"), "time": ("earlier", "later")}
 
 
 class Trait(NamedTuple):
@@ -38,12 +39,26 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
-def find_traits(members: csr_array, tallies: Sequence[Tally]) -> list[list[Trait]]:
-    """Return the strongest traits of each row of `members`, which is a set of units."""
+def find_traits(members: csr_array, tallies: Sequence[Tally], counts: Sequence[int]) -> list[list[Trait]]:
+    """Return the strongest traits of each row of `members`, which is a set of units.
+
+    The rows are the clusters of one clustering after another, with these `counts`. Two of one clustering that would
+    read alike also get the trait in which they differ most.
+    """
     contrasts = [_Contrast(members, tally) for tally in tallies]
     strengths = np.array([contrast.strengths for contrast in contrasts]).T
     strongest = np.argsort(-strengths.round(6), axis=1, kind="stable")[:, :_MOST_TRAITS]
-    return [[contrasts[i].trait(k) for i in own if strengths[k, i] >= _NOTABLE] for k, own in enumerate(strongest)]
+    traits = [[contrasts[i].trait(k) for i in own if strengths[k, i] >= _NOTABLE] for k, own in enumerate(strongest)]
+    alike = defaultdict(list)
+    for k, clustering in enumerate(np.repeat(np.arange(len(counts)), counts)):
+        alike[clustering, frozenset(trait.words for trait in traits[k])].append(k)
+    for group in alike.values():
+        for k in group if len(group) > 1 else []:
+            others = [other for other in group if other != k]
+            differences = [contrast.difference(k, others) for contrast in contrasts]
+            size, trait = max(differences, key=lambda difference: round(difference[0], 6))
+            traits[k] += [trait] * bool(size >= _NOTABLE and trait not in traits[k])
+    return traits
 
 
 def put_in_words(traits: Sequence[Sequence[Trait]], sizes: np.ndarray, least: int = 1) -> Wording:
@@ -86,6 +101,15 @@ class _Contrast:
         self.gaps, self.all_gaps = ratio(counts[:, -1], counts.sum(axis=1)), ratio(whole[-1], whole.sum())
         # The few values that are left do not speak for a cluster in which most are missing.
         self.strengths = np.where(self.gaps > 0.5, _share_effect(self.gaps, self.all_gaps), np.abs(self.effects))
+
+    def difference(self, k: int, others: list[int]) -> tuple[float, Trait]:
+        """How far cluster `k` lies from `others` in this column, and that in words."""
+        trait = self.trait(k) if self.strengths[k] else Trait("", "")
+        if isinstance(self.tally.column, Category) or self.gaps[k] > 0.5:
+            return self.strengths[k] * (self.gaps[k] > 0.5 or self.levels[k] not in self.levels[others]), trait
+        gap, column = self.effects[k] - self.effects[others].mean(), self.tally.column
+        words = f"{_COMPARATIVES[column.kind][int(gap > 0)]} {column.name} than in similar clusters"
+        return abs(gap) * bool(self.strengths[k]), Trait(words, trait.figures)
 
     def trait(self, k: int) -> Trait:
         column, own, usual = self.tally.column, self.own[k], self.usual[k]

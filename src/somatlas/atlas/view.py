@@ -231,7 +231,7 @@ def _add_clusters(
     counts = sorted({*range(2, min(_SLIDER_END, clustering.max_clusters_) + 1), survey.edits.count})
     cuts = [clustering.unit_labels_for(count) for count in counts]
     members = [membership(labels, count) for labels, count in zip(cuts, counts, strict=True)]
-    traits = iter(find_traits(vstack(members, format="csr"), tallies))
+    traits = iter(find_traits(vstack(members, format="csr"), tallies, counts))
     page.data.cuts = [
         Cut(
             labels,

@@ -119,6 +119,7 @@ def _result_lines(atlas: "Atlas") -> list[str]:
 
     clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
     names = [name and f"{name}: " for name in atlas.cluster_names_]
-    lines = [*summary_lines(atlas.summary_), "", "Cluster       Rows   Share  What sets it apart"]
+    heading = "Weight" if atlas.weight else "Share"
+    lines = [*summary_lines(atlas.summary_), "", f"Cluster       Rows {heading:>7}  What sets it apart"]
     lines += [f"{k:>7} {size:>10,} {share:>7.1%}  {names[k]}{words}" for k, size, share, words in clusters]
     return [*lines, ""]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from somatlas._training.profile import Profile
-from somatlas.io.archive import State, damage_reported, read_archive, write_archive
+from somatlas.io.archive import ModelFileError, State, damage_reported, read_archive, write_archive
 
 _KIND = "checkpoint"
-_WITHOUT_EFFECT = {"checkpoint", "device", "n_threads", "verbose"}
+_WITHOUT_EFFECT = {"checkpoint", "n_threads", "verbose"}
 
 
 class Checkpoint:
@@ -30,14 +30,14 @@ class Checkpoint:
             self._stored = read_archive(path)
             with damage_reported(path):
                 if self._stored["kind"] != _KIND:
-                    raise ValueError("it is a finished model, where a checkpoint was expected")
+                    raise ModelFileError(f"{path} is a finished model, not a checkpoint. Name another file.")
                 self.seed = int(self._stored["seed"])
         elif not self._path.resolve().parent.is_dir():
             raise FileNotFoundError(f"Cannot write the checkpoint {path}: its folder does not exist.")
 
     def resume(self, profile: Profile) -> State | None:
         """What the same fit last gave to `write`, if anything. Another fit's checkpoint is refused."""
-        self._fit["the rows"] = _digest(np.concatenate([[profile.n_rows], profile.mean, profile.limits.ravel()]))
+        self._fit["the rows"] = _digest(profile.fingerprint())
         if self._stored is None:
             return None
         with damage_reported(self._path):

@@ -198,7 +198,7 @@ def check_metric(kind: Any, params: Any, feature_weights: Any, n_features: int) 
         check_choice(kind, METRICS, "metric")
     elif weights is not None:
         raise ValueError("feature_weights cannot be applied to a function. Weight the features inside your metric.")
-    if not params:
+    if params is None or (isinstance(params, dict) and not params):
         return Metric(kind, weights)
     if kind != "mahalanobis" or not isinstance(params, dict) or list(params) != ["VI"]:
         raise ValueError("metric_params takes only {'VI': inverse_covariance}, with metric='mahalanobis'.")

@@ -34,7 +34,10 @@ class Storable:
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
-        params = {name: tuple(value) if name == "shape" and value else value for name, value in state["params"].items()}
+        params = {
+            name: tuple(map(int, value)) if name == "shape" and value is not None else value
+            for name, value in state["params"].items()
+        }
         estimator: Any = cls(**params)
         if state["feature_names"] is not None:
             estimator.feature_names_in_ = np.array([str(name) for name in state["feature_names"]], object)
@@ -74,4 +77,10 @@ def storable(name: str, value: Any) -> Any:
             "Store the codebook instead, with numpy.save(path, som.codebook_), and rebuild the map with "
             f"from_codebook(numpy.load(path), shape, {name}=...)."
         )
-    return np.asarray(value) if hasattr(value, "__array__") and not np.isscalar(value) else value
+    if isinstance(value, dict):
+        return {key: storable(name, item) for key, item in value.items()}
+    return (
+        np.asarray(value)
+        if (hasattr(value, "__array__") or isinstance(value, range)) and not np.isscalar(value)
+        else value
+    )

@@ -1,5 +1,7 @@
 """What every map does before its first pass: check its parameters, look at the rows, and lay out its grid."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,15 +52,20 @@ class TrainedMap(BaseMap):
         sample_weight : array of shape (n,), optional
             A row of weight 2 counts as two rows.
         """
+        with self._all_or_nothing(), (device := self._device()).in_use():
+            self._fit(checks.check_rows(self, X, reset=True), sample_weight, device)
+        return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """The context of training, which leaves the estimator as it was if it fails."""
         before = dict(vars(self))
         try:
-            device = self._device()
-            with checks.infinity_named(self), serial_blas(), device.in_use():
-                self._fit(checks.check_rows(self, X, reset=True), sample_weight, device)
+            with checks.infinity_named(self), serial_blas():
+                yield
         except BaseException:
             self.__dict__ = before
             raise
-        return self
 
     def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
         raise NotImplementedError
@@ -67,6 +74,7 @@ class TrainedMap(BaseMap):
         """Prepare a fit whose passes are `sampled`, or take every row."""
         n_rows, n_features = rows.shape
         weights = checks.check_sample_weight(sample_weight, n_rows)
+        self._check_weight_names()
         metric = checks.check_metric(self.metric, self.metric_params, self.feature_weights, n_features)
         seed, dtype = int(checks.check_generator(self.random_state).integers(2**63)), checks.float_type(rows)
         grid, given = self._given_grid(n_features)
@@ -106,6 +114,12 @@ class TrainedMap(BaseMap):
         if first < last:
             raise ValueError(f"The radius must fall, but sigma_start={first} is below sigma_end={last}.")
         return first, last
+
+    def _check_weight_names(self) -> None:
+        """Feature weights go by position, so a Series of them must be in the order of the columns."""
+        keys, names = list(getattr(self.feature_weights, "keys", list)()), getattr(self, "feature_names_in_", None)
+        if names is not None and any(isinstance(key, str) for key in keys) and keys != list(names):
+            raise ValueError(f"feature_weights is for the columns {keys}, but X has {list(names)}, in that order.")
 
     def _given_grid(self, n_features: int) -> tuple[Grid | None, np.ndarray | None]:
         """The grid and the first codebook, as far as the parameters settle them."""

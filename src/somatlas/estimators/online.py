@@ -10,7 +10,6 @@ import numpy as np
 from somatlas._engines.choice import engine_for
 from somatlas._engines.memory import MemoryEngine
 from somatlas._kernels.cpu import Cpu
-from somatlas._kernels.threads import serial_blas
 from somatlas._training import online
 from somatlas._training.online import Position, Rule, Trainer
 from somatlas._training.profile import Profile
@@ -170,13 +169,8 @@ class OnlineSOM(TrainedMap):
         sample_weight : array of shape (n,), optional
             Relative to the mean weight of all the rows so far.
         """
-        before = dict(vars(self))
-        try:
-            with checks.infinity_named(self), serial_blas():
-                self._stream(checks.check_rows(self, X, reset=not self.__sklearn_is_fitted__()), sample_weight)
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with self._all_or_nothing():
+            self._stream(checks.check_rows(self, X, reset=not self.__sklearn_is_fitted__()), sample_weight)
         return self
 
     def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:

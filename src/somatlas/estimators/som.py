@@ -148,7 +148,7 @@ class SOM(TrainedMap):
         left = passes[len(progress.history) :]
         with closing(with_progress(left, [step.n_rows or rows.shape[0] for step in left], self.verbose)) as steps:
             progress, self.labels_ = train(setup.engine, setup.profile, progress, steps, keep)
-        self.codebook_, self.history_, self.converged_ = progress.codebook, progress.history, progress.converged
+        self.codebook_, self.history_ = progress.codebook, progress.history
         self.grid_, self._metric = setup.grid, setup.profile.metric
         if setup.checkpoint:
             setup.checkpoint.remove()
@@ -172,6 +172,11 @@ class SOM(TrainedMap):
         state = super()._to_state()
         state["params"]["device"] = "cpu"  # so that it opens on any machine
         return state
+
+    @property
+    def converged_(self) -> bool:
+        last = self.history_[-1] if self.history_ else {}
+        return self.tol is not None and last.get("movement", self.tol) < self.tol
 
 
 def _keep(checkpoint: Checkpoint, progress: Progress) -> None:
