@@ -313,8 +313,6 @@ def _visit(batch: _Batch, tree: Tree, work: Work, level: int) -> int:
 @inner
 def _open(batch: _Batch, tree: Tree, work: Work, level: int) -> None:
     """Stack the other children of a level's measured boxes, where they are still within reach."""
-    for row in range(np.uintp(len(batch.rows))):
-        _review(batch, work, row)
     pairs, squares, below, height = work.measured[level], work.squares[level], work.waiting[level + 1], 0
     for pair in range(np.uintp(work.counts[_MEASURED, level])):
         within = load(squares, pair) <= work.reach[pairs[_ROW, pair]]
@@ -325,7 +323,7 @@ def _open(batch: _Batch, tree: Tree, work: Work, level: int) -> None:
 
 
 @inner
-def _scan_near(batch: _Batch, tree: Tree, work: Work) -> tuple[int, int]:
+def _scan_near(batch: _Batch, tree: Tree, work: Work, dive_again: bool) -> tuple[int, int]:
     """Measure only the nodes within reach. Returns the numbers of nodes measured and of candidates."""
     waiting, measured = work.counts[_WAITING], work.counts[_MEASURED]
     for level in range(tree.depth + 1):
@@ -351,6 +349,12 @@ def _scan_near(batch: _Batch, tree: Tree, work: Work) -> tuple[int, int]:
         if level == tree.depth:
             n_candidates += _settle(batch, tree, work, np.intp(0), n_rows, measured[level])
         else:
+            for row in range(np.uintp(n_rows)):
+                _review(batch, work, row)
+            if level == 0 and dive_again:  # boxes overlap, so the nearest is often not the winner's: try the next first
+                dive_again = False
+                _dive(tree, work, level, np.intp(0), n_rows, tree.n_roots)
+                continue
             _open(batch, tree, work, level)
         measured[level] = 0
 
@@ -377,7 +381,7 @@ def scan(
     n_tiles, n_coordinates, _ = tree.tiles.shape
     growth = np.float32(1 + (n_coordinates + 16) * ROUNDING)
     faithful &= k <= LANES // 2
-    n_measured = n_candidates = 0
+    n_measured, n_candidates, crowded = 0, 0, np.False_
     for start in range(0, len(rows), BATCH):
         stop = min(start + BATCH, len(rows))
         n_rows, slack, observed = stop - start, sketch.slack[start:stop], sketch.observed[start:stop]
@@ -399,9 +403,14 @@ def scan(
             tree.rest[0] -= 1
             measured, candidates = n_tiles * n_rows, _scan_all(batch, tree, work)
         else:
-            measured, candidates = _scan_near(batch, tree, work)
-            if 5 * measured > 2 * n_tiles * n_rows:  # a full scan shares each tile among rows, and is that much faster
-                tree.rest[0] = 32
+            measured, candidates = _scan_near(batch, tree, work, crowded)
+            crowded = measured > (tree.n_roots + tree.depth + 2.25) * n_rows
+            # A full scan shares each tile among rows, and is twice as fast for it. Sorted rows come in hard stretches,
+            # so the pause starts short and grows while skipping keeps failing.
+            if 2 * measured > n_tiles * n_rows:
+                tree.rest[0], tree.rest[1] = tree.rest[1], min(4 * tree.rest[1] + 1, 64)
+            elif tree.rest[1]:
+                tree.rest[1] = 0
         n_measured += measured
         n_candidates += candidates
 

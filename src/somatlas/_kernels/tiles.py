@@ -24,8 +24,8 @@ class Tree(NamedTuple):
     children: np.ndarray  # (boxes, 16): boxes, or on the last level tiles
     tiles: np.ndarray  # (tiles, features, 16)
     units: np.ndarray  # (tiles, 16)
-    # One number: the batches of rows to scan in full before skipping is tried again. Threads share it, and a race
-    # costs only time.
+    # The batches of rows to scan in full before skipping is tried again, and after its next failure. Threads share
+    # them, and a race costs only time.
     rest: np.ndarray
 
 
@@ -34,7 +34,7 @@ def build_tree(points: np.ndarray, n_features: int, shape: tuple[int, int]) -> T
     sizes, children, units = _outline(shape)
     lines = aligned_empty((2 * len(children) + len(units), n_features, LANES))
     boxes, tiles = lines[len(units) :].reshape(-1, n_features, 2, LANES), lines[: len(units)]
-    tree = Tree(sizes[0], len(sizes), boxes, children, tiles, units, np.array([2**62 * (len(units) <= 6)]))
+    tree = Tree(sizes[0], len(sizes), boxes, children, tiles, units, np.array([2**62 * (len(units) <= 6), 0]))
     _fill(points, tree, len(children) - sizes[-1])
     return tree
 
