@@ -50,13 +50,17 @@ def cases(options, target=0, defaults=None):
         yield rows, Job(side, options.last_sigma), CASES.get((name, side), (None,) * 3)
 
 
-def fastest_peer(rows, job, options, show=lambda name, result: None):
+def fastest_peer(rows, job, options, show=lambda name, result: None, limit=None):
     fastest = None
     for name in options.peers:
         if importlib.util.find_spec(name):
             # A peer that takes several times as long as the fastest so far is not waited for.
-            limit = fastest and max(5, 3 * fastest.seconds)
-            result = isolated(PEERS[name], rows, job, limit=limit)
+            limit = max(5, 3 * fastest.seconds) if fastest else limit
+            try:
+                result = isolated(PEERS[name], rows, job, limit=limit)
+            except EOFError:
+                print(f"  {name:28}its process died")
+                continue
             if result is None:
                 print(f"  {name:28}stopped after {limit:.0f} s")
                 continue
@@ -147,7 +151,8 @@ def scale(options):
     print("blobs, 1,000,000 x 10")
     large = isolated(contenders.somatlas, rows, Job(1000, options.last_sigma))
     report("1000x1000, GB beyond the rows", large.megabytes / 1000, 2, at_most=True, note=f"{large.seconds:.2f} s")
-    if peer := fastest_peer(rows, Job(100, options.last_sigma), options):
+    print("  the peers, on 100x100:")
+    if peer := fastest_peer(rows, Job(100, options.last_sigma), options, limit=2 * large.seconds):
         report("times sooner than the peer's 100x100", peer.seconds / large.seconds, 1, note=f"{peer.seconds:.1f} s")
     for label, fewer, more in [("100,000", rows[:100_000], rows), ("1,000,000", rows, inputs.blobs(10_000_000, 10))]:
         small, large = (best_time(contenders.somatlas(given, Job(30))) for given in (fewer, more))
