@@ -1,6 +1,6 @@
 """Time somatlas and its peers side by side.
 
-    python benchmarks/run.py [SUITE...] [--case TABLE:SIDE] [--last-sigma S] [--peers A,B]
+    python benchmarks/run.py [SUITE...] [--case TABLE:SIDE] [--last-sigma S] [--peers A,B] [--areas A,B] [--only TEXT]
 
 Peers that are not installed are left out. Run nothing else on the machine meanwhile.
 """
@@ -25,6 +25,7 @@ from measure import Result, best_time, errors, isolated, report
 from neural_tree import tree
 from online import online
 from sparse_rows import sparse
+from wide import AREAS, wide
 
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
 CASES = {
@@ -210,7 +211,8 @@ def gpu(options):
 
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
-SUITES = {suite.__name__: suite for suite in (*OF_MAPS, documents, cognitive, learned, contradiction, tree, buddy)}
+OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy
+SUITES = {suite.__name__: suite for suite in (*OF_MAPS, *OF_METHODS, wide)}
 
 
 def main():
@@ -219,8 +221,14 @@ def main():
     parser.add_argument("--case", action="append", default=[], help="a table's name or Parquet file, and a map's side")
     parser.add_argument("--last-sigma", type=float, default=0.7)
     parser.add_argument("--peers", type=lambda names: names.split(","), default=list(PEERS))
+    parser.add_argument("--areas", type=lambda names: names.split(","), default=AREAS, help=f"of wide: {AREAS}")
+    parser.add_argument("--only", default="", help="of wide: the calls whose label holds this text")
     options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES) or set(options.peers) - set(PEERS):
+    if (
+        unknown := set(options.suites) - set(SUITES)
+        or set(options.peers) - set(PEERS)
+        or set(options.areas) - set(AREAS)
+    ):
         parser.error(f"unknown: {', '.join(unknown)}")
     for name in options.suites or SUITES:
         print(f"\n== {name}: {SUITES[name].__doc__}", flush=True)
