@@ -12,26 +12,23 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
 from somatlas._kernels.jit import inlined, inner, kernel
 from somatlas._kernels.vectors import (
     HAS_AVX512,
     LANES,
-    _lanewise,
-    _repeat,
     aligned_empty,
     bits,
     compress,
     count_bits,
     fma,
-    intrinsic,
     load,
     load_bundle,
     maximum,
     minimum,
     padded,
+    power_of_two,
     store,
     total,
     where,
@@ -110,17 +107,6 @@ def new_work(coupling: Coupling) -> Work:
     return work
 
 
-@intrinsic
-def _power_of_two(_: Any, a: Any) -> Any:
-    """2 to the power of the whole number that `_ROUNDER` has left in each lane."""
-
-    def emit(builder: Any, a: Any) -> Any:
-        whole = builder.bitcast(a, ir.VectorType(ir.IntType(64), LANES))
-        return builder.bitcast(builder.shl(whole, _repeat(builder, ir.IntType(64)(52))), a.type)
-
-    return _lanewise((a,), emit)
-
-
 @inlined
 def exp(x: Any) -> Any:
     """The exponential of float64 lanes that are not positive, to 1e-13. It is 0 below e**-700."""
@@ -129,7 +115,7 @@ def exp(x: Any) -> Any:
     series = fma(rest, _SERIES[0], _SERIES[1])
     for factor in _SERIES[2:]:
         series = fma(series, rest, factor)
-    return where(x <= _LEAST_EXPONENT, 0.0, series * _power_of_two(rounded))
+    return where(x <= _LEAST_EXPONENT, 0.0, series * power_of_two(rounded))
 
 
 @inlined

@@ -11,10 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from somatlas._kernels.vectors import LANES, Vectors, _lanewise, _llvm, _pointer, _repeat, intrinsic
+from somatlas._kernels.codegen import I32, LANES, WHOLE, Vectors, address, call, intrinsic, lanewise, repeat
 
-_I32 = ir.IntType(32)
-_WHOLE, _HALVES = ir.VectorType(_I32, LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
+_HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
 def _least(builder: Any, a: Any, b: Any) -> Any:
@@ -26,12 +25,12 @@ def _greatest(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _pairwise(operands: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
-    """`_lanewise` on the halves of the lanes."""
+    """`lanewise` on the halves of the lanes."""
 
     def on_halves(builder: Any, *vectors: Any) -> Any:
-        return builder.bitcast(emit(builder, *(builder.bitcast(vector, _HALVES) for vector in vectors)), _WHOLE)
+        return builder.bitcast(emit(builder, *(builder.bitcast(vector, _HALVES) for vector in vectors)), WHOLE)
 
-    return _lanewise(operands, on_halves)
+    return lanewise(operands, on_halves)
 
 
 @intrinsic
@@ -65,65 +64,65 @@ def pair_product(_: Any, a: Any, b: Any, sums: Any) -> Any:
     """`sums` plus, in each lane, the products of the first and of the second halves of `a` and `b`."""
 
     def emit(builder: Any, a: Any, b: Any, sums: Any) -> Any:
-        a, b = (builder.sext(builder.bitcast(v, _HALVES), ir.VectorType(_I32, 2 * LANES)) for v in (a, b))
+        a, b = (builder.sext(builder.bitcast(v, _HALVES), ir.VectorType(I32, 2 * LANES)) for v in (a, b))
         products = builder.mul(a, b)
         first, second = (
-            builder.shuffle_vector(products, products, _WHOLE(list(range(half, 2 * LANES, 2)))) for half in range(2)
+            builder.shuffle_vector(products, products, WHOLE(list(range(half, 2 * LANES, 2)))) for half in range(2)
         )
         return builder.add(builder.add(first, second), sums)
 
-    return _lanewise((a, b, sums), emit)
+    return lanewise((a, b, sums), emit)
 
 
 @intrinsic
 def plus(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), lambda builder, a, b: builder.add(a, b))
+    return lanewise((a, b), lambda builder, a, b: builder.add(a, b))
 
 
 @intrinsic
 def minus(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), lambda builder, a, b: builder.sub(a, b))
+    return lanewise((a, b), lambda builder, a, b: builder.sub(a, b))
 
 
 @intrinsic
 def lesser(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), _least)
+    return lanewise((a, b), _least)
 
 
 @intrinsic
 def greater(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), _greatest)
+    return lanewise((a, b), _greatest)
 
 
 @intrinsic
 def at_most(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<=", a, b), types.boolean)
+    return lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<=", a, b), types.boolean)
 
 
 @intrinsic
 def below(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<", a, b), types.boolean)
+    return lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<", a, b), types.boolean)
 
 
 @intrinsic
 def both(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), lambda builder, a, b: builder.and_(a, b))
+    return lanewise((a, b), lambda builder, a, b: builder.and_(a, b))
 
 
 @intrinsic
 def either(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise((a, b), lambda builder, a, b: builder.or_(a, b))
+    return lanewise((a, b), lambda builder, a, b: builder.or_(a, b))
 
 
 @intrinsic
 def as_float32(_: Any, a: Any) -> Any:
-    return _lanewise((a,), lambda builder, a: builder.sitofp(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
+    return lanewise((a,), lambda builder, a: builder.sitofp(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
 
 
 @intrinsic
 def as_int32(_: Any, a: Any) -> Any:
     """Floats, cut towards zero. They must fit."""
-    return _lanewise((a,), lambda builder, a: builder.fptosi(a, _WHOLE), types.int32)
+    return lanewise((a,), lambda builder, a: builder.fptosi(a, WHOLE), types.int32)
 
 
 @intrinsic
@@ -131,10 +130,10 @@ def as_int16(_: Any, a: Any) -> Any:
     """Floats, rounded. One that does not fit gives any number."""
 
     def emit(builder: Any, a: Any) -> Any:
-        whole = builder.fptosi(_llvm(builder, "llvm.rint.{}", a.type, a), _WHOLE)
+        whole = builder.fptosi(call(builder, "llvm.rint.{}", a.type, a), WHOLE)
         return builder.trunc(whole, ir.VectorType(ir.IntType(16), LANES))
 
-    return _lanewise((a,), emit, types.int16)
+    return lanewise((a,), emit, types.int16)
 
 
 @intrinsic(prefer_literal=True)
@@ -144,9 +143,9 @@ def splat_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = _pointer(context, builder, array, values[0], index, values[1])
-        places = (builder.gep(first, [_I32(place)]) for place in range(count.literal_value))
-        return cgutils.pack_array(builder, [_repeat(builder, builder.load(place)) for place in places])
+        first = address(context, builder, array, values[0], index, values[1])
+        places = (builder.gep(first, [I32(place)]) for place in range(count.literal_value))
+        return cgutils.pack_array(builder, [repeat(builder, builder.load(place)) for place in places])
 
     return Vectors(array.dtype, count.literal_value)(array, index, count), generate
 
@@ -171,13 +170,13 @@ def turned(_: Any, array: Any, rows: Any, column: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def mixed(a: Any, b: Any, lanes: list[int]) -> Any:
-            return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
+            return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
 
-        listed, pieces = _pointer(context, builder, rows, values[1], types.intp, cgutils.intp_t(0)), []
+        listed, pieces = address(context, builder, rows, values[1], types.intp, cgutils.intp_t(0)), []
         for lane in range(LANES):
-            row = builder.load(builder.gep(listed, [_I32(lane)]))
-            first = builder.gep(_pointer(context, builder, array, values[0], rows.dtype, row), [values[2]])
-            pieces.append(builder.load(builder.bitcast(first, ir.VectorType(_I32, 4).as_pointer()), align=1))
+            row = builder.load(builder.gep(listed, [I32(lane)]))
+            first = builder.gep(address(context, builder, array, values[0], rows.dtype, row), [values[2]])
+            pieces.append(builder.load(builder.bitcast(first, ir.VectorType(I32, 4).as_pointer()), align=1))
         # Vector i holds rows i, 4 + i, 8 + i and 12 + i in its quarters, which are then each turned on their own.
         eights = [mixed(pieces[i], pieces[i + 4], [*range(8)]) for i in (*range(4), *range(8, 12))]
         a, b, c, d = (mixed(eights[i], eights[i + 4], [*range(16)]) for i in range(4))

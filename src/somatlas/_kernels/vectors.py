@@ -14,21 +14,19 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, extending, types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, overload, register_model
+from numba.extending import overload
 
-# To a type checker, an intrinsic would seem to take the typing context that Numba passes to it.
-intrinsic: Any = extending.intrinsic
+from somatlas._kernels.codegen import I32, WHOLE, Vectors, address, call, intrinsic, lanewise, repeat
+from somatlas._kernels.codegen import LANES as LANES
 
-LANES = 16
 AHEAD = 1024  # values: a loop over all the rows runs several times as fast if it asks for them this early
 _FEATURES = vars(config)["CPU_FEATURES"]  # None unless the user names a processor to compile for
 HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
 
-_I1, _I32 = ir.IntType(1), ir.IntType(32)
-_IN_ORDER = ir.VectorType(_I32, LANES)(list(range(LANES)))
+_IN_ORDER = WHOLE(list(range(LANES)))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
@@ -42,53 +40,8 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-class Vectors(types.Type):
-    """Numba's type for a bundle of `count` vectors of `dtype`."""
-
-    def __init__(self, dtype: Any, count: int = 1) -> None:
-        self.dtype, self.count = dtype, count
-        super().__init__(f"Vectors({dtype}, {count})")
-
-
-@register_model(Vectors)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Vectors) -> None:
-        lane = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.ArrayType(ir.VectorType(lane, LANES), kind.count))
-
-
-def _llvm(builder: Any, name: str, result: Any, *operands: Any, **flags: Any) -> Any:
-    """Call one of LLVM's own functions, which is named after the type of its first vector."""
-    vector = next(kind for kind in (result, *(o.type for o in operands)) if isinstance(kind, ir.VectorType))
-    name = name.format(f"v{LANES}{vector.element.intrinsic_name}")
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [o.type for o in operands]), name)
-    return builder.call(function, operands, **flags)
-
-
-def _repeat(builder: Any, scalar: Any) -> Any:
-    empty = ir.VectorType(scalar.type, LANES)(None)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, _I32(0)), empty, _IN_ORDER.type(None))
-
-
-def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], dtype: Any = None) -> Any:
-    """The signature and code of ``emit(builder, *vectors)`` on each vector of the operands' bundles."""
-    bundles = [kind for kind in operands if isinstance(kind, Vectors)]
-    count = max(kind.count for kind in bundles)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def part(kind: Any, value: Any, index: int) -> Any:
-            if isinstance(kind, Vectors):
-                return builder.extract_value(value, index % kind.count)
-            return _repeat(builder, context.cast(builder, value, kind, bundles[-1].dtype))
-
-        parts = [[part(kind, value, i) for kind, value in zip(operands, values, strict=True)] for i in range(count)]
-        return cgutils.pack_array(builder, [emit(builder, *vectors) for vectors in parts])
-
-    return Vectors(dtype or bundles[-1].dtype, count)(*operands), generate
-
-
 def _operator(symbol: Any, emit: Callable[..., Any], dtype: Any = None) -> None:
-    apply = intrinsic(lambda _, a, b: _lanewise((a, b), emit, dtype))
+    apply = intrinsic(lambda _, a, b: lanewise((a, b), emit, dtype))
     overload(symbol, jit_options={"forceinline": True})(
         lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vectors) else None
     )
@@ -105,49 +58,60 @@ _operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), t
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``, in one instruction where the processor has it."""
-    return _lanewise((a, b, c), lambda builder, *abc: _llvm(builder, "llvm.fmuladd.{}", abc[0].type, *abc))
+    return lanewise((a, b, c), lambda builder, *abc: call(builder, "llvm.fmuladd.{}", abc[0].type, *abc))
 
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The lesser of each pair of lanes; `b` where either is NaN."""
-    return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+    return lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The greater of each pair of lanes; `b` where either is NaN."""
-    return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+    return lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @intrinsic
 def absolute(_: Any, a: Any) -> Any:
-    return _lanewise((a,), lambda builder, a: _llvm(builder, "llvm.fabs.{}", a.type, a))
+    return lanewise((a,), lambda builder, a: call(builder, "llvm.fabs.{}", a.type, a))
 
 
 @intrinsic
 def root(_: Any, a: Any) -> Any:
-    return _lanewise((a,), lambda builder, a: _llvm(builder, "llvm.sqrt.{}", a.type, a))
+    return lanewise((a,), lambda builder, a: call(builder, "llvm.sqrt.{}", a.type, a))
+
+
+@intrinsic
+def power_of_two(_: Any, a: Any) -> Any:
+    """2 to the power of the whole number that stands, plus 1023, in the last bits of each float64 lane."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        whole = builder.bitcast(a, ir.VectorType(ir.IntType(64), LANES))
+        return builder.bitcast(builder.shl(whole, repeat(builder, ir.IntType(64)(52))), a.type)
+
+    return lanewise((a,), emit)
 
 
 @intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
-    return _lanewise((mask, a, b), lambda builder, *operands: builder.select(*operands))
+    return lanewise((mask, a, b), lambda builder, *operands: builder.select(*operands))
 
 
 @intrinsic
 def zeros_like(_: Any, a: Any) -> Any:
-    return _lanewise((a,), lambda builder, a: a.type(None))
+    return lanewise((a,), lambda builder, a: a.type(None))
 
 
 @intrinsic
 def to_float32(_: Any, a: Any) -> Any:
-    return _lanewise((a,), lambda builder, a: builder.fptrunc(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
+    return lanewise((a,), lambda builder, a: builder.fptrunc(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
 
 
 @intrinsic
 def to_float64(_: Any, a: Any) -> Any:
-    return _lanewise((a,), lambda builder, a: builder.fpext(a, ir.VectorType(ir.DoubleType(), LANES)), types.float64)
+    return lanewise((a,), lambda builder, a: builder.fpext(a, ir.VectorType(ir.DoubleType(), LANES)), types.float64)
 
 
 @intrinsic
@@ -162,14 +126,14 @@ def like(_: Any, a: Any, array: Any) -> Any:
 @intrinsic
 def from_unsigned(_: Any, a: Any) -> Any:
     """Unsigned integers as float32."""
-    return _lanewise((a,), lambda builder, a: builder.uitofp(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
+    return lanewise((a,), lambda builder, a: builder.uitofp(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
 
 
 @intrinsic
 def compress(_: Any, mask: Any, a: Any) -> Any:
     """The lanes of `a` that `mask` picks, moved to the front."""
     name = "llvm.experimental.vector.compress.{}"
-    return _lanewise((mask, a), lambda builder, mask, a: _llvm(builder, name, a.type, a, mask, a))
+    return lanewise((mask, a), lambda builder, mask, a: call(builder, name, a.type, a, mask, a))
 
 
 @intrinsic
@@ -178,8 +142,8 @@ def numbered(_: Any, a: Any, first: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats = builder.extract_value(values[0], 0)
-        keys = builder.and_(builder.bitcast(floats, _IN_ORDER.type), _repeat(builder, _I32(-64)))
-        keys = builder.or_(keys, builder.add(_repeat(builder, values[1]), _IN_ORDER))
+        keys = builder.and_(builder.bitcast(floats, WHOLE), repeat(builder, I32(-64)))
+        keys = builder.or_(keys, builder.add(repeat(builder, values[1]), _IN_ORDER))
         return cgutils.pack_array(builder, [builder.bitcast(keys, floats.type)])
 
     return a(a, types.int32), generate
@@ -191,7 +155,7 @@ def _across(a: Vectors, result: Any, emit: Callable[..., Any]) -> Any:
 
 
 def _reduce(name: str) -> Callable[..., Any]:
-    return lambda builder, a: _llvm(builder, f"llvm.vector.reduce.{name}.{{}}", a.type.element, a, fastmath=("nnan",))
+    return lambda builder, a: call(builder, f"llvm.vector.reduce.{name}.{{}}", a.type.element, a, fastmath=("nnan",))
 
 
 @intrinsic
@@ -211,8 +175,8 @@ def least_number(_: Any, a: Any) -> Any:
     """The number that `numbered` gave to the least lane."""
 
     def emit(builder: Any, a: Any) -> Any:
-        key = _llvm(builder, "llvm.vector.reduce.smin.{}", _I32, builder.bitcast(a, _IN_ORDER.type))
-        return builder.and_(key, _I32(63))
+        key = call(builder, "llvm.vector.reduce.smin.{}", I32, builder.bitcast(a, WHOLE))
+        return builder.and_(key, I32(63))
 
     return _across(a, types.uint32, emit)
 
@@ -223,7 +187,7 @@ def total(_: Any, a: Any) -> Any:
 
     def emit(builder: Any, a: Any) -> Any:
         lane = a.type.element
-        return _llvm(builder, "llvm.vector.reduce.fadd.{}", lane, lane(-0.0), a, fastmath=("reassoc",))
+        return call(builder, "llvm.vector.reduce.fadd.{}", lane, lane(-0.0), a, fastmath=("reassoc",))
 
     return _across(a, a.dtype, emit)
 
@@ -243,16 +207,7 @@ def count_bits(_: Any, number: Any) -> Any:
 @intrinsic
 def first_bit(_: Any, number: Any) -> Any:
     """The place of the lowest set bit. There must be one."""
-    return number(number), lambda context, builder, signature, values: builder.cttz(values[0], _I1(1))
-
-
-def _pointer(context: Any, builder: Any, array: Any, data: Any, index: Any, value: Any) -> Any:
-    """The address of ``array[index]``, where `index` is an integer or a tuple, and missing last indices are 0."""
-    several = isinstance(index, types.BaseTuple)
-    given = zip(cgutils.unpack_tuple(builder, value), index, strict=True) if several else [(value, index)]
-    indices = [context.cast(builder, value, kind, types.intp) for value, kind in given]
-    indices += [cgutils.intp_t(0)] * (array.ndim - len(indices))
-    return cgutils.get_item_pointer(context, builder, array, context.make_array(array)(context, builder, data), indices)
+    return number(number), lambda context, builder, signature, values: builder.cttz(values[0], cgutils.true_bit)
 
 
 def _access(array: Any, index: Any, emit: Callable[..., Any], *more: Any) -> Any:
@@ -266,7 +221,7 @@ def _access(array: Any, index: Any, emit: Callable[..., Any], *more: Any) -> Any
         if bundled:
             pointers = [builder.gep(start, [values[1]]) for start in cgutils.unpack_tuple(builder, values[0])]
         else:
-            pointers = [_pointer(context, builder, array, values[0], index, values[1])]
+            pointers = [address(context, builder, array, values[0], index, values[1])]
         return cgutils.pack_array(builder, [emit(builder, pointer, *values[2:]) for pointer in pointers])
 
     if bundled:
@@ -291,8 +246,8 @@ def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = _whole(builder, _pointer(context, builder, array, values[0], index, values[1]))
-        places = (builder.gep(first, [_I32(place)]) for place in range(count.literal_value))
+        first = _whole(builder, address(context, builder, array, values[0], index, values[1]))
+        places = (builder.gep(first, [I32(place)]) for place in range(count.literal_value))
         return cgutils.pack_array(builder, [builder.load(place, align=1) for place in places])
 
     return Vectors(array.dtype, count.literal_value)(array, index, count), generate
@@ -301,7 +256,7 @@ def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
 @intrinsic
 def splat(_: Any, array: Any, index: Any) -> Any:
     """``array[index]`` in every lane."""
-    return _access(array, index, lambda builder, pointer: _repeat(builder, builder.load(pointer)))
+    return _access(array, index, lambda builder, pointer: repeat(builder, builder.load(pointer)))
 
 
 @intrinsic
@@ -309,10 +264,10 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array[index]`` into the cache. It need not exist."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = builder.bitcast(_pointer(context, builder, array, values[0], index, values[1]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+        pointer = builder.bitcast(address(context, builder, array, values[0], index, values[1]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])  # to read, into every level, as data
+        builder.call(function, [pointer, I32(0), I32(3), I32(1)])  # to read, into every level, as data
         return context.get_dummy_value()
 
     return types.none(array, index), generate
@@ -327,8 +282,8 @@ def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
         vector = pointer.type.pointee
 
         def masked() -> Any:
-            mask = builder.icmp_signed("<", _IN_ORDER, _repeat(builder, builder.trunc(count, _I32)))
-            return _llvm(builder, "llvm.masked.load.{}.p0", vector, pointer, _I32(1), mask, vector(None))
+            mask = builder.icmp_signed("<", _IN_ORDER, repeat(builder, builder.trunc(count, I32)))
+            return call(builder, "llvm.masked.load.{}.p0", vector, pointer, I32(1), mask, vector(None))
 
         if HAS_AVX512:
             return masked()
@@ -349,9 +304,9 @@ def store(_: Any, array: Any, index: Any, a: Any) -> Any:
     several = isinstance(a, Vectors)
 
     def emit(builder: Any, pointer: Any, value: Any) -> Any:
-        vectors = cgutils.unpack_tuple(builder, value, a.count) if several else [_repeat(builder, value)]
+        vectors = cgutils.unpack_tuple(builder, value, a.count) if several else [repeat(builder, value)]
         for place, vector in enumerate(vectors):
-            builder.store(vector, builder.gep(_whole(builder, pointer), [_I32(place)]), align=1)
+            builder.store(vector, builder.gep(_whole(builder, pointer), [I32(place)]), align=1)
         return vectors[0]
 
     return _access(array, index, emit, a if several else array.dtype)
@@ -364,11 +319,11 @@ def starts(_: Any, array: Any, indices: Any, first: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        listed = _pointer(context, builder, indices, values[1], types.intp, values[2])
+        listed = address(context, builder, indices, values[1], types.intp, values[2])
         pointers = []
         for place in range(count.literal_value):
-            index = builder.load(builder.gep(listed, [_I32(place)]))
-            pointer = _pointer(context, builder, array, values[0], indices.dtype, index)
+            index = builder.load(builder.gep(listed, [I32(place)]))
+            pointer = address(context, builder, array, values[0], indices.dtype, index)
             # Passed through empty assembly, an address stays in one register. Otherwise LLVM takes it apart
             # again inside the loop that uses it, and runs out of registers.
             pointers.append(builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False))
