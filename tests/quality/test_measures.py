@@ -3,12 +3,16 @@ import pandas as pd
 import polars as pl
 import pytest
 import reference
+from scipy.special import softmax
+from scipy.stats import entropy
 from sklearn import manifold
 from sklearn.metrics import r2_score
 
 from somatlas import SOM, SOMClustering, quality
 from somatlas.grid import Grid
 from somatlas.quality.metric import between_units
+from somatlas.quality.neighborhoods import row_distances
+from somatlas.quality.rows import Sample
 
 
 @pytest.fixture
@@ -145,3 +149,37 @@ def test_distances_on_the_grid(shape, topology, wrap):
     offsets = reference.grid_offsets(shape, topology, wrap)
     assert grid.squared_distances(grid.positions, grid.positions) == pytest.approx(np.square(offsets).sum(2))
     assert np.abs(grid.displacement(grid.positions[:, None], grid.positions)) == pytest.approx(offsets)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("kind", ["plain", "repeated", "far groups", "wild", "tiny", "whole"])
+def test_wide_rows_get_from_a_product_the_distances_that_differences_give(rng, metric, kind):
+    rows = rng.normal(size=(60, 130))
+    if kind == "repeated":
+        rows[:20] = rows[20:40]
+    elif kind == "far groups":
+        rows[::2] += 1e9
+    elif kind == "wild":
+        rows[3] *= 1e200
+    elif kind == "tiny":
+        rows *= 1e-200
+    elif kind == "whole":
+        rows = rows.round() + 1000
+    som = SOM.from_codebook(rows, (6, 10), metric=metric)
+    found, expected = row_distances(som, Sample(rows, np.ones(60)))[0], som.distances(rows)
+    np.testing.assert_allclose(found, expected, rtol=2e-7, atol=0 if metric == "euclidean" else 1e-25)
+    if kind == "whole" and metric == "euclidean":
+        assert len(np.unique(found)) == len(np.unique(expected))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (4, 8), (90, 91)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_mutual_information_follows_its_definition_on_any_number_of_threads(rng, shape, dtype):
+    codebook, rows = (rng.normal(size=(n, 3)).astype(dtype) for n in (shape[0] * shape[1], 150))
+    rows[::7, 1], weights = np.nan, rng.random(150)
+    for spread in (1e-3, 0.7):
+        firing = softmax(-0.5 * (reference.distances(rows, codebook) / spread) ** 2, axis=1)
+        expected = entropy(weights @ firing) - np.average(entropy(firing, axis=1), weights=weights)
+        maps = (SOM.from_codebook(codebook, shape, n_threads=n_threads) for n_threads in (1, 3))
+        one, three = (quality.mutual_information(som, rows, spread=spread, sample_weight=weights) for som in maps)
+        assert one == three == pytest.approx(expected, rel=1e-5 if dtype == np.float32 else 1e-9, abs=1e-12)

@@ -1,16 +1,21 @@
 """How much a map's units tell about the rows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
+from somatlas._kernels.lines import add_firing
+from somatlas._kernels.threads import run_spans
+from somatlas._kernels.vectors import LANES
 from somatlas._training.span import fenced_span, metric_ratio
-from somatlas.quality.metric import distance_blocks, with_units
+from somatlas.quality.metric import distance_blocks, threads_of, with_units
 from somatlas.quality.rows import Sample, dense, sample_of
 
 _SPREADS_ACROSS = 20
 _QUARTILE_ROWS = 4096
+_SUMS = 8
 
 
 def mutual_information(
@@ -30,7 +35,7 @@ def mutual_information(
     Parameters
     ----------
     som, X, sample_weight, max_rows, random_state
-        As for `explained_variance`.
+        As for `explained_variance`. Each of those rows is measured against every unit.
     spread : float, optional
         By default the features' mean range, without far outliers, times the root of their number over 20. It does not
         depend on how the map was trained, so maps compare on the same rows.
@@ -44,17 +49,19 @@ def mutual_information(
     if spread is not None and not 0 < spread < np.inf:
         raise ValueError(f"spread must be a positive number; got {spread!r}.")
     sample = sample_of(som, X, sample_weight, max_rows, random_state)
-    spread = _default_spread(som, sample) if spread is None else spread
-    shares, usage, entropy = sample.weights / sample.weights.sum(), np.zeros(som.grid_.n_units), 0.0
+    factor = 1 / max(float(spread or _default_spread(som, sample)), 1e-308)
+    shares, n_units = sample.weights / sample.weights.sum(), som.grid_.n_units
+    # The rows of each block are dealt to a fixed number of sums, so that the result does not follow the threads.
+    (work, usage), entropy = np.zeros((2, _SUMS, n_units + LANES)), np.zeros(_SUMS)
+
+    def add(distances: np.ndarray, shares: np.ndarray, first: int, last: int) -> None:
+        for part in range(first, last):
+            own = slice(part * len(shares) // _SUMS, (part + 1) * len(shares) // _SUMS)
+            entropy[part] += add_firing(distances[own], factor, shares[own], work[first], usage[part])
+
     for block, distances in distance_blocks(som, sample.values):
-        with np.errstate(over="ignore"):
-            logs = -0.5 * np.square(np.fmin(distances / np.float64(spread), 1e100))
-        logs -= logs.max(axis=1, keepdims=True)
-        firing = np.exp(logs)
-        sums = firing.sum(axis=1)
-        usage += (shares[block] / sums) @ firing
-        entropy += shares[block] @ (np.log(sums) - np.einsum("ij,ij->i", firing, logs) / sums)
-    return max(0.0, float(entr(usage).sum() - entropy))
+        run_spans(partial(add, distances, shares[block]), _SUMS, threads_of(som), cost=40 * distances.size / _SUMS)
+    return max(0.0, float(entr(usage.sum(axis=0)).sum() - entropy.sum()))
 
 
 def _default_spread(som: Any, sample: Sample) -> float:

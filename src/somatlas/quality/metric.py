@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from somatlas._kernels.metrics import Metric
 from somatlas.grid import Grid
 
 _BLOCK_VALUES = 2**20
 # Each question prepares the units anew, which takes about as long as measuring some dozens of rows.
-_BLOCK_DISTANCES, _LEAST_BLOCK_ROWS = 2**18, 64
+_BLOCK_DISTANCES, _LEAST_BLOCK_ROWS = 2**20, 64
 
 
 def check_map(som: Any) -> None:
@@ -36,6 +37,15 @@ def winners(som: Any, X: Any) -> np.ndarray:
 def unnamed(som: Any) -> Any:
     """The same map, for arrays that were made of the user's rows."""
     return with_units(som, som.codebook_, som.grid_)
+
+
+def threads_of(som: Any) -> int:
+    return som._threads() if hasattr(som, "_threads") else 1
+
+
+def euclidean_images(som: Any, points: np.ndarray) -> np.ndarray:
+    """`points` around zero, in the space whose Euclidean distances come closest to the map's own up to a factor."""
+    return getattr(som, "_metric", Metric()).search(points, (1, len(points)), 1).embed(points, 0.0)[0]
 
 
 def distance_blocks(som: Any, rows: Any) -> Iterator[tuple[slice, np.ndarray]]:
