@@ -57,9 +57,12 @@ class Terms(NamedTuple):
 
 @lru_cache(maxsize=8)
 def terms_of(p: int, q: int) -> Terms:
+    """With N(x, y, z) for N applied to three rows, an entry is N(x - w, x' - w', x" - w"), multiplied out.
+
+    One term has the row alone and one the unit alone. In the other six, a pair of the one meets a row of the other.
+    """
     pairs = {pair: (p + place) * q for place, pair in enumerate(combinations_with_replacement(range(p), 2))}
-    first_entry = (p + len(pairs)) * q
-    one = first_entry + math.comb(p + 2, 3) + 1
+    first_entry, one = (p + len(pairs)) * q, n_lines(p, q) + _ONE
     triples, counts, ends, terms = [], [], [], []
     for line, (a, b, c) in enumerate(combinations_with_replacement(range(p), 3), first_entry):
         count = (1, 3, 6)[len({a, b, c}) - 1]
