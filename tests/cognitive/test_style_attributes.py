@@ -1,7 +1,9 @@
+# ruff: noqa: RUF001
 """The twelve attributes, against their worked example and a count in plain Python."""
 
 import re
 import string
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 from somatlas import SOM, SOMClassifier
-from somatlas.text import StyleAttributes
+from somatlas.text import StyleAttributes, style_counts
 from somatlas.text.style_words import LISTS, default_words
 
 WORKED = "I love you!! Why think... no?"
@@ -40,6 +42,46 @@ def test_it_equals_a_count_in_plain_python(rng, monkeypatch):
     texts = [f"x{''.join(rng.choice(pieces, rng.integers(30)))}y" for _ in range(300)] + ["?!", "12"]
     monkeypatch.setattr("somatlas.text.tokens._BLOCK_BYTES", 999)
     assert_array_equal(StyleAttributes().transform(texts), list(map(plain_counts, texts)))
+
+
+def test_words_with_marks_and_a_list_of_any_size_are_counted_as_a_pattern_finds_them(rng):
+    pieces = [*"abBİΣσ猫क\u093f\u0301''\u2019🙂𐐀 .1", "\U0010ffff"]
+    texts = ["".join(rng.choice(pieces, rng.integers(1, 9))) for _ in range(3000)]
+    cleaned = StyleAttributes().clean(texts).str.to_lowercase().str.replace_all("\u2019", "'")
+    words = cleaned.str.extract_all(style_counts._WORD).to_list()
+    listed = {word for own in words[::2] for word in own if unicodedata.is_normalized("NFC", word)}
+    counts = StyleAttributes(reason=listed, on_empty="zeros", flatten=True).fit_transform(texts)
+    assert_array_equal(counts[:, [0, 11]], [[len(own), sum(word in listed for word in own)] for own in words])
+
+
+@pytest.mark.parametrize("mask", [None, ["cat", "new york", "c++", "a-u:"], ["café", "\u017f"]])
+def test_a_text_is_cleaned_alone_as_it_is_among_many(rng, mask):
+    names = [
+        "INTJ",
+        "xnfp",
+        "\u0131ntj",
+        "Cat",
+        "CAFÉ",
+        "new",
+        "york",
+        "c++",
+        "a-u:",
+        "www.",
+        "HTTP://",
+        "'s",
+        "\u2019S",
+    ]
+    pieces = [*names, *"sSé1_-'.\0\u0301\u212b\t\n\r\x1c\x85\xa0\u2003\u200b", *" " * 9, "|||"]
+    texts = [None, *("".join(rng.choice(np.array(pieces, object), rng.integers(7))) for _ in range(1500))]
+    attributes = StyleAttributes(mask=mask)
+    assert [attributes.clean([text])[0] for text in texts] == attributes.clean(texts).to_list()
+
+
+def test_a_list_that_is_changed_in_place_counts_anew():
+    attributes = StyleAttributes(positive=["good"])
+    assert attributes.transform(["good fine"])[0, 1, 0] == 1
+    attributes.positive.append("fine")
+    assert attributes.transform(["good fine"])[0, 1, 0] == 2
 
 
 def test_the_lists_have_inflections_and_the_supplement():
@@ -107,6 +149,8 @@ def test_any_column_of_texts_will_do():
         (["a", 3], {}, "index 1 is of type int"),
         (np.array([["a", "b"]]), {}, "one column"),
         (["a"], {"positive": "love"}, "positive must be a collection of words"),
+        (["a"], {"positive": ["love", ["hope"]]}, "positive must be a collection of words"),
+        (["a"], {"mask": [3]}, "mask must be a collection of words"),
         (["a"], {"on_empty": "drop"}, "on_empty must be one of"),
     ],
 )

@@ -52,6 +52,15 @@ def test_words_in_any_script(text, words):
     assert {*bags([text])[0]} == {*words.split()}
 
 
+def test_a_text_has_the_same_words_and_vector_alone_as_among_many(rng):
+    pieces = ["Oil", "RATES", "rated", "the", "x1", "f" * 31, "&amp;", "&eacute;", "<b>", "é", "人工智", *"    _-'"]
+    texts = ["".join(rng.choice(pieces, rng.integers(9))) for _ in range(150)]
+    assert [bags([text])[0] for text in texts] == bags(texts)
+    vectorizer = TextVectorizer()
+    vectors = vectorizer.fit_transform(texts)
+    np.testing.assert_array_equal([vectorizer.transform([text])[0] for text in texts], vectors)
+
+
 def test_a_name_keeps_its_capitals():
     counts = count_words([pl.Series(["Oil fell. OPEC cut oil. Oil rose in Japan"]), pl.Series(["JAPAN OIL JAPAN"])])
     assert counts.spellings.to_list() == ["cut", "fell", "in", "Japan", "oil", "OPEC", "rose"]

@@ -83,10 +83,15 @@ def languages_of(words: pl.Series, uses: np.ndarray) -> list[str]:
 
 def stems_of(words: pl.Series, languages: Sequence[str]) -> pl.Series:
     """Return a key for each word in lower case, which its plural and other forms in the main language share."""
+    return words.to_frame().select_seq(_stemming(languages[0] if languages else "")).to_series()
+
+
+@cache
+def _stemming(language: str) -> pl.Expr:
     stems = pl.first()
-    for pattern, replacement in (*(_STEPS.get(languages[0], ()) if languages else ()), _PARTICLE_STEP):
+    for pattern, replacement in (*_STEPS.get(language, ()), _PARTICLE_STEP):
         stems = stems.str.replace(pattern, replacement)
-    return words.to_frame().select(stems).to_series()
+    return stems
 
 
 def without_particles(words: pl.Series) -> pl.Series:

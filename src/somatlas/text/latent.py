@@ -38,6 +38,8 @@ class LatentSpace:
 
     def project(self, counts: csr_array) -> np.ndarray:
         """Return the vectors of texts with these counts of the terms."""
+        if counts.nnz < len(self.rarity):
+            return weighted(counts, self.rarity) @ self._axes
         vectors, axes = np.empty((counts.shape[0], self.width), np.float32), self._axes
 
         def task(start: int, stop: int) -> None:

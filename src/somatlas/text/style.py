@@ -3,6 +3,7 @@
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self
 
@@ -16,7 +17,8 @@ from somatlas.estimators._storage import stored_array
 from somatlas.io.archive import State
 from somatlas.io.words import counted, listed, quoted
 from somatlas.quality.rows import is_missing
-from somatlas.text.style_counts import Cleaning, cleaned, counts_of, lexicon_of, uncountable
+from somatlas.text.style_cleaning import Cleaner
+from somatlas.text.style_counts import counts_of, lexicon_of, uncountable
 from somatlas.text.style_words import LISTS, default_words
 
 NAMES = (
@@ -25,7 +27,7 @@ NAMES = (
 )
 MOST_MASKED_CHARACTERS = 20_000  # they make one pattern, whose size is limited
 _ANY_TEXT = "A check of the parameters."
-_lexicon = lru_cache(maxsize=4)(lexicon_of)
+_cleaner = lru_cache(maxsize=8)(Cleaner)
 
 
 class StyleAttributes(TransformerMixin, BaseEstimator):
@@ -123,7 +125,8 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """The texts' matrices, shape (n, 2, 6). Scaled values of new texts may lie outside 0 to 1."""
-        check_is_fitted(self)
+        if self.scale:
+            check_is_fitted(self)
         return self._finished(self._attributes(self.clean(X)))
 
     def clean(self, X: Any) -> pl.Series:
@@ -137,7 +140,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         if not isinstance(self.separator, str | None):
             raise ValueError(f"separator must be a text or None; got {self.separator!r}.")
         limit = None if self.truncated_at is None else checks.check_count(self.truncated_at, 1, "truncated_at")
-        return cleaned(checked_texts(X), Cleaning(self.separator, limit, self._masked(), bool(self.mask_types)))
+        return _cleaner(self.separator, limit, self._masked(), bool(self.mask_types))(checked_texts(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the twelve attributes, row by row."""
@@ -155,8 +158,8 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         given = {name: getattr(self, name) for name in LISTS}
         return tuple(default_words(name) if words is None else _words(words, name) for name, words in given.items())
 
-    def _masked(self) -> list[str]:
-        words = sorted(_words(() if self.mask is None else self.mask, "mask"))
+    def _masked(self) -> frozenset[str]:
+        words = frozenset() if self.mask is None else _words(self.mask, "mask")
         if (size := sum(map(len, words))) > MOST_MASKED_CHARACTERS:
             raise ValueError(f"The words to mask have {size:,} characters; the limit is {MOST_MASKED_CHARACTERS:,}.")
         return words
@@ -172,17 +175,17 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
     def _attributes(self, texts: pl.Series) -> np.ndarray:
         """The matrices of cleaned texts, not scaled."""
         checks.check_choice(self.on_empty, ("error", "zeros", "nan"), "on_empty")
-        (empty,) = np.nonzero((texts == "").to_numpy())
-        if len(empty) and self.on_empty == "error":
-            places = listed([*map(str, empty[:5])], total=len(empty))
-            raise ValueError(
-                f"X has {counted(len(empty), 'empty text')}, at index {places}: missing, blank, or nothing but URLs "
-                "and masked words. Leave them out, or set on_empty='zeros' or 'nan'."
-            )
-        values = counts_of(texts, _lexicon(self._lists()))
+        values = counts_of(texts, lexicon_of(self._lists()))
+        if len(empty := (values[:, 1] == 0).nonzero()[0]):
+            if self.on_empty == "error":
+                places = listed([*map(str, empty[:5])], total=len(empty))
+                raise ValueError(
+                    f"X has {counted(len(empty), 'empty text')}, at index {places}: missing, blank, or nothing but "
+                    "URLs and masked words. Leave them out, or set on_empty='zeros' or 'nan'."
+                )
+            values[empty] = np.nan if self.on_empty == "nan" else 0
         if self.per_word:
             values[:, 1:] /= np.maximum(values[:, :1], 1)
-        values[empty] = np.nan if self.on_empty == "nan" else 0
         return values.reshape(-1, 2, 6)
 
     def _fit_range(self, values: np.ndarray) -> Self:
@@ -200,7 +203,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
     def _to_state(self) -> State:
         """With the word lists spelled out, so that a later release counts the same."""
         lists = {name: sorted(words) for name, words in zip(LISTS, self._lists(), strict=True)}
-        params = self.get_params() | lists | {"mask": self._masked()}
+        params = self.get_params() | lists | {"mask": sorted(self._masked())}
         return {"params": params, "low": getattr(self, "data_min_", None), "high": getattr(self, "data_max_", None)}
 
     @classmethod
@@ -213,9 +216,14 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
 
 
 def _words(given: Any, name: str) -> frozenset[str]:
-    words: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
-    if not all(isinstance(word, str) for word in words):
-        raise ValueError(f"{name} must be a collection of words, such as ['love', 'hope']; got {given!r:.60}.")
+    with suppress(TypeError):
+        if not isinstance(given, str):
+            return _normalized(tuple(given))
+    raise ValueError(f"{name} must be a collection of words, such as ['love', 'hope']; got {given!r:.60}.")
+
+
+@lru_cache(maxsize=32)
+def _normalized(words: tuple[str, ...]) -> frozenset[str]:
     return frozenset(unicodedata.normalize("NFC", word).strip().lower().replace("\u2019", "'") for word in words) - {""}
 
 

@@ -1,9 +1,10 @@
 """Texts to counts of their words, in any script."""
 
 import html
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -34,9 +35,14 @@ INVISIBLE = r"[\u00ad\u200c\u200d]"  # soft hyphens and joiners, which stand wit
 
 _TAGS = "a|b|i|p|u|br|em|hr|li|ol|td|th|tr|ul|div|img|pre|sub|sup|body|code|head|html|span|table|strong|h[1-6]"
 _MARKUP = rf"{ADDRESS}|<(?i:/[a-z]+[1-6]?|(?:{_TAGS}) ?/?|[a-z]+[1-6]? [a-z-]+=[^<>]*)>|\x1b\[[0-9;]*m"
-_ENTITY = "&#?[0-9A-Za-z]{1,30};"
+_ANY_RUNS, _ASCII_RUNS = (
+    pl.first().str.replace_all(_MARKUP, " ").str.extract_all(word) for word in (WORD, "[[:alnum:]]+")
+)
+_ENTITY = re.compile("&#?[0-9A-Za-z]{1,30};")
 _LONGEST_WORD = 60  # anything longer is a hash or encoded data
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES, _FEW_WORDS = 2**22, 100
+
+T = TypeVar("T")
 
 
 class Counts(NamedTuple):
@@ -54,15 +60,10 @@ class Counts(NamedTuple):
 def count_words(columns: Sequence[pl.Series]) -> Counts:
     """Count the words in columns of text, in which null is an empty text. The first column decides the spellings."""
     blocks = [(i, block) for i, column in enumerate(columns) for block in text_blocks(column)]
-    counted: dict[int, tuple[pl.Series, np.ndarray, csr_array]] = {}
-
-    def task(start: int, stop: int) -> None:
-        counted.update((i, _count_block(blocks[i][1])) for i in range(start, stop))
-
-    run_spans(task, len(blocks), min(4, available_threads()), cost=1e9, longest=1)
+    counted = map_blocks(_count_block, [block for _, block in blocks])
     spelled = pl.concat(
-        pl.DataFrame({"spelling": counted[i][0], "uses": counted[i][1] * (1e-6 if column else 1.0)})
-        for i, (column, _) in enumerate(blocks)
+        pl.DataFrame({"spelling": words, "uses": own.sum(axis=0, dtype=np.float64) * (1e-6 if column else 1.0)})
+        for (column, _), (words, own) in zip(blocks, counted, strict=True)
     ).with_columns(word=pl.col("spelling").str.to_lowercase())
     # A word that has a small first letter a quarter of the time is no name.
     merit = pl.col("uses") * (1 + 2 * (pl.col("spelling") == pl.col("word")))
@@ -71,20 +72,21 @@ def count_words(columns: Sequence[pl.Series]) -> Counts:
 
     parts: list[list[csr_array]] = [[] for _ in columns]
     numbers, done = places_in(spelled["word"], best["word"]), 0
-    for i, (column, _) in enumerate(blocks):
-        own = counted.pop(i)[2]
+    for column, _ in blocks:
+        own = counted.pop(0)[1]
         words, done = numbers[done : done + own.shape[1]], done + own.shape[1]
         parts[column].append(own @ grouping(words, best.height))
     return Counts(best["word"], best["spelling"], [vstack(own, format="csr") for own in parts])
 
 
 def count_groups(texts: pl.Series, groups_of: Callable[[pl.Series], np.ndarray], n_groups: int) -> csr_array:
-    """Count the words of texts by group. `groups_of` gives that of each word in lower case, or -1."""
-    if len(blocks := text_blocks(texts)) == 1:  # there is nothing to merge, which would take most of a small call
-        words, _, counts = _count_block(blocks[0])
-        return counts @ grouping(groups_of(words.str.to_lowercase()), n_groups)
-    words, _, (counts,) = count_words([texts])
-    return counts @ grouping(groups_of(words), n_groups)
+    """Count the words of texts by group. `groups_of` gives that of each word, however it is spelled, or -1."""
+    words, parts = zip(*map_blocks(_count_block, text_blocks(texts)), strict=True)
+    if len(parts) == 1:  # there is nothing to merge, which would take most of a small call
+        return parts[0] @ grouping(groups_of(words[0]), n_groups)
+    distinct, places = _numbered(pl.concat(words))
+    groups = np.split(groups_of(distinct)[places], np.cumsum([*map(len, words)])[:-1])
+    return vstack([part @ grouping(own, n_groups) for part, own in zip(parts, groups, strict=True)], format="csr")
 
 
 def grouping(groups: np.ndarray, n_groups: int) -> csr_array:
@@ -95,45 +97,71 @@ def grouping(groups: np.ndarray, n_groups: int) -> csr_array:
     return csr_array(entries, shape=(len(groups), n_groups))
 
 
-def places_in(items: pl.Series, distinct: pl.Series | pl.Enum) -> np.ndarray:
-    """Return the index of each of the `items` among the `distinct` ones, or -1. An Enum of those can be used again."""
-    known = distinct if isinstance(distinct, pl.Enum) else pl.Enum(distinct)
-    return items.cast(known, strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+def places_in(items: pl.Series, distinct: pl.Series) -> np.ndarray:
+    """Return the index of each of the `items` among the `distinct` ones, or -1."""
+    return items.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def text_blocks(texts: pl.Series) -> list[pl.Series]:
     """Return a few megabytes at a time, so that the words of all the texts are never held at once."""
-    texts = texts.fill_null("")
+    texts = texts.fill_null("") if texts.has_nulls() else texts
+    if len(texts) < 2:
+        return [texts]
     ends = np.cumsum(texts.str.len_bytes().to_numpy() + 16, dtype=np.int64)
     cuts = [0, *(np.flatnonzero(np.diff(ends // _BLOCK_BYTES)) + 1).tolist(), len(texts)]
     return [texts[start:stop] for start, stop in pairwise(cuts)]
 
 
-def _count_block(texts: pl.Series) -> tuple[pl.Series, np.ndarray, csr_array]:
-    """Return the words as they are spelled, their uses, and their counts in each text."""
-    if entities := texts.str.extract_all(_ENTITY).explode(empty_as_null=False).unique().to_list():
-        texts = texts.str.replace_many(entities, [*map(html.unescape, entities)])
-    if texts.str.len_bytes().sum() > texts.str.len_chars().sum():  # ASCII has one form, and this step is slow
-        texts = texts.str.normalize("NFKC").str.replace_all(INVISIBLE, "")
-    found = texts.str.replace_all(_MARKUP, " ").str.extract_all(WORD)
-    runs, counts = _tally(found)
+def map_blocks(function: Callable[[pl.Series], T], blocks: Sequence[pl.Series]) -> list[T]:
+    """Return the function's result for each block, of which a few are worked on at once."""
+    if len(blocks) == 1:
+        return [function(blocks[0])]
+    results: dict[int, T] = {}
+
+    def task(start: int, stop: int) -> None:
+        results.update((i, function(blocks[i])) for i in range(start, stop))
+
+    run_spans(task, len(blocks), min(4, available_threads()), cost=1e9, longest=1)
+    return [results[i] for i in range(len(blocks))]
+
+
+def normalized(texts: pl.Series, places: Any, form: Literal["NFC", "NFKC"]) -> pl.Series:
+    """Return the texts, with those at these places in a normal form of Unicode."""
+    return texts.clone().scatter(places, texts.gather(places).str.normalize(form))
+
+
+def _count_block(texts: pl.Series) -> tuple[pl.Series, csr_array]:
+    """Return the words as they are spelled, and their counts in each text. A word may be listed more than once."""
+    strings = texts.to_list()
+    if entities := {entity: html.unescape(entity) for entity in set(_ENTITY.findall(" ".join(strings)))}:
+        strings = (texts := texts.str.replace_many(entities)).to_list()
+    # ASCII has one form and no script without spaces, and the steps for those are slow.
+    if not (plain := all(map(str.isascii, strings))):
+        texts = normalized(texts, [i for i, text in enumerate(strings) if not text.isascii()], "NFKC")
+        texts = texts.str.replace_all(INVISIBLE, "")
+    words, counts = _tally(texts.to_frame().select_seq(_ASCII_RUNS if plain else _ANY_RUNS).to_series())
     # What is left to do is done once for each different word or run of letters, not for each use.
-    words = runs
-    if runs.str.contains(UNSPACED).any():
-        words, within = _tally(_split_runs(runs))
+    if not plain and words.str.contains(UNSPACED).any():
+        words, within = _tally(_split_runs(words))
         counts = counts @ within
-    short = (words.str.len_chars() <= _LONGEST_WORD).to_numpy()
-    counts = counts @ grouping(np.where(short, np.cumsum(short) - 1, -1), int(short.sum()))
-    return words.filter(short), counts.sum(axis=0, dtype=np.float64), counts
+    if (short := words.str.len_chars().to_numpy() <= _LONGEST_WORD).all():
+        return words, counts
+    return words.filter(short), counts @ grouping(np.where(short, np.cumsum(short) - 1, -1), int(short.sum()))
 
 
 def _tally(lists: pl.Series) -> tuple[pl.Series, csr_array]:
-    """Return the distinct items of lists, and a matrix with an entry of 1 for each place that they have in a list."""
-    items = lists.explode(empty_as_null=False)
-    distinct = items.unique().sort()
-    starts = np.append(0, np.cumsum(lists.list.len().to_numpy())).astype(np.int32)
-    entries = np.ones(len(items), np.float32), places_in(items, distinct), starts
-    return distinct, csr_array(entries, shape=(len(lists), len(distinct)))
+    """Return the items of lists, and a matrix with an entry of 1 for each place that they have in a list."""
+    items, places = _numbered(lists.explode(empty_as_null=False))
+    starts = np.zeros(len(lists) + 1, np.int32)
+    starts[1:] = lists.list.len().to_numpy().cumsum() if len(lists) > 1 else len(places)
+    return items, csr_array((np.ones(len(places), np.float32), places, starts), shape=(len(lists), len(items)))
+
+
+def _numbered(items: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """Return the distinct items, and each item's place among them. A few items are left as they are."""
+    if len(items) <= _FEW_WORDS:
+        return items, np.arange(len(items), dtype=np.int32)
+    return (distinct := items.unique()), places_in(items, distinct)
 
 
 def _split_runs(runs: pl.Series) -> pl.Series:

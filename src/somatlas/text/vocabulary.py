@@ -29,9 +29,10 @@ class Vocabulary:
     skipped: tuple[str, ...]
 
     def terms_of(self, words: pl.Series) -> np.ndarray:
-        """Return the term of each word in lower case, or -1."""
-        terms = places_in(stems_of(words, self.languages), self._known)
-        return np.where(words.is_in(self.skipped).to_numpy(), -1, terms)
+        """Return the term of each word, or -1."""
+        (known, skipped), words = self._lookup, words.str.to_lowercase()
+        pairs = zip(words.to_list(), stems_of(words, self.languages).to_list(), strict=True)
+        return np.array([-1 if word in skipped else known.get(stem, -1) for word, stem in pairs], np.int32)
 
     def count(self, counts: Counts) -> list[csr_array]:
         """Return how often each term stands in each text, for each of the counted columns."""
@@ -39,8 +40,8 @@ class Vocabulary:
         return [matrix @ joined for matrix in counts.matrices]
 
     @cached_property
-    def _known(self) -> pl.Enum:
-        return pl.Enum(self.stems)
+    def _lookup(self) -> tuple[dict[str, int], frozenset[str]]:
+        return {stem: term for term, stem in enumerate(self.stems.to_list())}, frozenset(self.skipped)
 
     def to_state(self) -> dict[str, Any]:
         return {"stems": " ".join(self.stems), "languages": list(self.languages), "skipped": " ".join(self.skipped)}

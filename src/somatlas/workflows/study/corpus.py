@@ -49,7 +49,10 @@ class Corpus:
         sizes = np.bincount(codes + 1, minlength=len(classes) + 1)[1:]
         names = [name for name, size in zip(classes, sizes, strict=True) if mask_labels and size >= (min_class or 0)]
         # A number or a lone letter stands for much else than its class.
-        mask = [*attributes._masked(), *(name for name in names[:MOST_CLASSES] if sum(map(str.isalpha, name)) > 1)]
+        mask = [
+            *sorted(attributes._masked()),
+            *(name for name in names[:MOST_CLASSES] if sum(map(str.isalpha, name)) > 1),
+        ]
         self.attributes = clone(attributes).set_params(mask=mask, scale=True, on_empty="nan", flatten=False)
 
         texts = self.attributes.clean(as_text(table.cells(text)))
