@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -163,6 +164,13 @@ def test_users_text_stays_text(run, monkeypatch):
     # The apostrophes are no obstacle to reading the rows again.
     again = pl.read_csv(io.StringIO(run("assign", "t-map", "t-map/rows.csv").out))
     assert again["som_unit"].equals(again["input_som_unit"])
+
+
+@pytest.mark.parametrize("command", ["map", "assign", "tree", "relocate", "forecast", "study"])
+def test_help_shows_no_python(run, command):
+    shown = run(command, "--help").out
+    assert shown.startswith(f"Usage: somatlas {command} ")
+    assert not re.search(r"None|True|False|Path|[<>{}]", shown)
 
 
 def test_help_imports_nothing_heavy():

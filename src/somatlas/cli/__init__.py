@@ -7,7 +7,7 @@ import atexit
 import gc
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ import somatlas
 from somatlas.cli import interrupts, terminal
 from somatlas.cli.assign import assign
 from somatlas.cli.forecast import forecast
+from somatlas.cli.help import Command
 from somatlas.cli.map import make_map
 from somatlas.cli.relocate import relocate
 from somatlas.cli.study import study
@@ -27,12 +28,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("map", no_args_is_help=True)(make_map)
-app.command("assign", no_args_is_help=True)(assign)
-app.command("tree", no_args_is_help=True)(tree)
-app.command("relocate", no_args_is_help=True)(relocate)
-app.command("forecast", no_args_is_help=True)(forecast)
-app.command("study", no_args_is_help=True)(study)
+_COMMANDS: dict[str, Any] = {
+    "map": make_map,
+    "assign": assign,
+    "tree": tree,
+    "relocate": relocate,
+    "forecast": forecast,
+    "study": study,
+}
+for _name, _command in _COMMANDS.items():
+    _summary = (_command.__doc__ or "").partition("\n")[0]  # which Typer would cut short
+    app.command(_name, cls=Command, no_args_is_help=True, short_help=_summary)(_command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from somatlas.cli import options, streams, terminal
 from somatlas.cli.method import Method, map_parameters, new_map
-from somatlas.cli.options import Format, text_option
+from somatlas.cli.options import Format, for_large_tables, for_training, text_option
 from somatlas.cli.repeat import commands
 from somatlas.cli.results import Results, Writer
 
@@ -49,24 +49,28 @@ def make_map(
     scale: options.Scale = "standard",
     clusters: Annotated[str, typer.Option(metavar="K", help="The number of clusters.")] = "auto",
     cluster_method: Annotated[str, typer.Option(metavar="NAME", help="ward, kmeans, average or single.")] = "ward",
-    method: Annotated[Method, typer.Option(help="The rule that trains the map.")] = Method.batch,
+    method: Annotated[Method, for_training("NAME", "batch, online or contradiction.")] = Method.batch,
     shape: Annotated[str | None, text_option("20x30", "The map's rows and columns. [default: from the data]")] = None,
     topology: Annotated[str, typer.Option(metavar="NAME", help="hexagonal or rectangular.")] = "hexagonal",
     wrap: Annotated[str | None, text_option("NAME", "Join the map's edges: cylinder or torus.")] = None,
-    metric: Annotated[str | None, text_option("NAME", "The distance between rows. [default: euclidean]")] = None,
-    neighborhood: Annotated[str | None, text_option("NAME", "gaussian (the default), cut_gaussian or bubble.")] = None,
-    sigma_start: Annotated[float | None, text_option("STEPS", "The first radius, in grid steps.")] = None,
-    sigma_end: Annotated[float | None, text_option("STEPS", "The last radius. A larger one smooths more.")] = None,
-    epochs: Annotated[int | None, text_option("N", "Make this many full passes. [default: planned for speed]")] = None,
-    beta: Annotated[float | None, text_option("B", "Contradiction: how sharply a unit responds. [default: 10]")] = None,
-    winners: Annotated[int | None, text_option("N", "Contradiction: how many nearest units evaluate a row.")] = None,
+    metric: Annotated[
+        str | None, for_training("NAME", "euclidean (the default), cosine, manhattan and others.")
+    ] = None,
+    neighborhood: Annotated[str | None, for_training("NAME", "gaussian (the default), cut_gaussian or bubble.")] = None,
+    sigma_start: Annotated[float | None, for_training("STEPS", "The first radius, in grid steps.")] = None,
+    sigma_end: Annotated[float | None, for_training("STEPS", "The last radius. A larger one smooths more.")] = None,
+    epochs: Annotated[int | None, for_training("N", "Make this many full passes. [default: planned for speed]")] = None,
+    beta: Annotated[
+        float | None, for_training("B", "Contradiction: how sharply a unit responds. [default: 10]")
+    ] = None,
+    winners: Annotated[int | None, for_training("N", "Contradiction: how many nearest units evaluate a row.")] = None,
     seed: options.Seed = 0,
-    device: Annotated[str, typer.Option(metavar="NAME", help="Where the batch method trains.")] = "cpu",
+    device: Annotated[str, for_training("NAME", "Where the batch method trains: cpu, cuda or mps.")] = "cpu",
     threads: options.Threads = None,
     stream: options.Stream = None,
     scratch: options.Scratch = None,
-    scheduler: Annotated[str | None, text_option("ADDRESS", "Stream, and train on this Dask cluster.")] = None,
-    checkpoint: Annotated[Path | None, text_option("FILE", "Keep the training's progress, and go on from it.")] = None,
+    scheduler: Annotated[str | None, for_large_tables("ADDRESS", "Stream, and train on this Dask cluster.")] = None,
+    checkpoint: Annotated[Path | None, for_training("FILE", "Keep the training's progress, and go on from it.")] = None,
     sheet: options.Sheet = None,
     separator: options.Separator = None,
     encoding: options.Encoding = None,
@@ -74,7 +78,7 @@ def make_map(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
 ) -> None:
-    """Map a table or documents, find their clusters, and write a page that shows them.
+    """Map a table or documents, and write a page that shows the clusters.
 
     Writes atlas.html, rows.csv, units.csv, clusters.csv and model.somatlas. Several files with the same columns make
     one map.

@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,54 +16,63 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
-def text_option(metavar: str, description: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=description, show_default=False)
+def text_option(metavar: str, description: str, *names: str, section: str | None = None, **limits: Any) -> Any:
+    """An option and its entry in the help. A flag has an empty `metavar`."""
+    return typer.Option(*names, metavar=metavar, help=description, rich_help_panel=section, **limits)
+
+
+for_results = partial(text_option, section="Results")
+for_columns = partial(text_option, section="Columns")
+for_documents = partial(text_option, section="Documents")
+for_training = partial(text_option, section="Training")
+for_large_tables = partial(text_option, section="Large tables")
+for_reading = partial(text_option, section="Reading a file (all are detected by default)")
 
 
 def out_option(suffix: str, file: str = "FILE") -> Any:
-    return text_option("DIR", f"The folder for the results. [default: {file}'s stem plus -{suffix}]")
+    return for_results("DIR", f"The folder for the results. [default: {file}'s stem plus -{suffix}]")
 
 
-TableFormat = Annotated[Format, typer.Option("--format", help="The format of the tables.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace files that somatlas did not write, or that were edited.")]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="One seed gives one result.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
-NoRows = Annotated[bool, typer.Option("--no-rows", help="Write a page that holds only aggregates.")]
+FORCE = "Replace files that somatlas did not write, or that were edited."
+TableFormat = Annotated[Format, for_results("csv|parquet", "The format of the tables.", "--format")]
+Force = Annotated[bool, for_results("", FORCE, "--force")]
+Json = Annotated[bool, for_results("", "Print the summary as JSON.", "--json")]
+NoRows = Annotated[bool, for_results("", "Write a page that holds only aggregates.", "--no-rows")]
 Edits = Annotated[Path | None, text_option("FILE", "Apply the edits that the page saved.")]
-Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="The threads to work on. [default: all cores]")]
+Seed = Annotated[int, text_option("N", "One seed gives one result.", min=0)]
+Threads = Annotated[int | None, text_option("N", "The threads to work on. [default: all cores]", min=1)]
 
-Label = Annotated[str | None, text_option("COL", "A column to show and score, but not to train on.")]
-Columns = Annotated[list[str] | None, text_option("A,B", "Train on these columns only.")]
-Ignore = Annotated[list[str] | None, text_option("A,B", "Leave these columns out.")]
-Weight = Annotated[str | None, text_option("COL", "A column of row weights: 2 counts as two rows.")]
-By = Annotated[str | None, text_option("COL", "Compare these groups. [default with several files: the file]")]
-Types = Annotated[list[str] | None, text_option("A=TYPE,..", "Read a column as number, date, time, category or code.")]
-ColumnWeights = Annotated[list[str] | None, text_option("A=2,..", "Make a column count more, or less.")]
+Label = Annotated[str | None, for_columns("COL", "A column to show and score, but not to train on.")]
+Columns = Annotated[list[str] | None, for_columns("A,B", "Train on these columns only.")]
+Ignore = Annotated[list[str] | None, for_columns("A,B", "Leave these columns out.")]
+Weight = Annotated[str | None, for_columns("COL", "A column of row weights: 2 counts as two rows.")]
+By = Annotated[str | None, for_columns("COL", "Compare these groups. [default with several files: the file]")]
+Types = Annotated[list[str] | None, for_columns("A=TYPE,..", "Read a column as number, date, time, category or code.")]
+ColumnWeights = Annotated[list[str] | None, for_columns("A=2,..", "Make a column count more, or less.")]
 Transforms = Annotated[
-    list[str] | None, text_option("A=log,..", "log, arcsinh, arcsinh:COFACTOR or none. The column * means all.")
+    list[str] | None, for_columns("A=log,..", "log, arcsinh, arcsinh:COFACTOR or none. The column * means all.")
 ]
-Scale = Annotated[str, typer.Option(metavar="standard|none", help="Standardize numbers, or keep their own units.")]
+Scale = Annotated[str, for_columns("standard|none", "Standardize numbers, or keep their own units.")]
 
-Text = Annotated[list[str] | None, text_option("A,B", "Map documents: the column or columns that hold their text.")]
-Title = Annotated[str | None, text_option("COL", "The column of the documents' titles, which are trained on too.")]
-StopWords = Annotated[list[str] | None, text_option("A,B|FILE.txt", "Words to leave out, beside the function words.")]
-Embed = Annotated[str | None, text_option("MODEL", "A sentence-transformers model: its name on the hub, or a folder.")]
-Vectors = Annotated[Path | None, text_option("FILE.npy", "The documents' own embeddings, a row for each.")]
+Text = Annotated[list[str] | None, for_documents("A,B", "Map documents: the column or columns that hold their text.")]
+Title = Annotated[str | None, for_documents("COL", "The column of the documents' titles, which are trained on too.")]
+StopWords = Annotated[list[str] | None, for_documents("A,B|FILE", "Words, or a .txt file of words, to leave out.")]
+Embed = Annotated[str | None, for_documents("MODEL", "A sentence-transformers model: a name on the hub, or a folder.")]
+Vectors = Annotated[Path | None, for_documents("FILE.npy", "The documents' own embeddings, a row for each.")]
 
-Sheet = Annotated[str | None, text_option("NAME", "A workbook's sheet, by name or by number from 1.")]
-Separator = Annotated[str | None, text_option("CHAR", "What separates the cells: a character, tab or space.")]
-Encoding = Annotated[str | None, text_option("NAME", "The text's encoding, such as cp1252.")]
-HeaderRow = Annotated[int | None, typer.Option(min=0, metavar="N", help="The row of column names, or 0 for none.")]
-Decimal = Annotated[str | None, text_option(".|,", "The decimal mark, where 1,234 could be read in two ways.")]
-Dates = Annotated[str | None, text_option("ORDER", "day-first or month-first, where 01/02/2024 could be either.")]
+Sheet = Annotated[str | None, for_reading("NAME", "A workbook's sheet, by name or by number from 1.")]
+Separator = Annotated[str | None, for_reading("CHAR", "What separates the cells: a character, tab or space.")]
+Encoding = Annotated[str | None, for_reading("NAME", "The text's encoding, such as cp1252.")]
+HeaderRow = Annotated[int | None, for_reading("N", "The row of column names, or 0 for none.", min=0)]
+Decimal = Annotated[str | None, for_reading("MARK", "A point or a comma, where 1,234 could be read in two ways.")]
+Dates = Annotated[str | None, for_reading("ORDER", "day-first or month-first, where 01/02/2024 could be either.")]
 
 Stream = Annotated[
-    bool | None,
-    typer.Option(
-        "--stream/--no-stream", help="Read the rows in pieces. [default: if they are many]", show_default=False
-    ),
+    bool | None, for_large_tables("", "Read the rows in pieces. [default: if they are many]", "--stream/--no-stream")
 ]
-Scratch = Annotated[Path | None, text_option("DIR", "Where a stream keeps its working copy. [default: beside --out]")]
+Scratch = Annotated[
+    Path | None, for_large_tables("DIR", "Where a stream keeps its working copy. [default: beside --out]")
+]
 
 
 def parse_shape(text: str | None) -> tuple[int, int] | None:

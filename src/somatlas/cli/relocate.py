@@ -40,7 +40,8 @@ def relocate(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     sheet: Annotated[
-        list[str] | None, text_option("NAME", "A workbook's sheet. Give it twice for the sites and then the demand.")
+        list[str] | None,
+        options.for_reading("NAME", "A workbook's sheet. Give it twice for the sites and then the demand."),
     ] = None,
     separator: options.Separator = None,
     encoding: options.Encoding = None,
