@@ -74,7 +74,7 @@ def test_a_saved_model_places_documents_as_the_fit_did_and_holds_none(atlas, new
     with zipfile.ZipFile(tmp_path / "m") as archive:
         assert news["body"][5][:30].encode() not in archive.read("somatlas.json")
     model.save(tmp_path / "again")
-    assert read_archive(tmp_path / "again")["regions"]["unit_names"] == atlas._regions.unit_names
+    assert read_archive(tmp_path / "again")["regions"]["unit_names"] == atlas.regions_.unit_names
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def test_the_vectorizer_gives_the_atlas_s_vectors_and_fits_a_pipeline(texts):
     frame = texts(120)
     vectorizer = TextVectorizer("sharks")
     vectors = vectorizer.fit_transform(frame["body"])
-    np.testing.assert_array_equal(vectors, Atlas(text="body", stop_words="sharks").fit(frame)._survey.prepared.vectors)
+    np.testing.assert_array_equal(vectors, Atlas(text="body", stop_words="sharks").fit(frame).survey_.prepared.vectors)
     np.testing.assert_array_equal(vectorizer.transform([frame["body"][3], None]), [vectors[3], 0 * vectors[3]])
     assert (vectorizer.languages_, "shark" in vectorizer.terms_) == (("English",), False)
     pipeline = make_pipeline(TextVectorizer(), SOMClassifier(SOM((4, 4), metric="cosine", random_state=0)))

@@ -1,42 +1,34 @@
 """The Atlas: everything that `somatlas map` does, as an estimator."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas import quality
-from somatlas.atlas import describe, storage
-from somatlas.atlas.edits import Edits, apply_edits, cut_key, read_edits, recut
-from somatlas.atlas.options import ColumnOptions
-from somatlas.atlas.placement import append_places, located, place_columns, unit_table, with_names
-from somatlas.atlas.preparation import Preparation, Prepared, prepare
+from somatlas.atlas import fitting, storage
+from somatlas.atlas.base import Placed, TableModel, assigned
+from somatlas.atlas.placement import located, placed
+from somatlas.atlas.preparation import Preparation
 from somatlas.atlas.survey import Survey
 from somatlas.atlas.view import page_of
-from somatlas.estimators._base import Location
-from somatlas.estimators._checks import check_choice, check_count
-from somatlas.estimators._storage import Storable
-from somatlas.estimators.clustering import METHODS, SOMClustering
+from somatlas.estimators._base import BaseMap
+from somatlas.estimators._checks import check_count
+from somatlas.estimators.clustering import SOMClustering
 from somatlas.io.archive import State
-from somatlas.io.documents import are_documents
-from somatlas.io.read import load_table
-from somatlas.io.table import Table, like, named_frame
-from somatlas.page import embed_page, render_page
+from somatlas.io.table import Table, named_frame
+from somatlas.page import render_page
 from somatlas.page.render import write_page
 
 if TYPE_CHECKING:
-    from somatlas.atlas.census import Census
     from somatlas.atlas.documents.regions import Regions
 
 
-class Atlas(Storable, BaseEstimator):
+class Atlas(TableModel):
     """The map of a table or of documents, with its clusters in plain words and a page that shows them.
 
     Numbers and dates are standardized, categories are encoded, and gaps stay gaps. Identifiers, constants, free text
@@ -125,6 +117,24 @@ class Atlas(Storable, BaseEstimator):
     ['som_cluster', 'som_distance']
     """
 
+    rows_: pl.DataFrame
+    units_: pl.DataFrame
+    clusters_: pl.DataFrame
+    groups_: pl.DataFrame | None
+    columns_: pl.DataFrame
+    notes_: list[str]
+    summary_: dict[str, Any]
+    labels_: np.ndarray
+    cluster_names_: tuple[str, ...]
+    feature_names_: list[str]
+    som_: BaseMap
+    clustering_: SOMClustering
+    preparation_: Preparation
+    regions_: "Regions | None"  # only a map of documents has them
+    survey_: Survey | None  # a loaded one has none
+
+    _REPORT = "som_"
+
     def __init__(
         self,
         som: Any = None,
@@ -182,15 +192,15 @@ class Atlas(Storable, BaseEstimator):
             Documents may also be a folder of .txt and .md files, or a list or series of strings.
         y : ignored
         """
-        edits = self._checked_edits()
-        table, prepared = self._prepare(X, self._seed())
-        self._fit(table, prepared, self._clustering(prepared), edits)
+        edits = fitting.checked_edits(self)
+        table, prepared = fitting.read_and_prepare(self, X)
+        fitting.fit_prepared(self, table, prepared, fitting.new_clustering(self, prepared), edits)
         return self
 
     @cached_property
     def quality_(self) -> quality.Summary:
         """For documents, it is worked out when it is first asked for: its k-means takes longer than their map."""
-        if (survey := getattr(self, "_survey", None)) is None:
+        if (survey := getattr(self, "survey_", None)) is None:
             raise AttributeError("Only an Atlas that was fitted, and not loaded, has quality_.")
         return quality.summary(self.som_, survey.prepared.matrix(), sample_weight=survey.prepared.weights)
 
@@ -206,15 +216,13 @@ class Atlas(Storable, BaseEstimator):
         New documents come as in `fit`. If the map was made from `vectors`, they need theirs. If it was made with
         `embed` and then loaded, the model must be on this machine, unless `embed` names it again.
         """
-        rows, notes = self._assign(self._read(X), decimal, dates, vectors=vectors, embed=embed)
-        for note in notes:
-            warnings.warn(note, stacklevel=2)
-        return like(X, rows)
+        check_is_fitted(self)
+        return assigned(X, *self._assign(self.preparation_.read(X), decimal, dates, vectors=vectors, embed=embed))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's cluster, or -1 if it cannot be placed."""
-        table = self._read(X)
-        return self.clustering_.predict(self.preparation_.apply(table)[0])
+        check_is_fitted(self)
+        return self.clustering_.predict(self.preparation_.apply(self.preparation_.read(X))[0])
 
     def search(self, query: Any, k: int = 10, *, among: Any = None, vectors: Any = None) -> pl.DataFrame:
         """Return the `k` documents that are most like the query, nearest first.
@@ -239,7 +247,7 @@ class Atlas(Storable, BaseEstimator):
         ['Wheat harvest is late', 'Rain delays the harvest']
         """
         check_is_fitted(self)
-        if self._regions is None:
+        if self.regions_ is None:
             raise ValueError("Only a map of documents can be searched. Make one with Atlas(text=...).")
         from somatlas.atlas.documents.search import searched
 
@@ -280,125 +288,13 @@ class Atlas(Storable, BaseEstimator):
         write_page(page, path, force)
         return None
 
-    @property
-    def _repr_html_(self) -> Any:
-        if not hasattr(self, "som_"):
-            return super()._repr_html_
-        return lambda: embed_page(render_page(page_of(self, "Atlas")))
+    def _page(self, title: str | None) -> str:
+        return render_page(page_of(self, title or "Atlas"))
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        if not hasattr(self, "som_"):
-            return super()._repr_mimebundle_(**kwargs)
-        return {"text/plain": repr(self), "text/html": self._repr_html_()}
-
-    def _checked_edits(self) -> Edits | None:
-        check_choice(self.cluster_method, METHODS, "cluster_method")
-        return None if self.edits is None else read_edits(self.edits)
-
-    def _seed(self) -> Any:
-        seeds = self.random_state, getattr(self.som, "random_state", None), 0
-        return next(seed for seed in seeds if seed is not None)
-
-    def _clustering(self, prepared: Prepared) -> SOMClustering:
-        has_own = self.random_state is None and getattr(self.som, "random_state", None) is not None
-        return SOMClustering(
-            prepared.suited(self.som),
-            n_clusters=self.n_clusters,
-            method=self.cluster_method,
-            random_state=None if has_own else self._seed(),
-        )
-
-    def _fit(
-        self,
-        table: Table,
-        prepared: Prepared,
-        clustering: SOMClustering,
-        edits: Edits | None,
-        census: "Census | None" = None,
-    ) -> None:
-        """With a `census` of all the rows, `table` is a sample of them."""
-        features = prepared.matrix()
-        learns = getattr(clustering.som, "metric", None) == "learned" and not isinstance(
-            clustering.som, FrozenEstimator
-        )
-        classes = prepared.classes(features) if learns else None
-        found = clustering._fit(features, prepared.training_weights(), locate=True, y=classes)
-        location = located(clustering.som_, prepared.preparation, features, found)
-        copies = None if census is None else census.copies
-        units = describe.Partition(location.units, clustering.som_.grid_.n_units, prepared.weights, copies)
-        hits, names = units.sizes(), prepared.preparation.names
-        if edits is None:
-            if self.n_clusters == "auto" and clustering.n_clusters_ < (
-                fewest := min(prepared.fewest_clusters, clustering.max_clusters_)
-            ):
-                recut(clustering, fewest, location.units, features, prepared.weights)
-            edits = Edits.none(cut_key(names, hits, clustering.unit_labels_), clustering.n_clusters_)
-        else:
-            clustering = apply_edits(edits, clustering, names, hits, features, prepared.weights)
-        self.__dict__.pop("quality_", None)
-        if (regions := prepared.regions(clustering, location.units)) is None:
-            self.quality_ = quality.summary(
-                clustering.som_, features, sample_weight=prepared.weights, location=location
-            )
-        del features
-        self._adopt(prepared.preparation, clustering, hits, edits.names, regions)
-        self._describe(table, location, Survey.of(table, prepared, units, edits, census))
-
-    def _prepare(self, X: Any, seed: Any) -> tuple[Table, Prepared]:
-        options = self.text, self.title, self.stop_words, self.embed, self.vectors
-        if all(option is None for option in options) and not are_documents(X):
-            table = load_table(X)
-            return table, prepare(table, ColumnOptions.of(self), keep_order=_goes_by_position(self.som))
-        from somatlas.atlas.documents.corpus import read_corpus
-
-        corpus = read_corpus(X, self, seed)
-        return corpus.table, corpus
-
-    def _read(self, X: Any, **reading: Any) -> Table:
-        """Return new rows or documents as a table. `reading` are the options of `read_table`."""
-        check_is_fitted(self)
-        return self.preparation_.read(X, **reading)
-
-    def _assign(
-        self, table: Table, decimal: str | None, dates: str | None, **given: Any
-    ) -> tuple[pl.DataFrame, list[str]]:
-        """Return the rows with their places, and notes on what was skipped or became a gap."""
-        check_is_fitted(self)
+    def _assign(self, table: Table, decimal: str | None, dates: str | None, **given: Any) -> Placed:
         features, cell_notes = self.preparation_.apply(table, decimal, dates, **given)
-        rows, row_notes = self._placed(table, located(self.som_, self.preparation_, features))
+        rows, row_notes = placed(self, table, located(self.som_, self.preparation_, features))
         return rows, [*table.notes, *cell_notes, *row_notes]
-
-    def _placed(self, table: Table, location: Location) -> tuple[pl.DataFrame, list[str]]:
-        places = place_columns(self.som_.grid_, self.clustering_.unit_labels_, location)
-        return append_places(table, with_names(places, self.cluster_names_), self.preparation_.lacking)
-
-    def _adopt(
-        self,
-        preparation: Preparation,
-        clustering: SOMClustering,
-        hits: np.ndarray,
-        names: Sequence[str],
-        regions: "Regions | None",
-    ) -> None:
-        """Take on what a model file holds too."""
-        self.preparation_, self.clustering_, self.som_ = preparation, clustering, clustering.som_
-        self.feature_names_, self.cluster_names_ = preparation.feature_names, tuple(names)
-        self.units_ = with_names(
-            unit_table(clustering, hits, preparation, regions.unit_columns() if regions else ()), names
-        )
-        self._regions = regions  # only a map of documents has them
-        self._survey: Survey | None = None
-
-    def _describe(self, table: Table, location: Location, survey: Survey) -> None:
-        """Take on all that needs the training rows."""
-        self._survey, (self.rows_, notes) = survey, self._placed(table, location)
-        self.labels_ = self.rows_["som_cluster"].to_numpy()
-        self.notes_ = survey.prepared.notes + notes
-        self.columns_ = pl.DataFrame(survey.prepared.uses, orient="row")
-        self.clusters_ = with_names(survey.cluster_table(self.clustering_), self.cluster_names_)
-        self.groups_ = survey.group_table(self.clustering_)
-        words = {"words": self._regions.whole} if self._regions else {}
-        self.summary_: dict[str, Any] = survey.summary(self.clustering_, location) | words
 
     def _to_state(self) -> State:
         check_is_fitted(self)
@@ -408,9 +304,3 @@ class Atlas(Storable, BaseEstimator):
     def _from_state(cls, state: State) -> Self:
         storage.restore_fitted(state, atlas := super()._from_state(state))
         return atlas
-
-
-def _goes_by_position(som: Any) -> bool:
-    """Whether the map already has something to say about each feature."""
-    has_weights = getattr(som, "feature_weights", None) is not None
-    return has_weights or isinstance(som, FrozenEstimator) or not isinstance(getattr(som, "init", ""), str)

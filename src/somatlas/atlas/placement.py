@@ -1,6 +1,7 @@
 """The tables of a map: each row's place, and each unit's place and prototype."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,9 @@ from somatlas.grid import Grid
 from somatlas.io.table import Table, named_frame
 from somatlas.io.words import Listing, counted, distinct_names, listed, quoted
 
+if TYPE_CHECKING:
+    from somatlas.atlas.estimator import Atlas
+
 # The metrics that sum a power of each feature's difference.
 METRIC_POWERS = {"euclidean": 2, "manhattan": 1}
 
@@ -26,6 +30,12 @@ def located(som: BaseMap, preparation: Preparation, features: np.ndarray, found:
         return location
     factors = preparation.gap_factors(features) ** (1 / METRIC_POWERS[som.metric])
     return location._replace(distances=location.distances * factors)
+
+
+def placed(atlas: "Atlas", table: Table, location: Location) -> tuple[pl.DataFrame, list[str]]:
+    """Return the rows with their places on the map, and notes on those that have none."""
+    places = place_columns(atlas.som_.grid_, atlas.clustering_.unit_labels_, location)
+    return append_places(table, with_names(places, atlas.cluster_names_), atlas.preparation_.lacking)
 
 
 def place_columns(grid: Grid, unit_clusters: np.ndarray, location: Location) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from somatlas.atlas.fitting import adopt
 from somatlas.atlas.placement import with_names
 from somatlas.atlas.preparation import Preparation
 from somatlas.atlas.view import summary_lines
@@ -34,11 +35,11 @@ def settle_params(params: State, atlas: Any, survey: Any) -> None:
 
 def with_fitted(state: State, atlas: "Atlas") -> State:
     """Return `state`, which has the parameters, with what was fitted."""
-    if atlas._regions is not None:
+    if atlas.regions_ is not None:
         from somatlas.atlas.documents.storage import with_documents
 
-        state = with_documents(state, atlas, atlas._regions)
-    settle_params(state["params"], atlas, atlas._survey)
+        state = with_documents(state, atlas, atlas.regions_)
+    settle_params(state["params"], atlas, atlas.survey_)
     return state | {
         "names": list(atlas.cluster_names_),
         "preparation": atlas.preparation_.to_state(),
@@ -71,7 +72,7 @@ def restore_fitted(state: State, atlas: "Atlas") -> None:
     if len(names) != clustering.n_clusters_ or not all(isinstance(name, str) for name in names):
         raise ValueError("its names do not match its clusters")
     atlas.som = clustering.som
-    atlas._adopt(preparation, clustering, hits, names, regions)
+    adopt(atlas, preparation, clustering, hits, names, regions)
     stored = [pl.Series(name, clusters[name], dtype) for name, dtype in _CLUSTER_COLUMNS.items()]
     atlas.clusters_ = with_names(pl.DataFrame(stored), names)
     summary_lines(summary)  # raises if an entry that the page needs is absent or of the wrong type

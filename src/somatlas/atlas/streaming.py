@@ -13,14 +13,16 @@ import numpy as np
 import polars as pl
 from sklearn.frozen import FrozenEstimator
 
+from somatlas.atlas.base import Placed, Placer
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.census import Census
 from somatlas.atlas.columns import Quantity
 from somatlas.atlas.estimator import Atlas
+from somatlas.atlas.fitting import checked_edits, fit_prepared, new_clustering
 from somatlas.atlas.inference import Found
 from somatlas.atlas.options import Choices, ColumnOptions
 from somatlas.atlas.packing import PackedRows
-from somatlas.atlas.placement import located, unplaced_note
+from somatlas.atlas.placement import located, placed, unplaced_note
 from somatlas.atlas.preparation import Prepared, prepare, row_weights, treatment
 from somatlas.estimators._base import BaseMap, Location
 from somatlas.estimators.som import SOM
@@ -30,7 +32,6 @@ from somatlas.io.spool import SpooledArray, in_order
 from somatlas.io.table import Table
 from somatlas.io.words import Listing, counted, merged
 
-Placer = Callable[[Table], tuple[pl.DataFrame, list[str]]]
 _SAMPLE_VALUES = 2**25  # of the features that the clusters are drawn on
 
 
@@ -70,7 +71,7 @@ def assign_stream(place: Placer, table: LargeTable) -> PlacedRows:
 
 def fit_stream(atlas: Atlas, table: LargeTable, client: Any = None) -> PlacedRows:
     """Fit `atlas`, whose `rows_` are then a sample, and return all the rows. A Dask `client` does the training."""
-    edits, options, sample = atlas._checked_edits(), ColumnOptions.of(atlas), table.sample()
+    edits, options, sample = checked_edits(atlas), ColumnOptions.of(atlas), table.sample()
     fitted = prepare(sample, options)
     assert sample.part is not None
     assert sample.part.copies is not None
@@ -82,7 +83,7 @@ def fit_stream(atlas: Atlas, table: LargeTable, client: Any = None) -> PlacedRow
     del sample, fitted
     rows = reader.packed(table)
 
-    clustering = atlas._clustering(reader.fitted)
+    clustering = new_clustering(atlas, reader.fitted)
     som = clustering._fitted_map(rows.chunks(client), None, SOM())
     census, places = _place_all(som, rows, reader.fitted, SpooledArray(table.spool))
 
@@ -96,13 +97,13 @@ def fit_stream(atlas: Atlas, table: LargeTable, client: Any = None) -> PlacedRow
     prepared = reader.read(sample)
     units = places.take(chosen)["unit"]
     prepared = replace(census.calibrate(prepared, units, weights), notes=[])
-    atlas._fit(sample, prepared, clustering.set_params(som=FrozenEstimator(som)), edits, census)
+    fit_prepared(atlas, sample, prepared, clustering.set_params(som=FrozenEstimator(som)), edits, census)
     _count_all(atlas, census, reader.fitted.notes, len(chosen))
 
-    def place(piece: Table) -> tuple[pl.DataFrame, list[str]]:
+    def place(piece: Table) -> Placed:
         assert piece.part is not None
         found = places.read(piece.part.indices[0], piece.part.indices[-1] + 1)
-        return atlas._placed(piece, Location(found["unit"], found["distance"], found["position"], found["unit"]))
+        return placed(atlas, piece, Location(found["unit"], found["distance"], found["position"], found["unit"]))
 
     return PlacedRows(table, place)
 

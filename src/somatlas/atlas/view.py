@@ -48,18 +48,18 @@ class Recipe(NamedTuple):
 def page_of(atlas: "Atlas", title: str, rows: bool = True, recipe: Recipe | None = None) -> Page:
     """Collect what the page shows. Without `rows`, nothing goes into it that rests on fewer than `LEAST_ROWS`."""
     recipe = recipe or _python_recipe(atlas)
-    if atlas._regions is not None:
+    if atlas.regions_ is not None:
         from somatlas.atlas.documents import view
 
         return view.page_of(atlas, title, rows, recipe)
     page, shown = outline(atlas, title, recipe), _shown_columns(atlas)
-    if atlas._survey is None:
+    if atlas.survey_ is None:
         add_model(page, atlas, shown if rows else [], 1 if rows else LEAST_ROWS)
     elif rows:
-        _add_everything(page, atlas, atlas._survey, shown)
+        _add_everything(page, atlas, atlas.survey_, shown)
     else:
-        _add_aggregates(page, atlas, atlas._survey, shown)
-    page.quality = None if atlas._survey is None else _quality(atlas.quality_, atlas.summary_)
+        _add_aggregates(page, atlas, atlas.survey_, shown)
+    page.quality = None if atlas.survey_ is None else _quality(atlas.quality_, atlas.summary_)
     page.data.columns = layers.by_likeness(page.data.columns)
     if len(shown) < (total := len(atlas.preparation_.columns)):
         page.columns_note += f" These are the {len(shown)} of {total:,} that vary most. The table of units has all."
@@ -125,7 +125,7 @@ def _python_recipe(atlas: "Atlas") -> Recipe:
 def outline(atlas: "Atlas", title: str, recipe: Recipe) -> Page:
     """The parts that every atlas's page has."""
     grid, hits = atlas.som_.grid_, atlas.units_["som_hits"].to_numpy()
-    rows = "rows" if atlas._regions is None else "documents"
+    rows = "rows" if atlas.regions_ is None else "documents"
     relief = f"Each unit's distance to its neighbours. Ridges of high values part unlike {rows}."
     overview = [
         layers.amount_layer("U-matrix", atlas.som_.u_matrix().ravel(), relief),
@@ -137,10 +137,10 @@ def outline(atlas: "Atlas", title: str, recipe: Recipe) -> Page:
     page.columns_note = (
         "The map by each column, similar ones side by side. Point at a unit to read its value in all of them."
     )
-    if atlas._survey is not None:
+    if atlas.survey_ is not None:
         page.edits_command, page.figures_note = recipe.with_edits, _CHARTS_KEY
         page.treatments = treatments(atlas)
-        if (n_drawn := len(atlas._survey.units.index)) < atlas.summary_["rows"]:
+        if (n_drawn := len(atlas.survey_.units.index)) < atlas.summary_["rows"]:
             page.figures_note += f" Sizes count all rows. Charts and descriptions are from {n_drawn:,} of them."
     return page
 

@@ -21,11 +21,11 @@ def assign(
     ],
     out: Annotated[Path | None, text_option("FILE", "Where to write the rows. [default: stdout]")] = None,
     file_format: Annotated[
-        Format | None, typer.Option("--format", help="[default: parquet if --out ends in .parquet, or else csv]")
+        Format | None, text_option("csv|parquet", "The rows' format. [default: by the end of --out]", "--format")
     ] = None,
-    force: options.Force = False,
+    force: Annotated[bool, text_option("", options.FORCE, "--force")] = False,
     embed: Annotated[
-        str | None, text_option("MODEL", "The model that the map was made with, to allow its download.")
+        str | None, options.for_documents("MODEL", "The model that the map was made with, to allow its download.")
     ] = None,
     vectors: options.Vectors = None,
     stream: options.Stream = None,
@@ -46,6 +46,7 @@ def assign(
         raise ValueError("--format parquet needs --out FILE.")
 
     from somatlas import Atlas, load
+    from somatlas.atlas.base import TableModel, placer
     from somatlas.atlas.preparation import Preparation
     from somatlas.io.read import read_table
     from somatlas.io.write import csv_bytes, write_frame
@@ -55,7 +56,7 @@ def assign(
         folder = OutputFolder(out.parent, inputs=[model, file, *filter(None, [vectors])], force=force)
         folder.check([out.name])
     atlas = load(model)
-    if not hasattr(atlas, "_assign"):
+    if not isinstance(atlas, TableModel):
         raise ValueError(
             f"{model} holds a {type(atlas).__name__}, which does not know how to read a table's columns. "
             "Use a model that a somatlas command wrote, or somatlas.load in Python."
@@ -63,13 +64,13 @@ def assign(
     given = {name: value for name, value in (("vectors", vectors), ("embed", embed)) if value is not None}
     if given and not isinstance(atlas, Atlas):
         raise ValueError(f"--{min(given)} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
-    reading = options.reading(context)
+    reading, place = options.reading(context), placer(atlas, decimal, dates, **given)
     by_rows = type(getattr(atlas, "preparation_", None)) is Preparation
     if streams.chosen([file], stream, None, None if by_rows else f"The rows for the model in {model}"):
         from somatlas.atlas.streaming import assign_stream
 
         with streams.opened([file], scratch, out and out.parent, reading) as table:
-            placed = assign_stream(partial(atlas._assign, decimal=decimal, dates=dates, **given), table)
+            placed = assign_stream(place, table)
             if out is None:
                 terminal.pour(placed.csv_blocks())
             else:
@@ -77,8 +78,8 @@ def assign(
         terminal.note(*placed.notes)
         n_rows = table.height
     else:
-        whole = (atlas._read if isinstance(atlas, Atlas) else read_table)(file, **reading)
-        rows, notes = atlas._assign(whole, decimal, dates, **given)
+        whole = (atlas.preparation_.read if isinstance(atlas, Atlas) else read_table)(file, **reading)
+        rows, notes = place(whole)
         terminal.note(*notes)
         if out is None:
             terminal.pour(csv_bytes(part, header=not i) for i, part in enumerate(rows.iter_slices(100_000)))

@@ -7,6 +7,7 @@ import polars as pl
 from somatlas.atlas.documents.corpus import Corpus
 from somatlas.atlas.documents.likeness import Searcher
 from somatlas.atlas.documents.preparation import TextPreparation
+from somatlas.atlas.placement import placed
 
 if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
@@ -17,13 +18,13 @@ def searched(atlas: "Atlas", among: Any, vectors: Any) -> tuple[pl.DataFrame, Se
     if among is None:
         if vectors is not None:
             raise ValueError("vectors are those of the documents in among, and there are none.")
-        if not isinstance(corpus := atlas._survey and atlas._survey.prepared, Corpus):
+        if not isinstance(corpus := atlas.survey_ and atlas.survey_.prepared, Corpus):
             raise ValueError(
                 'A saved model holds no documents. Name those to search, as in search(query, among="rows.csv").'
             )
         return atlas.rows_, corpus.searcher
     preparation = atlas.preparation_
     assert isinstance(preparation, TextPreparation)
-    table = atlas._read(among)
+    table = preparation.read(among)
     features = preparation.apply(table, vectors=vectors)[0]
-    return atlas._placed(table, atlas.som_.locate(features))[0], Searcher.among(preparation, table, features)
+    return placed(atlas, table, atlas.som_.locate(features))[0], Searcher.among(preparation, table, features)

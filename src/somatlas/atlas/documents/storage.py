@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def with_documents(state: State, atlas: "Atlas", regions: Regions) -> State:
     """Return `state` with the names, and with parameters that are plain data and hold nothing of any one document."""
-    corpus = atlas._survey and atlas._survey.prepared
+    corpus = atlas.survey_ and atlas.survey_.prepared
     params = {
         "text": atlas.text if isinstance(atlas.text, str | None) else column_names(atlas.text),
         "stop_words": (corpus.stop_words or None) if isinstance(corpus, Corpus) else atlas.stop_words,

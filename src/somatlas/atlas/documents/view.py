@@ -37,10 +37,10 @@ _OPENING, _MOST_SHOWN_COLUMNS = 80, 60  # the characters that stand for a missin
 
 def page_of(atlas: "Atlas", title: str, rows: bool, recipe: view.Recipe) -> content.DocumentPage:
     """Collect what the page shows. Without `rows`, it gets no word that rests on fewer than `LEAST_ROWS` documents."""
-    assert atlas._regions is not None
-    page = content.DocumentPage(**vars(view.outline(atlas, title, recipe)), regions=atlas._regions)
+    assert atlas.regions_ is not None
+    page = content.DocumentPage(**vars(view.outline(atlas, title, recipe)), regions=atlas.regions_)
     page.method = _method(atlas)
-    if (survey := atlas._survey) is None:
+    if (survey := atlas.survey_) is None:
         _add_model(page, atlas, rows)
     else:
         corpus = survey.prepared

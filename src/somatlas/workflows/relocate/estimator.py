@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas._training import moves
 from somatlas._training.places import Demand, Space, degree_fault
+from somatlas.atlas.base import assigned
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.placement import append_places
 from somatlas.estimators import _checks as checks
@@ -22,7 +23,7 @@ from somatlas.io.archive import State
 from somatlas.io.read import load_table
 from somatlas.io.table import Table
 from somatlas.io.words import counted
-from somatlas.workflows.base import Workflow, assigned
+from somatlas.workflows.base import Workflow
 from somatlas.workflows.relocate import geojson, tables
 from somatlas.workflows.relocate.coordinates import common_unit, read_coordinates, recognized
 from somatlas.workflows.relocate.inputs import Inputs, read_inputs, unplaced_note

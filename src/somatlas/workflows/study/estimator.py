@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from somatlas.atlas.base import assigned
 from somatlas.atlas.placement import append_places, place_columns
 from somatlas.estimators import _checks as checks
 from somatlas.estimators.cognitive import CognitiveMap
@@ -19,7 +20,7 @@ from somatlas.io.write import as_text
 from somatlas.quality.rows import is_missing
 from somatlas.text.latent import LatentSpace
 from somatlas.text.style import StyleAttributes, checked_texts
-from somatlas.workflows.base import Workflow, assigned
+from somatlas.workflows.base import Workflow
 from somatlas.workflows.study.corpus import LEAST_PER_CLASS, Corpus
 from somatlas.workflows.study.design import ALTERNATIVES, CONFIGURATIONS, CRISP, FUZZY_STEP, jobs_of
 from somatlas.workflows.study.findings import CAUTION, findings, worth

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas._training.tree_rows import Placement
 from somatlas.atlas import describe
+from somatlas.atlas.base import assigned
 from somatlas.atlas.columns import Category
 from somatlas.atlas.edits import cut_key
 from somatlas.atlas.excerpt import spell_prototype
@@ -28,7 +29,7 @@ from somatlas.io.archive import State
 from somatlas.io.read import load_table
 from somatlas.io.table import Table
 from somatlas.io.words import counted
-from somatlas.workflows.base import Workflow, assigned, delivered
+from somatlas.workflows.base import Workflow, delivered
 from somatlas.workflows.tree import tables
 from somatlas.workflows.tree.edits import Edits, Source, apply_edits, read_edits
 from somatlas.workflows.tree.view import Survey, render_tree, summary_lines
