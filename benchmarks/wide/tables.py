@@ -47,7 +47,8 @@ def command(*words):
         try:
             main([*map(str, words)])
         except SystemExit as end:
-            assert not end.code, said.getvalue()
+            if end.code:
+                raise RuntimeError(said.getvalue()) from end
 
 
 def calls():
