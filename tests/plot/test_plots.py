@@ -12,6 +12,7 @@ import reference
 from matplotlib import dates
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
+from matplotlib.transforms import Affine2D
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import StandardScaler
 
@@ -142,7 +143,7 @@ def test_the_names_of_rows_are_written_in_their_units():
 def test_the_area_of_a_wedge_follows_its_rows():
     drawing = plot.pies(line(3), [*"aaab", "b", "b", None], [[0]] * 4 + [[2]] * 3)
     assert drawing.values.tolist() == [[[3, 1], [0, 0], [0, 2]]]
-    outlines = [path.vertices.T for path in drawing.wedges.get_paths()]
+    outlines = [wedge.T for path in drawing.wedges.get_paths() for wedge in path.to_polygons(Affine2D().scale(1e4))]
     areas = np.array([abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) for x, y in outlines])
     assert_allclose(areas / areas[1], [3, 1, 2], rtol=0.01)
 
@@ -293,3 +294,20 @@ def test_keys_stay_clear_of_the_next_axes(layout):
     figure.canvas.draw()
     assert axes[0].get_tightbbox().x1 < axes[1].bbox.x0
     assert axes[1].get_tightbbox().x1 < axes[2].bbox.x0
+
+
+@pytest.mark.parametrize("shape", [(1, 2000), (2000, 1), (3, 900)])
+def test_a_long_thin_map_is_stretched_until_it_shows(shape):
+    drawing = plot.unit_values(ruler(shape), np.zeros(shape), cmap="viridis", vmin=0, vmax=1, colorbar=False, title="")
+    drawing.figure.canvas.draw()
+    dark = np.asarray(drawing.figure.canvas.buffer_rgba())[..., 1] < 50
+    assert dark.sum(axis=int(shape[0] > shape[1])).max() >= 10
+
+
+def test_many_planes_and_their_bars_keep_apart_and_on_the_figure():
+    codebook = np.linspace(-1, 1, 12)[:, None] * np.geomspace(4e-4, 4e5, 10)
+    drawings = plot.components(SOM.from_codebook(codebook, (3, 4)))
+    drawings[0].figure.canvas.draw()
+    boxes = [drawing.ax.get_tightbbox() for drawing in drawings]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 10
+    assert all(drawings[0].figure.bbox.count_contains(box.corners()) == 4 for box in boxes)

@@ -10,7 +10,6 @@ from sklearn.metrics import r2_score
 
 from somatlas import SOM, SOMClustering, quality
 from somatlas.grid import Grid
-from somatlas.quality.metric import between_units
 from somatlas.quality.neighborhoods import row_distances
 from somatlas.quality.rows import Sample
 
@@ -53,15 +52,13 @@ def test_identical_rows_have_no_variance_to_explain():
 
 
 @pytest.mark.parametrize(("shape", "topology", "wrap"), reference.GRIDS)
-def test_distortion_and_distances_between_units(rng, shape, topology, wrap):
+def test_distortion_follows_its_definition(rng, shape, topology, wrap):
     codebook, rows = reference.sheet(rng, shape, 3, 30)
     rows[::4, 1] = np.nan
     som = SOM.from_codebook(codebook, shape, topology=topology, wrap=wrap)
     distances = reference.distances(rows, codebook)
     pull = reference.neighborhood(shape, topology, wrap, "gaussian", 1.5)[distances.argmin(1)]
     assert quality.distortion(som, rows, sigma=1.5) == pytest.approx((pull * distances**2).sum(1).mean())
-    first, second = rng.integers(len(codebook), size=(2, 20))
-    assert between_units(som, first, second) == pytest.approx(reference.distances(codebook, codebook)[first, second])
 
 
 @pytest.mark.parametrize("k", [1, 5, 12])

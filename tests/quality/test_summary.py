@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 
 from somatlas import SOM, quality
-from somatlas.quality.baselines import _in_tiles
+from somatlas.quality.tiling import in_tiles
 
 
 @pytest.fixture(scope="module")
@@ -153,9 +153,9 @@ def test_weights_count_as_repeats(rng):
 
 
 @pytest.mark.parametrize(("n_points", "n_features"), [(1, 2), (17, 1), (1000, 3), (1024, 3), (3, 60), (700, 60)])
-def test_the_centres_of_k_means_are_all_kept_and_put_in_small_tiles(rng, n_points, n_features):
+def test_points_without_a_grid_are_all_kept_and_put_in_small_tiles(rng, n_points, n_features):
     points = rng.random((n_points, 2)) @ rng.normal(size=(2, n_features))
-    ordered = _in_tiles(SOM.from_codebook(points[:1], (1, 1)), points)
+    ordered = in_tiles(SOM.from_codebook(points[:1], (1, 1)), points)
     assert sorted(ordered.tolist()) == sorted(points.tolist())
     if n_points > 500:
         assert ordered[:496].reshape(31, 16, -1).var(axis=1).sum(axis=1).mean() < 0.1 * points.var(axis=0).sum()

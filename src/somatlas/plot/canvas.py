@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import LineCollection, PathCollection, PolyCollection
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
@@ -30,6 +30,9 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 # Beyond this many shapes, a PDF or SVG file gets an image in their place.
 MOST_VECTOR_SHAPES = 10_000
 _MARGIN = 0.12
+_SLIMMEST = 25  # a map that is more times as long as it is broad is stretched, or it would vanish
+_MOST_ARRANGED = 9  # maps in a figure: a layout engine doubles the time, so more have fixed margins
+_SMALL_MARGINS = 0.1, 0.35, 0.25  # inches beside, above and below each
 
 
 @dataclass(eq=False)
@@ -42,7 +45,9 @@ class Drawing:
         `figure` is its figure.
     values : ndarray
         The numbers that it shows: for a map, those of the cells, as (n_rows, n_cols).
-    cells, wedges : matplotlib.collections.PolyCollection
+    cells : matplotlib.collections.PolyCollection
+    wedges : matplotlib.collections.PathCollection
+        One path for each class.
     path : matplotlib.collections.LineCollection
     colorbar : matplotlib.colorbar.Colorbar
     legend : matplotlib.legend.Legend
@@ -54,7 +59,7 @@ class Drawing:
     ax: Axes
     values: np.ndarray
     cells: PolyCollection | None = None
-    wedges: PolyCollection | None = None
+    wedges: PathCollection | None = None
     path: LineCollection | None = None
     colorbar: Colorbar | None = None
     legend: Legend | None = None
@@ -88,7 +93,19 @@ def small_axes(grid: Grid, count: int, ax: Any, noun: str) -> list[Axes]:
     width, height = np.add(np.maximum(size_in_inches(grid, 2.6 if count > 1 else 5), [1.6, 0.9]), [0.95, 0.55])
     n_rows = math.ceil(count / math.ceil(math.sqrt(count * 1.3 * height / width)))
     n_cols = math.ceil(count / n_rows)
-    figure = new_figure(n_cols * width, n_rows * height)
+    size = n_cols * width, n_rows * height
+    if count <= _MOST_ARRANGED:
+        figure = new_figure(*size)
+    else:
+        figure, (side, top, bottom) = plt.figure(figsize=size, layout="none"), _SMALL_MARGINS
+        figure.subplots_adjust(
+            left=side / size[0],
+            right=1 - side / size[0],
+            wspace=2 * side / (width - 2 * side),
+            top=1 - top / size[1],
+            bottom=bottom / size[1],
+            hspace=(top + bottom) / (height - top - bottom),
+        )
     return [figure.add_subplot(n_rows, n_cols, number + 1) for number in range(count)]
 
 
@@ -98,20 +115,22 @@ def is_flat(ax: Axes) -> bool:
 
 
 def map_axes(grid: Grid, ax: Axes | None, title: Any, roomy: bool = False) -> Axes:
-    """Axes that frame the map, with equal scales and row 0 at the top. A `roomy` figure grows with the map."""
+    """Axes that frame the map, with row 0 at the top. A `roomy` figure grows with the map."""
     if ax is None:
         width, height = size_in_inches(grid, np.clip(roomy * max(grid.shape) / 3, 6, 12))
         ax = new_figure(max(width, 1.5) + 1.6, max(height, 1.6) + 0.7).add_subplot()
     reach = grid.cell_corners.max(axis=0) + _MARGIN
     (left, top), (right, bottom) = -reach, grid.positions.max(axis=0) + reach
-    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    slope = (bottom - top) / (right - left)
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect=np.clip(slope, 1 / _SLIMMEST, _SLIMMEST) / slope)
     ax.set_axis_off()
     set_title(ax, title)
     return ax
 
 
 def set_title(ax: Axes, title: Any) -> None:
-    ax.set_title(printable(title, 80), loc="left", **LITERAL)
+    # Unless it is told that there is nothing to avoid, matplotlib lays out the hidden ticks at every drawing.
+    ax.set_title(printable(title, 80), loc="left", y=None if ax.axison else 1, **LITERAL)
 
 
 def printable(name: Any, longest: int = 32) -> str:
@@ -121,9 +140,9 @@ def printable(name: Any, longest: int = 32) -> str:
 
 
 def points_per_step(ax: Axes) -> float:
-    """How large one grid step is on the figure."""
+    """How large one grid step is on the figure; along the map, if that is stretched."""
     ax.apply_aspect()
-    return ax.bbox.width / abs(np.diff(ax.get_xlim())[0]) * 72 / ax.figure.dpi
+    return np.abs(np.divide(ax.bbox.size, ax.viewLim.size)).min() * 72 / ax.figure.dpi
 
 
 def draw_cells(

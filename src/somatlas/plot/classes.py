@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib import color_sequences
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgba, to_rgba_array
 from matplotlib.patches import Patch
+from matplotlib.path import Path
 from scipy.sparse import coo_array, csr_array
 
 from somatlas.grid import Grid
@@ -16,7 +17,7 @@ from somatlas.plot.canvas import Drawing
 from somatlas.plot.shading import shade
 from somatlas.quality.metric import check_map
 from somatlas.quality.placement import class_table, commonest_classes
-from somatlas.quality.rows import encode_labels, row_weights
+from somatlas.quality.rows import number_labels, row_weights
 
 # Petroff's ten colours, chosen to stay apart under colour blindness. The greys come last.
 _PALETTE = to_rgba_array(color_sequences["petroff10"])[[0, 1, 2, 4, 9, 5, 6, 7, 8, 3]]
@@ -103,8 +104,9 @@ def pies(
     radii = 0.48 * np.sqrt(np.maximum(totals[unit] / totals.max(), 0.12))
     rims = radii[:, None, None] * np.stack([np.sin(2 * np.pi * turns), -np.cos(2 * np.pi * turns)], axis=2)
     outlines = grid.positions[unit, None] + np.concatenate([np.zeros((len(unit), 1, 2)), rims], axis=1)
+    paths = [Path.make_compound_path_from_polys(outlines[kind == number]) for number in range(len(colors))]
     many = len(unit) > canvas.MOST_VECTOR_SHAPES
-    drawing.wedges = PolyCollection(outlines, facecolors=colors[kind], linewidths=0, rasterized=many)
+    drawing.wedges = PathCollection(paths, facecolors=colors, linewidths=0, rasterized=many, snap=False)
     ax.add_collection(drawing.wedges, autolim=False)
     drawing.legend = canvas.add_legend(ax, [Patch(color=color) for color in colors], legend)
     return drawing
@@ -148,7 +150,7 @@ def clusters(
 def _classes_by_unit(som: Any, labels: Any, X: Any, sample_weight: Any) -> tuple[csr_array, list[Any]]:
     check_map(som)
     units = canvas.units_of(som, X)
-    codes, names = encode_labels(labels, len(units))
+    codes, names = number_labels(labels, len(units))
     table = class_table(units, codes, row_weights(sample_weight, len(units)), som.grid_.n_units)
     table.eliminate_zeros()
     if not table.nnz:

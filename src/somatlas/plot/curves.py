@@ -76,7 +76,7 @@ def trajectory(som: Any, X: Any, *, title: str = "Trajectory", ax: Axes | None =
         drawing.texts.append(ax.annotate(name, places[row], tuple(inward), textcoords="offset points", **look))
     if alone:
         drawing.colorbar = add_colorbar(ax, drawing.path, "Row")
-        drawing.colorbar.locator = ticker.MaxNLocator(6, integer=True)
+        drawing.colorbar.locator = ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10])
     return drawing
 
 

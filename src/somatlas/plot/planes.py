@@ -14,8 +14,8 @@ from matplotlib.colors import ListedColormap, PowerNorm
 from somatlas.plot import canvas, classes
 from somatlas.plot.canvas import Drawing
 from somatlas.plot.shading import shade
-from somatlas.quality.metric import between_units, check_map
-from somatlas.quality.rows import Sample, encode_labels, row_weights
+from somatlas.quality.metric import check_map
+from somatlas.quality.rows import Sample, number_labels, row_weights
 
 _MOST_PLANES = 64
 # Neither starts at white, where a cell would vanish into the page.
@@ -126,7 +126,7 @@ def hits(som: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None 
     drawing = shade(som.grid_, np.where(counts > 0, counts, np.nan), ax, **defaults | style)
     drawing.values = counts
     if drawing.colorbar and whole and "norm" not in style:
-        drawing.colorbar.locator = ticker.MaxNLocator(8, integer=True, steps=[1, 2, 5, 10])
+        drawing.colorbar.locator = ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10])
     size = min(9, 1.25 * canvas.points_per_step(drawing.ax) / max(2, len(f"{counts.max():.0f}")))
     if whole and size >= 6 and drawing.cells:
         for unit in np.flatnonzero(counts):
@@ -207,18 +207,17 @@ def unit_values(som: Any, values: Any, *, ax: Axes | None = None, **style: Any) 
 
 def _links(som: Any) -> tuple[np.ndarray, np.ndarray]:
     """The places and the values of the expanded U-matrix: the units, then the points midway between neighbours."""
-    grid = som.grid_
-    onward = (grid.directions[:, 1] > 0) | ((grid.directions[:, 1] == 0) & (grid.directions[:, 0] > 0))
-    unit, side = np.nonzero((grid.neighbors >= 0) & onward)
-    other, steps = grid.neighbors[unit, side], grid.directions[side]
-    slopes = between_units(som, unit, other) / np.hypot(*steps.T)
-    middles = grid.positions[unit] + steps / 2
+    grid, search = som.grid_, som._query(som.codebook_.dtype).search
+    (onward,) = np.nonzero(grid.directions @ [1e-3, 1] > 0)  # down, or to the right: each link once
+    others = grid.neighbors[:, onward].T
+    lengths, (side, unit) = np.array([search.between(units) for units in others]), np.nonzero(others >= 0)
+    other, steps = others[side, unit], grid.directions[onward[side]]
+    slopes, middles = lengths[side, unit] / np.hypot(*steps.T), grid.positions[unit] + steps / 2
     middles[middles[:, 0] < -0.1, 0] += grid.periods[0]
-    _, first, cell = np.unique(np.round(middles * 8) @ [1, 1j], return_index=True, return_inverse=True)
+    keys = np.round(middles * 8) @ [8 * (grid.shape[0] + 2), 1]  # diagonals that cross share a cell
+    _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
     ends = np.concatenate([unit, other])
-    at_units = np.bincount(ends, np.tile(slopes, 2), grid.n_units) / np.maximum(
-        1, np.bincount(ends, None, grid.n_units)
-    )
+    at_units = np.bincount(ends, np.tile(slopes, 2), grid.n_units) / np.bincount(ends, None, grid.n_units).clip(1)
     between = np.bincount(cell, slopes) / np.bincount(cell)
     return np.concatenate([grid.positions, middles[first]]), np.concatenate([at_units, between])
 
@@ -250,7 +249,7 @@ def _as_numbers(values: Any) -> tuple[np.ndarray | None, bool]:
         return None, False
     if given.dtype.kind != "O":
         return (dates.date2num(given), True) if given.dtype.kind == "M" else (given.astype(np.float64), False)
-    codes, distinct = encode_labels(given, len(given))
+    codes, distinct = number_labels(given, len(given))
     if all(isinstance(value, Real | Decimal) and not isinstance(value, bool) for value in distinct):
         return np.array([*distinct, np.nan], np.float64)[codes], False
     if all(isinstance(value, date) for value in distinct):

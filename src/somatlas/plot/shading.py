@@ -61,8 +61,10 @@ def add_colorbar(ax: Axes, cells: Any, label: Any) -> Any:
         bar = ax.figure.colorbar(cells, ax=ax, location="bottom", shrink=0.6, aspect=30, extend=extend)
     else:
         canvas.make_room(ax, 0.75)
-        thickness = 0.11 * 72 / canvas.points_per_step(ax) / np.ptp(ax.get_xlim())
+        ax.apply_aspect()
+        thickness = 0.11 * ax.figure.dpi / ax.bbox.width
         bar = ax.figure.colorbar(cells, cax=ax.inset_axes((1 + 0.6 * thickness, 0.02, thickness, 0.96)), extend=extend)
+    bar.ax.set_title("", y=1)  # or a place is sought for it among the ticks
     if low == high or not len(values):  # matplotlib makes up a range
         bar.set_ticks(np.unique(values).tolist())
     bar.outline.set_linewidth(0.4)

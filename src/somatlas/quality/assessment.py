@@ -12,7 +12,7 @@ from somatlas.quality.metric import check_map, unnamed, with_units
 from somatlas.quality.neighborhoods import Ranking, row_distances
 from somatlas.quality.pull import distortions, shuffled_distortions
 from somatlas.quality.report import Measure, Summary
-from somatlas.quality.rows import Rows, Sample, count_rows, dense, encode_labels, in_memory
+from somatlas.quality.rows import Rows, Sample, count_rows, dense, in_memory, number_labels
 from somatlas.quality.verdict import Evidence, judge
 
 _SCORED_ROWS, _ROWS_PER_CENTRE, _RANKED_ROWS, _NEIGHBORS = 10_000, 12, 1000, 10
@@ -63,7 +63,7 @@ def summary(
     units, second, distances = in_memory(location.units, location.second, location.distances)
     grid, rng = som.grid_, np.random.default_rng(random_state)
     rows = Rows(X, units, sample_weight)
-    classes = None if labels is None else encode_labels(labels, len(units))[0]
+    classes = None if labels is None else number_labels(labels, len(units))[0]
     n_features = som.codebook_.shape[1]
 
     with serial_blas():

@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_range_finder
 
-from somatlas._kernels.vectors import LANES
-from somatlas.quality.metric import euclidean_images, unnamed, with_units
+from somatlas.quality.metric import unnamed, with_units
 from somatlas.quality.rows import Sample, dense
+from somatlas.quality.tiling import in_tiles
 
 _SEEDING_ROUNDS, _LLOYD_STEPS, _POWER_STEPS = 4, 4, 8
-_MOST_SPLIT_FEATURES = 48  # wider rows are split along their principal axes, as the search bounds them there
 _SETTLED = 0.03  # once a smaller share of the rows changes its centre, further steps gain next to nothing
 
 
@@ -19,30 +17,13 @@ def k_means(som: Any, sample: Sample, rng: np.random.Generator) -> Any:
     som = unnamed(som)
     pool = sample.head(max(2000, 4 * som.grid_.n_units))
     centres = _seeds(som, pool, rng)
-    centres, groups = _in_tiles(som, centres), np.full(len(sample.weights), -2)
+    centres, groups = in_tiles(som, centres), np.full(len(sample.weights), -2)
     for _ in range(_LLOYD_STEPS):
         before, groups = groups, with_units(som, centres).predict(sample.values)
         centres = sample.group_means(groups, centres)
         if np.mean(groups != before) < _SETTLED:
             break
     return with_units(som, centres)
-
-
-def _in_tiles(som: Any, points: np.ndarray) -> np.ndarray:
-    """`points` in the order of a k-d tree's leaves: the search is fastest if runs of 16, 256, ... fill small boxes."""
-    images = euclidean_images(som, points)
-    images = (images / (np.abs(images).max() or 1)).astype(np.float32)
-    if images.shape[1] > _MOST_SPLIT_FEATURES:
-        images = images @ randomized_range_finder(images.T, size=16, n_iter=1, random_state=0)
-    # Places past the last point hold infinity, and stay at the end.
-    order = np.arange(length := 1 << (len(points) - 1).bit_length())
-    padded = np.pad(images, ((0, length - len(points)), (0, 0)), constant_values=np.inf)
-    while length > LANES:
-        runs = order.reshape(-1, length)[: -(-len(points) // length)]
-        widest = images[runs[:, :: max(1, length // 64)] % len(points)].var(axis=1).argmax(axis=1)
-        length //= 2
-        runs[:] = np.take_along_axis(runs, np.argsort(padded[runs, widest[:, None]], axis=1), 1)
-    return points[order[order < len(points)]]
 
 
 def _seeds(som: Any, pool: Sample, rng: np.random.Generator) -> np.ndarray:
@@ -60,7 +41,7 @@ def _seeds(som: Any, pool: Sample, rng: np.random.Generator) -> np.ndarray:
         fresh = drawn[list({row.tobytes(): i for i, row in enumerate(drawn)}.values())[:wanted]]
         seeds = np.concatenate([seeds, fresh])
         if rounds_left > 1:
-            nearest = np.fmin(nearest, with_units(som, _in_tiles(som, fresh)).kneighbors(pool.values, 1)[0][:, 0])
+            nearest = np.fmin(nearest, with_units(som, in_tiles(som, fresh)).kneighbors(pool.values, 1)[0][:, 0])
             relative = np.nan_to_num(nearest, posinf=0)
             odds = pool.weights * np.square(relative / (relative.max() or 1))
     return seeds

@@ -12,7 +12,7 @@ from somatlas.quality.metric import unnamed, winners, with_units
 from somatlas.quality.neighborhoods import Ranking, row_distances
 from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
 from somatlas.quality.pull import distortions
-from somatlas.quality.rows import Sample, encode_labels, row_weights, sample_of
+from somatlas.quality.rows import Sample, number_labels, row_weights, sample_of
 
 
 def explained_variance(
@@ -138,7 +138,7 @@ def purity(som: Any, X: Any, labels: Any, *, sample_weight: Any = None) -> float
     0.75
     """
     units = winners(som, X)
-    classes, _ = encode_labels(labels, len(units))
+    classes, _ = number_labels(labels, len(units))
     return share_in_commonest_class(som.grid_, units, classes, row_weights(sample_weight, len(units)))
 
 

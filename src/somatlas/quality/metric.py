@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from somatlas._kernels.metrics import Metric
 from somatlas.grid import Grid
 
-_BLOCK_VALUES = 2**20
 # Each question prepares the units anew, which takes about as long as measuring some dozens of rows.
 _BLOCK_DISTANCES, _LEAST_BLOCK_ROWS = 2**20, 64
 
@@ -43,11 +41,6 @@ def threads_of(som: Any) -> int:
     return som._threads() if hasattr(som, "_threads") else 1
 
 
-def euclidean_images(som: Any, points: np.ndarray) -> np.ndarray:
-    """`points` around zero, in the space whose Euclidean distances come closest to the map's own up to a factor."""
-    return getattr(som, "_metric", Metric()).search(points, (1, len(points)), 1).embed(points, 0.0)[0]
-
-
 def distance_blocks(som: Any, rows: Any) -> Iterator[tuple[slice, np.ndarray]]:
     """Some of the `rows` at a time, with their distances to all units."""
     som, step = unnamed(som), max(_LEAST_BLOCK_ROWS, _BLOCK_DISTANCES // som.grid_.n_units)
@@ -61,14 +54,3 @@ def with_units(som: Any, points: np.ndarray, grid: Grid | None = None) -> Any:
     other.codebook_, other.grid_ = np.ascontiguousarray(points), grid or Grid((1, len(points)))
     vars(other).pop("feature_names_in_", None)
     return other
-
-
-def between_units(som: Any, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The distance from each of the units `first` to its own one of `second`."""
-    # In a line of units a, a, b, the U-matrix at the middle one is half the distance from a to b.
-    triples, step = np.stack([first, first, second], 1), max(1, _BLOCK_VALUES // (3 * som.codebook_.shape[1]))
-    distances = np.empty(len(triples))
-    for start in range(0, len(triples), step):
-        line = with_units(som, som.codebook_[triples[start : start + step].ravel()])
-        distances[start : start + step] = 2 * line.u_matrix()[0, 1::3]
-    return distances

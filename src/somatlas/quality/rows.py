@@ -141,7 +141,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights / weights.max() if weights.max() > 1e100 else weights  # so that sums cannot overflow
 
 
-def encode_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
+def number_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
     """Each row's class as a number, or -1 for None, NaN and the like, and the classes in sorted order."""
     labels = labels.tolist() if np.ma.isMaskedArray(labels) else labels
     # From a list, NumPy would spell a NaN among strings as "nan".
