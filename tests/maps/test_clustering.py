@@ -228,3 +228,14 @@ def test_merging_answers_ctrl_c(rng, ctrl_c):
     ward_merges(means[:1], [1], Grid((1, 1)).adjacency)  # compiles
     with ctrl_c(after=0.2, within=1):
         ward_merges(means, np.ones(len(means)), graph)
+
+
+def test_membership_on_a_large_map_is_that_of_all_distances(rng, monkeypatch):
+    codebook, rows = reference.sheet(rng, (12, 15), 3, 400, noise=0.2)
+    clustering = SOMClustering(FrozenEstimator(SOM.from_codebook(codebook, (12, 15))), n_clusters=7).fit(rows)
+    monkeypatch.setattr("somatlas.estimators.clustering._WORTH_TILING", 0)
+    monkeypatch.setattr("somatlas.estimators.clustering._COPIED_VALUES", 90)
+    squares, occupied = reference.distances(rows, codebook) ** 2, clustering.som_.hits(rows).ravel() > 0
+    closeness = np.stack([1 / squares[:, occupied & (clustering.unit_labels_ == k)].min(1) for k in range(7)], axis=1)
+    closeness[closeness < np.sort(closeness)[:, [-2]]] = 0
+    np.testing.assert_allclose(clustering.membership(rows), closeness / closeness.sum(1, keepdims=True))

@@ -143,7 +143,7 @@ def test_regression_is_close_to_nearest_neighbours(rng):
         (SOMClassifier(), [None, -1, np.nan], "No row has a label"),
         (SOMClassifier(), [0.5, 1.5, 2], "Unknown label type: continuous"),
         (SOMClassifier(), [0, np.inf, 1], "y contains infinity"),
-        (SOMClassifier(), ["a", 1, 2], "mixes text and other labels, such as 'a' and 1"),
+        (SOMClassifier(), ["a", 1, 2], "mixes text and other labels, such as 1 and 'a'"),
         (SOMClassifier(), [0, 1], "inconsistent numbers of samples"),
         (SOMClassifier(), [None, None, 1], "No labelled row can be placed"),
         (SOMClassifier(class_weight="even"), [0, 1, 1], "class_weight must be"),

@@ -8,7 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from somatlas.io.archive import State
-from somatlas.quality.rows import is_missing
+from somatlas.quality.rows import number_labels
 
 
 def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -16,15 +16,7 @@ def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # NumPy would spell out a -1 or NaN among texts
         y = np.array(y, object)
     labels = column_or_1d(np.asarray(y), warn=True)
-    if labels.dtype.kind == "O":
-        index: dict[Any, int] = {}
-        codes = np.array([index.setdefault(label, len(index)) for label in labels.tolist()], np.intp)
-        found = list(index)
-    else:
-        values, codes = np.unique(labels, return_inverse=True)
-        found = values.tolist()
-
-    present = [label for label in found if not is_missing(label)]
+    codes, present = number_labels(labels, len(labels))
     if isinstance(unlabeled, str) and unlabeled == "auto":
         others = [label for label in present if label != -1]
         signed = others == [1] or any(isinstance(label, Real) and label < 0 for label in others)
@@ -39,8 +31,8 @@ def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     classes = np.array(sorted(kept), labels.dtype if labels.dtype.kind != "O" or all(texts) else None)
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         raise ValueError("y contains infinity. Mark a row without a label with NaN, None or -1.")
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    codes = np.array([places.get(label, -1) for label in found], np.intp)[codes]
+    places = {label: place for place, label in enumerate(sorted(kept))}
+    codes = np.array([*(places.get(label, -1) for label in present), -1], np.intp)[codes]
     if not all(texts):  # only numbers can be measurements in disguise, and the check is slow on text
         check_classification_targets(classes[codes[codes >= 0]])
     return classes, codes

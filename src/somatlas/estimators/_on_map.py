@@ -46,9 +46,13 @@ class OnMap(Storable, BaseEstimator):
         if hasattr(som, "feature_names_in_"):
             self.feature_names_in_ = som.feature_names_in_
 
+    def _require_map(self) -> BaseMap:
+        if not hasattr(self, "som_"):  # the check takes a good part of a small query's time
+            check_is_fitted(self)
+        return self.som_
+
     def _units(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return np.asarray(self.som_.predict(X))
+        return np.asarray(self._require_map().predict(X))
 
     def _to_state(self) -> State:
         check_is_fitted(self)

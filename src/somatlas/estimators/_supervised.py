@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_consistent_length
 
 from somatlas._engines.choice import chunks_of
@@ -35,11 +36,12 @@ class Supervised(OnMap):
         som = self._fitted_map(X, weights, SOM(sides, sigma_end=0.5), codes)
         what = f"A table of {som.grid_.n_units:,} units by {n_values:,} classes or targets"
         require_memory(48 * som.grid_.n_units * n_values, what, "Choose a smaller map.")
-        return som, np.asarray(som.predict(X))
+        known = hasattr(som, "labels_") and not isinstance(self.som, FrozenEstimator)
+        return som, som.labels_ if known else np.asarray(som.predict(X))
 
     @staticmethod
     def _look_up(units: np.ndarray, values: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """The `values` of the `units`, and the `prior` for unit -1."""
-        found = values[units]
+        found = values.take(units, axis=0)
         found[units < 0] = prior
         return found

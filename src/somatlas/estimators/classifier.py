@@ -112,6 +112,8 @@ class SOMClassifier(ClassifierMixin, Supervised):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's most probable class. Ties go to the first of `classes_`."""
         units = self._units(X)
+        if len(units) < len(self.unit_proba_):
+            return self.classes_[self._look_up(units, self.unit_proba_, self.class_prior_).argmax(1)]
         return self.classes_[np.append(self.unit_proba_.argmax(1), self.class_prior_.argmax())][units]
 
     def predict_proba(self, X: Any) -> np.ndarray:

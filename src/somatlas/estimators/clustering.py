@@ -1,6 +1,5 @@
 """Clusters that are regions of a map."""
 
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -20,11 +19,13 @@ from somatlas.estimators._base import BaseMap, Location
 from somatlas.estimators._on_map import OnMap
 from somatlas.estimators._storage import stored_array
 from somatlas.estimators.som import SOM
-from somatlas.grid import Grid
 from somatlas.io.archive import State
+from somatlas.quality.metric import unnamed, with_units
+from somatlas.quality.tiling import in_tiles
 
 METHODS = ("ward", "kmeans", "average", "single")
-_SAMPLED_ROWS = 2**20
+_SAMPLED_ROWS, _COPIED_VALUES = 2**20, 2**22
+_WORTH_TILING = 2000  # units
 
 
 class SOMClustering(ClusterMixin, OnMap):
@@ -105,7 +106,7 @@ class SOMClustering(ClusterMixin, OnMap):
     def _cluster_chunks(self, som: BaseMap, rows: Chunks, wanted: int | None) -> None:
         """The borders come from a sample, since they rest on single rows too. Sizes and centres come from all."""
         sample = ChunkEngine(rows, checks.float_type(rows), som._device()).plain_sample(_SAMPLED_ROWS)
-        self._cluster(_nameless(som), *sample, wanted, locate=False)
+        self._cluster(unnamed(som), *sample, wanted, locate=False)
         del self.labels_
         if len(sample.rows) < rows.shape[0]:
             hits = som.hits(rows).ravel().astype(np.float64)
@@ -154,9 +155,8 @@ class SOMClustering(ClusterMixin, OnMap):
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest unit, or -1 if it cannot be placed."""
-        check_is_fitted(self)
-        clusters = self._clusters_of(np.arange(self.som_.grid_.n_units + 1) - 1)
-        return self.som_._ask(X, lambda query, rows: (clusters[query.units(rows).reshape(-1) + 1],))[0]
+        som, labels = self._require_map(), np.append(self.unit_labels_, -1)
+        return som._ask(X, lambda query, rows: (labels[query.units(rows).reshape(-1)],))[0]
 
     def membership(self, X: Any) -> np.ndarray:
         """Each row's shares in its own cluster and in the nearest other one, shape (n, n_clusters).
@@ -171,29 +171,34 @@ class SOMClustering(ClusterMixin, OnMap):
         >>> SOMClustering(som, n_clusters=3).fit([[0.0], [3.0], [9.0]]).membership([[1.0]])
         array([[0.8, 0.2, 0. ]])
         """
-        check_is_fitted(self)
-        if (rows := checks.chunks_or_none(self.som_, X)) is not None:
-            nameless = copy(self)
-            nameless.som_ = _nameless(self.som_)
-            return rows.answers(lambda rows: (nameless.membership(rows),), self.som_.codebook_[:1])[0]
-        near, units = (found[:, 0] for found in self.som_.kneighbors(X, 1))
-        what = f"The shares of {len(units):,} rows in {self.n_clusters_:,} clusters"
-        require_memory(8 * len(units) * self.n_clusters_, what, "Pass fewer rows at a time.")
-        own = self._clusters_of(units)
-        far, rival, part = np.full(len(units), np.inf), own.copy(), copy(self.som_)
-        for cluster in range(self.n_clusters_):
-            # Empty units bridge the gaps between clusters, and would make every row seem close to a border.
-            part.codebook_ = self.som_.codebook_[self._occupied & (self.unit_labels_ == cluster)]
-            part.grid_ = Grid((1, len(part.codebook_)))
-            distances = -part.score_samples(X)
-            nearer = (distances < far) & (own != cluster)
-            far[nearer], rival[nearer] = distances[nearer], cluster
+        rows = self._require_map()._rows(X)
+        if isinstance(rows, Chunks):
+            return rows.answers(lambda rows: (self._shares(rows),), self.som_.codebook_[:1])[0]
+        return self._shares(rows)
 
-        (placed,) = np.nonzero(own >= 0)
-        odds = np.square(np.divide(near, far, out=np.ones(len(far)), where=far > near)[placed])
-        shares = np.zeros((len(units), self.n_clusters_))
-        shares[placed, rival[placed]] = odds / (1 + odds)
-        shares[placed, own[placed]] = 1 / (1 + odds)
+    def _shares(self, rows: Any) -> np.ndarray:
+        n_rows, labels = rows.shape[0], self.unit_labels_
+        what = f"The shares of {n_rows:,} rows in {self.n_clusters_:,} clusters"
+        require_memory(8 * n_rows * self.n_clusters_, what, "Pass fewer rows at a time.")
+        units, near = self.som_._ask_rows(rows, lambda query, rows: query.nearest(rows))
+        own, shares = self._clusters_of(units[:, 0]), np.zeros((n_rows, self.n_clusters_))
+        # Empty units bridge the gaps between clusters, and would make every row seem close to a border.
+        occupied = np.flatnonzero(self._occupied)[np.argsort(labels[self._occupied].astype(np.int16), kind="stable")]
+        points, labels = self.som_.codebook_.take(occupied, axis=0), labels[occupied]
+        if n_rows > len(points) > _WORTH_TILING:
+            parts = np.split(points, np.flatnonzero(np.diff(labels)) + 1)
+            points = np.concatenate([in_tiles(self.som_, part) for part in parts])
+        for cluster in np.unique(own[own >= 0]):
+            (members,), (others,) = np.nonzero(own == cluster), np.nonzero(labels != cluster)
+            if not len(others):
+                shares[members, cluster] = 1
+                continue
+            rivals = with_units(self.som_, points.take(others, axis=0))
+            for start in range(0, len(members), step := max(1, _COPIED_VALUES // rows.shape[1])):
+                some = members[start : start + step]
+                far, rival = rivals.kneighbors(rows[some], 1)
+                odds = np.square(np.divide(near[some], far, out=np.ones(far.shape), where=far > near[some]))[:, 0]
+                shares[some, labels[others[rival[:, 0]]]], shares[some, cluster] = odds / (1 + odds), 1 / (1 + odds)
         return shares
 
     def unit_labels_for(self, n_clusters: int) -> np.ndarray:
@@ -265,13 +270,6 @@ class SOMClustering(ClusterMixin, OnMap):
         hierarchy = Hierarchy(Patches(of_unit, points, weights, graph), merges, groups, int(state["suggested"]))
         clustering._adopt(hierarchy, state["method"], sizes, occupied, labels, centres)
         return clustering
-
-
-def _nameless(som: BaseMap) -> BaseMap:
-    """The map, for arrays that were made of checked rows."""
-    som = copy(som)
-    som.__dict__.pop("feature_names_in_", None)
-    return som
 
 
 def _unit_labels(hierarchy: Hierarchy, method: str, sizes: np.ndarray, n_clusters: int) -> np.ndarray:
