@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import blas, qr, solve_triangular
 
 from somatlas._kernels.gcv import best_penalty
 from somatlas._kernels.threads import run_spans
@@ -57,8 +57,7 @@ def reduced(pieces: Iterable[Piece], spread: float) -> tuple[np.ndarray, np.ndar
         stack[n_centres:, held:], stack[:, :held] = targets, triangle.T if held else 0
         if (weights != 1).any():
             stack[:, held:] *= np.sqrt(weights)
-        factors = lapack.dgeqrt(min(32, *stack.shape), stack.T, overwrite_a=True)[0]
-        triangle, weight = np.triu(factors[: len(stack)]), weight + float(weights.sum())
+        triangle, weight = qr(stack.T, overwrite_a=True, mode="raw", check_finite=False)[1], weight + weights.sum()
     return triangle[:, :n_centres], triangle[:, n_centres:], weight
 
 

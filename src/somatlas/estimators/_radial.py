@@ -34,7 +34,8 @@ _BASELINES = ("all", "forward")
 _MOST_DEFAULT_UNITS = 400
 _PIECE_VALUES = 2**20
 _FAR = 30  # standard deviations. Gaussians that must add up to so large a constant have little left for the rest
-_QUICK = 5e8  # rows times centres squared, up to which every spread is tried
+_QUICK = 1e8  # the cost of a spread, in rows times centres squared, up to which every one is tried
+_ROWS_A_CENTRE = 6  # the singular values take as long as that many more rows for each centre
 
 
 class RadialLayer(OnMap):
@@ -133,7 +134,7 @@ class RadialLayer(OnMap):
         some = usable if len(usable) <= most else np.sort(rng.choice(usable, most, replace=False))
         what = f"Trying spreads on {len(some):,} rows and {n_centres:,} centres"
         require_memory(8 * len(some) * n_centres, what, "Lower max_rows.")
-        fit, cost = partial(method, list(pieces(some))), len(some) * n_centres**2
+        fit, cost = partial(method, list(pieces(some))), (len(some) + _ROWS_A_CENTRE * n_centres) * n_centres**2
         if spreads is None and cost > _QUICK:
             layer = radial.narrowed(fit, self._threads(), cost)
         else:

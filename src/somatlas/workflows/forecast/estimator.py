@@ -23,7 +23,7 @@ from somatlas.io.words import counted, quoted
 from somatlas.workflows.base import Workflow
 from somatlas.workflows.forecast import models
 from somatlas.workflows.forecast.lagged import FORMS, Lagged, carried, learnable, season_of
-from somatlas.workflows.forecast.models import LEARNED, Choice, Model, Setting
+from somatlas.workflows.forecast.models import Choice, Model, Setting
 from somatlas.workflows.forecast.series import Series, read_series, table_of
 from somatlas.workflows.forecast.verdict import judge
 
@@ -144,9 +144,9 @@ class Forecast(Workflow):
 
         end = np.array([len(values)])
         forecasts, finals = {}, {}
-        for method in LEARNED:
-            tested = Model.fit(method, setting, seen, learned, seed)
-            finals[method] = Model.fit(method, setting, *whole, seed, tested.layer.spread_)
+        for method, centres in setting.centres().items():
+            tested = Model.fit(centres, setting.lagged, seen, learned, seed)
+            finals[method] = Model.fit(centres, setting.lagged, *whole, seed, tested.layer.spread_)
             forecasts[method] = np.append(tested.predict(values, held), finals[method].predict(values, end))
         for method, back in {"naive": 1, "seasonal": season}.items():
             if back is not None:

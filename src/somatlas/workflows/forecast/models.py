@@ -1,10 +1,13 @@
 """The models of a series, and the choice of their settings on the last fifth of the training steps."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 
+from somatlas._kernels.threads import available_threads, one_thread, run_spans
 from somatlas._training.starts import default_units
 from somatlas.estimators.contradiction import ContradictionSOM
 from somatlas.estimators.rbf import RBFRegressor
@@ -24,7 +27,10 @@ LEARNED = ("contradiction", "som", "ridge", "forward")
 BETAS = (1.0, 3.0, 5.0, 10.0, 15.0)
 _LAGS, _LONGEST_SEASONAL_LAG = (1, 2, 3, 4, 6, 9, 12, 18), 60
 _TRIED_SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
+# A trial needs its map only as centres. Most of a whole training goes into the order that a picture needs.
+_BRIEFLY, _TRIED_ROWS_PER_UNIT = {"sigma_start": 2.0, "n_epochs": 14}, 5
 _MOST_UNITS, _ROWS_PER_UNIT, _MOST_CENTRES, _CHOOSING_ROWS = 150, 4, 400, 2500
+_TRIAL_COST = 2e5  # multiply-adds for each row
 _SLIGHT, _CLEAR, _STRONG = 1.0, 2.0, 3.0  # standard errors
 NOTABLY = 0.999  # of another error. Above it, the two are alike
 _NEARLY = 1.02  # a longer lag must lower the error by more
@@ -42,6 +48,13 @@ class Setting(NamedTuple):
     def lagged(self) -> Lagged:
         return Lagged(self.form, self.lag)
 
+    def map(self, **params: Any) -> ContradictionSOM:
+        return ContradictionSOM(self.shape, beta=self.beta, n_winners=self.n_winners, verbose=False, **params)
+
+    def centres(self) -> dict[str, Any]:
+        """Those of each method that learns."""
+        return dict(zip(LEARNED, [self.map(), SOM(self.shape, verbose=False), "all", "forward"], strict=True))
+
 
 class Model(NamedTuple):
     lagged: Lagged
@@ -49,28 +62,20 @@ class Model(NamedTuple):
 
     @classmethod
     def fit(
-        cls, method: str, setting: Setting, values: np.ndarray, steps: np.ndarray, seed: int, spread: Any = None
+        cls, centres: Any, lagged: Lagged, values: np.ndarray, steps: np.ndarray, seed: int, spread: Any = None
     ) -> "Model":
         """Learn the values at those of the `steps` that have a row."""
-        lagged = setting.lagged
-        centres = {
-            "contradiction": ContradictionSOM(
-                setting.shape, beta=setting.beta, n_winners=setting.n_winners, verbose=False
-            ),
-            "som": SOM(setting.shape, verbose=False),
-            "ridge": "all",
-            "forward": "forward",
-        }[method]
         steps = steps[steps >= lagged.first]
         targets = lagged.targets(values, steps)
         # With nothing to go by, the layer expects no change, or the usual one if that is more than chance.
-        drifts = setting.form != "level" and abs(targets.mean()) * np.sqrt(len(targets)) > _STRONG * targets.std()
+        drifts = lagged.form != "level" and abs(targets.mean()) * np.sqrt(len(targets)) > _STRONG * targets.std()
         layer = RBFRegressor(
             centres,
             spread=spread,
             caution=_CAUTION,
             center_targets=bool(drifts),
             max_centers=_MOST_CENTRES,
+            max_rows=_CHOOSING_ROWS,
             random_state=seed,
         )
         return cls(lagged, layer.fit(lagged.rows(values, steps), targets))
@@ -113,6 +118,7 @@ class Choice:
     def __init__(self, values: np.ndarray, steps: np.ndarray, seed: int) -> None:
         self._values, self._seed = values, seed
         self._fitted, self._scored = np.split(steps[-_CHOOSING_ROWS:], [-max(1, min(len(steps), _CHOOSING_ROWS) // 5)])
+        self._shuffled = np.random.default_rng(seed).permutation(self._fitted)
         self.errors: dict[Setting, np.ndarray] = {}
 
     def choose(
@@ -123,7 +129,7 @@ class Choice:
         winners: Sequence[int],
         start: Setting,
     ) -> Setting:
-        """First the form and the lag, with the rest as in `start`; then beta and the number of winners."""
+        """First the form and the lag, with the rest as in `start`; then beta, and then the number of winners."""
         # On a series that wanders, a chance pattern is the likeliest kind, and costs the most.
         wanders = not returns_to_its_mean(self._values)
         chosen, *others = (
@@ -135,11 +141,12 @@ class Choice:
             needed = _SLIGHT if other.form == "growth" else _STRONG * wanders
             if lead(self.errors[other], self.errors[chosen]) > needed:
                 chosen = other
-        return self._best(chosen._replace(beta=beta, n_winners=count) for beta in betas for count in winners)
+        chosen = self._best([chosen._replace(beta=beta) for beta in betas])
+        return self._best([chosen._replace(n_winners=count) for count in winners])
 
     def _shortest(self, settings: Sequence[Setting], wanders: bool) -> Setting:
         """The first that is as good as the best, or nearly."""
-        best = self._errors_of(self._best(settings))
+        best = self.errors[self._best(settings)]
         return next(
             setting
             for setting in settings
@@ -147,11 +154,21 @@ class Choice:
             or (wanders and lead(best, errors) < _SLIGHT)
         )
 
-    def _best(self, settings: Iterable[Setting]) -> Setting:
-        return min(settings, key=lambda setting: rmse(self._errors_of(setting)))
+    def _best(self, settings: Sequence[Setting]) -> Setting:
+        """The one with the least error. Those that are new are tried side by side."""
+        fresh, found = [setting for setting in settings if setting not in self.errors], {}
 
-    def _errors_of(self, setting: Setting) -> np.ndarray:
-        if setting not in self.errors:
-            model = Model.fit("contradiction", setting, self._values, self._fitted, self._seed, _TRIED_SPREADS)
-            self.errors[setting] = model.predict(self._values, self._scored) - self._values[self._scored]
-        return self.errors[setting]
+        def task(start: int, stop: int) -> None:
+            with one_thread():
+                found.update({setting: self._tried(setting) for setting in fresh[start:stop]})
+
+        run_spans(task, len(fresh), available_threads(), cost=_TRIAL_COST * len(self._fitted), longest=1)
+        self.errors |= {setting: found[setting] for setting in fresh}
+        return min(settings, key=lambda setting: rmse(self.errors[setting]))
+
+    def _tried(self, setting: Setting) -> np.ndarray:
+        values, lagged = self._values, setting.lagged
+        some = self._shuffled[self._shuffled >= lagged.first][: _TRIED_ROWS_PER_UNIT * math.prod(setting.shape)]
+        som = setting.map(random_state=self._seed, **_BRIEFLY).fit(lagged.rows(values, some))
+        model = Model.fit(FrozenEstimator(som), lagged, values, self._fitted, self._seed, _TRIED_SPREADS)
+        return model.predict(values, self._scored) - values[self._scored]
