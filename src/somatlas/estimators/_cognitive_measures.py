@@ -9,7 +9,7 @@ from somatlas.estimators import _checks as checks
 from somatlas.estimators import _online_rule as rules
 from somatlas.estimators._labels import labels_of_rows
 from somatlas.quality import cognitive, quantization_error, topographic_error
-from somatlas.quality.metric import with_units
+from somatlas.quality.metric import unnamed
 from somatlas.quality.rows import dense
 from somatlas.quality.tableau import Tableau, canonical, tableau_of, tableau_score
 from somatlas.schedules import KERNELS, footprint_of
@@ -23,11 +23,9 @@ class Measured:
 
         Two guesses are right twice as often by chance, so compare a fuzzy score only with other top-two scores.
         """
-        shares = self.class_membership(X)
-        classes, codes = labels_of_rows(y, len(shares))
-        places = {label: place for place, label in enumerate(self.classes_.tolist())}
-        own = np.array([places.get(label, -1) for label in classes.tolist()])[codes]
-        return float(((shares[np.arange(len(own)), own] > 0) & (own >= 0))[codes >= 0].mean())
+        self._require_classes()
+        pairs = self._cluster_pairs(X)
+        return self._accuracy(pairs, *labels_of_rows(y, len(pairs)))
 
     def topological_error(self: Any, X: Any) -> float:
         """The paper's error: the share of rows whose winner is neither a centre nor a centre's neighbour."""
@@ -60,16 +58,18 @@ class Measured:
             `density` (rows for each unit), `cross_entropy`, `accuracy`, `tableau_score`, `epochs` (to convergence),
             `operations` and `seconds`.
         """
-        self._require_fitted()
-        rows, unnamed = checks.check_rows(self, X, reset=False), with_units(self, self.codebook_, self.grid_)
-        shares, where = self.membership(X), unnamed.locate(rows)  # in memory, even if X is not
+        pairs, plain, rows = self._cluster_pairs(X), unnamed(self), checks.check_rows(self, X, reset=False)
+        shares, where = (
+            cognitive.halves(pairs, len(self.center_units_)),
+            plain.locate(rows),
+        )  # in memory, even if X is not
         (some,) = np.nonzero(where.units >= 0)
         if not len(some):
             raise ValueError("No row can be measured: each is all gaps.")
         if max_rows is not None and len(some) > checks.check_count(max_rows, 2, "max_rows"):
             some = np.random.default_rng(0).choice(some, max_rows, replace=False)
-        members = unnamed.impute(dense(rows[some]))
-        labelled = y is not None and hasattr(self, "classes_")
+        members = plain.impute(dense(rows[some]))
+        labels = None if y is None else labels_of_rows(y, len(pairs))
         return {
             "quantization_error": quantization_error(where.distances),
             "topographic_error": topographic_error(self.grid_, where.units, where.second),
@@ -79,15 +79,19 @@ class Measured:
             "inter_cluster_distance": cognitive.inter_cluster_distance(self, members, shares[some]),
             "kl_divergence": cognitive.kl_from_uniform(shares.sum(0)),
             "density": len(shares) / self.grid_.n_units,
-            "cross_entropy": math.nan
-            if y is None
-            else cognitive.cross_entropy(shares, labels_of_rows(y, len(shares))[1]),
-            "accuracy": self.accuracy(X, y) if labelled else math.nan,
+            "cross_entropy": cognitive.cross_entropy(shares, labels[1]) if labels else math.nan,
+            "accuracy": self._accuracy(pairs, *labels) if labels and hasattr(self, "classes_") else math.nan,
             "tableau_score": tableau_score(self.tableau()),
             "epochs": self.n_epochs_ if getattr(self, "converged_", False) else math.nan,
             "operations": getattr(self, "operations_", math.nan),
             "seconds": getattr(self, "fit_seconds_", math.nan),
         }
+
+    def _accuracy(self: Any, pairs: np.ndarray, classes: np.ndarray, codes: np.ndarray) -> float:
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        own = np.array([places.get(label, -1) for label in classes.tolist()])[codes]
+        first, second = self._matched[pairs.T] == own
+        return float(((first | second) & (pairs[:, 0] >= 0))[codes >= 0].mean())
 
     def _operations(self: Any, weights: np.ndarray) -> float:
         """For each step, every unit's distance and three for each value that moves. The last winners' covers count."""

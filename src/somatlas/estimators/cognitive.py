@@ -20,7 +20,7 @@ from somatlas.estimators._trained import Setup
 from somatlas.estimators.online import OnlineSOM
 from somatlas.io.archive import State
 from somatlas.quality import cognitive as measures
-from somatlas.quality.metric import with_units
+from somatlas.quality.metric import unnamed, with_units
 from somatlas.quality.rows import Sample
 
 # The paper's kernels: exp(-t**2 / 16), a square of side 4, and otherwise a radius of 4.
@@ -182,7 +182,7 @@ class CognitiveMap(Measured, OnlineSOM):
 
     def predict_cluster(self, X: Any) -> np.ndarray:
         """Each row's nearest centre, or -1 if it cannot be placed."""
-        return self._nearest_centres(X)[1][:, 0]
+        return self._nearest_centres(X, 1)[1][:, 0]
 
     def predict_class(self, X: Any) -> np.ndarray:
         """The class of each row's nearest centre. A row that cannot be placed gets that of the first."""
@@ -192,22 +192,22 @@ class CognitiveMap(Measured, OnlineSOM):
     def membership(self, X: Any) -> np.ndarray:
         """Each row's shares in the clusters, shape (n, n_clusters): 1 in one, or if `fuzzy` a half in each of two."""
         pairs = self._cluster_pairs(X)
-        return _halves(pairs, len(self.center_units_))
+        return measures.halves(pairs, len(self.center_units_))
 
     def class_membership(self, X: Any) -> np.ndarray:
         """Each row's shares in the `classes_`, shape (n, n_classes), by those of its clusters."""
         self._require_classes()
-        return _halves(np.append(self._matched, -1)[self._cluster_pairs(X)], len(self.classes_))
+        return measures.halves(np.append(self._matched, -1)[self._cluster_pairs(X)], len(self.classes_))
 
-    def _nearest_centres(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _nearest_centres(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         self._require_fitted()
         rows = checks.check_rows(self, X, reset=False)
-        return with_units(self, self.cluster_centers_).kneighbors(rows, min(2, len(self.center_units_)))
+        return with_units(self, self.cluster_centers_).kneighbors(rows, min(k, len(self.center_units_)))
 
     def _cluster_pairs(self, X: Any) -> np.ndarray:
         """Each row's two clusters, which are the same where it has one."""
-        (distances, clusters), ratio = self._nearest_centres(X), self._checked_ratio()
-        both = bool(self.fuzzy) & (ratio is None or distances[:, -1] <= ratio * distances[:, 0])
+        (distances, clusters), ratio = self._nearest_centres(X, 2 if self.fuzzy else 1), self._checked_ratio()
+        both = ratio is None or distances[:, -1] <= ratio * distances[:, 0]
         return np.stack([clusters[:, 0], np.where(both, clusters[:, -1], clusters[:, 0])], 1)
 
     def _checked_ratio(self) -> float | None:
@@ -277,7 +277,7 @@ class CognitiveMap(Measured, OnlineSOM):
         if self.centers == "classes" and codes is not None:
             fallback = np.tile(self.codebook_.mean(0), (n_classes or 0, 1))
             means = Sample(given.values.astype(fallback.dtype, copy=False), given.weights).group_means(codes, fallback)
-            distances = with_units(self, self.codebook_, self.grid_).distances(means)
+            distances = unnamed(self).distances(means)
             self.center_units_ = linear_sum_assignment(np.nan_to_num(distances))[1]
         else:
             hits = np.bincount(winners + 1, given.weights, self.grid_.n_units + 1)[1:]
@@ -308,13 +308,3 @@ class CognitiveMap(Measured, OnlineSOM):
             som.classes_ = classes_from_state(state["classes"])
             som._matched = stored_array(state, "matched", som.center_units_.shape, len(som.classes_))
         return som
-
-
-def _halves(pairs: np.ndarray, n_columns: int) -> np.ndarray:
-    """A half in the column of each of a row's two numbers. -1 is no column."""
-    what = f"The shares of {len(pairs):,} rows in {n_columns:,} clusters"
-    require_memory(8 * len(pairs) * n_columns, what, "Pass fewer rows at a time.")
-    shares, (placed,) = np.zeros((len(pairs), n_columns)), np.nonzero(pairs[:, 0] >= 0)
-    for columns in pairs[placed].T:
-        shares[placed, columns] += 0.5
-    return shares

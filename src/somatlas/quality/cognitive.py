@@ -10,11 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
+from somatlas._limits import require_memory
 from somatlas.grid import Grid
 from somatlas.quality.metric import distance_blocks, with_units
 from somatlas.schedules import Footprint
 
 ADJACENCIES = ("cross", "square", "hexagon")
+
+
+def halves(pairs: np.ndarray, n_columns: int) -> np.ndarray:
+    """A half in the column of each of a row's two numbers. -1 is no column."""
+    what = f"The shares of {len(pairs):,} rows in {n_columns:,} clusters"
+    require_memory(8 * len(pairs) * n_columns, what, "Pass fewer rows at a time.")
+    shares, (placed,) = np.zeros((len(pairs), n_columns)), np.nonzero(pairs[:, 0] >= 0)
+    for columns in pairs[placed].T:
+        shares[placed, columns] += 0.5
+    return shares
 
 
 def centre_error(
