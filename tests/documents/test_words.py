@@ -162,6 +162,9 @@ def test_the_vectorizer_gives_the_atlas_s_vectors_and_fits_a_pipeline(texts):
     for wrong in ("one text", frame):
         with pytest.raises(ValueError, match="list or series of strings"):
             vectorizer.transform(wrong)
+    for wrong in ([b"bytes"], [["split", "words"]]):
+        with pytest.raises(ValueError, match="must hold texts, but the one at index 0"):
+            vectorizer.transform(wrong)
 
 
 def test_neighbours_never_share_a_name(rng):

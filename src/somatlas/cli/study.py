@@ -1,6 +1,5 @@
 """`somatlas study`."""
 
-import re
 import textwrap
 from functools import partial
 from pathlib import Path
@@ -69,9 +68,10 @@ def study(
     results = Results(context, files, list_files.values(), optional=["sweep"] * no_sweep)
 
     from somatlas.io.read import read_table
+    from somatlas.io.word_lists import read_word_list
 
     table = read_table(files, **options.reading(context))
-    lists: dict[str, Any] = {_LISTS[name]: _word_list(path) for name, path in list_files.items()}
+    lists: dict[str, Any] = {_LISTS[name]: read_word_list(path) for name, path in list_files.items()}
 
     from somatlas import Study
     from somatlas.text import StyleAttributes
@@ -122,17 +122,3 @@ def _result_lines(model: "Study") -> list[str]:
     if model.keep == "best" and accuracy > model.summary_["best"]["accuracy"]:
         lines.append(f"The map {other!r} did better. To save it instead, run again with --keep {other}.")
     return lines
-
-
-def _word_list(path: Path) -> list[str]:
-    """The entries of a file, between line ends, commas, semicolons or tabs. Lines that start with # or ; are notes."""
-    from somatlas.io.content import decode, unpacked
-
-    try:
-        text = decode(unpacked(path), None, table=False)[0]
-    except ValueError as error:
-        raise ValueError(f"Cannot read the word list {path}. Save it as plain text in UTF-8.") from error
-    lines = (line for line in text.splitlines() if not line.startswith(("#", ";")))
-    if not (entries := [entry for line in lines for cell in re.split("[,;\t]", line) if (entry := cell.strip('" '))]):
-        raise ValueError(f"The word list {path} has no words.")
-    return entries

@@ -1,8 +1,8 @@
-"""A folder of text files as a table, with a row for each."""
+"""Documents as a table, with a row for each: from folders, text files or a list of strings."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import isnan
 from numbers import Real
@@ -21,7 +21,6 @@ from somatlas.io.words import counted, listed, quoted
 SUFFIXES = (".txt", ".md", ".markdown")
 FILE, FOLDER, TITLE, TEXT = "file", "folder", "title", "text"
 _FILE_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|md|xlsx?|parquet|jsonl?|ndjson|data?|lrn|gz)")
-_WORD_FILE = re.compile(r"(?i)[^,]*(\.(txt|csv|lst)|[/\\]\S{3,})")
 _FRONT_MATTER = re.compile(r"---\n((?:[\w-]+:.*\n)(?:.*\n){0,200}?)---\n")
 _STATED_TITLE = re.compile(r"""(?m)^title: *["']?(.*?)["']?$""")
 _HEADING = re.compile(r"\s*(?:#{1,6}[ \t]+(\S.*)|(\S.*)\n={3,} *(?:\n|$))")
@@ -53,7 +52,7 @@ def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
     `reading` are the options of `read_table`.
     """
     if _are_strings(source):
-        return Documents(as_texts(source).to_frame())
+        return Documents(pl.Series(TEXT, [*map(_as_text, source)], pl.String).to_frame())
     if isinstance(source, str) and " " in source and not _is_path(source):
         raise ValueError(f"There is no file or folder {quoted(source)}. If that is a document, put it in a list.")
     if not (paths := paths_in(source)):
@@ -66,27 +65,9 @@ def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
     return read_documents(paths, reading.get("encoding"))
 
 
-def as_texts(cells: Iterable[Any]) -> pl.Series:
-    """Return strings as a column. A number becomes its digits, and anything else a gap."""
-    return pl.Series(TEXT, [*map(_as_text, cells)], pl.String)
-
-
 def column_names(*options: Any) -> list[str]:
     """Return the names in options that are each None, a name or several."""
     return [str(name) for own in options if own is not None for name in ([own] if isinstance(own, str) else own)]
-
-
-def read_stop_words(given: Any) -> list[str]:
-    """Return the words of one entry or several. Each is a file, or words with commas or spaces between them."""
-    words: list[str] = []
-    for entry in [given] if isinstance(given, str | os.PathLike) else [] if given is None else given:
-        if isinstance(entry, os.PathLike) or os.path.isfile(str(entry)) or _WORD_FILE.fullmatch(str(entry)):
-            try:
-                entry = re.sub(r"(?m)^\s*#(?!\w).*", "", decode(unpacked(Path(entry)), None, table=False)[0])
-            except ValueError as error:
-                raise ValueError(f"Cannot read the stop words in {entry}. Save them as UTF-8 text.") from error
-        words += str(entry).replace(",", " ").split()
-    return sorted(set(words))
 
 
 def _are_strings(source: Any) -> bool:
@@ -105,8 +86,9 @@ def _is_path(name: str) -> bool:
 
 
 def _as_text(cell: Any) -> str | None:
+    """A number becomes its digits, and anything else but a string a gap."""
     if isinstance(cell, str):
-        return _printable(cell)
+        return printable(cell)
     return str(cell) if isinstance(cell, Real) and not isnan(cell) else None
 
 
@@ -144,7 +126,7 @@ def read_documents(paths: Sequence[Path], encoding: str | None = None) -> Docume
         title, text = _titled(text)
         # A title is trained on, and its name alone must not place an empty file. A mere number is no title.
         if not title and text.strip() and any(map(str.isalpha, path.stem)):
-            title = _printable(path.stem)
+            title = printable(path.stem)
         rows.append((name, name.rpartition("/")[0] or None, title or None, text))
     if not n_read:
         raise ValueError(faults[-1])
@@ -169,7 +151,7 @@ def _files(paths: Sequence[Path], others: list[Path], faults: list[str]) -> Iter
             path.stat()  # a mistyped name is a mistake, not an unreadable document
             if path.suffix.lower() not in SUFFIXES:
                 raise ValueError(f"{path} is not a .txt or .md file. Map tables and documents in separate runs.")
-            yield path, _printable(path.name if path.is_absolute() else path.as_posix())
+            yield path, printable(path.name if path.is_absolute() else path.as_posix())
             continue
         start = "" if len(paths) == 1 else f"{path.resolve().name}/"
         for folder, below, names in os.walk(path, onerror=report):
@@ -178,7 +160,7 @@ def _files(paths: Sequence[Path], others: list[Path], faults: list[str]) -> Iter
             faults += [f"Skipped {link}, a link to a folder. Name it too to have it read." for link in links]
             for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
                 if file.suffix.lower() in SUFFIXES:
-                    yield file, _printable(start + file.relative_to(path).as_posix())
+                    yield file, printable(start + file.relative_to(path).as_posix())
                 else:
                     others.append(file)
 
@@ -210,5 +192,6 @@ def _titled(text: str) -> tuple[str, str]:
     return title.strip(), text
 
 
-def _printable(name: str) -> str:
-    return name.encode(errors="replace").decode()  # a file's name or a string may hold half a character
+def printable(text: str) -> str:
+    """Return the text without lone surrogates, which a file's name or a string may hold and Polars refuses."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

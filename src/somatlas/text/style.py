@@ -2,7 +2,6 @@
 
 import unicodedata
 import warnings
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self
@@ -16,7 +15,7 @@ from somatlas.estimators import _checks as checks
 from somatlas.estimators._storage import stored_array
 from somatlas.io.archive import State
 from somatlas.io.words import counted, listed, quoted
-from somatlas.quality.rows import is_missing
+from somatlas.text.inputs import checked_texts
 from somatlas.text.style_cleaning import Cleaner
 from somatlas.text.style_counts import counts_of, lexicon_of, uncountable
 from somatlas.text.style_words import LISTS, default_words
@@ -225,25 +224,3 @@ def _words(given: Any, name: str) -> frozenset[str]:
 @lru_cache(maxsize=32)
 def _normalized(words: tuple[str, ...]) -> frozenset[str]:
     return frozenset(unicodedata.normalize("NFC", word).strip().lower().replace("\u2019", "'") for word in words) - {""}
-
-
-def checked_texts(X: Any) -> pl.Series:
-    if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):
-        raise ValueError(f"X must be a list or a column of texts, not a single {type(X).__name__}. Pass [text].")
-    if len(shape := getattr(X, "shape", ())) > 1:
-        if shape[1:] != (1,):
-            raise ValueError(f"X must be one column of texts; got the shape {tuple(shape)}.")
-        X = np.asarray(X)[:, 0]
-    if not (isinstance(X, pl.Series) and X.dtype == pl.String):
-        X = pl.Series([_as_text(text, place) for place, text in enumerate(X)], dtype=pl.String)
-    if X.is_empty():
-        raise ValueError("X holds no texts.")
-    return X
-
-
-def _as_text(text: Any, place: int) -> str | None:
-    if isinstance(text, str):
-        return text if text.isascii() else text.encode(errors="replace").decode()  # Polars takes no lone surrogate
-    if isinstance(text, Iterable) or not is_missing(text):
-        raise ValueError(f"X must hold texts, but the one at index {place} is of type {type(text).__name__}.")
-    return None

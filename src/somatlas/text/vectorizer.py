@@ -3,13 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.estimators._checks import check_generator
-from somatlas.io.documents import as_texts, read_stop_words
+from somatlas.io.word_lists import read_stop_words
+from somatlas.text.inputs import checked_texts
 from somatlas.text.latent import directions, fit_latent_space
 from somatlas.text.tokens import count_words
 from somatlas.text.vocabulary import choose_vocabulary
@@ -49,7 +49,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
         """Fit, and return the vectors of `X` without reading it again."""
-        counts = count_words([_texts(X)])
+        counts = count_words([checked_texts(X)])
         vocabulary = choose_vocabulary(counts.words, counts.matrices[0], read_stop_words(self.stop_words))
         if not len(vocabulary.stems):
             raise ValueError("The texts have no words other than stop words and numbers.")
@@ -62,15 +62,9 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def transform(self, X: Any) -> np.ndarray:
         """Return a float32 row of length 1 for each text, or zeros for one without a known word."""
         check_is_fitted(self)
-        return directions(self._space.encode(_texts(X)))
+        return directions(self._space.encode(checked_texts(X)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
-
-
-def _texts(X: Any) -> pl.Series:
-    if isinstance(X, str | dict) or len(getattr(X, "shape", (1,))) != 1:
-        raise ValueError("Pass a list or series of strings, with one for each text.")
-    return as_texts(X)

@@ -15,9 +15,9 @@ from somatlas._limits import require_memory
 from somatlas._training.starts import default_units
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.documents.facets import Facet, read_facet
-from somatlas.atlas.documents.likeness import Searcher
 from somatlas.atlas.documents.preparation import Space, TextPreparation, document_parts, joined, prose
 from somatlas.atlas.documents.regions import Regions, cluster_traits, name_regions
+from somatlas.atlas.documents.search import Searcher
 from somatlas.atlas.options import EVERY_COLUMN, Choices, ColumnOptions
 from somatlas.atlas.preparation import Prepared, Use, label_and_groups, row_weights
 from somatlas.atlas.tally import Tally, membership
@@ -27,14 +27,15 @@ from somatlas.estimators._trained import TrainedMap
 from somatlas.estimators.clustering import SOMClustering
 from somatlas.estimators.som import SOM
 from somatlas.grid import Grid, default_shape
-from somatlas.io.documents import FILE, TEXT, TITLE, Documents, column_names, load_documents, read_stop_words
+from somatlas.io.documents import FILE, TEXT, TITLE, Documents, column_names, load_documents
 from somatlas.io.table import Table
+from somatlas.io.word_lists import read_stop_words
 from somatlas.io.words import counted, listed, quoted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
 from somatlas.text.languages import without_particles
 from somatlas.text.latent import MOST_DIMENSIONS, directions, fit_latent_space
 from somatlas.text.naming import Namer
-from somatlas.text.tokens import ADDRESS, Counts, count_words
+from somatlas.text.tokens import ADDRESS, Counts, count_words, grouping
 from somatlas.text.vocabulary import Vocabulary, choose_vocabulary
 
 if TYPE_CHECKING:
@@ -104,8 +105,9 @@ class Corpus(Prepared):
     def namer_for(self, units: np.ndarray, n_units: int, least: int = 1) -> Namer:
         """Return what the documents on these units say. Those of unit -1 have no say."""
         words, spellings, (bodies, titles, _) = self.counts
-        in_bodies, in_titles = self.vocabulary.count(Counts(words, spellings, [bodies, titles]))
         terms, uses = self.vocabulary.terms_of(words), self.counts.uses()
+        by_term = grouping(terms, len(self.vocabulary.stems))
+        in_bodies, in_titles = bodies @ by_term, titles @ by_term
         commonest = np.zeros(len(self.vocabulary.stems) + 1, np.intp)
         rarest_first = np.argsort(uses, kind="stable")
         commonest[terms[rarest_first]] = rarest_first

@@ -82,7 +82,7 @@ class TextPreparation(Preparation):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "TextPreparation":
         title, text = state["title"], tuple(state["text"])
-        if not text or not all(isinstance(name, str) for name in (*text, title or "")):
+        if not (text and all(isinstance(name, str) for name in text) and isinstance(title, str | None)):
             raise ValueError("its columns of text are not valid")
         return cls((), (), title=title, text=text, space=_SPACES[state["space"]["kind"]].from_state(state["space"]))
 
@@ -102,5 +102,5 @@ def joined(parts: Sequence[pl.Series]) -> pl.Series:
     """Join each document's parts with an empty line between them."""
     if len(parts) == 1:
         return parts[0].fill_null("")
-    filled = [pl.lit(part.replace("", None)) for part in parts]
+    filled = [pl.when(pl.lit(part) != "").then(pl.lit(part)) for part in parts]
     return pl.select(pl.concat_str(filled, separator="\n\n", ignore_nulls=True)).to_series()

@@ -31,8 +31,6 @@ def restored(state: State, clustering: SOMClustering) -> tuple[Preparation, Regi
     """Return the preparation and the names in `state`, checked. No embedding model is opened."""
     n_units, width = clustering.som_.codebook_.shape
     preparation = TextPreparation.from_state(state["preparation"])
-    if not isinstance(preparation.title, str | None):
-        raise ValueError("its column of titles is not valid")
     if preparation.space.width != width or clustering.som_._metric.kind != "cosine":
         raise ValueError("its vectors of documents do not match its map")
     return preparation, Regions.from_state(state["regions"], n_units)

@@ -18,8 +18,9 @@ from somatlas.io.table import Table
 from somatlas.io.words import counted, quoted
 from somatlas.io.write import as_text
 from somatlas.quality.rows import is_missing
+from somatlas.text.inputs import checked_texts
 from somatlas.text.latent import LatentSpace
-from somatlas.text.style import StyleAttributes, checked_texts
+from somatlas.text.style import StyleAttributes
 from somatlas.workflows.base import Workflow
 from somatlas.workflows.study.corpus import LEAST_PER_CLASS, Corpus
 from somatlas.workflows.study.design import ALTERNATIVES, CONFIGURATIONS, CRISP, FUZZY_STEP, jobs_of
