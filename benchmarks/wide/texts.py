@@ -1,6 +1,7 @@
 # ruff: noqa: B023
 """Texts, maps of documents, cognitive maps and the study."""
 
+import pickle
 import tempfile
 from itertools import cycle, pairwise
 from pathlib import Path
@@ -34,10 +35,15 @@ def _lsa(width, **params):
     return make_pipeline(TfidfVectorizer(dtype=np.float32, sublinear_tf=True, **params), TruncatedSVD(width, n_iter=2))
 
 
+def _fitted(peer, texts):
+    peer.fit(texts)[1].components_ = np.asfortranarray(peer[1].components_)  # or each call would copy them
+    return peer
+
+
 def _transformers(corpus):
     bodies, titles = corpus["body"][:1000].to_list(), corpus["title"].to_list()
     ours, style, counter = TextVectorizer().fit(bodies), StyleAttributes(), CountVectorizer().fit(bodies)
-    peer = _lsa(width := ours.transform(bodies[:1]).shape[1]).fit(bodies)
+    peer = _fitted(_lsa(width := ours.transform(bodies[:1]).shape[1]), bodies)
     inputs = {
         "a short text": [[f"{title}, or {other}?"] for title, other in pairwise(titles)],
         "a text with accents": [[f"{title}, où {other}?"] for title, other in pairwise(titles)],
@@ -77,9 +83,9 @@ def _atlas(corpus, path):
     few, atlases = corpus[:300], [Atlas(text="body", title="title") for _ in range(2)]
     small, large = atlases[0].fit(few), atlases[1].fit(corpus)
     texts = corpus["body"].to_list()
-    peer = _lsa(len(large.feature_names_))
-    vectors, units = peer.fit_transform(texts), large.som_.codebook_
-    yield Against("Atlas.fit on documents", lambda: large.fit(corpus), "TF-IDF, SVD", lambda: peer.fit(texts), False)
+    fresh, peer = _lsa(len(large.feature_names_)), _fitted(_lsa(len(large.feature_names_)), texts)
+    vectors, units = peer.transform(texts), large.som_.codebook_
+    yield Against("Atlas.fit on documents", lambda: large.fit(corpus), "TF-IDF, SVD", lambda: fresh.fit(texts), False)
     for name, count in [("one document", 1), ("3,000 documents", 3000)]:
         rows = corpus[:count]
 
@@ -96,10 +102,10 @@ def _atlas(corpus, path):
     yield Growth("Atlas.fit on documents", lambda: small.fit(few), lambda: large.fit(corpus))
     yield Growth("Atlas.to_html of documents", small.to_html, large.to_html)
     yield Growth("Atlas.search", lambda: small.search(query), lambda: large.search(query))
-    axes, plain = peer[1].components_, path.with_suffix(".npy")
-    yield Against("Atlas.save of documents", lambda: large.save(path), "np.save", lambda: np.save(plain, axes), False)
-    large.save(path), np.save(plain, axes)
-    yield Against("load of documents", lambda: load(path), "np.load", lambda: np.load(plain), False)
+    large.save(path)
+    pickled = pickle.dumps(peer)
+    yield Against("Atlas.save of documents", lambda: large.save(path), "pickle", lambda: pickle.dumps(peer), False)
+    yield Against("load of documents", lambda: load(path), "pickle", lambda: pickle.loads(pickled), False)
 
 
 def _cognitive_map():
