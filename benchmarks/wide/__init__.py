@@ -1,7 +1,6 @@
 """Every public call, on inputs of many shapes, ranked by its gap.
 
-Each module here has a function `calls`, which yields `Against` and `Growth` items. An item is timed before the next one
-is made, so its functions may use the variables of a loop.
+Each module here has a function `calls`, which yields `Against` and `Growth` items.
 """
 
 import importlib
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from measure import best_time, report
+from threadpoolctl import threadpool_limits
 
 _MOST_GROWTH = 1.5  # larger inputs fall out of the processor's caches
 
@@ -48,6 +48,9 @@ def wide(options):
                 growths.append((large / small / item.factor, item.label, f"{_shown(small)}, {_shown(large)}"))
             else:
                 ours, other = _seconds(item.ours), _seconds(item.other)
+                if item.peer and other < 0.1:  # threads can cost a peer more than they save
+                    with threadpool_limits(1):
+                        other = min(other, _seconds(item.other))
                 note = f"{_shown(ours)}; {item.other_name} {_shown(other)}"
                 (peers if item.peer else floors).append((ours / other, item.label, note))
     for title, lines, target in [

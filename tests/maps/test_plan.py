@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import make_blobs
 
 from somatlas import SOM
-from somatlas._kernels.survey import draw
+from somatlas._kernels.lottery import draw
 from somatlas._training.batch import resample
 from somatlas.grid import Grid
 

@@ -1,9 +1,11 @@
 """Threads, forks, memory, interrupts and the kernel cache."""
 
+import ctypes
 import multiprocessing
 import os
 import platform
 import random
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -13,12 +15,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numba import njit, types
+from numba.extending import intrinsic
 from numpy.testing import assert_array_equal
 from sklearn.base import is_classifier, is_regressor
 from threadpoolctl import threadpool_info
 
 import somatlas
 from somatlas import SOM, SOMClustering
+from somatlas._kernels import jit
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
 FIT = """
@@ -146,6 +151,22 @@ def test_ctrl_c_is_answered(rng, ctrl_c):
     SOM((4, 4)).fit(rows[:1000]).predict(rows[:1])  # compiles
     with ctrl_c(after=1):
         SOM((400, 400), init="uniform", n_epochs=1000, sigma_start=1).fit(rows)  # one pass takes far longer
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_ctrl_c_is_not_lost_in_a_callback_of_the_compiler():
+    @intrinsic
+    def pressing(_):
+        ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+        return types.none(), lambda context, *_: context.get_dummy_value()
+
+    def work():
+        pressing()
+
+    work.__module__, before = jit.__name__, signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        njit(work)()
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 @pytest.mark.parametrize(("n_features", "dtype", "order"), [(4, np.float64, "C"), (200, np.uint8, "F")])

@@ -1,5 +1,7 @@
 """scikit-learn's protocol, and the errors for bad input."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -126,3 +128,27 @@ def test_a_failed_fit_changes_nothing(rng):
             estimator.fit([[1, np.inf]])
     assert_array_equal(som.predict(rows), som.labels_)
     assert not hasattr(fresh, "n_features_in_")
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_row_of_a_frame_is_checked_as_many_are(library):
+    som = SOM((1, 3), init=[[0, 0], [1, 5], [2, 9]], n_epochs=0).fit(library.DataFrame({"a": [0.0, 2], "b": [0, 9]}))
+    assert som.predict(library.DataFrame({"a": [1.0], "b": [6]})).tolist() == [1]
+    assert som.predict(library.DataFrame({"a": [None, 1.0], "b": [8.0, 0]})).tolist() == [2, 0]
+    with pytest.raises(ValueError, match="same order"):
+        som.predict(library.DataFrame({"b": [6], "a": [1.0]}))
+    for value in (datetime(2020, 1, 1), timedelta(1), "6"):
+        with pytest.raises(ValueError, match="Column 'b' holds"):
+            som.predict(library.DataFrame({"a": [1.0], "b": [value]}))
+
+
+def test_a_row_alone_in_any_layout(rng):
+    codebook, rows = rng.normal(size=(12, 6)), rng.normal(size=(4, 12))
+    truth = np.linalg.norm(rows[:, None, ::2] - codebook, axis=2).argmin(1)
+    som = SOM.from_codebook(codebook, (3, 4))
+    for given in (rows[:, ::2], np.asfortranarray(rows[:, ::2]), rows[:, ::2].astype(">f8"), rows[:, ::2].copy()):
+        assert som.predict(given).tolist() == truth.tolist()
+    som.codebook_ = np.asfortranarray(codebook)
+    assert som.predict(rows[:, ::2].copy()).tolist() == truth.tolist()
+    som.codebook_[truth[0]] = 99  # nothing is kept from the calls before
+    assert som.predict(rows[:1, ::2].copy()) != truth[0]

@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from somatlas import SOM
+from somatlas._kernels import direct
 from somatlas._kernels.rounding import MOST_FEATURES, round_codebook
 from somatlas._kernels.search import Search, read_only
+from somatlas._kernels.selection import MOST_BY_LANES, least
 from somatlas._kernels.sieve import sift
-from somatlas._kernels.sketch import EUCLIDEAN, MANHATTAN
+from somatlas._kernels.sketch import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 
 DTYPES = [np.float32, np.float64]
 
@@ -30,9 +32,18 @@ def assert_exact(codebook, shape, rows, k=3, feature_weights=None):
     assert_array_equal(np.sort(som._query(rows.dtype).units(read_only(rows, rows.dtype), k)), np.sort(units))
     assert_sieve_agrees(codebook, shape, rows, feature_weights)
     assert_allclose(som.distances(rows), truth, rtol=1e-12 if rows.dtype == np.float64 else 1e-6, atol=1e-44)
-    for first in range(0, len(rows), 1 + len(rows) // 8):  # so few rows do without a tree
+    scanned, lengths = np.empty_like(units), np.empty_like(distances)
+    Search(codebook, shape, feature_weights, 1)._scan(read_only(rows, rows.dtype), scanned, lengths)
+    assert_allclose(lengths, distances, rtol=1e-12 if k > MOST_BY_LANES else 0)
+    assert_array_equal(scanned, units)
+    for first in range(0, len(rows), 1 + len(rows) // 8):  # so few rows are searched directly
         few = slice(first, first + 3)
-        assert_array_equal(som.kneighbors(rows[few], k), (distances[few], units[few]))
+        assert_allclose(
+            som.distances(rows[few]), truth[few], rtol=1e-12 if rows.dtype == np.float64 else 1e-6, atol=1e-44
+        )
+        found = som.kneighbors(rows[few], k)
+        assert_allclose(found[0], distances[few], rtol=1e-12 if k > MOST_BY_LANES else 0)
+        assert_array_equal(found[1], units[few])
 
 
 def assert_sieve_agrees(codebook, shape, rows, feature_weights=None, norm=EUCLIDEAN):
@@ -98,6 +109,39 @@ def test_random_maps(seed, dtype):
         rows[rng.random(rows.shape) < 0.3] = np.nan
     feature_weights = rng.uniform(0.1, 5, n_features) if seed % 5 == 0 else None
     assert_exact(codebook.astype(dtype), shape, rows.astype(dtype), rng.choice([1, 2, 5, 12, 40]), feature_weights)
+
+
+@pytest.mark.parametrize("norm", [EUCLIDEAN, MANHATTAN, CHEBYSHEV])
+@pytest.mark.parametrize("seed", range(30))
+def test_the_direct_search_gives_what_a_scan_gives(seed, norm):
+    rng = np.random.default_rng(seed)
+    shape, n_features = tuple(rng.choice([1, 3, 7, 16], 2)), rng.choice([1, 3, 16, 17, 700])
+    codebook, rows = reference.sheet(rng, shape, n_features, 40, 0.3)
+    if seed % 3 == 0:  # ties, and distances that differ by less than float32's rounding
+        codebook, rows = codebook.round() + 1e-7 * rng.integers(2, size=codebook.shape), rows.round() + 0.5
+    rows[:, 1:][rng.random(rows[:, 1:].shape) < 0.2 * (seed % 2)] = np.nan
+    factor, dtype = rng.choice([1, 1e-25, 1e-42, 1e25]), np.dtype(np.float32 if seed % 5 else np.float64)
+    codebook, rows = read_only(codebook * factor, dtype), read_only(rows * factor, dtype)
+    k = rng.integers(min(MOST_BY_LANES, len(codebook))) + 1
+    units, distances = np.empty((40, k), np.intp), np.empty((40, k))
+    Search(codebook, shape, None, 1, norm)._scan(rows, units, distances)
+    assert_array_equal(direct.nearest(rows, codebook, norm, k, n_threads=2), (units, distances))
+
+
+@pytest.mark.parametrize("factor", [1e-250, 1e-160, 1e160, 1e250])
+def test_a_row_alone_near_the_ends_of_float64(factor):
+    som = SOM.from_codebook(np.array([[0.0], [1], [3]]) * factor, (1, 3))
+    assert_allclose(som.kneighbors(np.array([[2.5]]) * factor, 2), ([[0.5 * factor, 1.5 * factor]], [[2, 1]]))
+    assert_allclose(som.distances(np.array([[3.0]]) * factor) / factor, [[3, 2, 0]])
+
+
+@pytest.mark.parametrize("k", [1, 2, 9, 37, 200])
+def test_the_least_of_a_line(rng, k):
+    matrix = rng.choice([np.nan, np.inf, *range(60)], (50, 203))
+    matrix[3], matrix[4, 1:] = np.nan, np.nan
+    least(matrix, units := np.empty((50, k), np.intp), values := np.empty((50, k)))
+    assert_array_equal(values, np.sort(matrix)[:, :k])
+    assert_array_equal(units, np.where(np.isnan(values), -1, np.argsort(matrix, kind="stable")[:, :k]))
 
 
 @pytest.mark.parametrize("shape", [(150, 140), (1, 20_000), (9000, 2)])

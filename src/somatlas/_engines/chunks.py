@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from somatlas._engines.memory import MemoryEngine, Sums
-from somatlas._kernels import survey
 from somatlas._kernels.cpu import Block, Cpu
+from somatlas._kernels.lottery import Lottery, masses_of
 from somatlas._limits import require_memory
 
 Result = TypeVar("Result")
@@ -81,7 +81,7 @@ class ChunkEngine(MemoryEngine):
     def sample(self, count: int, seed: int, score: Callable[[Block], tuple[Any]]) -> Any:
         """The rows that the same seed would draw if they were in memory."""
         masses = np.array(self._chunks.each(partial(_masses, self._serve, score)))
-        lottery = survey.Lottery.of(masses.sum(0), count, seed)
+        lottery = Lottery.of(masses.sum(0), count, seed)
         drawn = self._chunks.each(partial(_drawn, self._serve, score), lottery.split(masses))
         rows, weights = (np.concatenate(parts) for parts in zip(*filter(None, drawn), strict=True))
         return MemoryEngine(rows.take(lottery.order, 0), weights[lottery.order], self.dtype, self.device)
@@ -126,10 +126,10 @@ def _summed(serve: Any, function: Any, chunk: Block, sums: Any) -> Any:
 
 
 def _masses(serve: Any, score: Any, chunk: Block, _: None) -> tuple[float, float]:
-    return survey.masses(serve(chunk).map_blocks(score)[0], chunk.weights) if len(chunk.rows) else (0.0, 0.0)
+    return masses_of(serve(chunk).map_blocks(score)[0], chunk.weights) if len(chunk.rows) else (0.0, 0.0)
 
 
-def _drawn(serve: Any, score: Any, chunk: Block, lottery: survey.Lottery) -> tuple[np.ndarray, ...]:
+def _drawn(serve: Any, score: Any, chunk: Block, lottery: Lottery) -> tuple[np.ndarray, ...]:
     if not len(lottery.tickets):
         return ()
     picks, weights = lottery.winners(serve(chunk).map_blocks(score)[0], chunk.weights)

@@ -5,6 +5,7 @@ import numpy as np
 from somatlas._kernels.jit import inlined, kernel
 from somatlas._kernels.sketch import GAIN, Frame
 from somatlas._kernels.threads import run_spans
+from somatlas._kernels.vectors import LANES, fma, load, load_some, store, to_float64, total, where, zeros_like
 from somatlas.grid import Grid
 
 # A row stays this share of the way to its cell's border, so that its place still tells its unit.
@@ -19,7 +20,7 @@ def places(
     positions, neighbors, directions = grid.positions, grid.neighbors, grid.directions
 
     def task(start: int, stop: int) -> None:
-        span, plane = slice(start, stop), np.empty((2, rows.shape[1]))
+        span, plane = slice(start, stop), np.empty((2, frame.features.shape[1]))
         _places(rows[span], winners[span], codebook, frame, positions, neighbors, directions, plane, result[span])
 
     run_spans(task, len(rows), n_threads, cost=200 * rows.shape[1])
@@ -38,20 +39,22 @@ def _places(
     plane: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    n_features, gains = np.uintp(rows.shape[1]), frame.features[GAIN]
+    n_features = rows.shape[1]
     for row in range(len(rows)):
         winner = winners[row]
         if winner < 0:
             out[row] = np.nan
             continue
-        values, centre = rows[row], codebook[winner]
         sides = fit_plane(codebook, winner, neighbors, directions, plane)
-        uu = uv = vv = ur = vr = 0.0
-        for j in range(n_features):
-            if values[j] == values[j]:
-                u, v, r = plane[0, j] * gains[j], plane[1, j] * gains[j], (np.float64(values[j]) - centre[j]) * gains[j]
-                uu, uv, vv, ur, vr = uu + u * u, uv + u * v, vv + v * v, ur + u * r, vr + v * r
-        x, y = within_cell(sides, uu, uv, vv, ur, vr, directions)
+        uu = uv = vv = ur = vr = zeros_like(load(plane, 0))
+        for start in range(0, n_features, LANES):
+            values = to_float64(load_some(rows, (row, start), n_features - start))
+            offsets = values - to_float64(load_some(codebook, (winner, start), n_features - start))
+            gains = where(values == values, load(frame.features, (GAIN, start)), 0.0)
+            u, v = load(plane, (0, start)) * gains, load(plane, (1, start)) * gains
+            r = where(values == values, offsets * gains, 0.0)
+            uu, uv, vv, ur, vr = fma(u, u, uu), fma(u, v, uv), fma(v, v, vv), fma(u, r, ur), fma(v, r, vr)
+        x, y = within_cell(sides, total(uu), total(uv), total(vv), total(ur), total(vr), directions)
         out[row, 0], out[row, 1] = positions[winner, 0] + x, positions[winner, 1] + y
 
 
@@ -61,20 +64,23 @@ def fit_plane(
 ) -> tuple[float, float, float]:
     """Regress the neighbours' offsets from a unit on their directions.
 
-    With u and v the two rows of `plane` and A the directions' own products, which are returned, the map changes by
-    (u, v) A^-1 per step.
+    With u and v the two rows of `plane`, which is padded, and A the directions' own products, which are returned, the
+    map changes by (u, v) A^-1 per step.
     """
-    centre = codebook[unit]
-    plane[:] = 0.0
-    axx = axy = ayy = 0.0
+    n_features, axx, axy, ayy = codebook.shape[1], 0.0, 0.0, 0.0
     for side in range(len(directions)):
         if neighbors[unit, side] >= 0:
-            dx, dy, other = directions[side, 0], directions[side, 1], codebook[neighbors[unit, side]]
+            dx, dy = directions[side, 0], directions[side, 1]
             axx, axy, ayy = axx + dx * dx, axy + dx * dy, ayy + dy * dy
-            for j in range(np.uintp(len(centre))):
-                offset = np.float64(other[j]) - centre[j]
-                plane[0, j] += dx * offset
-                plane[1, j] += dy * offset
+    for start in range(0, n_features, LANES):
+        centre = to_float64(load_some(codebook, (unit, start), n_features - start))
+        u = v = zeros_like(centre)
+        for side in range(len(directions)):
+            other = neighbors[unit, side] if neighbors[unit, side] >= 0 else unit
+            offsets = to_float64(load_some(codebook, (other, start), n_features - start)) - centre
+            u, v = fma(offsets, directions[side, 0], u), fma(offsets, directions[side, 1], v)
+        store(plane, (0, start), u)
+        store(plane, (1, start), v)
     return axx, axy, ayy
 
 

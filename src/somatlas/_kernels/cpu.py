@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from somatlas._kernels import survey
+from somatlas._kernels import lottery, survey
 from somatlas._kernels.metrics import Metric
 from somatlas._kernels.search import read_only
 from somatlas._kernels.sketch import CENTRE, GAIN, Frame, sketch
@@ -110,7 +110,7 @@ class Cpu:
         return (survey.squared_offsets(block.rows, centre, gains, self.n_threads),)
 
     def draw(self, scores: Any, weights: Any, count: int, seed: int) -> tuple[Any, Any]:
-        return survey.draw(scores, weights, count, seed)
+        return lottery.draw(scores, weights, count, seed)
 
     def add_products(self, centre: np.ndarray, gains: np.ndarray, block: Block, sums: Any) -> tuple[Any, float]:
         """Add the weighted outer products of ``(row - centre) * gains``, and the rows' weight."""

@@ -17,23 +17,27 @@ from scipy.sparse import issparse
 from somatlas._kernels import steps
 from somatlas._kernels.jit import inlined, kernel
 from somatlas._kernels.metrics import Metric, called
-from somatlas._kernels.queries import least_value, lowest
+from somatlas._kernels.ranking import step, tanimoto
 from somatlas._kernels.search import read_only
-from somatlas._kernels.sketch import CHEBYSHEV, EUCLIDEAN, MANHATTAN, ROUNDING, gap_factor
-from somatlas._kernels.steps import BUNDLE, COSINE, GIVEN, TANIMOTO, TILE, Board, Pull, Setting
+from somatlas._kernels.selection import least_value, lowest
+from somatlas._kernels.sketch import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, ROUNDING, TANIMOTO, gap_factor
+from somatlas._kernels.steps import BUNDLE, GIVEN, TILE, Board, Pull, Setting
 from somatlas._kernels.vectors import (
     LANES,
-    absolute,
     aligned_empty,
     bits,
     fma,
     load,
     load_bundle,
+    load_some,
     maximum,
+    minimum,
+    padded,
     root,
     splat,
     store,
     to_float32,
+    to_float64,
     where,
     zeros_like,
 )
@@ -91,35 +95,27 @@ class DenseWalk:
         shape, metric, limits, conscience = setting
         self._like, (n_units, n_features) = codebook, codebook.shape
         kind = GIVEN if callable(metric.kind) else KINDS.get(metric.kind, EUCLIDEAN)
-        low, high = np.minimum(limits[0], codebook.min(0)), np.maximum(limits[1], codebook.max(0))
-        by_differences = kind in (EUCLIDEAN, MANHATTAN, CHEBYSHEV)
-        sizes = high - low if by_differences else np.maximum(high, -low)
-        varying = sizes[sizes > 0]
-        narrow = (
-            codebook.dtype == np.float32
-            and by_differences
-            and conscience is None
-            and n_features <= _MOST_FLOAT32_FEATURES
-            and bool(((varying > _FLOAT32_EXTENTS[0]) & (varying < _FLOAT32_EXTENTS[1])).all())
-        )
-        gains, self.length = scaled_gains(metric, sizes, 50)
-        narrow = narrow and gains.max() < 2.0**120
+        by_differences, given = kind in (EUCLIDEAN, MANHATTAN, CHEBYSHEV), read_only(codebook, codebook.dtype)
+        ranges = np.empty((4, padded(n_features)))
+        moderate = _ranges(given, read_only(limits, ranges.dtype), by_differences, ranges)
+        low, high, sizes, centre = ranges[:, :n_features]
+        narrow = moderate and codebook.dtype == np.float32 and by_differences and conscience is None
+        if narrow := narrow and n_features <= _MOST_FLOAT32_FEATURES:
+            gains, self.length = scaled_gains(metric, sizes, 50)
+            narrow = gains.max() < 2.0**120
         self.dtype: Any = np.dtype(np.float32 if narrow else np.float64)
         if not narrow:
             gains, self.length = scaled_gains(metric, sizes, 480)
 
         plain = by_differences and metric.feature_weights is None
-        centre, scale = np.zeros(n_features), self.length if plain else 1.0
-        if by_differences:
-            # Far from zero, small steps would be rounded away. Values within a factor of 2 subtract exactly, so those
-            # features are centred. The others move by a hair: a unit that nears 0 would turn subnormal, which is slow.
-            hair = float(np.finfo(self.dtype).tiny) * 2.0**40 / scale
-            centre = np.where(high - low <= np.minimum(np.abs(low), np.abs(high)), low, -hair)
+        scale = self.length if plain else 1.0
+        if by_differences:  # what is not centred moves by a hair: a unit that nears 0 would turn subnormal, and slow
+            centre[np.isnan(centre)] = -float(np.finfo(self.dtype).tiny) * 2.0**40 / scale
         tiles = aligned_empty((-(-n_units // TILE), n_features * TILE), self.dtype.type)
         self._units = _Units(kind, tiles, centre, scale, gains / scale, plain, carried)
         self._point = _Point(np.empty(n_features, np.intp), *np.empty((2, n_features), self.dtype))
         self.board = steps.new_board(shape, self.dtype, conscience, self.length)
-        _pack(read_only(codebook, codebook.dtype), self._units)
+        _pack(given, self._units)
         self._may_copy = plain and not narrow and conscience is None and tiles.nbytes >= _LEAST_COPIED_BYTES
         self._reach = np.maximum(np.abs(high - centre), np.abs(low - centre)) * scale if self._may_copy else centre
 
@@ -146,7 +142,7 @@ class DenseWalk:
         order = {EUCLIDEAN: 2, MANHATTAN: 1}.get(self._units.kind, np.inf)
         slack = 3 * ROUNDING * float(np.linalg.norm(self._reach * _COPY_SCALE + _COPY_SHIFT, order))
         point = _Point(self._point.places, *np.ones((2, n_features), np.float32))
-        scores = steps.lanes(n_tiles * TILE, np.float32)
+        scores = steps.lanes(n_tiles * TILE, np.float32, 1)[0]
         return _Copy(aligned_empty((n_tiles, width)), point, scores, slack, 1 + 2 * (n_features + 4) * ROUNDING)
 
 
@@ -185,6 +181,29 @@ class FunctionWalk(DenseWalk):
             if not np.isnan(values).all():
                 self.board.scores[: len(self._like)] = called(self._function, given, self.codebook())[0]
                 super().run(values, weights[row : row + 1], pull)
+
+
+@kernel
+def _ranges(codebook: np.ndarray, limits: np.ndarray, by_differences: bool, out: np.ndarray) -> bool:
+    """Write each feature's least and greatest value, its size and its centre. Returns whether float32 suits the sizes.
+
+    Far from zero, small steps would be rounded away. Values within a factor of 2 subtract exactly, so those features
+    are centred, if the distance goes `by_differences`; the others then get NaN.
+    """
+    n_features, moderate = codebook.shape[1], True
+    out[0], out[1] = np.inf, -np.inf
+    for unit in range(len(codebook)):
+        for start in range(0, n_features, LANES):
+            values = to_float64(load_some(codebook, (unit, start), n_features - start))
+            store(out, (0, start), minimum(values, load(out, (0, start))))
+            store(out, (1, start), maximum(values, load(out, (1, start))))
+    for feature in range(n_features):
+        low, high = min(out[0, feature], limits[0, feature]), max(out[1, feature], limits[1, feature])
+        size = high - low if by_differences else max(high, -low)
+        centre = (low if size <= min(abs(low), abs(high)) else np.nan) if by_differences else 0.0
+        out[0, feature], out[1, feature], out[2, feature], out[3, feature] = low, high, size, centre
+        moderate &= size == 0 or _FLOAT32_EXTENTS[0] < size < _FLOAT32_EXTENTS[1]
+    return moderate
 
 
 @kernel
@@ -236,13 +255,8 @@ def _scores(units: _Units, tile: np.ndarray, point: _Point, count: int, square: 
     for i in range(np.uintp(units.carried), np.uintp(count)):
         offsets = load_bundle(tile, point.places[i], BUNDLE) - splat(point.values, i)
         offsets = offsets if plain else offsets * splat(point.gains, i)
-        if len(kind) == len(MANHATTAN):
-            sums = sums + absolute(offsets)
-        elif len(kind) == len(CHEBYSHEV):
-            sums = maximum(absolute(offsets), sums)
-        else:
-            sums = fma(offsets, offsets, sums)
-    return where(sums == 0.0, sums, sums * 2.0 / (sums + lengths + square)) if len(kind) == len(TANIMOTO) else sums
+        sums = step(kind, sums, offsets, offsets)
+    return tanimoto(sums, lengths, square) if len(kind) == len(TANIMOTO) else sums
 
 
 @kernel

@@ -5,7 +5,9 @@ drop its reference counting, whose atomic operations would otherwise dominate th
 """
 
 import hashlib
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -51,18 +53,44 @@ def inlined(function: Callable[..., Any]) -> Any:
     return njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
-class _Notice(event.Listener):
-    """Explains the wait, once, when a kernel is not in the cache."""
+class _Compiling(event.Listener):
+    """Explains the wait when a kernel is not in the cache, and keeps Ctrl-C from being lost in it.
 
-    given = False
+    Raised in one of LLVM's callbacks or destructors, KeyboardInterrupt would be ignored. So the signal is held while a
+    kernel compiles, and passed on between the compiler's passes.
+    """
+
+    def __init__(self) -> None:
+        self._explained, self._pressed = False, False
+        self._holder: Any = None  # the kernel for which the signal is held
+        self._handler: Any = None
 
     def on_start(self, event: Any) -> None:
-        if not self.given and event.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self.given = True
+        compiled = event.data.get("dispatcher")
+        ours = compiled is not None and compiled.py_func.__module__.startswith(__package__)
+        if ours and not self._explained:
+            self._explained = True
             print("somatlas: compiling kernels for this processor; later runs reuse them.", file=sys.stderr)
+        if threading.current_thread() is threading.main_thread():
+            self._pass_on()
+            if ours and self._holder is None and callable(signal.getsignal(signal.SIGINT)):
+                self._holder, self._handler = compiled, signal.signal(signal.SIGINT, self._hold)
 
     def on_end(self, event: Any) -> None:
-        pass
+        if threading.current_thread() is threading.main_thread() and event.data.get("dispatcher", 0) is self._holder:
+            self._holder = None
+            signal.signal(signal.SIGINT, self._handler)
+            self._pass_on()
+
+    def _hold(self, *_: object) -> None:
+        self._pressed = True
+
+    def _pass_on(self) -> None:
+        if self._pressed:
+            self._pressed = False
+            self._handler(signal.SIGINT, None)
 
 
-event.register("numba:compile", _Notice())
+_listener = _Compiling()
+event.register("numba:compile", _listener)
+event.register("numba:run_pass", _listener)

@@ -6,7 +6,7 @@ import numpy as np
 
 from somatlas._kernels.firing import exp
 from somatlas._kernels.jit import kernel
-from somatlas._kernels.queries import least_value
+from somatlas._kernels.selection import least_value
 from somatlas._kernels.vectors import LANES, fma, load, maximum, store, total, zeros_like
 
 

@@ -1,14 +1,16 @@
 """The distances between rows and units, and the search that serves each."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatlas._kernels import queries, tensor
-from somatlas._kernels.search import Search, read_only
-from somatlas._kernels.sketch import CHEBYSHEV, EUCLIDEAN, MANHATTAN, Frame, sketch
+from somatlas._kernels import matrix, tensor
+from somatlas._kernels.directions import directions, unit_directions
+from somatlas._kernels.search import MATRIX_VALUES, Search, read_only
+from somatlas._kernels.sketch import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, TANIMOTO, Frame, sketch
 from somatlas._kernels.threads import run_spans, serial_blas
 from somatlas._kernels.vectors import LANES, aligned_empty, padded
 from somatlas.grid import Grid
@@ -18,7 +20,7 @@ OF_MATRICES = ("kronecker", "proximity", "tensor")  # they need to know each row
 WITHOUT_GAPS = (*QUADRATIC, "tensor")  # they mix the features
 METRICS = ("euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", *WITHOUT_GAPS)
 _NORMS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
-MATRIX_VALUES = 2**18  # where distances are worked out in full, a span of rows has at most this many
+_SMALL_PRODUCT = 2**13  # multiply-adds that BLAS does on one thread anyway
 
 
 class Metric(NamedTuple):
@@ -33,11 +35,15 @@ class Metric(NamedTuple):
         """Whether it has all that it takes from the rows."""
         return self.kind not in WITHOUT_GAPS or self.whitening is not None or self.moments is not None
 
+    @property
+    def plain_norm(self) -> tuple[int, ...] | None:
+        """The norm that it is, if it is one and has no weights."""
+        return _NORMS.get(self.kind) if self.feature_weights is None and isinstance(self.kind, str) else None
+
     def search(self, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> Search:
         if self.kind in _NORMS:
             return Search(codebook, shape, self.feature_weights, n_threads, _NORMS[str(self.kind)])
-        kinds = {"cosine": _CosineSearch, "tensor": _TensorSearch} | dict.fromkeys(QUADRATIC, _WhitenedSearch)
-        return kinds.get(str(self.kind), _MatrixSearch)(self, codebook, shape, n_threads)
+        return _SEARCHES.get(str(self.kind), _FunctionSearch)(self, codebook, shape, n_threads)
 
     def roots(self, n_features: int) -> np.ndarray:
         """The square roots of the feature weights."""
@@ -71,92 +77,97 @@ def called(function: Any, rows: Any, units: np.ndarray) -> np.ndarray:
     return matrix
 
 
-class _MatrixSearch(Search):
-    """Works out all the distances of a few rows at a time: Tanimoto's, the cosine's with gaps, or a function's."""
-
+class _MetricSearch(Search):
     def __init__(self, metric: Metric, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> None:
         # The user's function need not be safe for threads.
         super().__init__(codebook, shape, metric.feature_weights, 1 if callable(metric.kind) else n_threads)
         self._metric = metric
 
+
+class _FunctionSearch(_MetricSearch):
+    """Has the user's function work out all the distances of a few rows at a time."""
+
     def between(self, units: np.ndarray) -> np.ndarray:
-        result = np.empty(len(units))
-        for start in range(0, len(units), 32):
-            own, others = self.codebook[start : start + 32], self.codebook[units[start : start + 32]]
-            result[start : start + 32] = self._matrix(own, others, queries.columns_of(others)).diagonal()
-        return result
+        pairs = ((self.codebook[span], self.codebook[units[span]]) for span in _spans(len(units), 32))
+        return np.concatenate([called(self._metric.kind, *pair).diagonal() for pair in pairs])
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        self._each_span(rows, out.__setitem__)
+        for span in _spans(len(rows), MATRIX_VALUES // len(self.codebook)):
+            placeable = sketch(rows[span], self.frame).slack >= 0
+            out[span] = np.where(placeable[:, None], called(self._metric.kind, rows[span], self.codebook), np.nan)
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
-        units, distances = np.empty((len(rows), k), np.intp), np.empty((len(rows), k))
-        self._each_span(rows, lambda span, matrix: queries.least(matrix, units[span], distances[span]))
-        return units, distances
-
-    @cached_property
-    def _columns(self) -> np.ndarray:
-        return queries.columns_of(self.codebook)
-
-    def _each_span(self, rows: np.ndarray, take: Callable[[slice, np.ndarray], object]) -> None:
-        def task(start: int, stop: int) -> None:
-            placeable = sketch(rows[start:stop], self.frame).slack >= 0
-            matrix = self._matrix(rows[start:stop], self.codebook, columns)
-            matrix[~placeable] = np.nan
-            take(slice(start, stop), matrix)
-
-        columns, longest = self._columns, max(1, MATRIX_VALUES // len(self.codebook))
-        run_spans(task, len(rows), self.n_threads, cost=16 * self.codebook.size, longest=longest)
-
-    def _matrix(self, rows: np.ndarray, units: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        if callable(self._metric.kind):
-            return called(self._metric.kind, rows, units)
-        return queries.ratios(rows, columns, self.frame, tanimoto=self._metric.kind == "tanimoto")
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        return self._among_all(rows, k)
 
 
-class _MappedSearch(Search):
+class _RatioSearch(_MetricSearch):
+    """Tanimoto's distance, or the cosine's with gaps. No norm bounds them, so every unit is measured."""
+
+    def between(self, units: np.ndarray) -> np.ndarray:
+        def of_span(span: slice) -> np.ndarray:
+            own, others = self.codebook[span], matrix.tiles_of(self.codebook[units[span]])
+            self._measure(own, others, out := np.empty((len(own), len(own))))
+            return out.diagonal().copy()
+
+        return np.concatenate([of_span(span) for span in _spans(len(units), 64)])
+
+    def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
+        self._measure(rows, self._tiles, out)
+
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        return self._among_all(rows, k)
+
+    def _measure(self, rows: np.ndarray, tiles: np.ndarray, out: np.ndarray) -> None:
+        kind = TANIMOTO if self._metric.kind == "tanimoto" else COSINE
+        matrix.all_distances(rows, tiles, self.frame, kind, out, self.n_threads)
+
+
+class _MappedSearch(_MetricSearch):
     """A Euclidean search among the images of the rows and the units."""
-
-    def __init__(self, metric: Metric, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> None:
-        super().__init__(codebook, shape, metric.feature_weights, n_threads)
-        self._metric = metric
 
     def between(self, units: np.ndarray) -> np.ndarray:
         return self._from_euclidean(self._images.between(units))
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        with serial_blas():
-            for span in _spans(*rows.shape):
-                self._images.distances(self._image(rows[span], units=False), out[span])
+        with self._imaging(rows):
+            for span in _copied_spans(*rows.shape):
+                self._images.distances(self._image(rows[span]), out[span])
                 out[span] = self._from_euclidean(out[span])
 
     def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
         result = np.empty((len(rows), 2))
-        with serial_blas():
-            for span in _spans(*rows.shape):
-                images = self._image(self._filled(rows[span], winners[span]), units=False)
+        with self._imaging(rows):
+            for span in _copied_spans(*rows.shape):
+                images = self._image(self._filled(rows[span], winners[span]))
                 result[span] = self._images.places(images, winners[span], grid)
         return result
 
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
-        with serial_blas():
-            return self._images.embed(self._image(points, units=True), self._to_euclidean(distance))
+        with self._imaging(points):
+            return self._images.embed(self._unit_images(points), self._to_euclidean(distance))
 
     @cached_property
     def _images(self) -> Search:
-        with serial_blas():
-            return Search(self._image(self.codebook, units=True), self._shape, None, self.n_threads)
+        with self._imaging(self.codebook):
+            return Search(self._unit_images(self.codebook), self._shape, None, self.n_threads)
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
-        with serial_blas():
-            units, distances = self._images._run(rows, k, lazy, partial(self._image, units=False))
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        with self._imaging(rows):
+            units, distances = self._images._find(rows, k, lazy, self._image)
         return units, self._from_euclidean(distances)
+
+    def _imaging(self, points: np.ndarray) -> AbstractContextManager[None]:
+        """The context in which to make the images of `points`."""
+        return nullcontext()
 
     def _filled(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
         return rows
 
-    def _image(self, points: np.ndarray, units: bool) -> np.ndarray:
+    def _image(self, rows: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def _unit_images(self, points: np.ndarray) -> np.ndarray:
+        return self._image(points)
 
     def _from_euclidean(self, distances: np.ndarray) -> np.ndarray:
         return distances
@@ -166,26 +177,32 @@ class _MappedSearch(Search):
 
 
 class _WhitenedSearch(_MappedSearch):
-    def _image(self, points: np.ndarray, units: bool) -> np.ndarray:
+    def _imaging(self, points: np.ndarray) -> AbstractContextManager[None]:
+        return serial_blas() if points.size * points.shape[1] > _SMALL_PRODUCT else nullcontext()
+
+    def _image(self, rows: np.ndarray) -> np.ndarray:
         # Centred first, so that the product does not cancel far from zero.
-        images = np.subtract(points, self.codebook[len(self.codebook) // 2], dtype=np.float64)
+        images = np.subtract(rows, self.codebook[len(self.codebook) // 2], dtype=np.float64)
         if not np.isfinite(images.sum()):
-            _refuse_unobserved(points, self.frame, self._metric)
-        return read_only(images @ self._metric.whitened_axes(), images.dtype)
+            _refuse_unobserved(rows, self.frame, self._metric)
+        return read_only(images @ self._axes, images.dtype)
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        return self._metric.whitened_axes()
 
 
-class _TensorSearch(Search):
+class _TensorSearch(_MetricSearch):
     """Looks at every unit, as the tensor distance allows no bounds. A row's place in its cell is Euclidean."""
 
     _ROWS_AT_ONCE = 8
 
     def __init__(self, metric: Metric, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> None:
-        super().__init__(codebook, shape, metric.feature_weights, n_threads)
+        super().__init__(metric, codebook, shape, n_threads)
         assert metric.moments is not None
         sizes = np.ptp(codebook, axis=0).astype(np.float64)
         sizes = sizes if sizes.any() else np.abs(codebook[0], dtype=np.float64)
         self._units, self._length = tensor.prepare(codebook, metric.moments, metric.roots(len(sizes)), sizes)
-        self._metric = metric
 
     def between(self, units: np.ndarray) -> np.ndarray:
         return self._lengths(np.subtract(self.codebook, self.codebook[units], dtype=np.float64))
@@ -205,7 +222,7 @@ class _TensorSearch(Search):
         cubes, steps = np.cbrt(self._lengths(offsets)).sum(), np.linalg.norm(np.diff(images, axis=0), axis=1).sum()
         return images, float(np.cbrt(distance) * steps / cubes) if cubes else 0.0
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
         units, squares = np.empty((len(rows), k), np.intp), np.empty((len(rows), k))
 
         def task(start: int, stop: int) -> None:
@@ -223,7 +240,7 @@ class _TensorSearch(Search):
         return np.sqrt(squares[: len(offsets)]) / self._length
 
     def _checked(self, rows: np.ndarray) -> np.ndarray:
-        if queries.has_gaps(rows):
+        if _has_gaps(rows):
             _refuse_unobserved(rows, self.frame, self._metric)
         return read_only(rows, np.dtype(np.float64))
 
@@ -236,21 +253,21 @@ class _CosineSearch(_MappedSearch):
     """Between points of length 1, half the squared distance is 1 - cos. A row of zeros cannot be placed."""
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        (self._with_gaps.distances if queries.has_gaps(rows) else super().distances)(rows, out)
+        (self._with_gaps.distances if _has_gaps(rows) else super().distances)(rows, out)
 
     def _filled(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
         """A gap says nothing, so it takes the value that agrees with the winner."""
-        if not queries.has_gaps(rows):
+        if not _has_gaps(rows):
             return rows
         prototypes = np.where(np.isnan(rows), 0, self.codebook[winners]).astype(np.float64)
         sizes = np.linalg.norm(np.nan_to_num(rows), axis=1) / np.maximum(np.linalg.norm(prototypes, axis=1), 1e-300)
         return read_only(np.where(np.isnan(rows), self.codebook[winners] * sizes[:, None], rows), rows.dtype)
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
         units, distances = super()._find(rows, k, lazy)
         # A row with gaps has no image, as the units' lengths would depend on it.
         (missed,) = np.nonzero(units[:, 0] < 0)
-        for span in _spans(len(missed), rows.shape[1]):
+        for span in _copied_spans(len(missed), rows.shape[1]):
             some = missed[span]
             units[some], found = self._with_gaps._find(read_only(rows[some], rows.dtype), k, lazy)
             if not lazy:
@@ -259,18 +276,18 @@ class _CosineSearch(_MappedSearch):
 
     @cached_property
     def _with_gaps(self) -> Search:
-        return _MatrixSearch(self._metric, self.codebook, self._shape, self.n_threads)
+        return _RatioSearch(self._metric, self.codebook, self._shape, self.n_threads)
 
-    @cached_property
-    def _any_zero_unit(self) -> bool:
-        return not (self.codebook != 0).dot(self._metric.roots(self.codebook.shape[1]) > 0).all()
+    @property
+    def _spare(self) -> bool:
+        return self._images.codebook.shape[1] > self.codebook.shape[1]
 
-    def _image(self, points: np.ndarray, units: bool) -> np.ndarray:
-        images = queries.directions(points, self._metric.roots(points.shape[1]), self._any_zero_unit)
-        if units:  # a unit of zeros is at right angles to every row, along an axis of its own
-            zero = np.isnan(images[:, 0])
-            images[zero], images[zero, -1] = 0, self._any_zero_unit
-        return read_only(images, images.dtype)
+    def _image(self, rows: np.ndarray) -> np.ndarray:
+        return read_only(directions(rows, self._metric.roots(rows.shape[1]), self._spare), np.dtype(np.float64))
+
+    def _unit_images(self, points: np.ndarray) -> np.ndarray:
+        spare = None if points is self.codebook else self._spare
+        return unit_directions(read_only(points, points.dtype), self._metric.roots(points.shape[1]), spare)
 
     def _from_euclidean(self, distances: np.ndarray) -> np.ndarray:
         return np.square(distances) / 2
@@ -279,7 +296,18 @@ class _CosineSearch(_MappedSearch):
         return (2 * distance) ** 0.5
 
 
-def _spans(n_rows: int, n_features: int) -> list[slice]:
+_SEARCHES = {"cosine": _CosineSearch, "tanimoto": _RatioSearch, "tensor": _TensorSearch}
+_SEARCHES |= dict.fromkeys(QUADRATIC, _WhitenedSearch)
+
+
+def _has_gaps(rows: np.ndarray) -> bool:
+    return not (np.isfinite(rows.min()) and np.isfinite(rows.max()))
+
+
+def _spans(n_rows: int, length: int) -> list[slice]:
+    return [slice(start, start + max(1, length)) for start in range(0, n_rows, max(1, length))]
+
+
+def _copied_spans(n_rows: int, n_features: int) -> list[slice]:
     """Rows that are copied go in spans, never all at once."""
-    length = max(1, 2 * MATRIX_VALUES // n_features)
-    return [slice(start, start + length) for start in range(0, n_rows, length)]
+    return _spans(n_rows, 2 * MATRIX_VALUES // n_features)

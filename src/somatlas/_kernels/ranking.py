@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._kernels.jit import inlined, kernel
-from somatlas._kernels.sketch import EUCLIDEAN, MANHATTAN, WEIGHT, Frame, Sketch, gap_factor, sketch
+from somatlas._kernels.selection import insert
+from somatlas._kernels.sketch import CHEBYSHEV, EUCLIDEAN, MANHATTAN, WEIGHT, Frame, gap_factor
 from somatlas._kernels.vectors import (
     LANES,
     absolute,
@@ -32,13 +33,6 @@ class Ranking(NamedTuple):
     lazy: Any  # neither their order nor their distances are wanted
 
 
-def among_all(rows: np.ndarray, codebook: np.ndarray, frame: Frame, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `k` nearest units and their distances, with no unit ruled out."""
-    units, distances = np.empty((len(rows), k), np.intp), np.empty((len(rows), k))
-    _among_all(rows, codebook, frame, sketch(rows, frame), units, distances)
-    return units, distances
-
-
 def between(codebook: np.ndarray, others: np.ndarray, frame: Frame) -> np.ndarray:
     """The distance of each unit to its own one of the `others`."""
     squares = np.empty((len(others), 1))
@@ -49,13 +43,25 @@ def between(codebook: np.ndarray, others: np.ndarray, frame: Frame) -> np.ndarra
 @inlined
 def step(norm: Any, sums: Any, offsets: Any, weighted: Any) -> Any:
     """Take one more feature into a distance, given its differences without and with the feature's weight."""
-    if len(norm) == len(EUCLIDEAN):
-        return fma(weighted, offsets, sums)
-    return sums + absolute(weighted) if len(norm) == len(MANHATTAN) else maximum(absolute(weighted), sums)
+    if len(norm) == len(MANHATTAN):
+        return sums + absolute(weighted)
+    return maximum(absolute(weighted), sums) if len(norm) == len(CHEBYSHEV) else fma(weighted, offsets, sums)
 
 
 @inlined
-def _exact(batch: Any, row: int, unit: int) -> float:
+def across(norm: Any, sums: Any) -> float:
+    """The sum that the lanes of `step` make together."""
+    return greatest(sums) if len(norm) == len(CHEBYSHEV) else total(sums)
+
+
+@inlined
+def tanimoto(apart: Any, sizes: Any, size: float) -> Any:
+    """Tanimoto's distance, from the squared lengths of the differences, which do not cancel, the units and the row."""
+    return where(apart == 0.0, apart, apart * 2.0 / (apart + sizes + size))
+
+
+@inlined
+def exact(batch: Any, row: int, unit: int) -> float:
     """The squared distance in float64, in the frame's unit of length, over the row's observed features."""
     n_features, norm = batch.rows.shape[1], batch.frame.norm
     sums = zeros_like(load(batch.frame.features, 0))
@@ -65,26 +71,13 @@ def _exact(batch: Any, row: int, unit: int) -> float:
         offsets = offsets * batch.frame.scale
         weighted = offsets * load(batch.frame.features, (WEIGHT, start))
         sums = where(values == values, step(norm, sums, offsets, weighted), sums)
-    if len(norm) == len(EUCLIDEAN):
-        return total(sums)
-    return (total(sums) if len(norm) == len(MANHATTAN) else greatest(sums)) ** 2
+    return across(norm, sums) if len(norm) == len(EUCLIDEAN) else across(norm, sums) ** 2
 
 
 @inlined
 def rank(batch: Any, row: int, unit: int, taken: int) -> None:
-    """Measure `unit`, and sort it in among the `taken` units that the row holds. Ties go to the lowest index."""
-    square = _exact(batch, row, unit)
-    units, squares = batch.units, batch.squares
-    place = np.uintp(taken)
-    while place:
-        before = place - np.uintp(1)
-        if squares[row, before] < square or (squares[row, before] == square and units[row, before] < unit):
-            break
-        if place < units.shape[1]:
-            units[row, place], squares[row, place] = units[row, before], squares[row, before]
-        place = before
-    if place < units.shape[1]:
-        units[row, place], squares[row, place] = unit, square
+    """Measure `unit`, and sort it in among the `taken` units that the row holds."""
+    insert(batch.units, batch.squares, row, taken, unit, exact(batch, row, unit))
 
 
 @inlined
@@ -109,20 +102,6 @@ def conclude(batch: Any, row: int, n_observed: int) -> None:
 
 
 @kernel
-def _among_all(
-    rows: np.ndarray, codebook: np.ndarray, frame: Frame, points: Sketch, units: np.ndarray, distances: np.ndarray
-) -> None:
-    batch, k = Ranking(rows, codebook, frame, units, distances, np.False_), units.shape[1]
-    for row in range(np.uintp(len(rows))):
-        if points.slack[row] < 0:
-            units[row], distances[row] = -1, np.nan
-            continue
-        for unit in range(len(codebook)):
-            rank(batch, row, unit, min(unit, k))
-        conclude(batch, row, points.observed[row])
-
-
-@kernel
 def _between(batch: Ranking) -> None:
     for unit in range(len(batch.units)):
-        batch.squares[unit, 0] = _exact(batch, unit, batch.units[unit, 0])
+        batch.squares[unit, 0] = exact(batch, unit, batch.units[unit, 0])

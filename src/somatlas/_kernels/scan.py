@@ -14,6 +14,7 @@ import numpy as np
 
 from somatlas._kernels.jit import inlined, inner, kernel
 from somatlas._kernels.ranking import conclude, offer, step
+from somatlas._kernels.selection import MOST_BY_LANES, within_lanes
 from somatlas._kernels.sketch import EUCLIDEAN, ROUNDING, Frame, Sketch
 from somatlas._kernels.tiles import MOST_ROOTS, Tree
 from somatlas._kernels.vectors import (
@@ -140,12 +141,10 @@ def _shorten(batch: _Batch, work: Work, row: int, distance: Any) -> None:
 
 @inlined
 def _review(batch: _Batch, work: Work, row: int) -> None:
-    """Shorten the row's reach by what its sketch has met: k lanes hold k different units."""
+    """Shorten the row's reach by what its sketch has met."""
     if batch.faithful:
-        nearest = load(work.nearest, row)
-        for _ in range(1, batch.units.shape[1]):
-            nearest = where(nearest == least(nearest), np.inf, nearest)
-        _shorten(batch, work, row, np.sqrt(least(nearest)) * batch.growth + batch.slack[row])
+        square = within_lanes(load(work.nearest, row), batch.units.shape[1])
+        _shorten(batch, work, row, np.sqrt(square) * batch.growth + batch.slack[row])
 
 
 @inlined
@@ -198,7 +197,8 @@ def _settle(batch: _Batch, tree: Tree, work: Work, first: int, last: int, count:
 def _scan_all(batch: _Batch, tree: Tree, work: Work) -> int:
     """Measure every tile. Returns the number of candidates."""
     n_tiles = len(tree.tiles)
-    panel = max(1, min(_HELD // _ROWS, _PANEL_BYTES // (4 * LANES * batch.n_coordinates)))
+    # Each panel costs a ranking, so even of wide rows it has several tiles.
+    panel = min(_HELD // _ROWS, max(12, _PANEL_BYTES // (4 * LANES * batch.n_coordinates)))
     pairs, held = work.measured[tree.depth], work.squares[tree.depth]
     n_candidates = 0
     for first_tile in range(0, n_tiles, panel):
@@ -352,7 +352,7 @@ def scan(
     n_features, k = rows.shape[1], units.shape[1]
     n_tiles, n_coordinates, _ = tree.tiles.shape
     growth = np.float32(1 + (n_coordinates + 16) * ROUNDING)
-    faithful = n_coordinates == n_features and k <= LANES // 2
+    faithful = n_coordinates == n_features and k <= MOST_BY_LANES
     n_measured, n_candidates, crowded = 0, 0, np.False_
     for start in range(0, len(rows), BATCH):
         stop = min(start + BATCH, len(rows))

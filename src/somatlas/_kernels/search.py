@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from somatlas._kernels import cells, matrix, ranking
+from somatlas._kernels import cells, direct, matrix, ranking, selection
 from somatlas._kernels.rounding import MOST_FEATURES, Rounded, round_codebook
 from somatlas._kernels.scan import BATCH, Whole, Work, new_work, scan
 from somatlas._kernels.sieve import sift
-from somatlas._kernels.sketch import CENTRE, CHEBYSHEV, EUCLIDEAN, GAIN, MANHATTAN, Sketch, frame_of, sketch
+from somatlas._kernels.sketch import CENTRE, CHEBYSHEV, EUCLIDEAN, GAIN, MANHATTAN, Frame, Sketch, frame_of, sketch
 from somatlas._kernels.subspace import Shadow
-from somatlas._kernels.threads import run_spans, serial_blas
+from somatlas._kernels.threads import alone, run_spans, serial_blas
 from somatlas._kernels.tiles import Tree, build_tree
 from somatlas._kernels.vectors import LANES
 from somatlas.grid import Grid
 
 _SPAN_VALUES = 2**17  # the sketches of a span of rows stay in the second-level cache
-_MOST_RANKED = 128  # the kernel keeps its nearest units in order by insertion, which is slow for more
+MATRIX_VALUES = 2**18  # where distances are worked out in full, a span of rows has at most this many
+_UNITS_PER_PLACE = 200  # a scan for many nearest units takes, for each, as long as measuring so many in full
 _PROBED_ROWS = 32
-_FEW_ROWS = 4  # these are measured against every unit sooner than a tree is built
 _MANY_ROWS = 512  # fewer do not repay the setting up of a shortcut
 _MOST_SIEVED_TILES = 1500  # the sieve measures each row against every tile's centre
 _local = threading.local()
@@ -32,7 +32,7 @@ Image = Callable[[np.ndarray], np.ndarray]
 def read_only(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """`array` in C order, as a view that cannot be written: Numba would compile anew for each kind of array."""
     view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view if view.flags.aligned else read_only(view.copy(), dtype)
 
 
@@ -45,8 +45,8 @@ def _work() -> Work:
 class Search:
     """Finds the nearest units of a codebook whose units lie on a grid of the given `shape`.
 
-    The rows that it is given must be C-ordered and of the codebook's type. Whichever way it takes, through the sieve
-    or a scan of sketches or of their shadows, the answer is the same.
+    The rows that it is given must be C-ordered and of the codebook's type. Whichever way it takes, direct, through
+    the sieve, or by a scan of sketches or of their shadows, the answer is the same.
     """
 
     def __init__(
@@ -59,8 +59,7 @@ class Search:
     ) -> None:
         self.codebook = read_only(codebook, codebook.dtype)
         self.n_threads = n_threads
-        self.frame = frame_of(self.codebook, feature_weights, norm)
-        self._shape = shape
+        self._shape, self._feature_weights, self._norm = shape, feature_weights, norm
         self._shadow: tuple[Shadow, Tree] | None = None
         self._rounded: Rounded | None = None
         self._wide, self._n_probed = norm == EUCLIDEAN and min(codebook.shape) > 2 * Shadow.WIDTH, 0
@@ -74,8 +73,8 @@ class Search:
 
     def nearest(self, rows: np.ndarray, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The `k` nearest units of each row, nearest first, and their distances."""
-        if k > _MOST_RANKED:
-            return self._sort_all(rows, k)
+        if k > selection.MOST_INSERTED or selection.MOST_BY_LANES < k > len(self.codebook) / _UNITS_PER_PLACE:
+            return self._among_all(rows, k)
         return self._find(rows, k, lazy=False)
 
     def between(self, units: np.ndarray) -> np.ndarray:
@@ -84,7 +83,8 @@ class Search:
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Write the distance of every row to every unit into `out`."""
-        matrix.all_distances(rows, self._tiles, self.frame, out, self.n_threads)
+        if self._feature_weights is not None or not direct.all_distances(rows, self.codebook, self._norm, out):
+            matrix.all_distances(rows, self._tiles, self.frame, self._norm, out, self.n_threads)
 
     def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
         """Each row's (x, y) within its winner's cell."""
@@ -93,8 +93,12 @@ class Search:
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
         """`points` in a space whose Euclidean distances come closest to the search's own, and `distance` there."""
         centre, gains = self.frame.features[[CENTRE, GAIN], : points.shape[1]]
-        in_each = {MANHATTAN: points.shape[1] ** -0.5}.get(self.frame.norm, 1)
+        in_each = {MANHATTAN: points.shape[1] ** -0.5}.get(self._norm, 1)
         return (points - centre) * gains, distance * self.frame.scale * in_each
+
+    @cached_property
+    def frame(self) -> Frame:
+        return frame_of(self.codebook, self._feature_weights, self._norm)
 
     @cached_property
     def _tiles(self) -> np.ndarray:
@@ -108,24 +112,24 @@ class Search:
     def _tree(self) -> Tree:
         return build_tree(self._points, self.codebook.shape[1], self._shape)
 
-    def _sort_all(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        n_rows, n_units = rows.shape[0], len(self.codebook)
-        units, distances, length = np.empty((n_rows, k), np.intp), np.empty((n_rows, k)), max(1, 2**20 // n_units)
-        for start in range(0, n_rows, length):
-            span, every = slice(start, start + length), np.empty((min(length, n_rows - start), n_units))
-            self.distances(rows[span], every)
-            units[span] = np.argsort(every, axis=1, kind="stable")[:, :k]
-            distances[span] = np.take_along_axis(every, units[span], 1)
-        units[np.isnan(distances)] = -1
+    def _among_all(self, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Search by all the `distances` of a few rows at a time."""
+        n_units, units, distances = len(self.codebook), np.empty((len(rows), k), np.intp), np.empty((len(rows), k))
+
+        def task(start: int, stop: int) -> None:
+            with alone():
+                self.distances(rows[start:stop], every := np.empty((stop - start, n_units)))
+            selection.least(every, units[start:stop], distances[start:stop])
+
+        cost = matrix.row_cost(*self.codebook.shape) + 500 * k
+        run_spans(task, len(rows), self.n_threads, cost=cost, longest=max(1, MATRIX_VALUES // n_units))
         return units, distances
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> tuple[np.ndarray, np.ndarray]:
-        if len(rows) <= _FEW_ROWS and "_tree" not in vars(self):
-            return ranking.among_all(rows, self.codebook, self.frame, k)
-        return self._run(rows, k, lazy)
-
-    def _run(self, rows: np.ndarray, k: int, lazy: bool, image: Image = np.asarray) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Image = np.asarray) -> tuple[np.ndarray, np.ndarray]:
         """Search for the rows, or for the `image` that a function makes of each span of them."""
+        few = self._feature_weights is None and "_tree" not in vars(self) and direct.suits(len(rows), self.codebook, k)
+        if few and (found := direct.nearest(image(rows), self.codebook, self._norm, k, self.n_threads)):
+            return found
         units, distances = np.empty((len(rows), k), np.intp), np.empty((0 if lazy else len(rows), k))
 
         def task(start: int, stop: int) -> None:
@@ -155,7 +159,7 @@ class Search:
         n_tiles = len(self.codebook) / LANES
         if len(rows) < _MANY_ROWS:
             return None
-        sieves = k <= 2 and self.frame.norm != CHEBYSHEV and self.codebook.shape[1] <= MOST_FEATURES
+        sieves = k <= 2 and self._norm != CHEBYSHEV and self.codebook.shape[1] <= MOST_FEATURES
         sieves &= n_tiles <= min(_MOST_SIEVED_TILES, len(rows) / 20)
         if not (self._shadow or self._rounded) and len(rows) > 2 * self._n_probed:  # more rows may repay one
             probe = image(read_only(rows[:: len(rows) // _PROBED_ROWS][:_PROBED_ROWS], rows.dtype))

@@ -45,6 +45,7 @@ _UNDERFLOW = np.float32(1e-15)
 # A norm is told to the kernels by the length of a tuple. That is part of its type, so each norm is compiled on its
 # own, and only when it is used.
 EUCLIDEAN, MANHATTAN, CHEBYSHEV = ((0,) * length for length in (1, 2, 3))
+COSINE, TANIMOTO = ((0,) * length for length in (4, 5))  # no norms, but told in the same way
 
 
 class Frame(NamedTuple):

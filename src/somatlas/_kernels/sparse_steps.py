@@ -12,13 +12,13 @@ import numpy as np
 from somatlas._kernels import steps
 from somatlas._kernels.dense_steps import KINDS, scaled_gains
 from somatlas._kernels.jit import inlined, inner, kernel
+from somatlas._kernels.ranking import step, tanimoto
 from somatlas._kernels.search import read_only
-from somatlas._kernels.sketch import EUCLIDEAN, MANHATTAN
+from somatlas._kernels.sketch import COSINE, EUCLIDEAN, MANHATTAN, TANIMOTO
 from somatlas._kernels.sparse.search import arrays_of
-from somatlas._kernels.steps import COSINE, TANIMOTO, Board, Pull, Setting
+from somatlas._kernels.steps import Board, Pull, Setting
 from somatlas._kernels.vectors import (
     LANES,
-    absolute,
     aligned_empty,
     bits,
     count_bits,
@@ -57,13 +57,15 @@ class SparseWalk:
         self._like, (n_units, n_features) = codebook, codebook.shape
         largest = np.max([-limits[0], limits[1], -codebook.min(0), codebook.max(0)], 0)
         gains, self.length = scaled_gains(metric, largest, 240)
+        factors, sizes, rests = steps.lanes(n_units, self.dtype, 3)
+        factors += 1
         self._units = _Units(
             KINDS.get(str(metric.kind), EUCLIDEAN),
             aligned_empty((n_features, padded(n_units)), np.float64),
-            steps.lanes(n_units, self.dtype, 1.0),
+            factors,
             2.0**-1000 * max(float(largest.max()), 2.0**60),
-            steps.lanes(n_units, self.dtype),
-            steps.lanes(n_units, self.dtype),
+            sizes,
+            rests,
             gains,
             np.zeros(n_features),
         )
@@ -84,7 +86,7 @@ class SparseWalk:
 
 @inlined
 def _grow(kind: tuple[int, ...], sizes: Any, values: Any) -> Any:
-    return sizes + absolute(values) if len(kind) == len(MANHATTAN) else fma(values, values, sizes)
+    return step(kind, sizes, values, values)
 
 
 @kernel
@@ -104,12 +106,6 @@ def _unpack(units: _Units, codebook: np.ndarray) -> None:
         for feature in range(codebook.shape[1]):
             for unit in range(start, min(start + LANES, len(codebook))):
                 codebook[unit, feature] = units.vectors[feature, unit] * units.factors[unit]
-
-
-@inlined
-def _ratio(apart: Any, sizes: Any, size: float) -> Any:
-    """Tanimoto's distance."""
-    return where(apart == 0.0, apart, apart * 2.0 / (apart + sizes + size))
 
 
 @inner
@@ -135,7 +131,7 @@ def _measure(features: np.ndarray, values: np.ndarray, size: float, units: _Unit
         if len(kind) == len(COSINE):
             scores = where(sizes == 0.0, 1.0, maximum(sums / (root(sizes) * -np.sqrt(size)) + 1.0, 0.0))
         elif len(kind) == len(TANIMOTO):
-            scores = _ratio(scores, sizes, size)
+            scores = tanimoto(scores, sizes, size)
         store(units.rests, start, rests)
         store(board.scores, start, scores)
         n_close += count_bits(bits(scores <= _close(kind, size)))
@@ -162,7 +158,7 @@ def _measure_exactly(features: np.ndarray, values: np.ndarray, size: float, unit
                 own = load(units.vectors, (feature, start)) * factors * units.gains[feature]
                 sums = _grow(kind, sums, own * shrink - row[feature])
             if len(kind) > len(MANHATTAN):
-                sums = sums * 0.5 if len(kind) == len(COSINE) else _ratio(sums, sizes, size)
+                sums = sums * 0.5 if len(kind) == len(COSINE) else tanimoto(sums, sizes, size)
             store(board.scores, start, where(close, sums, scores))
     for i in range(len(features)):
         row[features[i]] = 0.0

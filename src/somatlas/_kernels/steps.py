@@ -11,8 +11,8 @@ from numba.extending import overload
 
 from somatlas._kernels.jit import inlined
 from somatlas._kernels.metrics import Metric
-from somatlas._kernels.queries import lowest
 from somatlas._kernels.search import read_only
+from somatlas._kernels.selection import lowest
 from somatlas._kernels.vectors import (
     LANES,
     absolute,
@@ -28,8 +28,7 @@ from somatlas._kernels.vectors import (
 )
 from somatlas.schedules import Footprint
 
-# More kinds of distance, told to the kernels as the norms are. A user's function has its distances `GIVEN`.
-COSINE, TANIMOTO, GIVEN = ((0,) * length for length in (4, 5, 6))
+GIVEN = (0,) * 6  # a kind of distance, told to the kernels as the norms are: that of a user's function
 BUNDLE = 4  # vectors of units that are measured and moved together
 TILE = BUNDLE * LANES
 
@@ -87,16 +86,17 @@ class Board(NamedTuple):
     errors: np.ndarray  # the weighted sum of the winners' distances, and their weight
 
 
-def lanes(n_units: int, dtype: Any, fill: float = 0.0) -> np.ndarray:
-    result = aligned_empty((padded(n_units) + TILE,), dtype)
-    result[:] = fill
+def lanes(n_units: int, dtype: Any, count: int) -> np.ndarray:
+    """`count` padded lines of zeros."""
+    result = aligned_empty((count, padded(n_units) + TILE), dtype)
+    result[:] = 0
     return result
 
 
 def new_board(shape: tuple[int, int], dtype: Any, conscience: Conscience | None, length: float) -> Board:
     """A board for distances in which the metric's own 1 has this `length`."""
     n_units = shape[0] * shape[1]
-    scores, keys, rates, wins = (lanes(n_units, dtype) for _ in range(4))
+    scores, keys, rates, wins = lanes(n_units, dtype, 4)
     if conscience is None:
         return Board(shape, scores, keys, rates, wins[:0], (0.0, 0.0), np.zeros(2))
     wins[:n_units] = conscience.wins

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._kernels.jit import inlined, inner, kernel
-from somatlas._kernels.queries import lowest
+from somatlas._kernels.selection import lowest
 from somatlas._kernels.sketch import ROUNDING
 from somatlas._kernels.vectors import (
     HAS_AVX512,

@@ -18,7 +18,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 # Waking a thread takes about as long as this many multiply-adds.
-_WORTH_A_THREAD = 4_000_000
+WORTH_A_THREAD = 4_000_000
 # No span is given more than about a tenth of a second of them, so that Ctrl-C is answered soon.
 _LONGEST_SPAN = 4_000_000_000
 
@@ -59,7 +59,7 @@ def run_spans(
     `cost` is about the multiply-adds of one item, and `longest` caps the items in a span. The spans depend on the
     thread count, so a task's result must not depend on where they are cut.
     """
-    n_threads = 1 if _alone.get() else max(1, min(n_threads, n_items, int(n_items * cost / _WORTH_A_THREAD)))
+    n_threads = 1 if _alone.get() else max(1, min(n_threads, n_items, int(n_items * cost / WORTH_A_THREAD)))
     longest = max(1, min(longest or n_items, int(_LONGEST_SPAN / max(cost, 1))))
     if n_threads == 1:
         for start in range(0, n_items, longest):
@@ -93,14 +93,20 @@ def run_spans(
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """The context of a task that a scheduler runs beside others: it starts no threads of its own."""
+def alone() -> Iterator[None]:
+    """The context of a task that runs beside others, in which `run_spans` starts no threads."""
     before = _alone.set(True)
     try:
-        with serial_blas():
-            yield
+        yield
     finally:
         _alone.reset(before)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Like `alone`, and neither does BLAS."""
+    with alone(), serial_blas():
+        yield
 
 
 @cache

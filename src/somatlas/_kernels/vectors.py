@@ -7,6 +7,7 @@ independent sums in flight. Scalars and single vectors broadcast against bundles
 Nothing here checks bounds. `load` and `store` touch all 16 lanes, so their arrays must be padded.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -32,7 +33,7 @@ _IN_ORDER = WHOLE(list(range(LANES)))
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """An array that starts on a cache line, so that no vector in it straddles two."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)
 
 
 def padded(count: int) -> int:

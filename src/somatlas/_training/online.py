@@ -1,7 +1,7 @@
 """The one online loop, for a table's epochs and for a stream."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
 
     kernel: Kernel
     cover: Cover
-    sigmas: list[float]  # one for each epoch, and at least one
+    sigmas: Sequence[float]  # one for each epoch, and at least one
     rate: Callable[[int], float] | None  # None for `automatic_rate`
     conscience: tuple[float, float] | None  # how fast it follows the wins, and its strength in total variances
 
@@ -128,7 +128,7 @@ def planned_parts(n_rows: int, n_units: int) -> int:
     return min(max(1, n_rows // (_PLANNED_ROWS_PER_UNIT * max(n_units, _FEWEST_UNITS))), EPOCHS)
 
 
-def planned_rows(sigmas: list[float], epoch: int, n_rows: int, n_parts: int, n_units: int) -> int:
+def planned_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int, n_units: int) -> int:
     """How many of its `n_rows` a planned epoch takes at most.
 
     The units within a radius move as one, so a wide radius leaves fewer to be told apart, and takes fewer rows.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._engines.memory import MemoryEngine
-from somatlas._kernels import survey
+from somatlas._kernels import lottery, survey
 from somatlas._kernels.cpu import Block, Cpu, Space, filled_sketch
 from somatlas._kernels.metrics import WITHOUT_GAPS, Metric, refuse_gaps
 from somatlas._kernels.sketch import CENTRE, GAIN, WEIGHT, Frame, InfiniteValueError, scale_to
@@ -52,10 +52,6 @@ class Profile:
         Each feature's least and greatest value; infinite for one that is never observed.
     metric : Metric
         With what it takes from the rows.
-    gaps : bool
-        Whether any value is missing.
-    scale : float
-        The factor on distances between the scores that `reduce` returns.
     sample : MemoryEngine
         At most `sample_size` rows, or without one just enough for a start. Any run of them stands for the whole.
     """
@@ -67,26 +63,43 @@ class Profile:
         self._sample_size = min(sample_size or self._component_rows, engine.largest_sample)
         self.n_rows, self.wide = engine.n_rows, engine.n_features > 2 * FEW_FEATURES
         (pieces,) = engine.map_blocks(engine.device.survey if engine.in_memory else partial(_in_brief, engine.device))
-        low, high, sums, weights, gaps = survey.merged(pieces)
-        self.observed = weights > 0
-        too_large = self.observed & ((low < -LARGEST_VALUE) | (high > LARGEST_VALUE))
+        self._survey = survey.merged(pieces)
+        self.limits, self.observed = self._survey[: survey.SUM], self._survey[survey.WEIGHT] > 0
+        too_large = np.maximum(-self.limits[0], self.limits[1]) > LARGEST_VALUE
         if too_large.any():
             raise InfiniteValueError(int(too_large.argmax()))
-        self.limits, self.gaps = np.stack([low, high]), bool(gaps.any())
-        self._gap_share = gaps.mean() / engine.n_rows
-        self.mean = np.where(self.observed, (sums / np.where(self.observed, weights, 1)).clip(low, high), 0)
-
-        features = np.zeros((3, padded(engine.n_features)))
-        self._gains = features[GAIN, : engine.n_features]
-        features[CENTRE, : engine.n_features], features[WEIGHT, : engine.n_features] = self.mean, 1
-        self._gains[:] = self.observed * metric.roots(engine.n_features)
-        extent = (np.where(self.observed, high - low, 0) * self._gains).max()
-        self.scale = scale_to(extent)
-        self._gains *= self.scale
-        self._frame = Frame(self.scale, features)
         if metric.kind in WITHOUT_GAPS:
             refuse_gaps(self.gaps, f"metric={metric.kind!r}")
-        self.metric = metric if metric.complete else completed(metric, engine, self.mean, high - low)
+        self.metric = metric
+        if not metric.complete:
+            self.metric = completed(metric, engine, self.mean, self.limits[1] - self.limits[0])
+
+    @cached_property
+    def gaps(self) -> bool:
+        """Whether any value is missing."""
+        return bool(self._survey[survey.GAPS].any())
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        sums, weights = self._survey[survey.SUM], self._survey[survey.WEIGHT]
+        return np.where(self.observed, (sums / np.where(self.observed, weights, 1)).clip(*self.limits), 0)
+
+    @property
+    def scale(self) -> float:
+        """The factor on distances between the scores that `reduce` returns."""
+        return self._frame.scale
+
+    @cached_property
+    def _frame(self) -> Frame:
+        n_features, (low, high) = len(self.observed), self.limits
+        gains, features = self.observed * self.metric.roots(n_features), np.zeros((3, padded(n_features)))
+        scale = scale_to((np.where(self.observed, high - low, 0) * gains).max())
+        features[[CENTRE, WEIGHT, GAIN], :n_features] = self.mean, np.ones(n_features), gains * scale
+        return Frame(scale, features)
+
+    @property
+    def _gains(self) -> np.ndarray:
+        return self._frame.features[GAIN, : len(self.observed)]
 
     @cached_property
     def sample(self) -> MemoryEngine:
@@ -115,7 +128,8 @@ class Profile:
     @cached_property
     def reducible(self) -> bool:
         """Whether principal components can stand for the rows: not if gaps, or a few wild rows, would shape them."""
-        if not self.wide or self.n_rows <= FEW_ROWS or self.metric.kind != "euclidean" or self._gap_share > 0.03:
+        gap_share = self._survey[survey.GAPS].mean() / self.n_rows
+        if not self.wide or self.n_rows <= FEW_ROWS or self.metric.kind != "euclidean" or gap_share > 0.03:
             return False
         return self.components.typical > 0.1
 
@@ -126,7 +140,7 @@ class Profile:
 
     @cached_property
     def _squares(self) -> np.ndarray:
-        """For each block, the `survey.masses` of its rows' squared distances from the mean, and their checksum."""
+        """For each block, the `lottery.masses_of` of its rows' squared distances from the mean, and their checksum."""
         return self._engine.map_blocks(partial(_squares_of, self._engine.device, self._frame))[0]
 
     @cached_property
@@ -204,4 +218,4 @@ def _squares_of(device: Cpu, frame: Frame, block: Block) -> tuple[np.ndarray]:
     squares = np.array(device.to_host(device.squared_offsets(frame, block)[0]), np.float64)
     weights = None if block.weights is None else np.array(device.to_host(block.weights), np.float64)
     checksum = zlib.crc32(squares.data, 0 if weights is None else zlib.crc32(weights.data))
-    return (np.array([[*survey.masses(squares, weights), checksum]]),)
+    return (np.array([[*lottery.masses_of(squares, weights), checksum]]),)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._kernels import queries
+from somatlas._kernels.directions import directions
 from somatlas._kernels.metrics import Metric
 from somatlas._kernels.search import Search, read_only
 from somatlas._kernels.sums import UnitSums, add_rows
@@ -123,7 +123,7 @@ class Rows:
         """Vectors as points that lie close together where the metric calls them alike."""
         if self.metric.kind != "cosine":
             return vectors.astype(np.float64)
-        return np.nan_to_num(queries.directions(read_only(vectors, vectors.dtype), np.ones(vectors.shape[1]), False))
+        return np.nan_to_num(directions(read_only(vectors, vectors.dtype), np.ones(vectors.shape[1]), False))
 
     def _search(self, vectors: np.ndarray) -> Search:
         return self.metric.search(vectors.astype(self.values.dtype, copy=False), (1, len(vectors)), self.n_threads)

@@ -12,10 +12,14 @@ from sklearn.exceptions import NotFittedError
 
 from somatlas._engines.choice import engine_for
 from somatlas._engines.chunks import Chunks
+from somatlas._kernels import direct
 from somatlas._kernels.cpu import Block, Cpu
 from somatlas._kernels.metrics import WITHOUT_GAPS, Metric
+from somatlas._kernels.search import read_only
 from somatlas._kernels.sparse.device import SparseCpu
 from somatlas._kernels.sums import UnitSums, add_distances
+from somatlas._kernels.survey import PIECE_VALUES
+from somatlas._kernels.threads import WORTH_A_THREAD
 from somatlas._limits import require_memory
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._dense import thread_count
@@ -82,6 +86,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest unit, ``row * n_cols + col``. Ties go to the lowest; -1 if it cannot be placed."""
+        if found := self._at_once(X, 1):
+            return found[0].ravel()
         return self._ask(X, lambda query, rows: (query.units(rows).reshape(-1),))[0]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
@@ -107,6 +113,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self._require_fitted()
         if checks.check_count(k, 1, "k") > self.grid_.n_units:
             raise ValueError(f"k={k} is more than the map's {self.grid_.n_units} units.")
+        if found := self._at_once(X, k):
+            return found[::-1]
         rows = self._rows(X)
         if not getattr(rows, "lazy", False):
             n_rows = rows.shape[0]
@@ -184,6 +192,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus each row's distance to its winner: the higher, the more normal the row."""
+        if found := self._at_once(X, 1):
+            return -found[1].ravel()
         return self._ask(X, lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
@@ -279,15 +289,32 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def _rows(self, X: Any) -> Any:
         self._require_fitted()
-        return checks.check_rows(self, X, reset=False, chunks=True)
+        rows = checks.check_rows(self, X, reset=False, chunks=True)
+        # Laying the codebook out for sparse rows takes several times as long as reading it for a few dense ones.
+        few = type(rows) is not np.ndarray and issparse(rows) and rows.shape[0] <= 4
+        return rows.toarray() if few and self._metric.plain_norm else rows
+
+    def _at_once(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `k` nearest units and their distances, if `X` needs no checks and takes less than starting `_ask`."""
+        own = vars(self)
+        if type(X) is not np.ndarray or "codebook_" not in own or "feature_names_in_" in own or "row_shape_" in own:
+            return None
+        codebook, norm = self.codebook_, self._metric.plain_norm
+        ready = norm and direct.takes(X, codebook) and codebook.shape == (self.grid_.n_units, self.n_features_in_)
+        small = ready and len(X) * codebook.size < WORTH_A_THREAD and direct.suits(len(X), codebook, k)
+        return direct.nearest(X, codebook, norm, k) if small else None
 
     def _ask(self, X: Any, answer: Answer) -> tuple[np.ndarray, ...]:
         return self._ask_rows(self._rows(X), answer)
 
     def _ask_rows(self, rows: Any, answer: Answer) -> tuple[np.ndarray, ...]:
         """The arrays that `answer` gives for each block of the rows, joined. For Dask's rows they are lazy."""
-        dtype, names = checks.float_type(rows, self.codebook_), checks.names_of(self)
+        dtype = checks.float_type(rows, self.codebook_)
         query = self._query(dtype, issparse(rows))
+        if type(rows) is np.ndarray and rows.size <= PIECE_VALUES and type(query.device) is Cpu:  # one block
+            with checks.infinity_named(self):
+                return answer(query, read_only(rows, dtype))
+        names = checks.names_of(self)
 
         def ask(rows: Any) -> tuple[np.ndarray, ...]:
             with checks.infinity_named(names), query.device.in_use():

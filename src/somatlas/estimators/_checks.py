@@ -24,6 +24,7 @@ from somatlas._training.profile import LARGEST_VALUE
 
 METRIC_PARAMS = {"mahalanobis": ("VI",), "tensor": ("N",), "proximity": ("sigma",), "learned": ("shrinkage", "floor")}
 _DLPACK_CPU, _DLPACK_PINNED = 1, 3
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def check_rows(estimator: Any, X: Any, *, reset: bool, chunks: bool = False) -> Any:
@@ -34,18 +35,18 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, chunks: bool = False) -> 
     """
     if reset:
         vars(estimator).pop("row_shape_", None)
-    if isinstance(X, list | tuple):
+    if isinstance(X, (list, tuple)):
         X = _stacked(X)
-    if isinstance(X, str | os.PathLike):
-        X = chunks_of(X)
-    if not isinstance(X, Chunks) and not issparse(X):
-        X = _flattened(estimator, X, reset)
+    if type(X) is not np.ndarray or X.ndim != 2 or hasattr(estimator, "row_shape_"):
+        if not reset and (rows := _known_frame(estimator, X)) is not None:
+            return rows
+        X = chunks_of(X) if isinstance(X, str | os.PathLike) else X
+        X = X if isinstance(X, Chunks) or issparse(X) else _flattened(estimator, X, reset)
     if type(X) is not np.ndarray:
         chunks &= str(getattr(estimator, "device", "cpu")) == "cpu"
         if isinstance(X := streamed(X) if chunks and isinstance(X, np.memmap) else chunks_of(X), Chunks):
             return _chunked_rows(estimator, X, reset, chunks)
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
-    if plain and not hasattr(estimator, "feature_names_in_"):  # scikit-learn's checks take longer than a small query
+    if _is_plain(X) and not hasattr(estimator, "feature_names_in_"):  # scikit-learn's checks outlast a small query
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
@@ -71,6 +72,24 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, chunks: bool = False) -> 
     if rows.dtype.kind not in "biuf":
         raise ValueError(f"X holds values of type {rows.dtype}, and a map needs numbers.")
     return rows
+
+
+def _is_plain(X: Any) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def _known_frame(estimator: Any, X: Any) -> np.ndarray | None:
+    """The values of a pandas or Polars frame of numbers that has the fitted columns, in their order."""
+    names, kind = getattr(estimator, "feature_names_in_", None), type(X)
+    if names is None or kind.__name__ != "DataFrame":
+        return None
+    if kind.__module__.startswith("pandas"):  # it gives objects where types do not mix, which is slow for many rows
+        known = len(X) <= 256 and X.columns.tolist() == names.tolist()
+    elif kind.__module__.startswith("polars"):
+        known = X.columns == names.tolist() and all(dtype.is_numeric() for dtype in X.dtypes)
+    else:
+        return None
+    return rows if known and _is_plain(rows := X.to_numpy()) else None
 
 
 def chunks_or_none(som: Any, X: Any) -> Chunks | None:
@@ -179,8 +198,11 @@ def _from_dlpack(array: Any, on_device: bool) -> Any:
 
 def float_type(*arrays: Any) -> np.dtype:
     """Float32 if that or less is what all the arrays or tensors hold, and float64 otherwise."""
-    floats = (a.dtype.kind == "f" if isinstance(a.dtype, np.dtype) else a.is_floating_point() for a in arrays)
-    return np.dtype(np.float32 if all(floats) and all(a.dtype.itemsize <= 4 for a in arrays) else np.float64)
+    for array in arrays:
+        dtype = array.dtype
+        if dtype.itemsize > 4 or not (dtype.kind == "f" if isinstance(dtype, np.dtype) else array.is_floating_point()):
+            return _FLOAT64
+    return _FLOAT32
 
 
 def names_of(estimator: Any) -> Any:
@@ -263,7 +285,7 @@ def check_choice(value: Any, choices: Collection[str], name: str) -> None:
 
 
 def check_count(value: Any, least: int, name: str) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
+    if not isinstance(value, (int, Integral)) or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
     return int(value)
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,7 @@ from somatlas._training.online import Position
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._storage import stored_array
 from somatlas.io.archive import State
-from somatlas.schedules import KERNELS, RATES, Cover, Kernel
+from somatlas.schedules import KERNELS, RATES, Cover, Kernel, radii
 
 _CONSCIENCE = (1e-4, 10.0)
 
@@ -57,6 +57,7 @@ def check_cover(level: Any, name: Any, sigma: Any) -> Cover:
     return Cover(0.5 if level is None else float(level), KERNELS[name], sigma)
 
 
+@lru_cache(maxsize=8)  # a stream asks with every batch
 def last_sigma(kernel: Kernel, cover: Cover) -> float:
     """The default final radius: the kernel's own, or the least that keeps the winner's neighbours in the cover."""
     if cover.sigma is None:
@@ -65,6 +66,12 @@ def last_sigma(kernel: Kernel, cover: Cover) -> float:
             if height > 0 and height >= cover.level:
                 return float(sigma)
     return kernel.last_sigma
+
+
+@lru_cache(maxsize=8)
+def sigmas(first: float, last: float, n_falling: int, n_epochs: int) -> tuple[float, ...]:
+    """Each epoch's radius."""
+    return (*radii(first, last, n_falling), *[last] * (n_epochs - n_falling))
 
 
 def check_conscience(conscience: Any) -> tuple[float, float] | None:

@@ -58,7 +58,7 @@ class TrainedMap(BaseMap):
         sample_weight : array of shape (n,), optional
             A row of weight 2 counts as two rows.
         """
-        with self._all_or_nothing(), self._labelled(y), (device := self._device()).in_use():
+        with self._all_or_nothing(), self._labelled(y), serial_blas(), (device := self._device()).in_use():
             self._fit(checks.check_rows(self, X, reset=True, chunks=self._takes_chunks), sample_weight, device)
         return self
 
@@ -67,7 +67,7 @@ class TrainedMap(BaseMap):
         """The context of training, which leaves the estimator as it was if it fails."""
         before = dict(vars(self))
         try:
-            with checks.infinity_named(self), serial_blas():
+            with checks.infinity_named(self):
                 yield
         except BaseException:
             self.__dict__ = before

@@ -1,7 +1,7 @@
 """The online map."""
 
 import copy
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from somatlas._engines.choice import engine_for
 from somatlas._engines.memory import MemoryEngine
 from somatlas._kernels.cpu import Cpu
+from somatlas._kernels.threads import serial_blas
 from somatlas._training import online
 from somatlas._training.online import Position, Rule, Trainer
 from somatlas._training.profile import Profile
@@ -21,7 +22,7 @@ from somatlas.estimators._progress import with_progress
 from somatlas.estimators._storage import stored_history
 from somatlas.estimators._trained import Setup, TrainedMap
 from somatlas.io.archive import State, damage_reported
-from somatlas.schedules import KERNELS, radii
+from somatlas.schedules import KERNELS
 
 _FALLING_EPOCHS = 20  # with `tol`, as in the batch map
 _RECORDED = ("rows", "quantization_error")  # what a stream adds to in the record of an unfinished epoch
@@ -174,8 +175,10 @@ class OnlineSOM(TrainedMap):
         sample_weight : array of shape (n,), optional
             Relative to the mean weight of all the rows so far.
         """
-        with self._all_or_nothing(), self._labelled(y):
-            self._stream(checks.check_rows(self, X, reset=not self.__sklearn_is_fitted__()), sample_weight)
+        fitted = self.__sklearn_is_fitted__()
+        products = not (fitted and self._metric.plain_norm) or self.learning_rate == "constant"
+        with self._all_or_nothing(), self._labelled(y), serial_blas() if products else nullcontext():
+            self._stream(checks.check_rows(self, X, reset=not fitted), sample_weight)
         return self
 
     def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
@@ -221,7 +224,7 @@ class OnlineSOM(TrainedMap):
         if self.__sklearn_is_fitted__():
             self._query(self.codebook_.dtype)  # the kernels check no bounds
             self.codebook_ = self.codebook_.astype(checks.float_type(rows, self.codebook_), copy=False)
-            self._position = replace(self._position) if hasattr(self, "_position") else self._settled_position()
+            self._position = copy.copy(self._position) if hasattr(self, "_position") else self._settled_position()
             weights = checks.check_sample_weight(sample_weight, n_rows)
             engine = engine_for(rows, weights, self.codebook_.dtype, device, passes=False)
             profile = profile_of(engine, self._metric, None, self._position.seed)
@@ -273,7 +276,7 @@ class OnlineSOM(TrainedMap):
         rule = Rule(
             kernel,
             cover,
-            radii(first, last, n_falling) + [last] * (n_epochs - n_falling),
+            rules.sigmas(first, last, n_falling, n_epochs),
             rules.check_rate(self.learning_rate, self.learning_rate_params, n_epochs, position.constant_rate),
             rules.check_conscience(self.conscience),
         )
@@ -288,7 +291,7 @@ class OnlineSOM(TrainedMap):
         return online.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
 
     def _winners(self, rows: Any) -> np.ndarray:
-        return self._ask_rows(rows, lambda query, rows: (query.units(rows),))[0].reshape(-1)
+        return (self._at_once(rows, 1) or self._ask_rows(rows, lambda query, rows: (query.units(rows),)))[0].ravel()
 
     def _snapshot(self) -> Self:
         """The map so far, which the user may keep or change without disturbing the fit."""

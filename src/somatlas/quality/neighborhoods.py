@@ -7,8 +7,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.preprocessing import normalize
 
+from somatlas._kernels.directions import directions
 from somatlas._kernels.lines import count_nearer
-from somatlas._kernels.queries import directions, least
+from somatlas._kernels.selection import least
 from somatlas.quality.metric import unnamed, with_units
 from somatlas.quality.rows import Sample, dense
 

@@ -15,8 +15,8 @@ from somatlas._kernels.cpu import Block, Cpu, CpuRule, Finder, Pace, Space
 from somatlas._kernels.gpu import layout
 from somatlas._kernels.gpu.plain import PlainKernels
 from somatlas._kernels.gpu.rule import GpuFinder, GpuRule
+from somatlas._kernels.lottery import FAR_SHARE
 from somatlas._kernels.metrics import QUADRATIC, Metric
-from somatlas._kernels.survey import FAR_SHARE
 from somatlas._limits import TooLargeError
 
 _GOLDEN = 2654435769  # its fraction, in 32 bits

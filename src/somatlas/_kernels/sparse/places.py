@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from somatlas._kernels import queries
 from somatlas._kernels.cells import fit_plane, within_cell
+from somatlas._kernels.directions import unit_directions
 from somatlas._kernels.jit import kernel
 from somatlas._kernels.metrics import Metric
 from somatlas._kernels.search import read_only
@@ -21,9 +21,7 @@ class Placer:
         codebook, weights, self._roots = read_only(codebook, codebook.dtype), metric.feature_weights, None
         if metric.kind == "cosine":
             self._roots, weights = metric.roots(codebook.shape[1]), None
-            codebook = queries.directions(codebook, self._roots, spare=True)
-            zero = np.isnan(codebook[:, 0])
-            codebook[zero], codebook[zero, -1] = 0, 1
+            codebook = unit_directions(codebook, self._roots)
         self._codebook, self._grid, self._n_threads = read_only(codebook, codebook.dtype), grid, n_threads
         norm = MANHATTAN if metric.kind == "manhattan" else EUCLIDEAN
         self._gains = frame_of(self._codebook, weights, norm).features[GAIN]
@@ -36,7 +34,7 @@ class Placer:
         lattice = grid.positions, grid.neighbors, grid.directions
 
         def task(start: int, stop: int) -> None:
-            plane = np.empty((2, codebook.shape[1]))
+            plane = np.empty((2, len(self._gains)))
             _places(*arrays, order, firsts, start, stop, codebook, self._gains, *lattice, plane, result)
 
         run_spans(task, grid.n_units, self._n_threads, cost=200 * (codebook.shape[1] + rows.nnz / grid.n_units))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._kernels.jit import inlined, inner, kernel
+from somatlas._kernels.selection import insert, within_lanes
 from somatlas._kernels.sparse.digest import Digest
 from somatlas._kernels.vectors import (
     LANES,
@@ -58,7 +59,6 @@ class Work(NamedTuple):
     rough_overlaps: np.ndarray
     lower: np.ndarray  # bounds on the units' distances, which are squared if they are Euclidean
     upper: np.ndarray
-    lanes: np.ndarray
     rivals: np.ndarray  # (2, units): the units that the bounds leave, for two rows
     floors: np.ndarray  # their lower bounds
 
@@ -74,7 +74,6 @@ def new_work(lines: np.ndarray, longest_row: int) -> Work:
         aligned_empty(shape),
         lower,
         upper,
-        np.empty(LANES),
         np.empty((2, *shape), np.intp),
         np.empty((2, *shape)),
     )
@@ -106,7 +105,7 @@ def nearest(
             for place in range(k):
                 found[row - 1, place] = work.rivals[(row - 1) & 1, place]
         elif row:
-            _settle(before, n_before, units, work, (row - 1) & 1, found[row - 1], distances[row - 1])
+            _settle(before, n_before, units, work, row - 1, found, distances)
         if row < len(found) and n_rivals and not (lazy and n_rivals == k):
             for rival in range(min(n_rivals, 2)):
                 for i in range(len(own.features)):
@@ -140,20 +139,15 @@ def _list_within_reach(k: int, n_units: int, work: Work, side: int) -> int:
 
 
 @inner
-def _settle(row: Row, n_rivals: int, units: Units, work: Work, side: int, best: np.ndarray, near: np.ndarray) -> None:
-    k, count = len(best), 0
-    best[:], near[:] = -1, np.nan
+def _settle(own: Row, n_rivals: int, units: Units, work: Work, row: int, best: np.ndarray, near: np.ndarray) -> None:
+    k, side = best.shape[1], row & 1
+    best[row], near[row] = -1, np.nan
     for rival in range(n_rivals):
-        if count < k or work.floors[side, rival] < near[k - 1]:
-            value = _exact(row, units, work.rivals[side, rival])
-            if count < k or value < near[k - 1]:
-                place, count = min(count, k - 1), count + 1
-                while place and value < near[place - 1]:
-                    best[place], near[place] = best[place - 1], near[place - 1]
-                    place -= 1
-                best[place], near[place] = work.rivals[side, rival], value
+        if rival < k or work.floors[side, rival] < near[row, k - 1]:
+            unit = work.rivals[side, rival]
+            insert(best, near, row, min(rival, k), unit, _exact(own, units, unit))
     for place in range(k):
-        near[place] = _finished(near[place], units)
+        near[row, place] = _finished(near[row, place], units)
 
 
 @kernel
@@ -321,16 +315,10 @@ def _reach(work: Work, k: int) -> float:
     """A distance within which at least `k` units lie."""
     if k > LANES:
         return np.inf
-    least, lanes = load(work.upper, 0), work.lanes
+    minima = load(work.upper, 0)
     for start in range(LANES, len(work.upper), LANES):
-        least = minimum(load(work.upper, start), least)
-    store(lanes, 0, least)
-    for _ in range(k):
-        place = 0
-        for lane in range(1, LANES):
-            place = lane if lanes[lane] < lanes[place] else place
-        reach, lanes[place] = lanes[place], np.inf
-    return reach
+        minima = minimum(load(work.upper, start), minima)
+    return within_lanes(minima, k)
 
 
 @inner

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from somatlas._kernels import queries
+from somatlas._kernels import selection
 from somatlas._kernels.metrics import MATRIX_VALUES, METRICS, Metric, called
 from somatlas._kernels.search import read_only
 from somatlas._kernels.sparse import scan
@@ -48,7 +48,7 @@ class SparseSearch:
         """The `k` nearest units of each row, nearest first, and their distances."""
         units, distances = np.empty((rows.shape[0], k), np.intp), np.empty((rows.shape[0], k))
         if callable(self._metric.kind):
-            self._call(rows, lambda span, matrix: queries.least(matrix, units[span], distances[span]))
+            self._call(rows, lambda span, matrix: selection.least(matrix, units[span], distances[span]))
         else:
             self._run(partial(scan.nearest, lazy=lazy), self._units(rows.dtype, rows.nnz), rows, units, distances)
         return units, distances
