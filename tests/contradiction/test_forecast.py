@@ -171,6 +171,15 @@ def test_several_steps_and_the_model_file(tmp_path):
         load(tmp_path / "model")
 
 
+def test_the_command_on_a_series_without_dates_or_a_season(tmp_path, run):
+    pl.DataFrame({"price": EXAMPLES["random_walk"](40)}).write_csv(tmp_path / "walk.csv")
+    code, out, _ = run("forecast", tmp_path / "walk.csv", "--lag", 1, "--form", "level", "--out", tmp_path / "out")
+    assert code == 0
+    assert "no season" in out
+    assert "Next value (row 41)" in out
+    assert "no season" in (tmp_path / "out/forecast.html").read_text()
+
+
 def test_the_command_and_assign(tmp_path, run):
     name, figures = "<b>$x^{$</b>", plt.get_fignums()
     table = pl.read_csv(Path(__file__).parents[2] / "examples/eur_jpy_2011.csv").rename({"eur_jpy": name}).head(90)

@@ -40,7 +40,8 @@ def error_table(summary: dict[str, Any]) -> list[tuple[str, ...]]:
         if method not in rmse:
             rows.append((name, "no season", "", ""))
             continue
-        name += f" ({summary['season']:,} steps)" * (method == "seasonal")
+        if method == "seasonal":
+            name += f" ({summary['season']:,} steps)"
         error = f"{rmse[method]:,.0f}" if 1000 <= rmse[method] < 1e12 else f"{rmse[method]:#.4g}"
         ratio = f"{rmse[method] / naive:.3f}" if naive else ""
         rows.append((name, error, ratio, spell(summary["next_by_method"][method], naive)))
