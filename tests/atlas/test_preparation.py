@@ -6,7 +6,7 @@ import pytest
 
 from somatlas.atlas.options import ColumnOptions
 from somatlas.atlas.preparation import prepare
-from somatlas.atlas.scaling import fit_scaling
+from somatlas.atlas.scaling import fit_scalings
 from somatlas.io.read import read_table
 from somatlas.io.table import as_table
 
@@ -54,7 +54,7 @@ def test_a_long_tail_does_not_flatten_its_column(rng):
 
 def test_scaling_can_be_undone(rng):
     for values in (np.append(rng.normal(size=99), [-1e4, 999_999]), rng.lognormal(0, 3, 500), np.eye(30)[0]):
-        scaling = fit_scaling(values, None)
+        (scaling,) = fit_scalings(values[None], None)
         np.testing.assert_allclose(scaling.backward(scaling.forward(values)), values, rtol=1e-6, atol=1e-9)
 
 

@@ -36,9 +36,9 @@ def test_what_is_no_number(text):
 
 
 def test_other_cells_settle_an_ambiguous_number():
-    assert read_numbers(cells("1,234", "950")).decimal is None
-    assert read_numbers(cells("1,234", "0,125")).decimal == ","
-    assert read_numbers(cells("1,234", "1,234,567")).decimal == "."
+    assert read_numbers(cells("1,234", "950")).decimal() is None
+    assert read_numbers(cells("1,234", "0,125")).decimal() == ","
+    assert read_numbers(cells("1,234", "1,234,567")).decimal() == "."
     assert read_numbers(cells("1.234")).values(",")[0] == 1234
 
 

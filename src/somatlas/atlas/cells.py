@@ -1,24 +1,24 @@
 """A table's cells to values: numbers, dates, times or categories. Fitting and assigning read through the same code."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.columns import Category, Column, Quantity
+from somatlas.atlas.columns import Category, Column, Quantities, Quantity
+from somatlas.atlas.levels import gap_words, level_key, level_text, natural_order
 from somatlas.atlas.scaling import Scaling
 from somatlas.io.dates import ORDERS, dates_from_numbers, read_dates, read_times
-from somatlas.io.numbers import Readings, plain_text, read_numbers
-from somatlas.io.table import Table
-from somatlas.io.words import MISSING, Listing, counted, listed, match_key, quoted, tidy
+from somatlas.io.numbers import Readings, plain_numbers, plain_text, read_numbers
+from somatlas.io.table import Table, batches
+from somatlas.io.words import MISSING, Listing, counted, listed, quoted
 from somatlas.io.write import as_text
 
-_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
-_TWO_LETTER_CODE = re.compile(r"[A-Z][A-Za-z]")
+_GLANCE = 8  # rows
 _NOUNS = {"number": "a number", "date": "a date", "time": "a time of day"}
 
 
@@ -28,7 +28,7 @@ class Parsed:
 
     column: Quantity
     values: np.ndarray
-    strays: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    strays: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
     doubt: str = ""
     mark: str | None = None  # the decimal mark, if the cells showed it or needed one
 
@@ -58,15 +58,37 @@ class CellReader:
             raise ValueError(f"--decimal must be '.' or ',', not {quoted(decimal)}.")
         if dates not in (None, *ORDERS):
             raise ValueError(f"--dates must be day-first or month-first, not {quoted(dates)}.")
-        self.table, self.decimal, self.dates, self.usual_decimal = table, decimal, dates, usual_decimal
+        self.table, self.decimal, self.dates = table, decimal, dates
         self.notes: list[str] = []
+        self._usual_mark = table.decimal or usual_decimal
+        self._is_sample = table.part is not None and not table.is_piece
+        self.ahead: dict[str, np.ndarray] = {}  # the plain numbers that were read ahead
+
+    def read_ahead(self, names: Sequence[str]) -> None:
+        """Read those of these columns that hold plain numbers, many at a time. This changes only the speed."""
+        names = [*compress(names, self._plain(names, _GLANCE)[1])] if names else names
+        for batch in batches(len(names), self.table.frame.height):
+            values, plain = self._plain(names[batch])
+            self.ahead.update(compress(zip(names[batch], values, strict=True), plain))
+
+    def read_many(self, quantities: Quantities, names: Sequence[str]) -> Sequence[np.ndarray]:
+        """`read` each of many quantities. Plain numbers that lie above their column's `floor` need no closer look."""
+        blocks: list[Any] = []
+        for batch in batches(len(names), self.table.frame.height):
+            values, plain = self._plain(names[batch])
+            plain &= ~((values <= quantities.floors[batch, None]) | (values == np.inf)).any(axis=1)
+            if len(others := np.flatnonzero(~plain | self._is_sample)):
+                values = values.copy()
+                values[others] = [self.read(quantities.columns[j], names[j]) for j in others + batch.start]
+            blocks.append(values)
+        return blocks[0] if len(blocks) == 1 else [values for block in blocks for values in block]
 
     def read(self, column: Column, name: str) -> np.ndarray:
         """Return the values of the table's column `name`, read as the fitted `column` was."""
         if isinstance(column, Category):
-            return self._known_levels(replace(column, name=name))
-        parsed = self.parse(replace(column, name=name))
-        n_read, n_strays = self.counts(parsed)
+            return self._known_levels(column, name)
+        parsed = self.parse(column if name == column.name else replace(column, name=name))
+        n_read, n_strays = self.counts(parsed) if len(parsed.strays) else (0, 0)
         if n_strays > max(1, n_read) and not self.table.is_piece:
             raise ValueError(self.stray_report(parsed) + ". The map needs this column as it was when it was made.")
         return self.accept(parsed)
@@ -77,21 +99,19 @@ class CellReader:
 
     def parse(self, column: Quantity) -> Parsed:
         """Try to read a column as `column.kind`. It has no effects, so that the caller may try another kind."""
+        if column.kind == "number" and (values := self.plain(column.name)) is not None:
+            return Parsed(column, values, mark=self._mark_shown(column.name) if self._is_sample else None)
         cells = self.table.cells(column.name)
         if typed_kind(cells.dtype) == column.kind:
             return Parsed(column, _typed_values(cells))
-        text = as_text(cells)
-        if column.kind == "number" and (values := self._plain_numbers(text, column.name)) is not None:
-            is_sample = self.table.part is not None and not self.table.is_piece
-            return Parsed(column, values, mark="." if is_sample and text.str.contains(r"\.").any() else None)
-        spellings, index = _spellings(text)
+        spellings, index = _spellings(as_text(cells))
         clean = plain_text(spellings)
         doubt, shown = "", None
         if column.kind == "number":
             readings = read_numbers(clean, column.unit or self._settled(column.name).unit, not self.table.is_piece)
             mark, doubt = self._choose_mark(readings, clean, index, column.name)
             values, column = readings.values(mark), replace(column, unit=readings.unit)
-            shown = mark if readings.decimal or readings.ambiguous.any() else None
+            shown = mark if readings.decimal() or readings.ambiguous.any() else None
         elif column.kind == "date":
             values, order, doubt = self._dates(clean, index, column)
             column = replace(column, date_order=order)
@@ -101,20 +121,27 @@ class CellReader:
         strays = np.flatnonzero(np.append(stray, False)[index])
         return Parsed(column, np.append(values, np.nan)[index], strays, doubt, shown)
 
+    def plain(self, name: str) -> np.ndarray | None:
+        """Return a column's values if each of its cells is a gap, or a number as a program writes it."""
+        if name in self.ahead:
+            return self.ahead[name]
+        (values,), (plain,) = self._plain([name])
+        return values if plain else None
+
     def accept(self, parsed: Parsed) -> np.ndarray:
         """Return the values of a column that will be used, or raise if they are ambiguous or cannot be mapped."""
         name = parsed.column.name
         if parsed.doubt:
             raise ValueError(parsed.doubt)
-        if len(infinite := np.flatnonzero(np.isinf(parsed.values))):
+        if np.count_nonzero(infinite := np.isinf(parsed.values)):
             raise ValueError(
-                f"The column {quoted(name)} holds infinity in {self.table.place(infinite[0])}. "
+                f"The column {quoted(name)} holds infinity in {self.table.place(int(infinite.argmax()))}. "
                 "Put a number there, or leave the cell empty."
             )
         self.check_domain(name, parsed.values, parsed.column.scaling)
         if len(parsed.strays):
             self.notes.append(self.stray_report(parsed, ". Such a cell counts as a gap."))
-        if self.table.part is not None and not self.table.is_piece:
+        if self.table.part is not None and self._is_sample:
             self.table.part.settled[name] = _Settled(parsed.mark, parsed.column.date_order, parsed.column.unit)
         return parsed.values
 
@@ -141,12 +168,12 @@ class CellReader:
         """Find a column's categories, each under its most common spelling, and return them with its values."""
         spellings, index = _spellings(as_text(self.table.cells(name)))
         counts = np.bincount(index + 1, self.table.copies, len(spellings) + 1)[1:]
-        shown = [_level_text(spelling) for spelling in spellings]
-        gaps = _gap_words(shown)
+        shown = [level_text(spelling) for spelling in spellings.to_list()]
+        gaps = gap_words(shown)
         usage: dict[str, Counter[str]] = defaultdict(Counter)
         for text, count in zip(shown, counts.tolist(), strict=True):
             if text.lower() not in gaps:
-                usage[text if keeps_case else _level_key(text)][text] += count
+                usage[level_key(text, keeps_case)][text] += count
         if len(usage) == 1 and len(next(iter(usage.values()))) > 1:
             return self.categories(name, keeps_case=True)  # case is all that tells them apart, as in AA, Aa and aa
         if merged := [" = ".join(map(quoted, sorted(texts))) for texts in usage.values() if len(texts) > 1]:
@@ -154,24 +181,24 @@ class CellReader:
                 f"In the column {quoted(name)}, spellings of one category: {listed(merged, 3)}. "
                 "The type 'code' in --types keeps them apart."
             )
-        levels = tuple(usage[key].most_common(1)[0][0] for key in sorted(usage, key=_natural_order))
+        levels = tuple(usage[key].most_common(1)[0][0] for key in sorted(usage, key=natural_order))
         column = Category(name, levels, keeps_case=keeps_case)
-        return column, _level_indices(column, shown)[index]
+        return column, column.indices(shown)[index]
 
-    def _known_levels(self, column: Category) -> np.ndarray:
-        spellings, index = _spellings(as_text(self.table.cells(column.name)))
-        shown = [_level_text(spelling) for spelling in spellings]
-        values = _level_indices(column, shown)[index]
+    def _known_levels(self, column: Category, name: str) -> np.ndarray:
+        spellings, index = _spellings(as_text(self.table.cells(name)))
+        shown = [level_text(spelling) for spelling in spellings.to_list()]
+        values = column.indices(shown)[index]
         present = np.array([text.lower() not in MISSING for text in shown] + [False])[index]
         if len(unseen := np.flatnonzero(present & (values < 0))):
 
             def wording(cells: str, total: int) -> str:
                 return (
-                    f"In the column {quoted(column.name)}, {counted(total, 'cell')} with a category that the map "
+                    f"In the column {quoted(name)}, {counted(total, 'cell')} with a category that the map "
                     f"has not seen: {cells}. Such a cell counts as a gap."
                 )
 
-            self.notes.append(self._listing(wording, column.name, unseen))
+            self.notes.append(self._listing(wording, name, unseen))
         return values
 
     def _listing(self, wording: Callable[[str, int], str], name: str, rows: np.ndarray) -> Listing:
@@ -180,21 +207,25 @@ class CellReader:
     def _settled(self, name: str) -> _Settled:
         return self.table.part.settled.get(name, _Settled()) if self.table.part and self.table.is_piece else _Settled()
 
-    def _plain_numbers(self, text: pl.Series, name: str) -> np.ndarray | None:
-        """The fast path: every cell is a gap or a number as a program writes it, and no point can mark thousands."""
-        mark = self.decimal or self._settled(name).mark or self.table.decimal or self.usual_decimal
-        if (mark == "," or (mark is None and self.table.grouping_points)) and text.str.contains(r"\.").any():
-            return None
-        numbers = text.cast(pl.Float64, strict=False)
-        if numbers.null_count() > text.null_count():
-            failed = text.filter(numbers.is_null()).drop_nulls()
-            if not failed.str.to_lowercase().is_in(list(MISSING)).all():
-                return None
-        return numbers.to_numpy()
+    def _plain(self, names: Sequence[str], n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        frame, mark = self.table.frame, self._plain_mark(names[0])
+        frame = frame if len(names) == frame.width and names == frame.columns else frame[list(names)]
+        values, plain = plain_numbers(frame if n_rows is None else frame.head(n_rows), mark)
+        if self.table.is_piece:
+            plain &= np.array([self._plain_mark(name) == mark for name in names])
+        return values, plain
+
+    def _plain_mark(self, name: str) -> str | None:
+        mark = self.decimal or self._settled(name).mark or self._usual_mark
+        return mark or (None if self.table.grouping_points else ".")
+
+    def _mark_shown(self, name: str) -> str | None:
+        cells, mark = self.table.cells(name), self._plain_mark(name)
+        return mark if mark and cells.dtype == pl.String and cells.str.contains(mark, literal=True).any() else None
 
     def _choose_mark(self, readings: Readings, clean: pl.Series, index: np.ndarray, name: str) -> tuple[str, str]:
         """Return the decimal mark, and what to tell the user if it is in doubt."""
-        mark = self.decimal or self._settled(name).mark or readings.decimal or self.table.decimal or self.usual_decimal
+        mark = self.decimal or self._settled(name).mark or readings.decimal() or self._usual_mark
         if mark or not readings.ambiguous.any():
             return mark or ".", ""
         # A point is a decimal point, except among whole numbers in a file like those that group digits with it.
@@ -249,41 +280,3 @@ def _spellings(text: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """Return the distinct cells, so that each is read once, and every row's index among them, -1 for a null."""
     distinct = text.drop_nulls().unique().sort()
     return distinct, text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-
-
-def _level_text(cell: str) -> str:
-    """2007.0 is 2007: a column of whole numbers turns into floats as soon as pandas meets a gap in it."""
-    text = tidy(cell)
-    return whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(text)) else text
-
-
-def _level_key(text: str) -> str:
-    """Neither letter case nor a full stop after a word makes another category."""
-    return re.sub(r"(?<=[^\W\d])\.$", "", match_key(text))
-
-
-def _gap_words(texts: list[str]) -> frozenset[str]:
-    """Among categories, "none" is an answer, NA may be Namibia or North America, and a minus is the other of a plus."""
-    others = [text for text in texts if text.lower() not in MISSING]
-    real = {"none", "nil", "missing"}
-    if sum(bool(_TWO_LETTER_CODE.fullmatch(text)) for text in others) > max(1, len(others) / 2):
-        real.add("na")
-    if "+" in others:
-        real |= {"-", "--", "---"}
-    return MISSING - real
-
-
-def _natural_order(key: str) -> tuple[list[str], str]:
-    """Put 2 before 10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", key)], key
-
-
-def _level_indices(column: Category, texts: list[str]) -> np.ndarray:
-    """Return the index of each text's level, and a last -1 for nulls to point at."""
-    key = str if column.keeps_case else _level_key
-    known = {key(level): i for i, level in enumerate(column.levels)}
-    # A spreadsheet drops the zeros in front of a code such as 007 when it opens the file.
-    for level, i in list(known.items()):
-        if level.isdigit():
-            known.setdefault(level.lstrip("0") or "0", i)
-    return np.array([known.get(key(text), -1) for text in texts] + [-1], dtype=np.int32)

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from somatlas.atlas.columns import Category
+from somatlas.atlas.columns import Category, Found
 from somatlas.atlas.describe import Counted, Partition
 from somatlas.atlas.excerpt import MOST_UNUSUAL
-from somatlas.atlas.inference import Found
 from somatlas.atlas.packing import field
 from somatlas.atlas.preparation import Prepared
 from somatlas.estimators._base import Location

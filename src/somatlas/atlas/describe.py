@@ -1,15 +1,17 @@
 """Groups of rows against the whole: their sizes, typical values and shares."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.columns import Category, Quantity
-from somatlas.atlas.inference import Found
+from somatlas.atlas.columns import Category, Found, in_blocks
+from somatlas.atlas.tally import membership, totals_of
 from somatlas.atlas.traits import Trait, put_in_words, ratio
 from somatlas.io.table import named_frame
+from somatlas.quality.placement import class_table, commonest_classes
 
 
 @dataclass
@@ -55,14 +57,8 @@ class Partition:
 
     def commonest(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each group's commonest level, -1 if it has none, and that level's weight. There may be any number."""
-        rows = pl.DataFrame({"group": self.index, "level": levels}).with_columns(
-            weight=1.0 if self.weights is None else pl.Series(self.weights)
-        )
-        pairs = rows.filter((pl.col("group") >= 0) & (pl.col("level") >= 0)).group_by("group", "level").sum()
-        top = pairs.sort("weight", "level", descending=[True, False]).unique("group", keep="first")
-        level, weight = np.full(self.size, -1), np.zeros(self.size)
-        level[top["group"].to_numpy()], weight[top["group"].to_numpy()] = top["level"], top["weight"]
-        return level, weight
+        table = class_table(self.index, levels, self.weights, self.size)
+        return commonest_classes(table), table.max(axis=1).toarray().ravel()
 
 
 class Counted(NamedTuple):
@@ -89,18 +85,22 @@ def describe_clusters(clusters: Partition, traits: list[list[Trait]], shown: lis
         pl.Series("description", wording.descriptions),
         pl.Series("evidence", wording.evidence),
     ]
-    for found in shown:
-        columns += typical_values(clusters, found)
-    return named_frame(columns)
+    return named_frame([*columns, *_typical_values(clusters, shown)])
 
 
-def typical_values(groups: Partition, found: Found) -> list[pl.Series]:
-    """Return each group's mean, taken on the map's scale so that no wild value moves it, or its commonest category."""
-    column, values = found.column, found.values
-    if isinstance(column, Quantity):
-        return [column.series(column.scaling.backward(groups.means(column.scaling.forward(values))))]
-    level, weight = groups.commonest(values)
-    return [column.series(level), share_series(column, ratio(weight, groups.totals(values >= 0)))]
+def _typical_values(groups: Partition, shown: list[Found]) -> Iterator[pl.Series]:
+    """Yield each group's mean, taken on the map's scale so that no wild value moves it, or its commonest category."""
+    members, means = membership(groups.index, groups.size, groups.weights), dict[int, np.ndarray]()
+    for indices, scaling, values in in_blocks(shown):
+        totals = totals_of(members, scaling.forward(values))
+        means |= zip(indices, scaling.backward(ratio(totals[..., 0], totals[..., 1])), strict=True)
+    for i, found in enumerate(shown):
+        if isinstance(found.column, Category):
+            level, weight = groups.commonest(found.values)
+            yield found.column.series(level)
+            yield share_series(found.column, ratio(weight, groups.totals(found.values >= 0)))
+        else:
+            yield found.column.series(means[i])
 
 
 def share_series(column: Category, shares: np.ndarray) -> pl.Series:

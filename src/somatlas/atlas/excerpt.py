@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.columns import Category, Column
-from somatlas.atlas.inference import Found
+from somatlas.atlas.columns import Category, Column, Found
 from somatlas.atlas.preparation import Prepared
+from somatlas.io.table import batches, split
 from somatlas.io.write import as_text
 from somatlas.page.content import Rows, Unusual, Values
 
@@ -29,22 +29,29 @@ def excerpt(
 
     The `wanted` rows have the first claim, then one of each unit, and then others at random.
     """
-    cells = placed.get_columns()[: placed.columns.index("som_unit")]
+    names = placed.columns[: placed.columns.index("som_unit")]
     units, distances, total = placed["som_unit"].to_numpy(), placed["som_distance"].to_numpy(), placed.height
-    most = min(total, MOST_ROWS, max(1, MOST_BYTES // (2 * len(cells))))  # a cell and its separator take two bytes
+    most = min(total, MOST_ROWS, max(1, MOST_BYTES // (2 * len(names))))  # a cell and its separator take two bytes
     one_each = np.full(units.max() + 2, -1)
     one_each[units] = np.arange(total)
     claims = np.concatenate([wanted, one_each[one_each >= 0], np.random.default_rng(0).choice(total, most, False)])
     kept = claims[np.sort(np.unique(claims, return_index=True)[1])][:most]
-    text = [as_text(column).fill_null("") for column in placed[kept].get_columns()[: len(cells)]]
-    lengths = np.sum([column.str.len_bytes().to_numpy() + 1 for column in text], axis=0, dtype=np.int64)
+    drawn, lengths, texts = placed[kept].get_columns()[: len(names)], np.zeros(len(kept), np.int64), []
+    for batch in batches(len(names), len(kept)):
+        text = pl.concat([as_text(column) for column in drawn[batch]]).fill_null("")
+        lengths += (text.str.len_bytes().to_numpy().reshape(-1, len(kept)) + 1).sum(axis=0, dtype=np.int64)
+        texts.append((names[batch], text))
     alone = lengths <= MOST_BYTES  # one enormous row must not keep out those after it
     (fitting,) = np.nonzero(alone & (np.cumsum(lengths * alone) <= MOST_BYTES))
     order = fitting[np.argsort(kept[fitting])]
-    kept, text, names = kept[order], [column.gather(order) for column in text], [column.name for column in cells]
     read = {found.column.name: found for found in [*prepared.features, prepared.label] if found is not None}
-    values = [_values(read.get(name), own, kept) for name, own in zip(names, text, strict=True)]
-    return Rows(names, text, values, numbers[kept], units[kept], distances[kept].astype(np.float32), total), kept
+    cells, values, n_drawn, kept = [], [], len(kept), kept[order]
+    for own, text in texts:
+        text = text.gather((n_drawn * np.arange(len(own))[:, None] + order).ravel())
+        cells += split(text, len(own))
+        plain = text.cast(pl.Float64, strict=False).to_numpy().reshape(len(own), -1)
+        values += [_values(read.get(name), shown, kept) for name, shown in zip(own, plain, strict=True)]
+    return Rows(names, cells, values, numbers[kept], units[kept], distances[kept].astype(np.float32), total), kept
 
 
 def explain(prepared: Prepared, codebook: np.ndarray, rows: Rows, kept: np.ndarray, far: np.ndarray) -> list[Unusual]:
@@ -54,7 +61,7 @@ def explain(prepared: Prepared, codebook: np.ndarray, rows: Rows, kept: np.ndarr
     values, prototypes = [own[far] for own in prepared.values], codebook[rows.units[places]]
     offsets = np.abs(np.nan_to_num(preparation.encode(values).astype(np.float64) - prototypes))
     squares = np.square(offsets / np.maximum(offsets.max(axis=1, keepdims=True), np.finfo(float).tiny))
-    parts = np.stack([squares[:, span].sum(axis=1) for span in preparation.spans], axis=1)
+    parts = preparation.by_column(np.add, squares)
     cells, unusual = dict(zip(rows.names, rows.cells, strict=True)), []
     for place, prototype, own in zip(places.tolist(), prototypes, parts, strict=True):
         reasons: list[tuple[str, str, str]] = []
@@ -73,8 +80,11 @@ def spell_prototype(column: Column, features: np.ndarray) -> str:
     return f"{value.max():.0%} {column.levels[value.argmax()]}" if isinstance(column, Category) else column.spell(value)
 
 
-def _values(found: Found | None, cells: pl.Series, kept: np.ndarray) -> Values | None:
+def _values(found: Found | None, plain: np.ndarray, kept: np.ndarray) -> Values | None:
+    """Return the values of a quantity, unless they are what its cells say as `plain` numbers."""
     if found is None or isinstance(found.column, Category):
         return None
-    plain = np.array_equal(cells.cast(pl.Float64, strict=False).to_numpy(), found.values[kept], equal_nan=True)
-    return None if plain else Values(found.column.kind, found.values[kept])
+    values = found.values[kept]
+    return (
+        None if ((plain == values) | (np.isnan(plain) & np.isnan(values))).all() else Values(found.column.kind, values)
+    )

@@ -1,13 +1,13 @@
 """What a column holds: quantities, categories, or nothing that a map can use."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from somatlas.atlas.cells import CellReader, Parsed, typed_kind
-from somatlas.atlas.columns import QUANTITIES, Category, Column, Quantity
+from somatlas.atlas.columns import QUANTITIES, Category, Found, Quantity
 from somatlas.io.dates import dates_from_numbers
 from somatlas.io.words import MISSING, quoted
 
@@ -21,14 +21,6 @@ _CODE_WORDS = {*_ID_WORDS, "code", "zip", "phone", "isbn"}
 _COUNTER_WORDS = {*_CODE_WORDS, "no", "nr", "number", "key"}
 _COUNTER_NAME = re.compile(r"(?i)index|idx|row|#")
 _SAVED_INDEX = re.compile(r"unnamed_1|Unnamed: 0|__index_level_0__|rownames|")  # as pandas and R leave it
-
-
-@dataclass
-class Found:
-    """A column as it was read, with its values: floats for a quantity, indices of levels for categories."""
-
-    column: Column
-    values: np.ndarray
 
 
 def read_column(reader: CellReader, name: str, chosen_type: str | None = None, insist: bool = False) -> Found | str:
@@ -46,18 +38,17 @@ def read_column(reader: CellReader, name: str, chosen_type: str | None = None, i
         return _quantity(reader, parsed)
     if chosen_type is not None:
         return _category(reader, name, insist=True, keeps_case=chosen_type == "code")
-    if cells.dtype.is_nested() or cells.dtype.is_object() or isinstance(cells.dtype, pl.Binary):
-        return "lists or other objects"
     if (guess := as_quantity(reader, name)) is None:
+        if cells.dtype.is_nested() or cells.dtype.is_object() or isinstance(cells.dtype, pl.Binary):
+            return "lists or other objects"
         return _category(reader, name, insist)
-    if guess.column.kind == "number" and not insist and _is_whole(known := guess.values[~np.isnan(guess.values)]):
+    if guess.column.kind == "number" and not insist and (known := _whole_numbers(guess.values)) is not None:
         if _is_identifier(name, known, _steps(reader, guess.values)):
             return "an identifier"
-        if name_words(name)[-1] in _CODE_WORDS or name.lower().endswith(
-            "code"
-        ):  # store_id = 3 is no more than store_id = 2
+        # store_id = 3 is no more than store_id = 2
+        if name_words(name)[-1] in _CODE_WORDS or name.lower().endswith("code"):
             return _category(reader, name, insist)
-        if (known >= 19000101).all() and (known < 21000101).all() and not np.isnan(dates_from_numbers(known)).any():
+        if known.min() >= 19000101 and known.max() < 21000101 and not np.isnan(dates_from_numbers(known)).any():
             guess = reader.parse(Quantity(name, "date"))
     return _quantity(reader, guess)
 
@@ -68,30 +59,24 @@ def years_as_waves(found: Found) -> Found:
     Such years name the waves of a study. Standardized, the first and last would lie 2 or more deviations apart where
     any other two categories lie 1 apart, and the map would spend one of its two directions on them.
     """
-    known = ~np.isnan(found.values) if found.column.kind == "number" else np.zeros(len(found.values), bool)
-    values = found.values[known]
-    if not _is_whole(values) or values.min() < 1900 or values.max() > 2100:
+    values = _whole_numbers(found.values) if found.column.kind == "number" else None
+    if values is None or values.min() < 1900 or values.max() > 2100:
         return found
     years = np.unique(values)
     if len(years) > min(_MOST_WAVES, len(values) / 2):
         return found
     column = Category(found.column.name, tuple(f"{year:.0f}" for year in years))
-    return Found(column, np.where(known, np.searchsorted(years, found.values), -1))
+    return Found(column, np.where(np.isnan(found.values), -1, np.searchsorted(years, found.values)))
 
 
 def as_quantity(reader: CellReader, name: str) -> Parsed | None:
+    """Read a column as the kind of quantity that it seems to hold, if any."""
     cells = reader.table.cells(name)
-    if (kind := typed_kind(cells.dtype)) is not None:
-        return reader.parse(Quantity(name, kind))
-    if cells.dtype != pl.String:
-        return None
+    if (dtype := cells.dtype) != pl.String:
+        return None if (kind := typed_kind(dtype)) is None else reader.parse(Quantity(name, kind))
     present = cells.drop_nulls()
-    sample = [cell.strip() for cell in present.gather_every(1 + len(present) // _SAMPLE)]
-    sample = [cell for cell in sample if cell.lower() not in MISSING]
-    # A cheap look, which spares names and prose the parsing. Digits with zeros in front are codes, such as 02134.
-    if 2 * sum(len(cell) < 50 and any(map(str.isdigit, cell)) for cell in sample) < len(sample):
-        return None
-    if any(cell[0] == "0" and len(cell) > 2 for cell in sample if cell) and all(map(str.isdigit, sample)):
+    sample = (present if len(present) < _SAMPLE else present.gather_every(1 + len(present) // _SAMPLE)).to_list()
+    if _are_codes(sample) or not (name in reader.ahead or _have_digits(sample)):
         return None
     for kind in QUANTITIES:
         parsed = reader.parse(Quantity(name, kind))
@@ -101,6 +86,21 @@ def as_quantity(reader: CellReader, name: str) -> Parsed | None:
             is_scale = n_strays > max(1, 0.05 * n_read) and present.n_unique() <= min(_FEW_LEVELS, len(present) // 2)
             return None if is_scale else parsed
     return None
+
+
+def _filled(cells: list[str]) -> Iterator[str]:
+    return (cell for cell in map(str.strip, cells) if cell.lower() not in MISSING)
+
+
+def _are_codes(cells: list[str]) -> bool:
+    """Digits with zeros in front are codes, such as 02134."""
+    return all(map(str.isdigit, _filled(cells))) and any(cell[0] == "0" and len(cell) > 2 for cell in _filled(cells))
+
+
+def _have_digits(cells: list[str]) -> bool:
+    """A cheap look, which spares names and prose the parsing."""
+    cells = [*_filled(cells)]
+    return 2 * sum(len(cell) < 50 and any(map(str.isdigit, cell)) for cell in cells) >= len(cells)
 
 
 def _quantity(reader: CellReader, parsed: Parsed) -> Found | str:
@@ -155,8 +155,12 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) or [""]
 
 
-def _is_whole(values: np.ndarray) -> bool:
-    return bool(len(values) and np.isfinite(values).all() and (values == np.round(values)).all())
+def _whole_numbers(values: np.ndarray) -> np.ndarray | None:
+    """Return the values that are not gaps, if there are any and all are whole."""
+    if 0 < float(values[0]) % 1 < 1:
+        return None
+    known = values[~np.isnan(values)]
+    return known if len(known) and np.isfinite(known).all() and (known == np.round(known)).all() else None
 
 
 def _steps(reader: CellReader, values: np.ndarray) -> np.ndarray | int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from somatlas._engines.chunks import Chunks, scale_for
 from somatlas._engines.stream import Stream
 from somatlas._kernels.cpu import Block
-from somatlas.atlas.columns import Category
-from somatlas.atlas.preparation import BLOCK_ROWS, Preparation, Prepared, overflow_named
+from somatlas.atlas.columns import BLOCK_ROWS, Category
+from somatlas.atlas.preparation import Preparation, Prepared
 from somatlas.io.spool import Spool, SpooledArray
 
 CHUNK_VALUES, _MOST_CHUNK_ROWS = 2**23, 2**18
@@ -19,13 +19,16 @@ CHUNK_VALUES, _MOST_CHUNK_ROWS = 2**23, 2**18
 
 @dataclass(frozen=True)
 class Packing:
-    """Rows as records with the fields ``numbers`` and ``codes``, and ``weight``, ``label`` and ``groups`` if any."""
+    """Rows as records with the fields ``numbers`` and ``codes``, and ``weight``, ``label`` and ``groups`` if any.
+
+    The numbers are encoded, and in the order of their features.
+    """
 
     preparation: Preparation
     weight_factor: float = 1.0
 
     def pack(self, rows: Prepared) -> np.ndarray:
-        numbers, codes = self._kinds
+        numbers, codes = self.preparation.numbers, self.preparation.codes
         given = {"weight": rows.weights} | {
             name: found.values
             for name, found in (("label", rows.label), ("groups", rows.groups))
@@ -34,9 +37,8 @@ class Packing:
         beside = {name: values for name, values in given.items() if values is not None}
         fields: list[Any] = [("numbers", self.preparation.dtype, (len(numbers),)), ("codes", np.int32, (len(codes),))]
         records = np.empty(len(rows.values[0]), fields + [(name, values.dtype) for name, values in beside.items()])
-        for j, i in enumerate(numbers):
-            with overflow_named((column := self.preparation.columns[i]).name):
-                column.encode(rows.values[i], records["numbers"][:, j : j + 1])
+        ranks = np.argsort(np.argsort(self.preparation.starts[numbers]))
+        self.preparation.quantities.encode([rows.values[i] for i in numbers], records["numbers"], ranks)
         for j, i in enumerate(codes):
             records["codes"][:, j] = rows.values[i]
         for name, values in beside.items():
@@ -45,26 +47,17 @@ class Packing:
 
     def unpack(self, records: np.ndarray) -> Block:
         """Return what `Preparation.encode` would, and the weights on the scale that an engine expects."""
-        (numbers, codes), preparation = self._kinds, self.preparation
-        weights = field(records, "weight")
+        preparation, weights = self.preparation, field(records, "weight")
         weights = None if weights is None else weights * self.weight_factor
-        if not codes:
+        if not preparation.codes:
             return Block(np.ascontiguousarray(records["numbers"]), weights)
-        features = np.zeros((len(records), preparation.spans[preparation.order[-1]].stop), preparation.dtype)
-        places = [preparation.spans[i].start for i in numbers]
+        features = np.zeros((len(records), preparation.width), preparation.dtype)
+        places = np.sort(preparation.starts[preparation.numbers])
         for start in range(0, len(records), BLOCK_ROWS):
             block, own = features[start : start + BLOCK_ROWS], records[start : start + BLOCK_ROWS]
             block[:, places] = own["numbers"]
-            for j, i in enumerate(codes):
-                preparation.columns[i].encode(own["codes"][:, j], block[:, preparation.spans[i]])
+            preparation.encode_categories([*own["codes"].T], block)
         return Block(features, weights)
-
-    @cached_property
-    def _kinds(self) -> tuple[list[int], list[int]]:
-        """The indices of the quantities and of the categories, each in the order of their features."""
-        columns, order = self.preparation.columns, self.preparation.order
-        codes = [i for i in order if isinstance(columns[i], Category)]
-        return [i for i in order if not isinstance(columns[i], Category)], codes
 
 
 class PackedRows:
@@ -83,7 +76,7 @@ class PackedRows:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._n_rows, len(self.packing.preparation.feature_names)
+        return self._n_rows, self.packing.preparation.width
 
     def loaders(self) -> list[Callable[[], np.ndarray]]:
         """For each chunk, the function that reads its records."""

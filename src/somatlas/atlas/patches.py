@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from somatlas.atlas.columns import Category
+from somatlas.atlas.columns import Category, Found
 from somatlas.atlas.describe import Partition
-from somatlas.atlas.inference import Found
-from somatlas.atlas.tally import Tally, membership, tally
+from somatlas.atlas.tally import Tally, membership, tallies
 from somatlas.atlas.traits import ratio
 from somatlas.estimators._base import BaseMap
 
@@ -39,11 +38,11 @@ class Patches:
         self._copies = membership(self.of_unit, size).T.tocsr()
         self.weights = hits * even[self.of_unit]
 
-    def tallies(self, found: Found) -> tuple[Tally, Tally]:
-        """Return each unit's share of its patch's tally, and for each unit the whole of that tally."""
-        rows = self._rows
-        pooled = tally(without_rare(found, LEAST_ROWS), rows.index, rows.size, rows.weights, LEAST_ROWS)
-        return pooled.regrouped(self._shares), pooled.regrouped(self._copies)
+    def tallies(self, *columns: Found) -> tuple[list[Tally], list[Tally]]:
+        """Return each unit's share of its patch's tallies, and for each unit the whole of those."""
+        rows, common = self._rows, [without_rare(found, LEAST_ROWS) for found in columns]
+        pooled = tallies(common, rows.index, rows.size, rows.weights, LEAST_ROWS)
+        return [own.regrouped(self._shares) for own in pooled], [own.regrouped(self._copies) for own in pooled]
 
 
 def without_rare(found: Found, least: int, most: int = 1000) -> Found:

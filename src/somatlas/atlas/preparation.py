@@ -1,20 +1,28 @@
 """A table to the matrix that a map trains on, and the record that does the same to new rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from somatlas._limits import require_memory
 from somatlas.atlas.cells import CellReader
-from somatlas.atlas.columns import Category, Column, Quantity, column_from_state
-from somatlas.atlas.inference import Found, read_column, years_as_waves
-from somatlas.atlas.options import EVERY_COLUMN, Choices, ColumnOptions
-from somatlas.atlas.scaling import Scaling, fit_scaling
+from somatlas.atlas.columns import (
+    BLOCK_ROWS,
+    Category,
+    Column,
+    Found,
+    Quantities,
+    Quantity,
+    column_from_state,
+    column_state,
+)
+from somatlas.atlas.features import Use, find_features
+from somatlas.atlas.inference import read_column
+from somatlas.atlas.options import Choices, ColumnOptions
 from somatlas.atlas.tally import Tally
 from somatlas.atlas.traits import Trait, find_traits
 from somatlas.io.read import paths_in, read_table
@@ -27,7 +35,6 @@ if TYPE_CHECKING:
 
 MAX_GROUPS = 1000
 _MOST_NUMBERED_CLASSES = 50
-BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,29 @@ class Preparation:
     def names(self) -> list[str]:
         """The input columns that the map needs."""
         return [column.name for column in self.columns]
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The indices of the columns that are quantities."""
+        return np.flatnonzero([isinstance(column, Quantity) for column in self.columns])
+
+    @cached_property
+    def codes(self) -> list[int]:
+        """The indices of those that are categories."""
+        return [i for i, column in enumerate(self.columns) if isinstance(column, Category)]
+
+    @cached_property
+    def quantities(self) -> Quantities:
+        return Quantities([column for column in self.columns if isinstance(column, Quantity)])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The place of each column's first feature."""
+        return np.array([span.start for span in self.spans], np.intp)
+
+    @property
+    def width(self) -> int:
+        return self.spans[self.order[-1]].stop
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -74,38 +104,47 @@ class Preparation:
         """Return the features of new rows, and notes on cells that became gaps. Columns match by name."""
         if vectors is not None or embed is not None:
             raise ValueError("--vectors and --embed apply to a map of documents, and this is one of a table's columns.")
-        names = [table.find(column.name) for column in self.columns]
-        if missing := [quoted(column.name) for column, name in zip(self.columns, names, strict=True) if name is None]:
-            raise ValueError(
-                f"The map needs the column{'s' * (len(missing) > 1)} {listed(missing)}, which the table lacks. "
-                f"It has {listed([quoted(name) for name in table.frame.columns], 12)}."
-            )
+        if self.codes:  # so that the error lists them all
+            table.require_all(self.names)
         reader = CellReader(table, decimal, dates, usual_decimal=self.decimal)
-        values = [reader.read(column, name or "") for column, name in zip(self.columns, names, strict=True)]
-        return self.encode(values), reader.notes
+        numbers = reader.read_many(self.quantities, table.require_all(self.quantities.names))
+        columns = [self.columns[i] for i in self.codes]
+        codes = [*map(reader.read, columns, table.require_all([column.name for column in columns]))]
+        return self._encode(numbers, codes, table.frame.height), reader.notes
 
     def encode(self, values: list[np.ndarray]) -> np.ndarray:
         """Return the features for each column's `values`, with NaN for a gap."""
-        shape = len(values[0]), len(self.feature_names)
-        widest = max(self.columns, key=lambda column: len(column.feature_names))
-        advice = f"The column {quoted(widest.name)} makes {len(widest.feature_names):,}: --ignore leaves it out."
-        require_memory(
-            shape[0] * shape[1] * np.dtype(self.dtype).itemsize,
-            f"A matrix of {shape[0]:,} rows by {shape[1]:,} features",
-            advice if isinstance(widest, Category) else "Choose fewer with --columns.",
-        )
-        features = np.zeros(shape, dtype=self.dtype)
-        # In blocks of rows, so that each stretch of the matrix is fetched once and not once for every column.
-        for start in range(0, shape[0], BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            for column, span, own in zip(self.columns, self.spans, values, strict=True):
-                with overflow_named(column.name):
-                    column.encode(own[block], features[block, span])
+        return self._encode([values[i] for i in self.numbers], [values[i] for i in self.codes], len(values[0]))
+
+    def encode_categories(self, codes: Sequence[np.ndarray], features: np.ndarray) -> None:
+        """Write the features of the columns of categories, whose places hold zeros."""
+        for start in range(0, len(features), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            for i, own in zip(self.codes, codes, strict=True):
+                self.columns[i].encode(own[rows], features[rows, self.spans[i]])
+
+    def _encode(self, numbers: Sequence[np.ndarray], codes: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
+        advice = "Choose fewer with --columns."
+        if self.width > len(self.columns):
+            widest = max(self.codes, key=lambda i: self.spans[i].stop - self.spans[i].start)
+            name, span = quoted(self.columns[widest].name), self.spans[widest]
+            advice = f"The column {name} makes {span.stop - span.start:,}: --ignore leaves it out."
+        what = f"A matrix of {n_rows:,} rows by {self.width:,} features"
+        require_memory(n_rows * self.width * np.dtype(self.dtype).itemsize, what, advice)
+        features = np.zeros((n_rows, self.width), self.dtype)
+        self.quantities.encode(numbers, features, self.starts[self.numbers])
+        self.encode_categories(codes, features)
         return features
 
     def decode(self, codebook: np.ndarray) -> list[np.ndarray]:
         """Return, for each column, the units' values in its own units, or their shares of each category."""
-        return [column.decode(codebook[:, span]) for column, span in zip(self.columns, self.spans, strict=True)]
+        numbers = iter(self.quantities.decode(codebook[:, self.starts[self.numbers]]))
+        pairs = zip(self.columns, self.spans, strict=True)
+        return [own.decode(codebook[:, span]) if isinstance(own, Category) else next(numbers) for own, span in pairs]
+
+    def by_column(self, combine: np.ufunc, amounts: np.ndarray) -> np.ndarray:
+        """Combine the `amounts` of each column's features, which lie along the last axis."""
+        return combine.reduceat(amounts, np.sort(self.starts), axis=-1)[..., np.argsort(self.order)]
 
     def gap_factors(self, features: np.ndarray) -> np.ndarray:
         """Return what to multiply each row's summed distance by, so that a gap counts as one column.
@@ -113,16 +152,20 @@ class Preparation:
         A map makes up for gaps by scaling a sum by features / observed features. That would make a row that lacks
         one category of a hundred look far more unusual than a row that lacks a number.
         """
-        widths = np.array([span.stop - span.start for span in self.spans])
         factors = np.ones(len(features))
-        if widths.max() > 1:
-            seen = ~np.isnan(features[:, [span.start for span in self.spans]])
+        if self.width > len(self.columns) and not (seen := ~np.isnan(features[:, self.starts])).all():
+            widths = self.by_column(np.add, np.ones(self.width))
             gapped = seen.any(axis=1) & ~seen.all(axis=1)
             factors[gapped] = (seen[gapped] @ widths) / widths.sum() / seen[gapped].mean(axis=1)
         return factors
 
     def to_state(self) -> dict[str, Any]:
-        return asdict(self)
+        return {
+            "columns": [*map(column_state, self.columns)],
+            "order": self.order,
+            "dtype": self.dtype,
+            "decimal": self.decimal,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Preparation":
@@ -131,14 +174,6 @@ class Preparation:
         if not (columns and known and sorted(order) == list(range(len(columns)))):
             raise ValueError("its preparation of the columns is not valid")
         return cls(columns, order, state["dtype"], state["decimal"])
-
-
-class Use(NamedTuple):
-    """What was done with one of the input's columns."""
-
-    name: str
-    used: bool
-    how: str
 
 
 @dataclass
@@ -218,14 +253,7 @@ def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> P
     weights = row_weights(reader, choices)
     if (copies := table.copies) is not None:
         weights = copies * (1 if weights is None else weights)
-    features, uses = [], []
-    for name in table.frame.columns:
-        outcome = choices.reason_to_skip(name) or _feature(reader, name, choices, weights)
-        if isinstance(outcome, str):
-            uses.append(Use(name, False, outcome))
-        else:
-            features.append(outcome)
-            uses.append(Use(name, True, treatment(outcome, choices)))
+    features, uses = find_features(reader, choices, weights)
     if not features:
         reasons = listed([f"{quoted(use.name)} ({use.how})" for use in uses])
         if table.frame.height == 1:
@@ -254,63 +282,6 @@ def label_and_groups(reader: CellReader, choices: Choices) -> tuple[Found | None
     label = None if choices.label is None else _label(reader, choices.label, choices.types.get(choices.label))
     groups = None if choices.by is None else _groups(reader, choices.by, choices.types.get(choices.by) == "code")
     return label, groups
-
-
-def _feature(reader: CellReader, name: str, choices: Choices, weights: np.ndarray | None) -> Found | str:
-    weight = choices.column_weights.get(name, choices.column_weights.get(EVERY_COLUMN, 1.0))
-    if not weight:
-        return "its weight is 0"
-    named = any(name in option for option in (choices.only or (), choices.column_weights, choices.transforms))
-    chosen_type = choices.types.get(name, choices.types.get(EVERY_COLUMN))
-    found = read_column(reader, name, chosen_type, insist=named)
-    if isinstance(found, str):
-        return found
-    if choices.standardize and chosen_type is None and name not in choices.transforms:
-        found = years_as_waves(found)
-    column, values = found.column, found.values
-    counts = (values >= 0) if isinstance(column, Category) else ~np.isnan(values)
-    if weights is not None:
-        counts &= weights > 0
-    known = values[counts]
-    if not len(known) or known.min() == known.max():
-        return "constant"
-    if name in choices.transforms and column.kind != "number":
-        raise ValueError(f"--transforms applies to numbers, and the column {quoted(name)} is of type {column.kind}.")
-    if isinstance(column, Category):
-        return Found(replace(column, weight=weight), values)
-
-    chosen = choices.transforms.get(name, choices.transforms.get(EVERY_COLUMN)) if column.kind == "number" else None
-    scaling = chosen or Scaling()
-    reader.check_domain(name, values, scaling)
-    if choices.standardize:
-        with overflow_named(name):
-            scaling = fit_scaling(known, None if weights is None else weights[counts], chosen)
-    return Found(replace(column, weight=weight, scaling=scaling), values)
-
-
-@contextmanager
-def overflow_named(name: str) -> Iterator[None]:
-    try:
-        with np.errstate(over="raise"):
-            yield
-    except FloatingPointError as error:
-        raise ValueError(f"The column {quoted(name)} holds a number too large to map.") from error
-
-
-def treatment(found: Found, choices: Choices) -> str:
-    """Say what is done with a column that is used."""
-    column = found.column
-    if isinstance(column, Category):
-        steps = [f"{len(column.levels):,} categories"]
-    else:
-        steps = [column.kind + (f" in {column.unit}" if column.unit else "")]
-        if column.scaling.transform != "none":
-            asked = {column.name, EVERY_COLUMN} & choices.transforms.keys() and column.kind == "number"
-            steps.append(column.scaling.transform if asked else "long tail shortened")
-        if len(column.scaling.wild(found.values)):
-            steps.append("far-out values pulled in")
-        steps.append("standardized" if choices.standardize else "not scaled")
-    return ", ".join(steps + [f"weight {column.weight:g}"] * (column.weight != 1))
 
 
 def read_weights(reader: CellReader, name: str) -> np.ndarray:

@@ -16,14 +16,14 @@ from sklearn.frozen import FrozenEstimator
 from somatlas.atlas.base import Placed, Placer
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.census import Census
-from somatlas.atlas.columns import Quantity
+from somatlas.atlas.columns import Found, Quantity
 from somatlas.atlas.estimator import Atlas
+from somatlas.atlas.features import treatment
 from somatlas.atlas.fitting import checked_edits, fit_prepared, new_clustering
-from somatlas.atlas.inference import Found
 from somatlas.atlas.options import Choices, ColumnOptions
 from somatlas.atlas.packing import PackedRows
 from somatlas.atlas.placement import located, placed, unplaced_note
-from somatlas.atlas.preparation import Prepared, prepare, row_weights, treatment
+from somatlas.atlas.preparation import Prepared, prepare, row_weights
 from somatlas.estimators._base import BaseMap, Location
 from somatlas.estimators.som import SOM
 from somatlas.io import write
@@ -117,6 +117,7 @@ class _PieceReader:
     def read(self, piece: Table) -> Prepared:
         reader, fitted = CellReader(piece, self._options.decimal, self._options.dates), self.fitted
         weights = row_weights(reader, self._choices)
+        reader.read_ahead(fitted.preparation.quantities.names)
         values = [reader.read(column, column.name) for column in fitted.preparation.columns]
         label, groups = (
             found and Found(found.column, reader.read(found.column, found.column.name))
@@ -144,7 +145,9 @@ class _PieceReader:
             rows.append(records)
             notes, limits = merged(notes + own), np.c_[np.fmin(limits, ends)[:, 0], np.fmax(limits, ends)[:, 1]]
         how = {
-            column.name: treatment(Found(column, ends), self._choices)
+            column.name: treatment(
+                column, isinstance(column, Quantity) and bool(column.scaling.wild(ends).any()), self._choices
+            )
             for column, ends in zip(columns, limits, strict=True)
         }
         uses = [use._replace(how=how.get(use.name, use.how)) for use in fitted.uses]

@@ -11,7 +11,7 @@ from somatlas.atlas import describe
 from somatlas.atlas.describe import Counted, Partition
 from somatlas.atlas.edits import Edits
 from somatlas.atlas.preparation import Prepared
-from somatlas.atlas.tally import Tally, membership, tally
+from somatlas.atlas.tally import Tally, membership, tallies
 from somatlas.estimators._base import Location
 from somatlas.estimators.clustering import SOMClustering
 from somatlas.io.table import Table
@@ -40,9 +40,9 @@ class Survey:
         label, groups = (None if own is None else Counted(own, units) for own in (prepared.label, prepared.groups))
         if census is not None:
             label, groups = census.label or label, census.groups
-        tallies = [tally(found, units.index, units.size, prepared.weights) for found in prepared.features]
+        summed = tallies(prepared.features, units.index, units.size, prepared.weights)
         numbers = np.arange(1, table.frame.height + 1) if table.row_numbers is None else table.row_numbers
-        return cls(prepared, numbers, units, tallies, edits, label, groups)
+        return cls(prepared, numbers, units, summed, edits, label, groups)
 
     def cluster_table(self, clustering: SOMClustering) -> pl.DataFrame:
         prepared, clusters = self.prepared, _in_clusters(self.units, clustering)

@@ -9,10 +9,9 @@ import numpy as np
 from scipy.sparse import vstack
 
 from somatlas.atlas import excerpt, layers
-from somatlas.atlas.columns import Category, spell_number
+from somatlas.atlas.columns import Category, Found, spell_number
 from somatlas.atlas.describe import Counted, Partition
 from somatlas.atlas.edits import Edits, cut_key
-from somatlas.atlas.inference import Found
 from somatlas.atlas.patches import LEAST_ROWS, Patches, without_rare
 from somatlas.atlas.survey import Survey
 from somatlas.atlas.tally import Tally, membership, tally
@@ -156,7 +155,7 @@ def _quality(quality: Summary, summary: dict[str, Any]) -> Quality:
 def _shown_columns(atlas: "Atlas") -> list[int]:
     codebook = atlas.som_.codebook_
     most = max(12, min(_MOST_COLUMNS, _MOST_COLUMN_CELLS // len(codebook)))
-    variation = np.array([np.ptp(codebook[:, span], axis=0).max() for span in atlas.preparation_.spans])
+    variation = atlas.preparation_.by_column(np.maximum, np.ptp(codebook, axis=0))
     return np.sort(np.argsort(-variation, kind="stable")[:most]).tolist()
 
 
@@ -218,14 +217,15 @@ def _add_everything(page: Page, atlas: "Atlas", survey: Survey, shown: Sequence[
 def _add_aggregates(page: Page, atlas: "Atlas", survey: Survey, shown: Sequence[int]) -> None:
     prepared = survey.prepared
     patches = Patches(atlas.som_, atlas.clustering_.unit_labels_for(survey.edits.count), survey.units)
-    shares, wholes = zip(*map(patches.tallies, prepared.features), strict=True)
+    shares, wholes = patches.tallies(*prepared.features)
     page.data.weights = patches.weights
     page.data.columns = [layers.mean_layer(wholes[i]) for i in shown]
     _add_clusters(page, atlas, survey, shares, shown, LEAST_ROWS)
     if prepared.label is not None:
-        _add_label(page, atlas, *patches.tallies(prepared.label))
+        (share,), (whole,) = patches.tallies(prepared.label)
+        _add_label(page, atlas, share, whole)
     if prepared.groups is not None and survey.groups is not None:
-        _add_groups(page, survey.groups, patches.tallies(prepared.groups)[0])
+        _add_groups(page, survey.groups, patches.tallies(prepared.groups)[0][0])
     page.figures_note += f" Sizes are exact. The rest is estimated from patches of {LEAST_ROWS} rows or more."
     page.holds = (
         "Holds no rows",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from somatlas.io.table import by_kind
 from somatlas.io.words import MISSING
 
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF"
@@ -14,6 +15,7 @@ _PARTS = (
     r" ?(?<unit>[%\p{Sc}]|[\p{L}°][\p{L}/°]{0,7}[23]?)?(?<last_sign>-)?(?<close>\))?$"
 )
 _OTHER_MARK = {".": ",", ",": "."}
+_NUMPY_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8}
 _SAMPLE_CELLS = 50_000
 
 
@@ -37,17 +39,49 @@ class Readings:
         point, comma = self.by_mark["."], self.by_mark[","]
         return (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
 
-    @property
-    def decimal(self) -> str | None:
-        """The mark of nearly all the cells that can be read in only one way."""
+    def decimal(self, counts: np.ndarray | None = None) -> str | None:
+        """Return the mark of nearly all the cells that can be read in only one way. Each may stand for `counts`."""
         point, comma = (~np.isnan(self.by_mark[mark]) for mark in ".,")
-        only_point, only_comma = int((point & ~comma).sum()), int((comma & ~point).sum())
+        _, only_point, only_comma, _ = np.bincount(point + 2 * comma, counts, 4)
         return "." if only_point > 4 * only_comma else "," if only_comma > 4 * only_point else None
 
     def values(self, decimal: str) -> np.ndarray:
         """Read the ambiguous cells with `decimal`, and each other cell in the one way that it allows."""
         preferred = self.by_mark[decimal]
         return np.where(np.isnan(preferred), self.by_mark[_OTHER_MARK[decimal]], preferred)
+
+
+def plain_numbers(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The fast path. Return a row of values for each column, and which columns those are right for.
+
+    In those, every cell is a gap, or a number as a program writes it with this `decimal` mark. Without one it is whole.
+    """
+    parts = []
+    for kind, places in by_kind([*map(type, frame.dtypes)]).items():
+        own = frame if len(places) == frame.width else frame[:, places]
+        if kind is pl.String:
+            parts.append((places, *_plain_texts(own, decimal)))
+        elif kind in _NUMPY_TYPES:
+            parts.append((places, own.to_numpy().T.astype(np.float64, copy=False), np.ones(own.width, bool)))
+    if parts and len(parts[0][0]) == frame.width:
+        return parts[0][1:]
+    values, plain = np.zeros(frame.shape[::-1]), np.zeros(frame.width, bool)
+    for places, own_values, own_plain in parts:
+        values[places], plain[places] = own_values, own_plain
+    return values, plain
+
+
+def _plain_texts(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
+    text, plain = pl.concat(frame.get_columns()).alias("cells"), np.ones(frame.width, bool)
+    pointed = text if decimal == "." else text.str.replace(".", "?", literal=True)  # there a point may mark thousands
+    numbers = (pointed.str.replace(",", ".", literal=True) if decimal == "," else pointed).cast(
+        pl.Float64, strict=False
+    )
+    if numbers.null_count() > text.null_count():
+        failed = (numbers.is_null() & text.is_not_null()).arg_true()
+        strays = failed.filter(~text.gather(failed).str.to_lowercase().is_in(list(MISSING)))
+        plain[strays.to_numpy() // frame.height] = False
+    return numbers.to_numpy().reshape(frame.shape[::-1]), plain
 
 
 def plain_text(cells: pl.Series) -> pl.Series:
@@ -93,8 +127,11 @@ def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True) ->
 
 def decimal_mark(frame: pl.DataFrame) -> str | None:
     """Return the decimal mark that the top of a table uses, if its cells show one and only one."""
-    text = frame.select(pl.col(pl.String)).head(max(10, _SAMPLE_CELLS // frame.width))
-    if not text.width:
+    top = frame.head(max(10, _SAMPLE_CELLS // frame.width))
+    if not (columns := [cells for cells in top if cells.dtype == pl.String]):
         return None
-    cells = pl.concat(text.get_columns()).alias("cells").unique()
-    return read_numbers(plain_text(cells.filter(cells.str.contains(r"^\P{L}*[0-9][.,][0-9]\P{L}*$")))).decimal
+    cells = pl.concat(columns).alias("cells").unique()
+    # Which digit stands in a place does not matter, and so few spellings are left to read.
+    shapes = cells.str.replace_many([*"23456789"], ["1"] * 8).value_counts()
+    shapes = shapes.filter(pl.col("cells").str.contains(r"^\P{L}*[0-9][.,][0-9]\P{L}*$"))
+    return read_numbers(plain_text(shapes["cells"])).decimal(shapes["count"].to_numpy()) if shapes.height else None

@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -14,6 +14,8 @@ import polars as pl
 
 from somatlas.io.limits import check_columns
 from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
+
+_BATCH_CELLS = 2**16
 
 
 @dataclass
@@ -99,9 +101,9 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """Return the column called `name`, however its words are capitalized and joined, if there is just one."""
-        matches = self._names_by_key.get(name_key(name), [])
-        if name in matches:
+        if name in self._names:
             return name
+        matches = self._names_by_key.get(name_key(name), [])
         if len(matches) > 1:
             matches = [other for other in matches if match_key(other) == match_key(name)]
         return matches[0] if len(matches) == 1 else None
@@ -118,6 +120,22 @@ class Table:
         )
         raise ValueError(f"There is no column {quoted(name)} for {purpose}. {hint}")
 
+    def require_all(self, names: Sequence[str], wanted: str = "the column") -> Sequence[str]:
+        """Return the columns that a fitted map knows by these `names`, or raise an error that lists the absent."""
+        if self._names.issuperset(names):
+            return names
+        found = [self.find(name) for name in names]
+        if missing := [quoted(name) for name, own in zip(names, found, strict=True) if own is None]:
+            raise ValueError(
+                f"The map needs {wanted}{'s' * (len(missing) > 1)} {listed(missing)}, which the table lacks. "
+                f"It has {listed([quoted(name) for name in self.frame.columns], 12)}."
+            )
+        return [own or "" for own in found]
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(self.frame.columns)
+
     @cached_property
     def _names_by_key(self) -> dict[str, list[str]]:
         names = defaultdict(list)
@@ -130,6 +148,28 @@ def named_frame(columns: Sequence[pl.Series], names: Iterable[str] | None = None
     """Put columns side by side, under their own names or under `names`. A name that is taken gets a number."""
     unique = distinct_names((column.name for column in columns) if names is None else names)
     return pl.DataFrame([column.alias(name) for column, name in zip(columns, unique, strict=True)])
+
+
+def batches(count: int, length: int) -> Iterator[slice]:
+    """Cut `count` columns into runs that are worth a call to NumPy or Polars, and fit in the processor's cache."""
+    size = max(1, _BATCH_CELLS // max(1, length))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def split(cells: pl.Series, count: int) -> list[pl.Series]:
+    """Return the `count` columns that were put end to end as `cells`."""
+    length = len(cells) // count
+    return [cells.slice(j * length, length) for j in range(count)]
+
+
+def by_kind(kinds: Sequence[Any]) -> dict[Any, list[int]]:
+    """Return the places at which each of the `kinds` stands."""
+    if len(distinct := set(kinds)) == 1:
+        return {kinds[0]: [*range(len(kinds))]}
+    places: dict[Any, list[int]] = {kind: [] for kind in distinct}
+    for j, kind in enumerate(kinds):
+        places[kind].append(j)
+    return places
 
 
 @cache
@@ -154,11 +194,9 @@ def as_table(data: Any) -> Table:
     if isinstance(data, dict):
         frame = pl.DataFrame(data, strict=False)
     elif isinstance(data, np.ndarray) and data.ndim == 2:
-        frame = pl.DataFrame([_series(f"column_{i + 1}", values) for i, values in enumerate(data.T)])
+        frame = named_frame(_columns_of(data), (f"column_{j + 1}" for j in range(data.shape[1])))
     elif nw.dependencies.is_pandas_like_dataframe(data):
-        # Column by column, since Polars' own conversion needs PyArrow and refuses a column of mixed values.
-        names = distinct_names(map(str, data.columns))
-        frame = pl.DataFrame([from_pandas(name, data.iloc[:, i]) for i, name in enumerate(names)])
+        frame = _pandas_frame(data)
     elif nw.dependencies.is_into_dataframe(data):
         frame = nw.from_native(data, eager_only=True).to_polars()
     else:
@@ -171,9 +209,11 @@ def like(original: Any, frame: pl.DataFrame) -> Any:
     """Return `frame` in the library of `original`, whose columns it starts with, in their order."""
     if nw.dependencies.is_pandas_like_dataframe(original):
         width = original.shape[1]
-        unchanged = list(map(str, original.columns)) == frame.columns[:width]
+        unchanged = list(map(str, original.columns.tolist())) == frame.columns[:width]
         kept = original if unchanged else original.set_axis(frame.columns[:width], axis=1)
-        return kept.assign(**{added.name: added.to_numpy() for added in frame.get_columns()[width:]})
+        return kept.assign(
+            **{added.name: added.to_numpy() for added in map(frame.to_series, range(width, frame.width))}
+        )
     return frame.to_arrow() if nw.dependencies.is_pyarrow_table(original) else frame
 
 
@@ -182,6 +222,24 @@ def from_pandas(name: str, column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return _series(name, column.to_numpy())
     return _series(name, column.to_numpy(dtype=object, na_value=None))
+
+
+def _pandas_frame(data: Any) -> pl.DataFrame:
+    """Polars' own conversion needs PyArrow, and refuses a column of mixed values."""
+    columns: dict[int, pl.Series] = {}
+    for kind, places in by_kind(data.dtypes.tolist()).items():
+        if isinstance(kind, np.dtype) and kind.kind != "O":
+            columns |= zip(places, _columns_of(data.take(places, axis=1).to_numpy()), strict=True)
+        else:
+            columns |= {j: from_pandas("", data.iloc[:, j]) for j in places}
+    return named_frame([columns[j] for j in range(len(columns))], map(str, data.columns.tolist()))
+
+
+def _columns_of(array: np.ndarray) -> list[pl.Series]:
+    if array.dtype.kind not in "biufMm":
+        return [_series("", values) for values in array.T]
+    blocks = (array[:, batch] for batch in batches(array.shape[1], len(array)))
+    return [own for block in blocks for own in split(_series("", block.ravel("F")), block.shape[1])]
 
 
 def _series(name: str, values: np.ndarray) -> pl.Series:

@@ -15,13 +15,12 @@ MISSING = frozenset(
     | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 
-_INVISIBLE = dict.fromkeys(map(ord, "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}"))
-_FORMULA_GUARD = re.compile(f"^'(?={FORMULA_START})")
+_UNSEEN = re.compile(f"^'(?={FORMULA_START})|[\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}]")
 
 
 def tidy(text: str) -> str:
     """Drop what a reader cannot see: stray spaces, and the apostrophe that keeps a cell from being a formula."""
-    return " ".join(unicodedata.normalize("NFC", _FORMULA_GUARD.sub("", text).translate(_INVISIBLE)).split())
+    return " ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", text)).split())
 
 
 def match_key(text: str) -> str:
@@ -42,7 +41,8 @@ def name_keys(names: Iterable[str]) -> set[str]:
 def distinct_names(names: Iterable[str]) -> list[str]:
     """Number the repeats among `names`: ``a, a`` becomes ``a, a_2``."""
     wanted = list(names)
-    taken = set(wanted)
+    if len(taken := set(wanted)) == len(wanted):
+        return wanted
     last_number: dict[str, int] = {}
     result = []
     for name in wanted:

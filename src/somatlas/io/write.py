@@ -10,10 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from somatlas.io.table import named_frame
+from somatlas.io.table import batches, named_frame, split
 from somatlas.io.words import FORMULA_START, MISSING
 
 FORMATS = ("csv", "parquet")
@@ -75,18 +76,25 @@ def _system_errors() -> Iterator[None]:
 def csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """Return `frame` with only what CSV can hold, and an apostrophe before any text that would run as a formula."""
     names = _guarded(pl.Series(frame.columns, dtype=pl.String)).to_list()
-    cells = [column if _is_plain(column.dtype) else _guarded(as_text(column)) for column in frame]
-    return named_frame(cells, names)
+    columns = frame.get_columns()
+    texts = [j for j, dtype in enumerate(frame.dtypes) if not _is_plain(dtype)]
+    for batch in batches(len(texts), frame.height):
+        cells = pl.concat([as_text(columns[j]) for j in texts[batch]])
+        for j, own in zip(texts[batch], split(_guarded(cells), len(texts[batch])), strict=True):
+            columns[j] = own
+    return named_frame(columns, names)
 
 
 def as_text(column: pl.Series) -> pl.Series:
     """Spell out a column of any type. The result has a name that Polars cannot take for a pattern."""
     column = column.alias("text")
-    if isinstance(column.dtype, pl.Duration):
+    if isinstance(dtype := column.dtype, pl.String):
+        return column
+    if isinstance(dtype, pl.Duration):
         return column.dt.to_string("iso")
-    if isinstance(column.dtype, pl.Binary):
+    if isinstance(dtype, pl.Binary):
         return column.bin.encode("hex")
-    if column.dtype.is_nested() or column.dtype.is_object():
+    if dtype.is_nested() or dtype.is_object():
         cells = [None if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in column.to_list()]
         return pl.Series(column.name, cells, dtype=pl.String)
     return column.cast(pl.String)
@@ -94,7 +102,12 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def number_types(frame: pl.DataFrame) -> list[int]:
     """Rank what each column's text needs, as in `_NUMBER_TYPES`. A table needs the highest rank of its pieces."""
-    return [_number_type(as_text(column)) if column.dtype == pl.String else 0 for column in frame]
+    columns, ranks = frame.get_columns(), np.zeros(frame.width, int)
+    texts = [j for j, dtype in enumerate(frame.dtypes) if dtype == pl.String]
+    for batch in batches(len(texts), frame.height):
+        cells = _ranks(pl.concat([as_text(columns[j]) for j in texts[batch]]))
+        ranks[texts[batch]] = cells.reshape(len(texts[batch]), -1).max(axis=1, initial=0)
+    return ranks.tolist()
 
 
 def with_types(frame: pl.DataFrame, ranks: Iterable[int]) -> pl.DataFrame:
@@ -106,11 +119,13 @@ def with_types(frame: pl.DataFrame, ranks: Iterable[int]) -> pl.DataFrame:
     return named_frame(columns, frame.columns)
 
 
-def _number_type(text: pl.Series) -> int:
-    plain = text.str.contains(_PLAIN_NUMBER)
-    if not text.filter(~plain).str.to_lowercase().is_in(list(MISSING)).all():
-        return 3
-    return 0 if not plain.any() else 2 if text.filter(plain).str.contains("[.eE]").any() else 1
+def _ranks(text: pl.Series) -> np.ndarray:
+    cells = pl.first()
+    plain = cells.str.contains(_PLAIN_NUMBER)
+    ranks = text.to_frame().select((plain.cast(pl.Int8) * (1 + cells.str.contains("[.eE]"))).fill_null(0)).to_series()
+    others = ((ranks == 0) & text.is_not_null()).arg_true()
+    words = others.filter(~text.gather(others).str.to_lowercase().is_in(list(MISSING)))
+    return ranks.scatter(words, 3).to_numpy()
 
 
 def _is_plain(dtype: pl.DataType) -> bool:

@@ -5,6 +5,7 @@ import hashlib
 import html
 import os
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -49,15 +50,8 @@ def render_document(
         f"default-src 'none'; img-src data: blob:; style-src '{_source_hash(style)}'; "
         f"script-src {trusted}; base-uri 'none'; form-action 'none'"
     )
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
     frame = {"title": title, "style": style, "script": script, "policy": policy, "version": somatlas.__version__}
-    text = environment.get_template(template).render(frame, data=pack(data), **context)
+    text = _templates().get_template(template).render(frame, data=pack(data), **context)
     body = text.encode(errors="replace")  # a file's name may hold bytes that are no text
     return body.decode() + _seal(body)
 
@@ -87,6 +81,14 @@ def is_unedited_page(path: Path) -> bool:
     content = path.read_bytes()
     body = content[: -len(_seal(b""))]
     return content == body + _seal(body).encode()
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.FunctionLoader(_asset)
+    return jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
 
 
 def _seal(body: bytes) -> str:

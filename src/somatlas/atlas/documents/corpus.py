@@ -18,8 +18,9 @@ from somatlas.atlas.documents.facets import Facet, read_facet
 from somatlas.atlas.documents.preparation import Space, TextPreparation, document_parts, joined, prose
 from somatlas.atlas.documents.regions import Regions, cluster_traits, name_regions
 from somatlas.atlas.documents.search import Searcher
+from somatlas.atlas.features import Use
 from somatlas.atlas.options import EVERY_COLUMN, Choices, ColumnOptions
-from somatlas.atlas.preparation import Prepared, Use, label_and_groups, row_weights
+from somatlas.atlas.preparation import Prepared, label_and_groups, row_weights
 from somatlas.atlas.tally import Tally, membership
 from somatlas.atlas.traits import Trait
 from somatlas.estimators._checks import check_generator

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.atlas.cells import CellReader
-from somatlas.atlas.columns import Category
-from somatlas.atlas.inference import MAX_LEVELS, Found, read_column
+from somatlas.atlas.columns import Category, Found
+from somatlas.atlas.inference import MAX_LEVELS, read_column
 from somatlas.io.table import Table
 from somatlas.io.write import as_text
 

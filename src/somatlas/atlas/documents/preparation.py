@@ -10,7 +10,7 @@ import polars as pl
 from somatlas.atlas.preparation import Preparation
 from somatlas.io.documents import TEXT, TITLE, Documents, load_documents
 from somatlas.io.table import Table
-from somatlas.io.words import listed, quoted
+from somatlas.io.words import quoted
 from somatlas.io.write import as_text
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
 from somatlas.text.latent import LatentSpace, directions
@@ -68,13 +68,8 @@ class TextPreparation(Preparation):
         if isinstance(table, Documents):
             # A file's name stands in for its title, which a map that was made without titles has no use for.
             return document_parts(table, None if self.title is None else table.find(TITLE), [TEXT])
-        found = [table.find(name) for name in self.text]
-        if missing := [quoted(name) for name, own in zip(self.text, found, strict=True) if own is None]:
-            raise ValueError(
-                f"The map needs text in the column{'s' * (len(missing) > 1)} {listed(missing)}, which the table lacks. "
-                f"It has {listed([quoted(name) for name in table.frame.columns], 12)}."
-            )
-        return document_parts(table, None if self.title is None else table.find(self.title), [*filter(None, found)])
+        found = table.require_all(self.text, "text in the column")
+        return document_parts(table, None if self.title is None else table.find(self.title), found)
 
     def to_state(self) -> dict[str, Any]:
         return {"title": self.title, "text": list(self.text), "space": self.space.to_state()}

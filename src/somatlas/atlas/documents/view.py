@@ -8,14 +8,13 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.atlas import layers, view
-from somatlas.atlas.columns import Category
+from somatlas.atlas.columns import Category, Found
 from somatlas.atlas.documents.corpus import Corpus
 from somatlas.atlas.documents.facets import Facet
 from somatlas.atlas.documents.likeness import most_alike
 from somatlas.atlas.documents.preparation import TextPreparation, prose
 from somatlas.atlas.documents.regions import Regions, caption, cluster_traits, name_regions
 from somatlas.atlas.edits import cut_key
-from somatlas.atlas.inference import Found
 from somatlas.atlas.patches import LEAST_ROWS, Patches
 from somatlas.atlas.survey import Survey
 from somatlas.atlas.tally import Tally, membership, tally
@@ -97,7 +96,7 @@ def _add_aggregates(page: content.DocumentPage, atlas: "Atlas", survey: Survey, 
     _add_cuts(page, atlas, survey, namer)
     patches = Patches(atlas.som_, atlas.clustering_.unit_labels_for(survey.edits.count), survey.units)
     page.data.weights = patches.weights
-    page.data.columns = [layers.mean_layer(patches.tallies(facet.found)[1]) for facet in corpus.facets]
+    page.data.columns = [*map(layers.mean_layer, patches.tallies(*(facet.found for facet in corpus.facets))[1])]
     page.holds = (
         "Holds no documents",
         "This page holds no text or title of any document, and no word index. It counts the documents in each "

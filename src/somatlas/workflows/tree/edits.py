@@ -13,7 +13,7 @@ import polars as pl
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.columns import Category, Column
 from somatlas.atlas.edits import VERSION, content_of, faults_named
-from somatlas.atlas.preparation import Preparation, overflow_named
+from somatlas.atlas.preparation import Preparation
 from somatlas.estimators._tree_edits import Change
 from somatlas.estimators.tree import NeuralNTree
 from somatlas.io.table import Table
@@ -98,7 +98,7 @@ def encoded(column: Column, values: Sequence[Any]) -> np.ndarray:
         cells = pl.Series(column.name, [str(value).encode(errors="replace").decode() for value in values])
         read = CellReader(Table(cells.to_frame())).parse(column).values
     features = np.zeros((len(values), len(column.feature_names)))
-    with np.errstate(invalid="ignore", divide="ignore"), overflow_named(column.name):
+    with np.errstate(invalid="ignore", divide="ignore"):
         column.encode(read, features)
     if len(bad := np.flatnonzero(~np.isfinite(features).all(axis=1))):
         known = f" It has {listed([*map(quoted, column.levels)])}." if isinstance(column, Category) else ""

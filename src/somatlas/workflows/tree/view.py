@@ -9,9 +9,8 @@ import numpy as np
 from somatlas._training.branches import FORK
 from somatlas._training.profile import LARGEST_VALUE
 from somatlas.atlas import excerpt, layers
-from somatlas.atlas.columns import Category, Column, spell_number
+from somatlas.atlas.columns import Category, Column, Found, spell_number
 from somatlas.atlas.describe import Partition
-from somatlas.atlas.inference import Found
 from somatlas.atlas.patches import LEAST_ROWS, without_rare
 from somatlas.atlas.preparation import Prepared
 from somatlas.atlas.tally import Tally, tally
