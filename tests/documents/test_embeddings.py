@@ -96,6 +96,12 @@ def test_a_model_folder_runs_no_code_of_its_own(embedded, model_folder, tmp_path
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_release_that_trusts_every_folder_is_refused(monkeypatch):
+    monkeypatch.setattr("sentence_transformers.__version__", "5.7.0")
+    with pytest.raises(ImportError, match=r"6 or later, since 5\.7\.0 would run any code"):
+        Atlas(embed=MODEL).fit(TEXTS)
+
+
 def test_another_model_is_refused(embedded, tmp_path):
     with pytest.raises(ValueError, match="is not the one that the map was made with"):
         renamed(embedded, tmp_path / "m", probe=np.eye(384)[0]).assign(["Cats purr"])

@@ -15,6 +15,8 @@ from somatlas.estimators._storage import stored_array
 from somatlas.io.words import counted, quoted
 
 _PROBE = "The grain harvest was late this year, and the bank raised its rates."
+_LEAST_VERSION = 6
+_INSTALL = "Install the embeddings extra: pip install '.[embeddings]' in a clone of somatlas."
 _BATCH, _CHARACTERS_PER_TOKEN = 512, 12  # no tokenizer makes tokens this long on average
 
 
@@ -127,13 +129,15 @@ def read_vectors(source: Any, n_texts: int, width: int | None = None) -> np.ndar
 
 def _open(name: str, download: bool) -> Any:
     try:
-        from sentence_transformers import SentenceTransformer
+        from sentence_transformers import SentenceTransformer, __version__
         from transformers.utils import logging
     except ImportError as error:
+        raise ImportError(f"--embed needs sentence-transformers. {_INSTALL}") from error
+    if int(__version__.partition(".")[0]) < _LEAST_VERSION:
         raise ImportError(
-            "--embed needs sentence-transformers. Install the embeddings extra: "
-            "pip install '.[embeddings]' in a clone of somatlas."
-        ) from error
+            f"--embed needs sentence-transformers {_LEAST_VERSION} or later, since {__version__} would run any code "
+            f"in a model's folder. {_INSTALL}"
+        )
 
     bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
