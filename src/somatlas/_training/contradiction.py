@@ -19,7 +19,8 @@ from somatlas._kernels.vectors import aligned_empty, padded
 
 _PIECE_VALUES, _FEWEST_ROWS = 2**16, 32
 _NARROW = 40  # terms in a row, up to which the kernels multiply faster than BLAS
-_PIECES_IN_A_RUN = 8  # which has a sum of its own. Runs are cut by size alone, and added in order
+_PIECES_IN_A_RUN, _RUN_TERMS = 8, 2**20  # at most
+_FEWEST_RUNS = 4  # so that threads can share a few thousand rows
 _HELD_VALUES = 2**24  # in the sums of the runs that wait to be added
 # Distances are in spreads. Scores from products round by 1e-16 of the square of a unit's distance from the centre.
 _FARTHEST_FOR_PRODUCTS, _FARTHEST = 1e3, 1e100
@@ -65,12 +66,9 @@ def add_firing(
     shape, sparse = (n_features + (n_features if gaps else 1), padded(n_units)), issparse(block.rows)
     sums = sums or FiringSums(np.zeros(shape), np.zeros(3))
     scorer = _Scorer(response, sparse, centre, gaps)
-    # A sparse piece costs a whole sum, however few its rows.
-    length = max(_PIECE_VALUES // max(shape), min(1024, n_features // 8) if sparse else 0, _FEWEST_ROWS)
-    run = length * _PIECES_IN_A_RUN
-    done: dict[int, FiringSums] = {}
-
+    length, run = _cuts(n_rows, *shape, sparse)
     narrow = scorer.factors is not None and not sparse and shape[0] <= _NARROW
+    done: dict[int, FiringSums] = {}
 
     def task(start: int, stop: int) -> None:
         work = firing.new_work(response.coupling)
@@ -86,12 +84,13 @@ def add_firing(
                 firing.fire_and_add(
                     terms, scaled, scorer.factors, weights, response.coupling, work, scores, found, totals
                 )
-            for at in range(0, 0 if narrow else len(weights), length):
-                piece = slice(at, at + length)
-                lines = scores[: len(weights[piece])]
-                scorer.write(rows[piece], scaled[piece], weights[piece], lines)
-                firing.fire(lines, weights[piece], response.coupling, work, found[piece])
-                totals += terms[piece].T @ lines
+            else:
+                for at in range(0, len(weights), length):
+                    piece = slice(at, at + length)
+                    lines = scores[: len(weights[piece])]
+                    scorer.write(rows[piece], scaled[piece], weights[piece], lines)
+                    firing.fire(lines, weights[piece], response.coupling, work, found[piece])
+                    totals += terms[piece].T @ lines
             squares = np.where(weights > 0, np.maximum(constants - 2 * found[:, 0], 0), 0)
             errors = [weights @ np.sqrt(squares), weights @ (squares - 2 * found[:, 1]), weights.sum()]
             done[first] = FiringSums(totals, np.array(errors))
@@ -105,6 +104,17 @@ def add_firing(
                 for so_far, more in zip(sums, done.pop(first), strict=True):
                     so_far += more
     return sums
+
+
+def _cuts(n_rows: int, n_terms: int, n_lanes: int, sparse: bool) -> tuple[int, int]:
+    """The rows in a piece, and in a run. A run has a sum of its own: runs are cut by size alone, and added in order."""
+    # A piece costs a whole sum, however few its rows, and a sparse one little else.
+    length = max(_PIECE_VALUES // n_lanes, min(1024 if sparse else 128, n_terms // 8), _FEWEST_ROWS)
+    longest = _PIECES_IN_A_RUN * length
+    if not sparse:
+        longest = min(longest, max(_RUN_TERMS // n_terms, _FEWEST_ROWS))
+    run = min(longest, max(-(-n_rows // _FEWEST_RUNS), length // 2))
+    return min(length, run), run
 
 
 def moved(codebook: np.ndarray, sums: FiringSums, centre: np.ndarray, limits: np.ndarray) -> np.ndarray:

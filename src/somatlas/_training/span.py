@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
+from scipy.spatial.distance import pdist, squareform
 
 _FENCE = 3.0  # interquartile ranges beyond the quartiles: Tukey's outer fences
 _WILD = 10.0  # likewise, in those of the widest feature
@@ -50,17 +51,21 @@ def metric_ratio(rows: Any, roots: np.ndarray, measure: Callable[[np.ndarray], n
     points = (points.toarray() if issparse(points) else points).astype(np.float64)
     known = ~np.isnan(points)
     points = np.where(known, points, np.nansum(points, 0) / np.maximum(1, known.sum(0)))
-    lengths = np.array([np.hypot.reduce((points - point) * roots, axis=1, initial=0) for point in points])
-    distances = measure(points)
-    apart = (lengths > 0) & (distances > 0)
+    offsets = (points - np.median(points, 0)) * roots
+    size = np.median(np.abs(offsets).max(1)) or 1.0  # keeps the squares in range, but for those of wild values
+    with np.errstate(over="ignore"):
+        lengths, distances = squareform(pdist(offsets / size)) * size, measure(points)
+    apart = (lengths > 0) & (lengths < np.inf) & (distances > 0)
     return float(np.median(distances[apart] / lengths[apart])) if apart.any() else 1.0
 
 
 def _quartiles(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each column's first and third quartile, gaps left out. A row of weight 2 counts as two."""
-    order = np.argsort(rows, axis=0)
-    values = np.take_along_axis(rows, order, 0)
-    reached = np.cumsum(weights[order] * ~np.isnan(values), axis=0)
+    values = np.array(rows.T, order="C")
+    if np.ptp(weights):
+        weights = weights[values.argsort()]
+    values.sort()
+    reached = np.cumsum(weights * ~np.isnan(values), axis=1)
     # Rounding must not decide on which side of a tie the sum of the weights falls.
-    places = [(reached < share * reached[-1]).sum(0) for share in (0.25 - 1e-9, 0.75 + 1e-9)]
-    return np.take_along_axis(values, np.array(places), 0)
+    places = [np.count_nonzero(reached < share * reached[:, -1:], axis=1) for share in (0.25 - 1e-9, 0.75 + 1e-9)]
+    return values[np.arange(len(values)), places]
