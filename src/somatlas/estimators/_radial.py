@@ -248,8 +248,10 @@ class _Distances:
     def _scaled(self, points: np.ndarray) -> np.ndarray:
         """Infinity stays, for the search to refuse, and nothing else becomes infinite."""
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = np.clip((points - self._low) * self._gains, -1e100, 1e100)
-        return read_only(np.where(np.isinf(points), np.inf, scaled), scaled.dtype)
+            scaled = np.subtract(points, self._low, order="C")
+            np.multiply(scaled, self._gains, out=scaled).clip(-1e100, 1e100, out=scaled)
+        np.copyto(scaled, np.inf, where=np.isinf(points))
+        return read_only(scaled, scaled.dtype)
 
 
 def _require_room(n_centres: int) -> None:

@@ -284,6 +284,8 @@ class NeuralNTree(ClusterMixin, Editable, Storable, BaseEstimator):
         while True:
             with serial_blas():
                 trained = replace(self._trained(replace(tree, pinned=held), rows, plan, one_pass), pinned=tree.pinned)
+            if not len(taught.values):
+                break
             # A taught example must stay in its cluster. Where one would not, train again with the two leaves held.
             was, now = (taught.placed(own, by_descent).leaves for own in (tree, trained))
             if not len(rivals := tree.leaves[np.r_[was[was != now], now[was != now]]]):
