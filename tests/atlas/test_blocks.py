@@ -10,7 +10,7 @@ from somatlas.atlas.cells import CellReader
 from somatlas.atlas.columns import Found, Quantity
 from somatlas.atlas.scaling import Scaling, fit_scalings
 from somatlas.atlas.tally import tallies, tally
-from somatlas.io import table as tables
+from somatlas.io import batches
 from somatlas.io.numbers import plain_numbers, plain_text, read_numbers
 from somatlas.io.table import Table, as_table
 from somatlas.io.write import csv_cells, number_types
@@ -18,7 +18,7 @@ from somatlas.io.write import csv_cells, number_types
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(tables, "_BATCH_CELLS", 700)
+    monkeypatch.setattr(batches, "_BATCH_CELLS", 700)
 
 
 def block(rng, n=200):
@@ -91,6 +91,17 @@ def test_new_rows_are_read_together_as_each_column_is_alone(rng):
     for name, value, cause in [("log", 0.0, "not above zero"), ("column_7", -np.inf, "holds infinity")]:
         with pytest.raises(ValueError, match=f"'{name}'.* {cause}"):
             preparation.apply(Table(frame.with_columns(pl.lit(value).alias(name))))
+
+
+def test_few_cells_have_the_categories_that_many_would(rng):
+    cells = pl.Series("a", ["b", "B", " b", "é", "Z", "NA", "2.0", "", None, "\U0001f600", "\uffee"])[
+        rng.integers(11, size=99)
+    ]
+    (few, index), (many, repeated) = (
+        CellReader(Table(pl.concat([cells] * n).to_frame())).categories("a") for n in (1, 9)
+    )
+    assert few == many
+    np.testing.assert_array_equal(np.tile(index, 9), repeated)
 
 
 def test_pandas_columns_keep_their_places_and_types(rng):

@@ -12,13 +12,15 @@ import polars as pl
 from somatlas.atlas.columns import Category, Column, Quantities, Quantity
 from somatlas.atlas.levels import gap_words, level_key, level_text, natural_order
 from somatlas.atlas.scaling import Scaling
+from somatlas.io.batches import batches
 from somatlas.io.dates import ORDERS, dates_from_numbers, read_dates, read_times
 from somatlas.io.numbers import Readings, plain_numbers, plain_text, read_numbers
-from somatlas.io.table import Table, batches
+from somatlas.io.table import Table
 from somatlas.io.words import MISSING, Listing, counted, listed, quoted
 from somatlas.io.write import as_text
 
 _GLANCE = 8  # rows
+_FEW_CELLS = 500  # which Python looks up before Polars has planned a query
 _NOUNS = {"number": "a number", "date": "a date", "time": "a time of day"}
 
 
@@ -278,5 +280,9 @@ def _typed_values(cells: pl.Series) -> np.ndarray:
 
 def _spellings(text: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """Return the distinct cells, so that each is read once, and every row's index among them, -1 for a null."""
+    if len(text) <= _FEW_CELLS:
+        places = {cell: i for i, cell in enumerate(sorted({*text.to_list()} - {None}))}
+        index = np.array([places.get(cell, -1) for cell in text.to_list()], np.int32)
+        return pl.Series(text.name, [*places], pl.String), index
     distinct = text.drop_nulls().unique().sort()
     return distinct, text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()

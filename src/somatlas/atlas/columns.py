@@ -11,7 +11,7 @@ import polars as pl
 
 from somatlas.atlas.levels import level_key
 from somatlas.atlas.scaling import Scaling
-from somatlas.io.table import batches
+from somatlas.io.batches import batches
 from somatlas.io.words import quoted
 
 QUANTITIES = ("number", "date", "time")

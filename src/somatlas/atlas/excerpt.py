@@ -5,7 +5,7 @@ import polars as pl
 
 from somatlas.atlas.columns import Category, Column, Found
 from somatlas.atlas.preparation import Prepared
-from somatlas.io.table import batches, split
+from somatlas.io.batches import end_to_end, split
 from somatlas.io.write import as_text
 from somatlas.page.content import Rows, Unusual, Values
 
@@ -37,8 +37,8 @@ def excerpt(
     claims = np.concatenate([wanted, one_each[one_each >= 0], np.random.default_rng(0).choice(total, most, False)])
     kept = claims[np.sort(np.unique(claims, return_index=True)[1])][:most]
     drawn, lengths, texts = placed[kept].get_columns()[: len(names)], np.zeros(len(kept), np.int64), []
-    for batch in batches(len(names), len(kept)):
-        text = pl.concat([as_text(column) for column in drawn[batch]]).fill_null("")
+    for batch, text in end_to_end([*map(as_text, drawn)]):
+        text = text.fill_null("")
         lengths += (text.str.len_bytes().to_numpy().reshape(-1, len(kept)) + 1).sum(axis=0, dtype=np.int64)
         texts.append((names[batch], text))
     alone = lengths <= MOST_BYTES  # one enormous row must not keep out those after it

@@ -11,7 +11,7 @@ from somatlas.atlas.columns import Category, Column, Found, Quantity, too_large
 from somatlas.atlas.inference import read_column, years_as_waves
 from somatlas.atlas.options import EVERY_COLUMN, Choices
 from somatlas.atlas.scaling import Scaling, fit_scalings
-from somatlas.io.table import batches, by_kind
+from somatlas.io.batches import batches, by_kind
 from somatlas.io.words import quoted
 
 

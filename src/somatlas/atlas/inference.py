@@ -74,7 +74,7 @@ def as_quantity(reader: CellReader, name: str) -> Parsed | None:
     cells = reader.table.cells(name)
     if (dtype := cells.dtype) != pl.String:
         return None if (kind := typed_kind(dtype)) is None else reader.parse(Quantity(name, kind))
-    present = cells.drop_nulls()
+    present = cells.drop_nulls() if cells.has_nulls() else cells
     sample = (present if len(present) < _SAMPLE else present.gather_every(1 + len(present) // _SAMPLE)).to_list()
     if _are_codes(sample) or not (name in reader.ahead or _have_digits(sample)):
         return None

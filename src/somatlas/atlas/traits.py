@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from somatlas.atlas.columns import Category, Quantity
 from somatlas.atlas.scaling import Scaling
 from somatlas.atlas.tally import Tally
-from somatlas.io.table import batches
+from somatlas.io.batches import batches
 
 TOO_FEW = "too few rows to describe"
 _MOST_TRAITS = 4

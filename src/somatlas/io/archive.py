@@ -46,7 +46,7 @@ def write_archive(path: str | os.PathLike[str], state: State, *, force: bool = F
         arrays[member] = value
         return {"$array": member}
 
-    document = json.dumps({"format_version": FORMAT_VERSION, "model": state}, default=set_aside, indent=1)
+    document = json.dumps({"format_version": FORMAT_VERSION, "model": state}, default=set_aside)
     # Members are stored uncompressed and undated: equal models give equal files, and none unpacks to more than itself.
     with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
+import polars as pl
 
 from somatlas.io import limits
 from somatlas.io.words import quoted
@@ -77,6 +78,15 @@ def text_blocks(stream: Any, encoding: str | None, size: int, notes: list[str]) 
             yield text[:end]
         if not content:
             return
+
+
+def lines_of(text: str) -> pl.Series:
+    """Split text at each kind of line end. The last line needs none."""
+    return pl.Series([with_line_feeds(text).removesuffix("\n")]).str.split("\n").explode(empty_as_null=False)
+
+
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _detect(content: bytes, table: bool) -> tuple[charset_normalizer.CharsetMatch, list[str]]:

@@ -1,5 +1,7 @@
 """Text to dates and times of day. A date is a number of days since 1970, and a time is a number of hours."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 
@@ -36,6 +38,15 @@ def read_dates(text: pl.Series) -> dict[str, np.ndarray]:
     The two differ only for cells like ``01/02/2024``. A year in front, a month's name or points settle the order.
     """
     parts = text.str.to_lowercase().str.extract_groups(_DATE).struct.unnest()
+    plausible, days = _date_expressions()
+    if not parts.select(plausible.any()).item():
+        return {order: np.full(len(text), np.nan) for order in ORDERS}
+    return {own.name: own.to_numpy() for own in parts.select(**days)}
+
+
+@cache
+def _date_expressions() -> tuple[pl.Expr, dict[str, pl.Expr]]:
+    """Whether a cell's parts may be a date, and its days in each order. These take long to build."""
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     year_first = a.str.contains(r"^\d{4}$")
     no_day = c.is_null()
@@ -50,7 +61,7 @@ def read_dates(text: pl.Series) -> dict[str, np.ndarray]:
     full_year += pl.when(year.str.len_chars() == 4).then(0).when(full_year < 69).then(2000).otherwise(1900)
     named_a, named_b = a.str.contains(r"^\D"), b.str.contains(r"^\D")
 
-    readings = {}
+    readings: dict[str, pl.Expr] = {}
     for order in ORDERS:
         month_first = named_a | no_day | (~named_b & (pl.col("mark") != ".") & pl.lit(order == "month-first"))
         month = pl.when(year_first | ~month_first).then(b).otherwise(a)
@@ -59,8 +70,8 @@ def read_dates(text: pl.Series) -> dict[str, np.ndarray]:
         days = spelled.str.to_date("%Y-%m-%d", strict=False).cast(pl.Float64)
         zone = _number("zone_hour") + _number("zone_minute") / 60
         hours = _hours() - pl.when(pl.col("zone_sign") == "-").then(-zone).otherwise(zone)
-        readings[order] = parts.select(pl.when(plausible).then(days + hours / 24)).to_series().to_numpy()
-    return readings
+        readings[order] = pl.when(plausible).then(days + hours / 24)
+    return plausible, readings
 
 
 def read_times(text: pl.Series) -> np.ndarray:
@@ -86,6 +97,7 @@ def _number(part: str) -> pl.Expr:
     return pl.col(part).cast(pl.Float64, strict=False).fill_null(0)
 
 
+@cache
 def _hours() -> pl.Expr:
     hour, half = _number("hour"), pl.col("half")
     hour = pl.when(half == "p").then(hour % 12 + 12).when(half == "a").then(hour % 12).otherwise(hour)

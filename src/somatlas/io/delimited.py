@@ -9,6 +9,7 @@ import clevercsv
 import numpy as np
 import polars as pl
 
+from somatlas.io.content import lines_of, with_line_feeds
 from somatlas.io.limits import MAX_CELL_LENGTH, check_cells
 from somatlas.io.words import name_key, name_keys, quoted
 
@@ -29,7 +30,7 @@ def choose_separator(text: str, given: str | None) -> str:
         if len(separator) != 1 or separator in '"\r\n':
             raise ValueError(f"--separator takes one character, 'tab' or 'space', not {quoted(given)}.")
         return separator
-    lines = _with_line_feeds(text[:_SAMPLE_LENGTH]).replace("\0", "").split("\n")
+    lines = with_line_feeds(text[:_SAMPLE_LENGTH]).replace("\0", "").split("\n")
     sample = "\n".join(lines[: min(_SAMPLE_LINES, max(1, len(lines) - 1))] if len(lines) > 2 else lines)
     if _ONE_COLUMN_OF_COMMAS.fullmatch(sample):
         return ";"
@@ -45,7 +46,7 @@ def choose_separator(text: str, given: str | None) -> str:
 def separator_beside(names: Sequence[str], text: str) -> str | None:
     """Return the separator of the first line in which one of the `names` is a cell, if there is such a line."""
     keys = name_keys(names)
-    for line in _with_line_feeds(text[:_SAMPLE_LENGTH]).split("\n")[: _SAMPLE_LINES * bool(keys)]:
+    for line in with_line_feeds(text[:_SAMPLE_LENGTH]).split("\n")[: _SAMPLE_LINES * bool(keys)]:
         # A name that stands alone heads the only column, in which a comma is just a comma.
         for separator in ("\x1f", *sorted(",;\t|", key=line.count, reverse=True)):
             if keys & {*map(name_key, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))}:
@@ -62,8 +63,8 @@ def records_in(blocks: Iterable[str], separator: str) -> Iterator[tuple[pl.Serie
     for block in blocks:
         text = rest + block
         if separator != " " and not rest and ('"' not in text or _has_idle_quotes(text, separator)):
-            lines = pl.Series([_with_line_feeds(text).removesuffix("\n").replace('"', "")]).str.split("\n")
-            records, joint = lines.explode(empty_as_null=False), separator
+            records, joint = lines_of(text), separator
+            records = records.str.replace_all('"', "", literal=True) if '"' in text else records
             n_lines += len(records)
         else:
             (found, rest, n_lines), joint = _unquoted_records(text, separator, n_lines), _JOINT
@@ -89,10 +90,6 @@ def _has_idle_quotes(text: str, separator: str) -> bool:
     return pl.Series([text]).str.contains(rf"\A(?:{cell}[{stops[1:]}])*{cell}\z").item()
 
 
-def _with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
 def _unquoted_records(text: str, separator: str, n_above: int) -> tuple[list[str], str, int]:
     """Parse with Python's reader: unlike that of Polars, it takes ``5" disk`` and a space before an opening quote.
 
@@ -101,7 +98,7 @@ def _unquoted_records(text: str, separator: str, n_above: int) -> tuple[list[str
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     if separator == " ":
         # Neither the end of a line nor the space in "# x y" starts another cell.
-        text = re.sub(r"(?m)(?<! ) +$|(?<=^#) +", "", _with_line_feeds(text))
+        text = re.sub(r"(?m)(?<! ) +$|(?<=^#) +", "", with_line_feeds(text))
     lines = io.StringIO(text if text.endswith(("\n", "\r")) else text + "\n", newline="").readlines()
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     records, start = [], 0

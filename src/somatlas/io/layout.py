@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from somatlas.io.batches import end_to_end
 from somatlas.io.table import Table, named_frame
 from somatlas.io.words import (
     MISSING,
@@ -48,15 +49,14 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, grid: pl.DataFrame, lengths: np.ndarray | None) -> Self:
-        # Most cells start with a visible ASCII character, which is four times as quick to see.
-        plain = grid.select(((pl.all() >= "!") & (pl.all() < "\x7f")).fill_null(False))
-        filled = np.empty(grid.shape, bool, order="F")
-        for j, (cells, known) in enumerate(zip(grid, plain, strict=True)):
-            filled[:, j] = known.to_numpy()
-            if not known.all():
-                others = np.flatnonzero(~filled[:, j])
-                filled[others, j] = cells.gather(others).str.contains(r"\S").fill_null(False).to_numpy()
-        return cls(grid, filled, lengths)
+        filled = np.empty(grid.shape[::-1], bool)
+        for batch, cells in end_to_end(grid.get_columns()):
+            # Most cells start with a visible ASCII character, which is four times as quick to see.
+            plain = ((cells >= "!") & (cells < "\x7f")).fill_null(False).to_numpy(writable=True)
+            if len(others := np.flatnonzero(~plain)):
+                plain[others] = cells.gather(others).str.contains(r"\S").fill_null(False).to_numpy()
+            filled[batch] = plain.reshape(filled[batch].shape)
+        return cls(grid, filled.T, lengths)
 
 
 def find_table(
@@ -71,9 +71,14 @@ def find_table(
     layout = Layout(cells, header_row, prose)
     body, notes = layout.body(cells, last=True)
     names, renamed = layout.names()
-    columns = grid[body].get_columns()
+    columns = rows_of(grid, body).get_columns()
     frame = named_frame([columns[j] for j in names], names.values())
     return Table(frame, body + 1, typed=False, notes=[*layout.notes, *notes, *renamed])
+
+
+def rows_of(grid: pl.DataFrame, body: np.ndarray) -> pl.DataFrame:
+    """Return the rows at these rising indices, without a copy if none is skipped between them."""
+    return grid.slice(int(body[0]), len(body)) if len(body) and body[-1] - body[0] < len(body) else grid[body]
 
 
 class Layout:

@@ -1,11 +1,12 @@
 """Text to numbers, however people write them: ``1.234,5``, ``$12``, ``(3.75)``, ``15 %``, ``12 kg``."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
 
-from somatlas.io.table import by_kind
+from somatlas.io.batches import by_kind
 from somatlas.io.words import MISSING
 
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF"
@@ -86,9 +87,14 @@ def _plain_texts(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, 
 
 def plain_text(cells: pl.Series) -> pl.Series:
     """Give digits, signs and spaces their ASCII forms, and make every spelling of a missing value null."""
+    return cells.to_frame().select(_plain_text()).to_series()
+
+
+@cache
+def _plain_text() -> pl.Expr:
     text = pl.first().str.normalize("NFKC").str.replace_many(["\u2212", "\u2013", "\u2019", "\0"], ["-", "-", "'", ""])
     text = text.str.strip_chars().str.strip_prefix("'").str.replace_all(r"\s+", " ")
-    return cells.to_frame().select(pl.when(~text.str.to_lowercase().is_in(list(MISSING))).then(text)).to_series()
+    return pl.when(~text.str.to_lowercase().is_in(list(MISSING))).then(text)
 
 
 def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True) -> Readings:
@@ -99,6 +105,9 @@ def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True) ->
     and are the only units that cells bring unless they `may_name_unit`.
     """
     parts = text.str.extract_groups(_PARTS).struct.unnest()
+    infinite = text.str.contains(r"(?i)^[-+]?(inf|infinity|∞)$").fill_null(False).to_numpy()
+    if not parts["digits"].count():
+        return Readings(dict.fromkeys(_OTHER_MARK, np.where(infinite, np.inf, np.nan)), unit)
     units = parts.select(pl.coalesce("currency", "unit")).to_series()
     if not unit and units.count():
         common = units.drop_nulls().mode().sort()[0]
@@ -114,7 +123,6 @@ def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True) ->
         (pl.col("sign") == "-").fill_null(False) | pl.coalesce("open", "late_sign", "last_sign").is_not_null()
     ).to_series()
     divisor = np.where(negative, -1.0, 1.0) * np.where((units == "%").fill_null(False), 100, 1)
-    infinite = text.str.contains(r"(?i)^[-+]?(inf|infinity|∞)$").fill_null(False).to_numpy()
 
     by_mark = {}
     for mark, other in _OTHER_MARK.items():

@@ -13,7 +13,7 @@ import polars as pl
 from somatlas.io import columnar, read
 from somatlas.io.content import opened, text_blocks
 from somatlas.io.delimited import choose_separator, records_in, split_cells
-from somatlas.io.layout import HEAD_ROWS, Cells, Layout
+from somatlas.io.layout import HEAD_ROWS, Cells, Layout, rows_of
 from somatlas.io.limits import check_cells, check_columns
 from somatlas.io.numbers import decimal_mark
 from somatlas.io.records import is_array, read_records
@@ -122,7 +122,7 @@ def _delimited(top: str, blocks: Iterable[str], reading: Reading, spool: Spool) 
         cells = _widened(cells, layout.width)
         body, own = layout.body(cells, last, lambda j, cell: any(cell in piece.load()[0][:, j] for piece in kept))
         notes[:], grid = merged(notes + own), cells.grid[:, : layout.width]
-        return Table(grid if len(body) == grid.height else grid[body], body + cells.start + 1)
+        return Table(rows_of(grid, body), body + cells.start + 1)
 
     def all_but_the_last() -> Iterator[Table]:
         nonlocal latest

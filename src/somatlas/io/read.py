@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.io import columnar, limits
+from somatlas.io.batches import end_to_end
 from somatlas.io.content import decode, unpacked
 from somatlas.io.layout import find_table
 from somatlas.io.numbers import decimal_mark
@@ -171,13 +172,14 @@ def _read_delimited(text: str, given_separator: str | None, header_row: int | No
 
 
 def check_cell_lengths(table: Table) -> None:
-    longest = table.frame.select(pl.col(pl.String).str.len_chars().max())
-    for name, length in zip(longest.columns, longest.row(0) if longest.width else (), strict=True):
-        if (length or 0) > limits.MAX_CELL_LENGTH:
-            row = table.cells(name).str.len_chars().arg_max()
+    texts = [cells for cells in table.frame if cells.dtype == pl.String]
+    for batch, cells in end_to_end(texts):
+        lengths = cells.str.len_chars().fill_null(0).to_numpy()
+        if lengths.max(initial=0) > limits.MAX_CELL_LENGTH:
+            j, row = divmod(int(lengths.argmax()), table.frame.height)
             raise ValueError(
-                f"The cell in {table.place(row or 0)} of the column {quoted(name)} has {length:,} characters, "
-                f"and the limit is {limits.MAX_CELL_LENGTH:,}."
+                f"The cell in {table.place(row)} of the column {quoted(texts[batch][j].name)} has "
+                f"{lengths.max():,} characters, and the limit is {limits.MAX_CELL_LENGTH:,}."
             )
 
 

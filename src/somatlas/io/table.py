@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -12,10 +12,9 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from somatlas.io.batches import batches, by_kind, split
 from somatlas.io.limits import check_columns
 from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
-
-_BATCH_CELLS = 2**16
 
 
 @dataclass
@@ -146,30 +145,9 @@ class Table:
 
 def named_frame(columns: Sequence[pl.Series], names: Iterable[str] | None = None) -> pl.DataFrame:
     """Put columns side by side, under their own names or under `names`. A name that is taken gets a number."""
-    unique = distinct_names((column.name for column in columns) if names is None else names)
-    return pl.DataFrame([column.alias(name) for column, name in zip(columns, unique, strict=True)])
-
-
-def batches(count: int, length: int) -> Iterator[slice]:
-    """Cut `count` columns into runs that are worth a call to NumPy or Polars, and fit in the processor's cache."""
-    size = max(1, _BATCH_CELLS // max(1, length))
-    return (slice(start, start + size) for start in range(0, count, size))
-
-
-def split(cells: pl.Series, count: int) -> list[pl.Series]:
-    """Return the `count` columns that were put end to end as `cells`."""
-    length = len(cells) // count
-    return [cells.slice(j * length, length) for j in range(count)]
-
-
-def by_kind(kinds: Sequence[Any]) -> dict[Any, list[int]]:
-    """Return the places at which each of the `kinds` stands."""
-    if len(distinct := set(kinds)) == 1:
-        return {kinds[0]: [*range(len(kinds))]}
-    places: dict[Any, list[int]] = {kind: [] for kind in distinct}
-    for j, kind in enumerate(kinds):
-        places[kind].append(j)
-    return places
+    own = [column.name for column in columns]
+    named = zip(columns, own, distinct_names(own if names is None else names), strict=True)
+    return pl.DataFrame([column if name == old else column.alias(name) for column, old, name in named])
 
 
 @cache
@@ -211,9 +189,9 @@ def like(original: Any, frame: pl.DataFrame) -> Any:
         width = original.shape[1]
         unchanged = list(map(str, original.columns.tolist())) == frame.columns[:width]
         kept = original if unchanged else original.set_axis(frame.columns[:width], axis=1)
-        return kept.assign(
-            **{added.name: added.to_numpy() for added in map(frame.to_series, range(width, frame.width))}
-        )
+        places = {added.name: added.to_numpy() for added in map(frame.to_series, range(width, frame.width))}
+        # Each column that is assigned to a wide frame would rebuild the index of them all.
+        return nw.get_native_namespace(original).concat([kept, kept.iloc[:, :0].assign(**places)], axis=1)
     return frame.to_arrow() if nw.dependencies.is_pyarrow_table(original) else frame
 
 

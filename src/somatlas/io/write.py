@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from somatlas.io.table import batches, named_frame, split
+from somatlas.io.batches import end_to_end, split
+from somatlas.io.table import named_frame
 from somatlas.io.words import FORMULA_START, MISSING
 
 FORMATS = ("csv", "parquet")
@@ -78,8 +79,7 @@ def csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     names = _guarded(pl.Series(frame.columns, dtype=pl.String)).to_list()
     columns = frame.get_columns()
     texts = [j for j, dtype in enumerate(frame.dtypes) if not _is_plain(dtype)]
-    for batch in batches(len(texts), frame.height):
-        cells = pl.concat([as_text(columns[j]) for j in texts[batch]])
+    for batch, cells in end_to_end([as_text(columns[j]) for j in texts]):
         for j, own in zip(texts[batch], split(_guarded(cells), len(texts[batch])), strict=True):
             columns[j] = own
     return named_frame(columns, names)
@@ -104,9 +104,8 @@ def number_types(frame: pl.DataFrame) -> list[int]:
     """Rank what each column's text needs, as in `_NUMBER_TYPES`. A table needs the highest rank of its pieces."""
     columns, ranks = frame.get_columns(), np.zeros(frame.width, int)
     texts = [j for j, dtype in enumerate(frame.dtypes) if dtype == pl.String]
-    for batch in batches(len(texts), frame.height):
-        cells = _ranks(pl.concat([as_text(columns[j]) for j in texts[batch]]))
-        ranks[texts[batch]] = cells.reshape(len(texts[batch]), -1).max(axis=1, initial=0)
+    for batch, cells in end_to_end([columns[j] for j in texts]):
+        ranks[texts[batch]] = _ranks(cells).reshape(len(texts[batch]), frame.height).max(axis=1, initial=0)
     return ranks.tolist()
 
 

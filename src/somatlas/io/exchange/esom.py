@@ -173,8 +173,10 @@ def parse_lrn(lines: Lines) -> LrnFile:
         raise header[2].fault(f"marks {types.count(KEY)} columns as the key (9)")
     titles = column_names(header[3], len(types)) if len(header) > 3 else None
     # Tabs are the rule, and let a cell be empty or hold a space. Many files have spaces in their place.
-    by_tabs = rows.texts.str.replace_all(r" *\t *", "\t").str.split("\t")
-    fields = by_tabs.zip_with(by_tabs.list.len() == len(types), rows.fields())
+    spaced = rows.texts.str.contains(" ", literal=True).any()
+    fields = (rows.texts.str.replace_all(r" *\t *", "\t") if spaced else rows.texts).str.split("\t")
+    if not (by_tabs := fields.list.len() == len(types)).all():
+        fields = fields.zip_with(by_tabs, rows.fields())
     rows.require_width(fields, len(types), header[2])
     data = [i for i, kind in enumerate(types) if kind == DATA]
     return LrnFile(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from somatlas.io.content import decode, unpacked
+from somatlas.io.content import decode, lines_of, unpacked
 from somatlas.io.words import counted, quoted
 
 StrPath = str | os.PathLike[str]
@@ -46,8 +46,7 @@ class Lines:
     @classmethod
     def of(cls, text: str) -> "Lines":
         """The lines that are not blank, without the blanks around them."""
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        texts = pl.Series([text]).str.split("\n").explode(empty_as_null=False).str.strip_chars()
+        texts = lines_of(text).str.strip_chars()
         return cls(texts, np.arange(1, len(texts) + 1)).where((texts != "").to_numpy())
 
     def __len__(self) -> int:
@@ -71,7 +70,9 @@ class Lines:
 
     def fields(self) -> pl.Series:
         """A list of fields for each line."""
-        return self.texts.str.extract_all(_FIELD)
+        spaced = self.texts.str.replace_all("\t", " ", literal=True)  # splitting is five times as fast as a pattern
+        fields = spaced.str.split(" ")
+        return fields.list.filter(pl.element() != "") if spaced.str.contains("  ", literal=True).any() else fields
 
     def require_count(self, count: int, header: Line, noun: str) -> None:
         """Raise unless there are as many lines as `header` promises."""
