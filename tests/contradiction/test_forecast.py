@@ -75,6 +75,8 @@ def test_a_row_holds_only_the_past(form):
         (["Nov 2023", "Dec 2023", "Jan 2024"], 3, "2024-02-01", 12),
         ([202311, 202312, 202401], 3, "2024-02-01", 12),
         (["2023Q3", "2023-Q4", "2024 q2"], 4, "2024-07-01", 4),
+        (["2023M11", "2023M12", "2024m2"], 4, "2024-03-01", 12),
+        (["2020-W52", "2020-W53", "2021W2"], 4, "2021-01-18", 52),
         (["2024-03-26", "2024-03-27", "2024-03-28", "2024-04-02", "2024-04-05"], 5, "2024-04-08", 5),
         (["2024-03-04", "2024-03-05", "2024-03-06", "2024-03-07", "2024-03-08", "2024-03-18"], 11, "2024-03-19", 5),
         (["2024-03-04", "2024-03-05", "2024-03-06", "2025-03-07"], 4, "2025-03-10", None),
@@ -101,6 +103,29 @@ def test_what_is_left_out_or_guessed_is_said():
         assert any(words in note for note in found.notes)
     assert not series({"time": [1, 2, 3, 5.5, 900], "y": range(5)}).clock.regular
     assert series({"month": [1, 2, 1, 2], "y": [4, 3, 2, 1]}, "y").date is None
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"time": ["22:00", "23:00", "00:00", "01:00", "02:00"]},
+        {"week": [50, 51, 52, 1, 2]},
+        {"year": [2023, 2023, 2023, 2024, 2024], "month": [10, 11, 12, 1, 2]},
+        {"when": ["Oct-23", "Nov-23", "Dec-23", "Jan-24", "Feb-24"]},
+        {"season": [f"{year}/{year % 100 + 1}" for year in range(2015, 2020)]},
+    ],
+)
+def test_times_that_cannot_sort_the_rows_never_turn_them_round(columns):
+    table = pl.DataFrame(columns | {"y": range(5)})
+    assert_array_equal(series(table, "y").values, range(5))
+    with pytest.raises(ValueError, match="the latest row seems to come first"):
+        series(table.reverse(), "y")
+    assert_array_equal(series(table.reverse(), "y", False).values, range(5)[::-1])
+
+
+def test_times_within_a_millisecond():
+    times = [f"2024-01-01T00:00:00.000{step}00" for step in range(9)]
+    assert_array_equal(series({"time": times, "y": range(9)}).values, range(9))
 
 
 def test_a_pandas_index_gives_the_time():

@@ -91,7 +91,7 @@ def _grid(times: np.ndarray, slack: float) -> tuple[np.ndarray, np.ndarray, floa
     """
     gaps = np.diff(times)
     step = float(np.quantile(gaps, 0.5, method="lower"))
-    counts = np.round(gaps / step)
+    counts = np.round(gaps / (step or np.inf))  # times within a millisecond are no steps apart
     even = counts.min() >= 1 and (np.abs(gaps / step - counts) <= slack + 1e-9 * counts).all()
     if not even or len(times) < (1 - _MOST_MISSING) * (counts.sum() + 1):
         return np.append(times, times[-1] + step), np.arange(len(times)), None

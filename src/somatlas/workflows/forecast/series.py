@@ -1,27 +1,20 @@
 """A table's column as a series in time order."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import polars as pl
 
 from somatlas.atlas.cells import CellReader
 from somatlas.atlas.columns import Quantity
-from somatlas.atlas.inference import as_quantity, name_words
-from somatlas.io.dates import dates_from_numbers
+from somatlas.atlas.inference import as_quantity
 from somatlas.io.read import load_table
 from somatlas.io.table import Table, from_pandas
 from somatlas.io.words import counted, listed, quoted
-from somatlas.io.write import as_text
 from somatlas.workflows.forecast.clock import Clock
 from somatlas.workflows.forecast.lagged import spikes
+from somatlas.workflows.forecast.times import Times, find_times, in_order
 
-_TIME_WORDS = {"date", "time", "timestamp", "datetime", "year", "month", "quarter", "week", "day", "period"}
-_QUARTERS = (
-    r"(?i)^\s*(?<year>\d{4})[-/ :]?q(?<quarter>[1-4])\s*$",
-    r"(?i)^\s*q(?<quarter>[1-4])[-/ ]?(?<year>\d{4})\s*$",
-)
 _LARGEST = 1e100  # errors are squared
 
 
@@ -35,12 +28,6 @@ class Series:
     clock: Clock
     rows: np.ndarray  # the row of the table at each of the clock's `places`
     notes: list[str]
-
-
-class _Times(NamedTuple):
-    column: Quantity  # how its cells are read
-    values: np.ndarray
-    dated: bool  # whether they are days since 1970
 
 
 def table_of(X: Any) -> Table:
@@ -70,7 +57,7 @@ def read_series(reader: CellReader, column: str | Quantity | None, date: str | Q
         column = replace(column, name=table.require(column.name, "the forecast"))
     elif column is not None:
         column = Quantity(table.require(str(column), "--column"))
-    times = _find_times(reader, date, column)
+    times = find_times(reader, date, column)
     parsed = reader.parse(column or _only_numbers(reader, times))
     name = quoted(parsed.column.name)
     if len(parsed.strays) > parsed.n_read:
@@ -79,7 +66,7 @@ def read_series(reader: CellReader, column: str | Quantity | None, date: str | Q
     if len(huge := np.flatnonzero(np.abs(values) > _LARGEST)):
         raise ValueError(f"In the column {name}, {reader.cell(parsed.column.name, huge[0])} is beyond {_LARGEST:g}.")
 
-    rows = np.arange(len(values)) if times is None else _in_order(reader, times, values)
+    rows = np.arange(len(values)) if times is None else in_order(reader, times, values)
     (known,) = np.nonzero(~np.isnan(values[rows]))
     if len(known) < 2:
         raise ValueError(f"The column {name} has {counted(len(known), 'value')}, which is no series.")
@@ -105,94 +92,9 @@ def read_series(reader: CellReader, column: str | Quantity | None, date: str | Q
     )
 
 
-def _find_times(reader: CellReader, date: str | Quantity | bool | None, column: Quantity | None) -> _Times | None:
-    if date is False:
-        return None
-    if date is not None:
-        name = reader.table.require(date.name if isinstance(date, Quantity) else str(date), "--date")
-        if column is not None and name == column.name:
-            raise ValueError(f"The column {quoted(name)} cannot be both the series and its dates.")
-        if (found := _read_times(reader, name, date if isinstance(date, Quantity) else None)) is None:
-            raise ValueError(
-                f"The column {quoted(name)} holds neither dates nor numbers, as in {reader.cell(name, 0)}. "
-                "Write dates like 2024-01-31, or pass --no-date to keep the order of the rows."
-            )
-        return found
-    names = [name for name in reader.table.frame.columns if column is None or name != column.name]
-    dates = [name for name in names if _holds_dates(reader, name)]
-    if len(dates) > 1:
-        raise ValueError(f"There are dates in {listed(list(map(quoted, dates)))}. Name one of them with --date.")
-    for name in dates or [name for name in names if len(names) > (column is None) and _is_time_name(name)]:
-        found = _read_times(reader, name)
-        # A column of months or weekdays that come round again is no order.
-        if found and (dates or len(np.unique(found.values)) > 0.9 * len(found.values)):
-            reader.notes.append(f"The column {quoted(name)} gives the time.")
-            return found
-    reader.notes.append("No column of dates was found, so the rows are taken in their order, the latest last.")
-    return None
-
-
-def _is_time_name(name: str) -> bool:
-    return _TIME_WORDS.issuperset(name_words(name))
-
-
-def _holds_dates(reader: CellReader, name: str) -> bool:
-    if _quarters(reader, name) is not None:
-        return True
-    return (guess := as_quantity(reader, name)) is not None and guess.column.kind == "date"
-
-
-def _read_times(reader: CellReader, name: str, known: Quantity | None = None) -> _Times | None:
-    """A column of dates, times of day or numbers. `known` is how a fitted model read it."""
-    if (quarters := _quarters(reader, name)) is not None:
-        return _Times(Quantity(name, "date"), quarters, True)
-    parsed = reader.parse(replace(known, name=name)) if known else as_quantity(reader, name)
-    parsed = parsed or reader.parse(Quantity(name))  # such as 001, 002, which a map takes for codes
-    if not parsed.n_read:
-        return None
-    values = reader.accept(replace(parsed, strays=parsed.strays[:0]))  # a row without a time gets a note of its own
-    numbers = values[~np.isnan(values)]
-    for factor, day in ((1, 0), (100, 1)):  # 20240131, and 202401
-        if parsed.column.kind == "number" and 19e6 < numbers.min() * factor <= numbers.max() * factor < 21e6:
-            days = dates_from_numbers(values * factor + day)
-            if np.isnan(days).sum() == np.isnan(values).sum() and not (numbers % 1).any():
-                return _Times(parsed.column, days, True)
-    return _Times(parsed.column, values, parsed.column.kind == "date")
-
-
-def _quarters(reader: CellReader, name: str) -> np.ndarray | None:
-    """The first days of quarters that are written like 2024Q1 or Q1 2024, if most cells are."""
-    text = as_text(reader.table.cells(name))
-    for pattern in _QUARTERS:
-        if 2 * text.head(20).str.contains(pattern).sum() > len(text.head(20)):
-            parts = text.str.extract_groups(pattern).struct.unnest().cast(pl.Int32)
-            return parts.select(pl.date("year", 3 * pl.col("quarter") - 2, 1).cast(pl.Float64)).to_series().to_numpy()
-    return None
-
-
-def _only_numbers(reader: CellReader, times: _Times | None) -> Quantity:
+def _only_numbers(reader: CellReader, times: Times | None) -> Quantity:
     names = [name for name in reader.table.frame.columns if times is None or name != times.column.name]
     numeric = [name for name in names if (guess := as_quantity(reader, name)) and guess.column.kind == "number"]
     if len(numeric := numeric or names) != 1:
         raise ValueError(f"Name the column to forecast with --column: one of {listed(list(map(quoted, numeric)), 20)}.")
     return Quantity(numeric[0])
-
-
-def _in_order(reader: CellReader, times: _Times, values: np.ndarray) -> np.ndarray:
-    """The rows that have a time, sorted by it."""
-    name, timed = times.column.name, ~np.isnan(times.values)
-    if len(lost := np.flatnonzero(~timed & ~np.isnan(values))):
-        places = reader.table.places(lost)
-        if len(lost) > max(1, 0.1 * len(values)):
-            raise ValueError(f"The column {quoted(name)} gives no time for {places}.")
-        reader.notes.append(f"Left out, as {quoted(name)} gives no time there: {places}.")
-    rows = np.flatnonzero(timed)[np.argsort(times.values[timed], kind="stable")]
-    if len(repeats := np.flatnonzero(np.diff(times.values[rows]) == 0)):
-        first, second = rows[repeats[0] : repeats[0] + 2]
-        raise ValueError(
-            f"In the column {quoted(name)}, {reader.cell(name, first)} is there again in {reader.table.place(second)}. "
-            "A series has one value at each time: keep the rows of one series, or pass --no-date to keep their order."
-        )
-    if (np.diff(rows) < 0).any():
-        reader.notes.append(f"The rows were not in the order of {quoted(name)}, and have been sorted by it.")
-    return rows
