@@ -189,3 +189,20 @@ def test_a_saved_plan_assigns_new_rows(tmp_path):
         loaded.to_html()
     with pytest.raises(ValueError, match="this plan has x and y"):
         plan.to_geojson()
+
+
+def test_a_failed_geocode_draws_no_site_out_to_sea(rng):
+    towns = rng.uniform([40, 10], [45, 15], (30, 2))
+
+    def table(places):
+        return {"lat": places[:, 0], "lon": places[:, 1]}
+
+    given = table(np.r_[towns, np.zeros((9, 2))])
+    clean, plan = (Relocation().fit(table(towns[:3]), demand) for demand in (table(towns), given))
+    assert_array_equal(plan.places_, clean.places_)
+    assert plan.summary_["unplaced_points"] == 9
+    with pytest.warns(UserWarning, match="row 31"):
+        assert_array_equal(plan.assign(given)["som_unit"], plan.demand_["som_unit"])
+    # On a lattice, or among others at sea, it is a place like any other.
+    for others in (towns.round(), towns - [42, 12]):
+        assert not Relocation().fit(table(others[:3]), table(np.r_[others, [[0, 0]]])).summary_["unplaced_points"]

@@ -26,7 +26,7 @@ from somatlas.io.words import counted
 from somatlas.workflows.base import Workflow
 from somatlas.workflows.relocate import geojson, tables
 from somatlas.workflows.relocate.coordinates import common_unit, read_coordinates, recognized
-from somatlas.workflows.relocate.inputs import Inputs, read_inputs, unplaced_note
+from somatlas.workflows.relocate.inputs import Inputs, forget_placeholders, read_inputs, unplaced_note
 from somatlas.workflows.relocate.view import render_plan
 
 
@@ -228,6 +228,8 @@ class Relocation(Workflow):
         reader = CellReader(table, decimal, usual_decimal=self.decimal)
         coordinates, unit = read_coordinates(reader, pair, self._spherical)
         common_unit({"the plan": self._unit, "the new table": unit})
+        if self._spherical:
+            forget_placeholders(reader, coordinates, self.places_)
         space = Space.of(self._spherical, self.places_, coordinates)
         n_threads = thread_count(self.n_threads)
         units, lengths = space.nearest(space.places(coordinates), space.places(self.places_), 1, n_threads)

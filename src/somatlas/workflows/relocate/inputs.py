@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location", "id")
 _WEIGHT_WORDS = {"weight", "population", "pop", "demand", "customers", "orders"}
+_OPEN_SEA = 4  # degrees around latitude 0 and longitude 0
 _YES, _NO = {"1", "1.0", "true", "t", "yes", "y", "x", "fixed"}, {"0", "0.0", "false", "f", "no", "n"}
 
 
@@ -65,6 +66,8 @@ def read_inputs(sites: Table, demand: Table, options: "Relocation") -> Inputs:
         points = Places(
             demand, pairs[1], *read_coordinates(reader, pairs[1], spherical), _names(demand, pairs[1], None)
         )
+        if spherical:
+            forget_placeholders(reader, points.coordinates, own.coordinates)
         weights = _weights(reader, points, options.weight)
 
     unit = common_unit({"the sites table": own.unit, "the demand table": points.unit})
@@ -84,6 +87,18 @@ def read_inputs(sites: Table, demand: Table, options: "Relocation") -> Inputs:
         found = [*reader.table.notes, *reader.notes, *(_null_island(places) if spherical else ())]
         notes += [f"{role.capitalize()}: {note}" for note in found]
     return Inputs(space, own, points, free, weights, unit, notes)
+
+
+def forget_placeholders(reader: CellReader, degrees: np.ndarray, sites: np.ndarray) -> None:
+    """Put NaN for the 0, 0 that a geocoder writes where it fails: far out at sea, among places that have decimals."""
+    zeros, others = (degrees == 0).all(1), np.r_[degrees, sites]
+    if not zeros.any():
+        return
+    others = others[np.abs(others).max(1) > 0]  # and without those that lack a coordinate
+    if 2 * (others % 1).all(1).sum() > max(len(others), 10) and np.abs(others).max(1).min() > _OPEN_SEA:
+        degrees[zeros] = np.nan
+        rows = reader.table.places(np.flatnonzero(zeros))
+        reader.notes.append(f"Latitude 0 and longitude 0 is far out at sea, so it counts as no place: {rows}.")
 
 
 def unplaced_note(table: Table, coordinates: np.ndarray) -> list[str]:
