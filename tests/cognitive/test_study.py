@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -174,6 +175,25 @@ def test_texts_without_a_table(study):
     assert study.assign(texts)["som_class"].to_dict() == dict(zip(texts.index, STYLES, strict=True))
     with pytest.raises(ValueError, match=r"pass \[text\]"):
         study.predict(texts[7] * 9)
+
+
+def test_a_file_of_one_column_keeps_its_commas_and_blank_lines(study, tmp_path):
+    (tmp_path / "new.csv").write_text(f"{study._text}\nso good, so far\n\nwhy, oh why\n")
+    with pytest.warns(UserWarning, match="1 row whose text is empty"):
+        placed = study.assign(tmp_path / "new.csv")
+    assert placed[study._text].to_list() == ["so good, so far", None, "why, oh why"]
+    assert (placed["som_unit"] >= 0).to_list() == [True, False, True]
+
+
+def test_two_studies_may_run_at_once_on_one_checkpoint(tmp_path):
+    def runs(checkpoint):
+        study = Study("post", label="mood", runs=1, n_epochs=2, sweep=False, checkpoint=checkpoint, verbose=False)
+        return study.fit(table_of()).runs_.drop("seconds")
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(runs, [tmp_path] * 2)
+    assert first.equals(second)
+    assert first.equals(runs(tmp_path))
 
 
 def test_the_command(tmp_path, run):

@@ -70,7 +70,7 @@ def study(
     from somatlas.io.read import read_table
     from somatlas.io.word_lists import read_word_list
 
-    table = read_table(files, **options.reading(context))
+    table = read_table(files, text=[text], **options.reading(context))
     lists: dict[str, Any] = {_LISTS[name]: read_word_list(path) for name, path in list_files.items()}
 
     from somatlas import Study

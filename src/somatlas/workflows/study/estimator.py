@@ -13,8 +13,8 @@ from somatlas.atlas.placement import append_places, place_columns
 from somatlas.estimators import _checks as checks
 from somatlas.estimators.cognitive import CognitiveMap
 from somatlas.io.archive import State
-from somatlas.io.read import load_table
-from somatlas.io.table import Table
+from somatlas.io.read import paths_in, read_table
+from somatlas.io.table import Table, as_table
 from somatlas.io.words import counted, quoted
 from somatlas.io.write import as_text
 from somatlas.quality.rows import is_missing
@@ -184,7 +184,7 @@ class Study(Workflow):
             raise ValueError(
                 "Name the table's columns, as in Study('posts', label='type'), or call fit(texts, labels)."
             )
-        table = load_table(X)
+        table = _table_with(self.text, X)
         text, label = table.require(self.text, "the texts"), table.require(self.label, "the labels")
         if text == label:
             raise ValueError(f"Column {quoted(text)} cannot be both the texts and their labels.")
@@ -219,7 +219,10 @@ class Study(Workflow):
         if isinstance(X, str) and not os.path.exists(X):
             raise ValueError(f"There is no file {quoted(X)}. To place one text, pass [text].")
         is_column = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
-        return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else load_table(X)
+        return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else self._read(X)
+
+    def _read(self, source: Any, **reading: Any) -> Table:
+        return _table_with(self._text, source, **reading)
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
         """For the command, which also says how far the classes can be trusted."""
@@ -269,3 +272,8 @@ class Study(Workflow):
         study.som_, study.summary_ = CognitiveMap._from_state(state["som"]), dict(state["summary"])
         study._assign(study._table_of(["a check that its parts fit together"]), None, None)
         return study
+
+
+def _table_with(text: str, source: Any, **reading: Any) -> Table:
+    """In a file, the commas of a lone column of texts part no cells, and a blank line is an empty text."""
+    return read_table(paths, text=[str(text)], **reading) if (paths := paths_in(source)) else as_table(source)
