@@ -148,6 +148,7 @@ def test_any_column_of_texts_will_do():
         ([], {}, "no texts"),
         (["a", 3], {}, "index 1 is of type int"),
         (np.array([["a", "b"]]), {}, "one column"),
+        (np.array("text"), {}, "one column"),
         (["a"], {"positive": "love"}, "positive must be a collection of words"),
         (["a"], {"positive": ["love", ["hope"]]}, "positive must be a collection of words"),
         (["a"], {"mask": [3]}, "mask must be a collection of words"),

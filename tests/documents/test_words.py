@@ -143,6 +143,13 @@ def test_a_word_shorter_than_the_groups_of_letters_is_found():
     assert atlas.search("น้ำ")["som_index"].to_list() == [3]
 
 
+def test_the_best_few_are_the_first_of_all_and_equals_keep_their_order():
+    atlas = Atlas().fit(["oil price", "wheat harvest", "oil", "oil price", "oil price", "late harvest"])
+    assert [atlas.search("oil price \ud800", k)["som_index"].to_list() for k in (2, 4)] == [[0, 3], [0, 3, 4, 2]]
+    with pytest.raises(ValueError, match="There are no documents"):
+        atlas.assign([])
+
+
 def test_a_name_has_one_form_of_a_word_and_thai_as_it_is_typed(rng):
     topics = ["soubor souboru souborem disk", "tiskárna papír barva"]
     atlas = Atlas(n_clusters=2).fit([" ".join(rng.choice(topics[i % 2].split(), 9)) for i in range(40)])

@@ -53,6 +53,8 @@ def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
     """
     if _are_strings(source):
         return Documents(pl.Series(TEXT, [*map(_as_text, source)], pl.String).to_frame())
+    if isinstance(source, list | tuple) and not source:
+        raise ValueError("There are no documents.")
     if isinstance(source, str) and " " in source and not _is_path(source):
         raise ValueError(f"There is no file or folder {quoted(source)}. If that is a document, put it in a list.")
     if not (paths := paths_in(source)):

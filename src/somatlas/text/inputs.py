@@ -15,7 +15,7 @@ def checked_texts(X: Any) -> pl.Series:
     if not isinstance(X, list):
         if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):
             raise ValueError(f"X must be a list or series of strings, not a single {type(X).__name__}. Pass [text].")
-        if len(shape := getattr(X, "shape", ())) > 1:
+        if len(shape := getattr(X, "shape", (1,))) != 1:
             if shape[1:] != (1,):
                 raise ValueError(f"X must be a list or series of strings, or one column; got the shape {tuple(shape)}.")
             X = np.asarray(X)[:, 0]
