@@ -1,10 +1,12 @@
 """A given number of clusters, from a hierarchy of a map's patches."""
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from somatlas._kernels.search import Search, read_only
 from somatlas._training.hierarchy import Hierarchy
-from somatlas._training.patches import Patches, centres_of, components, cut
+from somatlas._training.patches import Patches, centres_of, cut
 
 _MOST_ROUNDS = 100
 
@@ -53,7 +55,7 @@ def _move_borders(
     offered, offers = np.r_[patch[border], patch[border]], labels[np.r_[patch[border], other[border]]]
     labels = _nearest_offered(labels, offered, offers, patches.points, centres)
     same = labels[patch] == labels[other]
-    pieces = components(len(labels), patch[same], other[same])
+    pieces = _pieces(len(labels), patch[same], other[same])
     heaviest_first = np.argsort(-np.bincount(pieces, patches.weights)[pieces], kind="stable")
     kept = pieces[heaviest_first[np.unique(labels[heaviest_first], return_index=True)[1]]]
     labels = np.where(np.isin(pieces, kept), labels, -1)
@@ -61,6 +63,13 @@ def _move_borders(
         reached = (labels[patch] < 0) & (labels[other] >= 0)
         labels = _nearest_offered(labels, patch[reached], labels[other[reached]], patches.points, centres)
     return labels
+
+
+def _pieces(n_patches: int, patch: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Each patch's connected piece. The links are sorted and lead both ways, which spares SciPy three conversions."""
+    starts = np.searchsorted(patch, np.arange(n_patches + 1)).astype(np.int32)
+    graph = csr_array((np.ones(len(other)), other.astype(np.int32), starts), shape=(n_patches, n_patches))
+    return connected_components(graph, connection="strong")[1]
 
 
 def _nearest_offered(

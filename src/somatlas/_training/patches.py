@@ -7,7 +7,7 @@ not by a prototype, which the neighbourhood has blurred.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csc_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from somatlas._kernels.ward import ward_merges
@@ -48,7 +48,7 @@ def cut(merges: np.ndarray, n_nodes: int, n_groups: int) -> np.ndarray:
 
 def centres_of(labels: np.ndarray, points: np.ndarray, weights: np.ndarray, n_groups: int) -> np.ndarray:
     shares = weights / np.bincount(labels, weights, n_groups)[labels]
-    return csr_array((shares, labels, np.arange(len(labels) + 1)), shape=(len(labels), n_groups)).T @ points
+    return csc_array((shares, labels, np.arange(len(labels) + 1)), shape=(n_groups, len(labels))) @ points
 
 
 def graph_of(n_nodes: int, first: np.ndarray, second: np.ndarray) -> csr_array:
