@@ -212,3 +212,9 @@ def test_balancing_finds_the_rare_classes_of_shuttle(data_dir, scaled):
     for train, test, known, truth in splits(data_dir / "tables/shuttle.parquet", scaled):
         classifier = SOMClassifier(class_weight="balanced", random_state=0).fit(train, known)
         assert balanced_accuracy_score(truth, classifier.predict(test)) >= 0.9
+
+
+def test_masked_targets_are_unknown():
+    rows, y = np.arange(6.0)[:, None], np.ma.masked_equal([1, 1, 99, 3, 99, 3], 99)
+    assert SOMClassifier().fit(rows, y).classes_.tolist() == [1, 3]
+    assert SOMRegressor().fit(rows, y).prior_ == 2

@@ -180,3 +180,8 @@ def test_mutual_information_follows_its_definition_on_any_number_of_threads(rng,
         maps = (SOM.from_codebook(codebook, shape, n_threads=n_threads) for n_threads in (1, 3))
         one, three = (quality.mutual_information(som, rows, spread=spread, sample_weight=weights) for som in maps)
         assert one == three == pytest.approx(expected, rel=1e-5 if dtype == np.float32 else 1e-9, abs=1e-12)
+
+
+def test_a_map_in_place_of_distances_is_pointed_to_its_method(sheet):
+    with pytest.raises(TypeError, match=r"call som\.quantization_error\(X\)"):
+        quality.quantization_error(*sheet)

@@ -13,6 +13,7 @@ from somatlas.quality.rows import number_labels
 
 def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's index among them, or -1 if it has no label."""
+    y = y.tolist() if np.ma.isMaskedArray(y) else y  # a masked label becomes None
     if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # NumPy would spell out a -1 or NaN among texts
         y = np.array(y, object)
     labels = column_or_1d(np.asarray(y), warn=True)

@@ -18,7 +18,7 @@ _CANCELLED = 1e-6  # a squared distance below this share of a squared length has
 
 
 def row_distances(som: Any, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' distances under the map's metric, and their squared distances on the map."""
+    """The rows' distances under the map's metric, up to a factor, and their squared distances on the map."""
     places = unnamed(som).transform(sample.values)
     return _in_data(som, sample), som.grid_.squared_distances(places, places)
 
@@ -41,25 +41,28 @@ def _in_data(som: Any, sample: Sample) -> np.ndarray:
     return with_units(som, filled).distances(rows)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _by_products(rows: Any, cosine: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The distances, rounded so that equal ones stay tied, and which rows lie too near another for them to be exact."""
-    rows, scale = rows.astype(np.float64), 2.0 ** np.frexp(float(max(rows.max(), -rows.min())))[1]
-    if not cosine:
-        rows /= scale
-    elif issparse(rows):
-        rows = normalize(normalize(rows, "max"))
+    """The distances, and the rows for which they may be wrong: those too near another, or beyond the squares' range."""
+    if issparse(rows):
+        rows = rows.astype(np.float64)
+        rows = normalize(normalize(rows, "max")) if cosine else rows / (abs(rows).max() or 1)
     else:
-        rows = directions(rows, np.ones(rows.shape[1]), spare=False)
-    if not issparse(rows):
-        rows -= np.sort(rows[:9], axis=0)[len(rows[:9]) // 2]  # a typical value, which keeps whole numbers whole
+        rows = directions(rows, np.ones(rows.shape[1]), spare=False) if cosine else rows
+        # Centred on values that they hold, whole numbers stay whole.
+        rows = np.subtract(rows, np.quantile(rows[:9], 0.5, axis=0, method="lower"), dtype=np.float64)
     squares = dense(rows @ rows.T)
-    lengths = squares.diagonal().copy()[:, None]
+    lengths = squares.diagonal()[:, None].copy()
     squares *= -2
-    squares += lengths + lengths.T
-    doubtful = np.count_nonzero(squares <= _CANCELLED * lengths + 1e-280, axis=1) > 1
+    squares += lengths
+    squares += lengths.T
+    clear = np.count_nonzero(squares > _CANCELLED * lengths + 1e-280, axis=1) == len(squares) - 1
     squares[squares < 1e-13 * lengths] = 0
-    fractions, powers = np.frexp(squares / 2 if cosine else np.sqrt(squares) * scale)
-    return np.ldexp(fractions.astype(np.float32), powers, dtype=np.float64), doubtful
+    digits = squares.view(np.int64)  # rounded to 26 binary digits, equal distances stay tied
+    digits += 1 << 25
+    digits &= -1 << 26
+    distances = np.divide(squares, 2, out=squares) if cosine else np.sqrt(squares, out=squares)
+    return distances, ~clear | (lengths.max() > 1e300)
 
 
 class Ranking:

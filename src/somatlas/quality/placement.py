@@ -14,6 +14,8 @@ def quantization_error(distances: np.ndarray, weights: np.ndarray | None = None)
     >>> quantization_error(np.array([8.0, 2.0, np.nan]))
     5.0
     """
+    if hasattr(distances, "codebook_"):
+        raise TypeError("This takes distances. For a map and rows, call som.quantization_error(X).")
     return _mean(distances, ~np.isnan(distances), weights)
 
 
