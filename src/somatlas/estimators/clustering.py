@@ -155,8 +155,9 @@ class SOMClustering(ClusterMixin, OnMap):
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of each row's nearest unit, or -1 if it cannot be placed."""
-        som, labels = self._require_map(), np.append(self.unit_labels_, -1)
-        return som._ask(X, lambda query, rows: (labels[query.units(rows).reshape(-1)],))[0]
+        units = self._require_map().predict(X)
+        labels = np.append(self.unit_labels_, -1)
+        return labels[units] if isinstance(units, np.ndarray) else units.map_blocks(labels.take, dtype=labels.dtype)
 
     def membership(self, X: Any) -> np.ndarray:
         """Each row's shares in its own cluster and in the nearest other one, shape (n, n_clusters).

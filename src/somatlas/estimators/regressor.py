@@ -51,7 +51,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the map, unless it is frozen, and average each unit's targets."""
         self._check_targets(X, y)
-        y = y.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(y) else y
+        y = np.ma.filled(y.astype(np.float64), np.nan) if np.ma.isMaskedArray(y) else y
         y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
         targets, given = y.reshape(len(y), -1), checks.check_sample_weight(sample_weight, len(y))
         weights, known = np.ones(len(y)) if given is None else given, ~np.isnan(targets)

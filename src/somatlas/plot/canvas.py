@@ -94,7 +94,7 @@ def small_axes(grid: Grid, count: int, ax: Any, noun: str) -> list[Axes]:
     n_rows = math.ceil(count / math.ceil(math.sqrt(count * 1.3 * height / width)))
     n_cols = math.ceil(count / n_rows)
     size = n_cols * width, n_rows * height
-    if count <= _MOST_ARRANGED:
+    if count <= _MOST_ARRANGED or grid.shape[1] > 3 * grid.shape[0]:  # a flat map has its key below it
         figure = new_figure(*size)
     else:
         figure, (side, top, bottom) = plt.figure(figsize=size, layout="none"), _SMALL_MARGINS

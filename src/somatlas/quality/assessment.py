@@ -62,7 +62,7 @@ def summary(
         raise ValueError(f"location has {len(location.units):,} rows, but X has {n_rows:,}.")
     units, second, distances = in_memory(location.units, location.second, location.distances)
     grid, rng = som.grid_, np.random.default_rng(random_state)
-    rows = Rows(X, units, sample_weight)
+    rows = Rows(X, units >= 0, sample_weight)
     classes = None if labels is None else number_labels(labels, len(units))[0]
     n_features = som.codebook_.shape[1]
 

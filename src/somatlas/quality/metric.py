@@ -32,6 +32,14 @@ def winners(som: Any, X: Any) -> np.ndarray:
     return np.asarray(som.predict(X))
 
 
+def placeable(som: Any, X: Any) -> np.ndarray:
+    """Which rows a fitted map can place. A map of one of its units tells that as well, and sooner."""
+    check_map(som)
+    single = copy.copy(som)
+    single.codebook_, single.grid_ = som.codebook_[:1], Grid((1, 1))
+    return winners(single, X) >= 0
+
+
 def unnamed(som: Any) -> Any:
     """The same map, for arrays that were made of the user's rows."""
     return with_units(som, som.codebook_, som.grid_)

@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing, check_array
 from somatlas._engines.choice import chunks_of, is_lazy
 from somatlas._engines.chunks import Chunks
 from somatlas._kernels.cpu import Block
-from somatlas.quality.metric import winners
+from somatlas.quality.metric import placeable
 
 
 class Sample(NamedTuple):
@@ -42,12 +42,12 @@ class Sample(NamedTuple):
 
 
 class Rows:
-    """The rows of `X` that have a unit and a weight."""
+    """The rows of `X` that can be `placed` and have a weight."""
 
-    def __init__(self, X: Any, units: np.ndarray, sample_weight: Any) -> None:
+    def __init__(self, X: Any, placed: np.ndarray, sample_weight: Any) -> None:
         self._X = X
-        self.weights = row_weights(sample_weight, len(units))
-        self.usable = np.flatnonzero(units >= 0 if self.weights is None else (units >= 0) & (self.weights > 0))
+        self.weights = row_weights(sample_weight, len(placed))
+        self.usable = np.flatnonzero(placed if self.weights is None else placed & (self.weights > 0))
         if not len(self.usable):
             raise ValueError("No row can be measured: each is all gaps or has no weight.")
 
@@ -83,7 +83,7 @@ class Rows:
 
 def sample_of(som: Any, X: Any, sample_weight: Any, max_rows: int | None, random_state: Any) -> Sample:
     """Up to `max_rows` of the rows that a map can place, at random."""
-    return Rows(X, winners(som, X), sample_weight).draw(max_rows, np.random.default_rng(random_state))
+    return Rows(X, placeable(som, X), sample_weight).draw(max_rows, np.random.default_rng(random_state))
 
 
 def count_rows(X: Any) -> int:
