@@ -258,3 +258,11 @@ def test_a_learned_metric_learns_from_the_label(rng):
     ):
         with pytest.raises(ValueError, match=cause):
             Atlas(som, label=label).fit(rows)
+
+
+def test_the_map_has_the_labels_of_a_fit_of_its_own(rng):
+    rows = rng.normal(size=(600, 3))
+    rows[5] = np.nan
+    atlas = Atlas(scale="none").fit(rows)
+    np.testing.assert_array_equal(atlas.som_.labels_, SOM(random_state=0).fit(rows).labels_)
+    assert len(atlas.som_.fit(rows[:50]).labels_) == 50

@@ -101,6 +101,7 @@ def test_what_is_left_out_and_why(rng):
         (["Oslo", " oslo", "Oslo.", "Oslo", "Malmö", "Malmo\u0308", "NA"], ("Malmö", "Oslo"), [1, 1, 1, 1, 0, 0, -1]),
         (["EU", "NA", "AS", "EU", ""], ("AS", "EU", "NA"), [1, 2, 0, 1, -1]),
         (["None", "mild", "None", "?"], ("mild", "None"), [1, 0, 1, -1]),
+        (["Q2", "Q10", "Q2", "Mar 3"], ("Mar 3", "Q2", "Q10"), [1, 2, 1, 0]),
         (["+", "-", "+", "-"], ("+", "-"), [0, 1, 0, 1]),
         (["AA", "Aa", "aa", "AA"], ("AA", "Aa", "aa"), [0, 1, 2, 0]),
         (["2", "10", "2.0", "more"] * 4, ("2", "10", "more"), [0, 1, 0, 2] * 4),
@@ -118,6 +119,10 @@ def test_a_few_years_are_categories_unless_the_user_says_otherwise():
     assert prepared(columns).values[0].tolist() == [2, 0, -1, 1] * 3
     for options in ({"types": {"wave": "number"}}, {"scale": "none"}):
         assert prepared(columns, **options).preparation.feature_names == ["wave"]
+
+
+def test_a_currency_before_a_number_is_no_name():
+    assert prepared({"a": ["EUR 5", "EUR7", "EUR 5"]}).values[0].tolist() == [5, 7, 5]
 
 
 def test_a_stray_word_becomes_a_gap_and_its_row_is_named():

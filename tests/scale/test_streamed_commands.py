@@ -68,7 +68,7 @@ def files(folder):
 def mapped(run, *args):
     result = run("map", *args, *MAP)
     assert result.status == 0, result.err
-    return json.loads(result.out), result.err.splitlines()
+    return json.loads(result.out), [line for line in result.err.splitlines() if "compiling kernels" not in line]
 
 
 @pytest.mark.parametrize("weight", [(), ("--weight", "w")])

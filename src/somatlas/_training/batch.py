@@ -29,8 +29,9 @@ def train(
     start: Progress,
     passes: Iterable[Pass],
     keep: Callable[[Progress], None] | None = None,
+    labelled: bool = True,
 ) -> tuple[Progress, np.ndarray | None]:
-    """Make the `passes`, and hand `keep` the progress after each. Returns the last, and the rows' `labels`."""
+    """Make the `passes`, and hand `keep` the progress after each. Returns the last, and any rows' `labels`."""
     device, (given, grid, reduced, taken, history) = engine.device, start
     codebook, rule, errors = device.from_host(given), device.rule(profile.space(reduced), given), _Errors(device)
     for step in passes:
@@ -63,7 +64,7 @@ def train(
             errors.fetch()
             keep(Progress(device.to_host(codebook), grid, reduced, taken, history))
 
-    found = labels(engine, rule, codebook, grid)
+    found = labels(engine, rule, codebook, grid) if labelled else None
     errors.fetch()
     return Progress(device.to_host(codebook), grid, reduced, taken, history), found
 

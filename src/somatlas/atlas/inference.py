@@ -1,6 +1,7 @@
 """What a column holds: quantities, categories, or nothing that a map can use."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ import polars as pl
 from somatlas.atlas.cells import CellReader, Parsed, typed_kind
 from somatlas.atlas.columns import QUANTITIES, Category, Found, Quantity
 from somatlas.io.dates import dates_from_numbers
+from somatlas.io.numbers import CURRENCY_CODES
 from somatlas.io.words import MISSING, quoted
 
 TYPES = (*QUANTITIES, "category", "code")
@@ -20,6 +22,7 @@ _ID_WORDS = {"id", "uid", "uuid", "guid"}
 _CODE_WORDS = {*_ID_WORDS, "code", "zip", "phone", "isbn"}
 _COUNTER_WORDS = {*_CODE_WORDS, "no", "nr", "number", "key"}
 _COUNTER_NAME = re.compile(r"(?i)index|idx|row|#")
+_NUMBERED_NAME = re.compile(rf"(?!{CURRENCY_CODES})[A-Za-z]+[ _-]?\d{{1,3}}")  # such as Q1 or Grade 10
 _SAVED_INDEX = re.compile(r"unnamed_1|Unnamed: 0|__index_level_0__|rownames|")  # as pandas and R leave it
 
 
@@ -76,7 +79,7 @@ def as_quantity(reader: CellReader, name: str) -> Parsed | None:
         return None if (kind := typed_kind(dtype)) is None else reader.parse(Quantity(name, kind))
     present = cells.drop_nulls() if cells.has_nulls() else cells
     sample = (present if len(present) < _SAMPLE else present.gather_every(1 + len(present) // _SAMPLE)).to_list()
-    if _are_codes(sample) or not (name in reader.ahead or _have_digits(sample)):
+    if _are_codes(sample) or not (name in reader.ahead or _may_be_quantities(sample)):
         return None
     for kind in QUANTITIES:
         parsed = reader.parse(Quantity(name, kind))
@@ -97,10 +100,11 @@ def _are_codes(cells: list[str]) -> bool:
     return all(map(str.isdigit, _filled(cells))) and any(cell[0] == "0" and len(cell) > 2 for cell in _filled(cells))
 
 
-def _have_digits(cells: list[str]) -> bool:
+def _may_be_quantities(cells: list[str]) -> bool:
     """A cheap look, which spares names and prose the parsing."""
-    cells = [*_filled(cells)]
-    return 2 * sum(len(cell) < 50 and any(map(str.isdigit, cell)) for cell in cells) >= len(cells)
+    counts = Counter(_filled(cells))
+    with_digits = (cell for cell in counts if len(cell) < 50 and any(map(str.isdigit, cell)))
+    return 2 * sum(counts[cell] for cell in with_digits if not _NUMBERED_NAME.fullmatch(cell)) >= counts.total()
 
 
 def _quantity(reader: CellReader, parsed: Parsed) -> Found | str:

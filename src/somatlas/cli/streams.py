@@ -1,6 +1,7 @@
 """What the commands need to stream a table: the choice, the working copy, and a cluster."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -37,6 +38,8 @@ def opened(
     from somatlas.io.large import LargeTable
     from somatlas.io.spool import Spool
 
+    # Polars would read far ahead of the work on a Parquet file, which costs memory and gains no time.
+    os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_SIZE", "2")
     if scratch is None and out is not None:
         scratch = nearest_existing(out)
     with Spool(scratch or Path(tempfile.gettempdir())) as spool:

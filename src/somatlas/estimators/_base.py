@@ -58,6 +58,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     history_: list[dict[str, Any]]
     n_features_in_: int
     row_shape_: tuple[int, ...]  # only if the rows are matrices
+    _finds_labels = True  # a fit may leave `labels_` to an owner that searches for the same rows next
 
     @classmethod
     def from_codebook(cls, codebook: Any, shape: tuple[int, int], **params: Any) -> Self:

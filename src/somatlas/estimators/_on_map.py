@@ -27,8 +27,8 @@ class OnMap(Storable, BaseEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
 
-    def _fitted_map(self, X: Any, sample_weight: Any, default: BaseMap, y: Any = None) -> BaseMap:
-        """`y` holds the classes that a map may learn its metric from."""
+    def _fitted_map(self, X: Any, sample_weight: Any, default: BaseMap, y: Any = None, labels: bool = True) -> BaseMap:
+        """`y` holds the classes that a map may learn its metric from. Without `labels`, the caller sets `labels_`."""
         frozen = isinstance(self.som, FrozenEstimator)
         som = self.som.estimator if frozen else default if self.som is None else self.som
         if not isinstance(som, BaseMap):
@@ -38,7 +38,10 @@ class OnMap(Storable, BaseEstimator):
         som = clone(som)
         if self.random_state is not None:
             som.set_params(random_state=self.random_state)
-        return som.fit(X, y, sample_weight=sample_weight)
+        som._finds_labels = labels
+        som.fit(X, y, sample_weight=sample_weight)
+        del som._finds_labels
+        return som
 
     def _adopt_map(self, som: BaseMap) -> None:
         self.som_, self.n_features_in_ = som, som.n_features_in_

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas._engines.chunks import ChunkEngine, Chunks
@@ -93,7 +94,7 @@ class SOMClustering(ClusterMixin, OnMap):
         wanted = None if self.n_clusters == "auto" else checks.check_count(self.n_clusters, 1, 'n_clusters (or "auto")')
         if (wanted or 1) > MOST_PATCHES:
             raise ValueError(f"n_clusters={wanted} is above the limit of {MOST_PATCHES:,}. Use a map's units instead.")
-        som = self._fitted_map(X, sample_weight, SOM(), y)
+        som = self._fitted_map(X, sample_weight, SOM(), y, labels=False)
         rows = checks.chunks_or_none(som, X)
         if rows is None:
             location = self._cluster(som, X, sample_weight, wanted, locate)
@@ -119,6 +120,8 @@ class SOMClustering(ClusterMixin, OnMap):
         else:
             near, nearest = location.distances[:, None], location.units[:, None]
         distances, units = near[:, 0], nearest[:, 0]
+        if not isinstance(self.som, FrozenEstimator):
+            som.labels_ = units.copy()
         given = checks.check_sample_weight(sample_weight, len(units))
         weights, distances = (units >= 0) * (1.0 if given is None else given), np.where(units >= 0, distances, 0)
         hits = np.bincount(units + 1, weights, som.grid_.n_units + 1)[1:]

@@ -157,7 +157,7 @@ class SOM(TrainedMap):
 
         left = passes[len(progress.history) :]
         with closing(with_progress(left, [step.n_rows or rows.shape[0] for step in left], self.verbose)) as steps:
-            progress, labels = train(setup.engine, setup.profile, progress, steps, keep)
+            progress, labels = train(setup.engine, setup.profile, progress, steps, keep, self._finds_labels)
         self._keep_labels(labels)
         self.codebook_, self.history_ = progress.codebook, progress.history
         self.grid_, self._metric = setup.grid, setup.profile.metric

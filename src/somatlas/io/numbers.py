@@ -9,7 +9,8 @@ import polars as pl
 from somatlas.io.batches import by_kind
 from somatlas.io.words import MISSING
 
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF"
+CURRENCY_CODES = "EUR|USD|GBP|CHF"
+_CURRENCY = rf"[A-Z]{{0,2}}\p{{Sc}}|{CURRENCY_CODES}"
 _PARTS = (
     rf"^(?<open>\()?(?<sign>[-+])? ?(?<currency>{_CURRENCY})? ?(?<late_sign>-)?"
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?<exponent>[eE][-+]?[0-9]+)?"

@@ -23,6 +23,7 @@ FORMATS = ("csv", "parquet")
 _DIGITS = r"(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{3})+|[0-9]+|[.,][0-9]+)(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?"
 HARMLESS = rf"^ *[-+](?:\p{{Sc}}?{_DIGITS} ?[%\p{{Sc}}]?)? *$"
 _NUMBER_TYPES = None, pl.Int64, pl.Float64, None  # for only gaps, whole numbers, any numbers, and words
+_GROUP_CELLS, _LEAST_GROUP_ROWS = 2**20, 2**11
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?$"
 
 
@@ -49,6 +50,7 @@ def write_blocks(blocks: Iterable[bytes], target: Path) -> None:
 def write_parquet(frames: Iterator[pl.DataFrame], target: Path) -> None:
     """Write frames with the same columns as one table, as they are made."""
     first, faults = next(frames), []
+    n_rows = max(_LEAST_GROUP_ROWS, _GROUP_CELLS // first.width)  # a few groups wait in memory
 
     def source(*_: Any) -> Iterator[pl.DataFrame]:
         try:
@@ -57,7 +59,7 @@ def write_parquet(frames: Iterator[pl.DataFrame], target: Path) -> None:
             faults.append(error)
 
     with _system_errors():
-        register_io_source(source, schema=first.schema).sink_parquet(target)
+        register_io_source(source, schema=first.schema).sink_parquet(target, row_group_size=n_rows)
     if faults:
         raise faults[0]
 
