@@ -36,7 +36,8 @@ def _lsa(width, **params):
 
 
 def _fitted(peer, texts):
-    peer.fit(texts)[1].components_ = np.asfortranarray(peer[1].components_)  # or each call would copy them
+    svd = peer.fit(texts)[1]
+    svd.components_ = np.asfortranarray(svd.components_)  # or each call would copy them
     return peer
 
 
@@ -83,9 +84,11 @@ def _atlas(corpus, path):
     few, atlases = corpus[:300], [Atlas(text="body", title="title") for _ in range(2)]
     small, large = atlases[0].fit(few), atlases[1].fit(corpus)
     texts = corpus["body"].to_list()
-    fresh, peer = _lsa(len(large.feature_names_)), _fitted(_lsa(len(large.feature_names_)), texts)
+    fresh, peer = _lsa(len(small.feature_names_)), _fitted(_lsa(len(large.feature_names_)), texts)
     vectors, units = peer.transform(texts), large.som_.codebook_
-    yield Against("Atlas.fit on documents", lambda: large.fit(corpus), "TF-IDF, SVD", lambda: fresh.fit(texts), False)
+    yield Against(
+        "Atlas.fit on documents", lambda: small.fit(few), "TF-IDF, SVD", lambda: fresh.fit(texts[:300]), False
+    )
     for name, count in [("one document", 1), ("3,000 documents", 3000)]:
         rows = corpus[:count]
 
