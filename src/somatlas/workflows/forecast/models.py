@@ -141,8 +141,13 @@ class Choice:
             needed = _SLIGHT if other.form == "growth" else _STRONG * wanders
             if lead(self.errors[other], self.errors[chosen]) > needed:
                 chosen = other
-        chosen = self._best([chosen._replace(beta=beta) for beta in betas])
-        return self._best([chosen._replace(n_winners=count) for count in winners])
+        chosen = self._improved(chosen, [chosen._replace(beta=beta) for beta in betas])
+        return self._improved(chosen, [chosen._replace(n_winners=count) for count in winners])
+
+    def _improved(self, usual: Setting, others: Sequence[Setting]) -> Setting:
+        """Where all do alike, the `usual` setting stays, whose map is the better ordered."""
+        best = self._best(others)
+        return best if rmse(self.errors[best]) < NOTABLY * rmse(self.errors[usual]) else usual
 
     def _shortest(self, settings: Sequence[Setting], wanders: bool) -> Setting:
         """The first that is as good as the best, or nearly."""
