@@ -233,3 +233,10 @@ def test_the_atlas_the_clustering_and_the_model_file(tmp_path):
 @parametrize_with_checks([ContradictionSOM()])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_more_winners_than_units_never_reach_the_kernels():
+    som = ContradictionSOM.from_codebook(np.eye(4), (2, 2))
+    som.n_winners_ = 10**6
+    with pytest.raises(ValueError, match="n_winners_ must be from 1 to 4"):
+        som.firing(np.eye(4))

@@ -269,3 +269,15 @@ def test_similar_nodes_have_similar_colours():
     pets = plot.tree(TreeAtlas(2).fit({"pet": ["cat", "dog"] * 3}))
     assert {"100% cat", "100% dog"} <= {text.get_text() for text in pets.texts}
     plt.close("all")
+
+
+@pytest.mark.parametrize("params", [{}, {"metric": "cosine"}, {"rule": "original"}])
+def test_the_unit_of_the_weights_does_not_matter(params, rng):
+    X, weights = 1e30 * rng.normal(size=(60, 3)), rng.integers(1, 4, 60)
+    tree = NeuralNTree(3, random_state=0, **params)
+    usual = tree.fit(X, sample_weight=weights).nodes_
+    with np.errstate(over="ignore"):  # of the inertia
+        for unit in (2.0**-1000, 2.0**800):
+            np.testing.assert_allclose(tree.fit(X, sample_weight=weights * unit).nodes_, usual)
+    with pytest.raises(ValueError, match="sample_weight must be at most"):
+        tree.fit(X, sample_weight=weights * 1e307)

@@ -99,7 +99,7 @@ def epoch_order(weights: np.ndarray | None, n_rows: int, rng: np.random.Generato
 def _even_draws(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """How often each row is among `count` draws by weight. It is within 1 of the expected number."""
     running = np.cumsum(weights)
-    return np.diff((running * (count / running[-1]) + rng.random()).astype(np.intp), prepend=0)
+    return np.diff((running / running[-1] * count + rng.random()).astype(np.intp), prepend=0)
 
 
 def _refill(rows: Rows, placement: Placement, leaves: np.ndarray) -> bool:

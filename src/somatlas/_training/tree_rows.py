@@ -46,10 +46,11 @@ class Rows:
     @cached_property
     def pulls(self) -> np.ndarray | None:
         """Each row's say in a mean. Under the cosine a long row has no more than a short one."""
+        shares = None if self.weights is None else self.weights / (self.weights.max() or 1)  # sums cannot overflow
         if self.metric.kind != "cosine":
-            return self.weights
-        inverses = np.divide(1, self.lengths, out=np.zeros(len(self.values)), where=self.lengths > 0)
-        return inverses if self.weights is None else inverses * self.weights
+            return shares
+        inverses = (self.lengths > 0) / np.maximum(self.lengths, 1e-290)
+        return inverses if shares is None else inverses * shares
 
     def take(self, which: np.ndarray, weights: np.ndarray | None = None) -> "Rows":
         """Some of the rows, with their own weights or with new ones."""

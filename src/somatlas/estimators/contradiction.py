@@ -277,6 +277,8 @@ class ContradictionSOM(TrainedMap):
         self.spread_ = min(max(_SPANS * ratio * fenced_span(rows, weights, limits, roots) / beta, 1e-300), 1e300)
 
     def _response(self, codebook: np.ndarray, metric: Metric, grid: Grid, radius: float) -> Response:
+        if not 1 <= self.n_winners_ <= grid.n_units:  # the kernels check no bounds
+            raise ValueError(f"n_winners_ must be from 1 to {grid.n_units:,}; got {self.n_winners_!r}.")
         coupling = Coupling.of(grid, radius, self.n_winners_, bool(self.include_self))
         return Response(codebook, metric, self.spread_, coupling)
 

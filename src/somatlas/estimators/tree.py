@@ -18,6 +18,7 @@ from somatlas._kernels.threads import serial_blas
 from somatlas._limits import require_memory
 from somatlas._training import descent, leaves
 from somatlas._training.branches import Branches, side_by_side
+from somatlas._training.profile import LARGEST_VALUE
 from somatlas._training.tree_rows import Placement, Rows
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._dense import refuse_large, thread_count
@@ -343,6 +344,8 @@ class NeuralNTree(ClusterMixin, Editable, Storable, BaseEstimator):
             with checks.infinity_named(self):
                 refuse_large(values)
         weights = checks.check_weights(sample_weight, len(values), "sample_weight")
+        if weights is not None and weights.max() > LARGEST_VALUE:
+            raise ValueError(f"sample_weight must be at most {LARGEST_VALUE:g}, or the nodes' sizes would overflow.")
         return Rows(values, weights, self._metric, thread_count(self.n_threads))
 
     def _winners(self, X: Any) -> np.ndarray:
