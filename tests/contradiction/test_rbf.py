@@ -196,3 +196,18 @@ def test_bad_parameters(problem, params, cause):
 @parametrize_with_checks([RBFRegressor(spread=[0.5, 2]), RBFClassifier("forward", spread=2)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("centres", ["all", "forward"])
+def test_rows_in_parts_give_the_same_layer(centres, rng, monkeypatch):
+    X, weights = rng.normal(size=(900, 3)), rng.integers(3, size=900)
+
+    def fitted(n_threads):
+        model = RBFRegressor(centres, spread=0.3, max_centers=20, n_threads=n_threads, random_state=0)
+        return model.fit(X, np.sin(X[:, :2]), sample_weight=weights)
+
+    whole = fitted(1)
+    monkeypatch.setattr("somatlas.estimators._radial._PART_VALUES", 1)
+    np.testing.assert_allclose(fitted(1).predict(X), whole.predict(X), atol=1e-9)
+    np.testing.assert_allclose(fitted(1).gcv_, whole.gcv_)
+    np.testing.assert_array_equal(fitted(3).coef_, fitted(1).coef_)

@@ -13,8 +13,8 @@ import numpy as np
 from somatlas._kernels import leaves as kernels
 from somatlas._kernels.search import read_only
 from somatlas._kernels.sketch import frame_of, sketch
-from somatlas._kernels.threads import run_spans
 from somatlas._kernels.vectors import LANES, aligned_empty
+from somatlas._training.tasks import each_of
 from somatlas._training.tree_rows import Placement, Rows
 
 NO_ROWS = "No row of X can be placed: each is all gaps, has no weight, or has no direction."
@@ -41,23 +41,21 @@ def find_leaves(
         start = _by_sketches(sample, filled, n_epochs, _STEPS_PER_LEAF * n_leaves, rate, rng, stop)
     else:
         start = _by_search(sample, filled, stop)
-    draws, results = rng.random((n_starts, n_leaves, LANES)), {}
 
-    def task(first: int, last: int) -> None:
+    def raced(draws: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            for i in range(first, last):
-                results[i] = start(draws[i])
+            return start(draws)
         except BaseException:
             stop.set()  # after Ctrl-C, the other threads must not finish their starts
             raise
 
+    draws = list(rng.random((n_starts, n_leaves, LANES)))
     n_threads = 1 if callable(rows.metric.kind) else rows.n_threads
     try:
-        run_spans(task, n_starts, n_threads, cost=40 * filled.size * (n_leaves + LANES), longest=1)
+        inertias, found = zip(*each_of(raced, draws, n_threads, 40 * filled.size * (n_leaves + LANES)), strict=True)
     finally:
         stop.set()
-    inertias = np.array([results[i][0] for i in range(n_starts)])
-    return results[int(np.argmax(inertias <= inertias.min() * (1 + 1e-6)))][1]
+    return found[int(np.argmax(np.array(inertias) <= np.min(inertias) * (1 + 1e-6)))]
 
 
 def settle(

@@ -5,13 +5,14 @@ products. The normal equations would be quicker, but round away the small penalt
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, qr, solve_triangular
 
 from somatlas._kernels.gcv import best_penalty
-from somatlas._kernels.threads import run_spans
+from somatlas._training.tasks import each_of
 
 SPREADS = tuple(step / 10 for step in range(1, 51))
 _FIRST_TRIED = (0, 1, 3, 6, 11, 19, 31, 49)  # of SPREADS, where trying all would take long
@@ -26,6 +27,15 @@ class Piece(NamedTuple):
     squares: np.ndarray  # (centres, rows): their squared distances, in ranges
     targets: np.ndarray  # (targets, rows)
     weights: np.ndarray
+
+
+class Reduced(NamedTuple):
+    """The centres' responses and then the targets, with the inner products that they have over all the rows."""
+
+    spread: float
+    triangle: np.ndarray
+    n_centres: int
+    weight: float  # of the rows
 
 
 class Layer(NamedTuple):
@@ -47,8 +57,8 @@ def responses(squares: np.ndarray, spread: float, out: np.ndarray | None = None)
     return np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
 
 
-def reduced(pieces: Iterable[Piece], spread: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """A design and targets with the inner products of the rows' own and no more rows than columns; the rows' weight."""
+def reduced(pieces: Iterable[Piece], spread: float) -> Reduced:
+    """Take in the pieces one after the other."""
     triangle, weight = np.empty((0, 0)), 0.0
     for squares, targets, weights in pieces:
         n_centres, held = len(squares), len(triangle)
@@ -57,17 +67,34 @@ def reduced(pieces: Iterable[Piece], spread: float) -> tuple[np.ndarray, np.ndar
         stack[n_centres:, held:], stack[:, :held] = targets, triangle.T if held else 0
         if (weights != 1).any():
             stack[:, held:] *= np.sqrt(weights)
-        triangle, weight = qr(stack.T, overwrite_a=True, mode="raw", check_finite=False)[1], weight + weights.sum()
-    return triangle[:, :n_centres], triangle[:, n_centres:], weight
+        triangle, weight = _triangle(stack.T), weight + float(weights.sum())
+    return Reduced(spread, triangle, n_centres, weight)
 
 
-def ridge(pieces: Iterable[Piece], spread: float, caution: float, penalty: float | None, pooled: bool) -> Layer:
+def reduced_in_parts(parts: Sequence[Iterable[Piece]], spread: float, n_threads: int, cost: float) -> Reduced:
+    """Like `reduced`, for parts that threads take in side by side. They are joined in their order."""
+    whole: Reduced | None = None
+    for first in range(0, len(parts), n_threads):
+        for part in each_of(partial(reduced, spread=spread), parts[first : first + n_threads], n_threads, cost):
+            if whole is not None:
+                triangle = _triangle(np.r_[whole.triangle, part.triangle])
+                part = part._replace(triangle=triangle, weight=whole.weight + part.weight)
+            whole = part
+    assert whole is not None
+    return whole
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    return qr(matrix, overwrite_a=True, mode="raw", check_finite=False)[1]
+
+
+def ridge(rows: Reduced, caution: float, penalty: float | None, pooled: bool) -> Layer:
     """The layer on all the centres. Each target gets a penalty of its own, unless they are `pooled`.
 
     GCV counts each degree of freedom that the layer uses `caution` times.
     """
-    design, targets, weight = reduced(pieces, spread)
-    n_centres, n_rows = design.shape[1], weight / caution
+    spread, triangle, n_centres, weight = rows
+    (design, targets), n_rows = np.hsplit(triangle, [n_centres]), weight / caution
     left, values, right = np.linalg.svd(design[:n_centres], full_matrices=False)
     along, rests = left.T @ targets[:n_centres], np.square(targets[n_centres:]).sum(0)
     squares, values = np.square(along).T, values[:, None]
@@ -78,9 +105,10 @@ def ridge(pieces: Iterable[Piece], spread: float, caution: float, penalty: float
     return Layer(spread, np.arange(n_centres), weights, penalties, gcv / caution)
 
 
-def forward(pieces: Iterable[Piece], spread: float, caution: float) -> Layer:
+def forward(rows: Reduced, caution: float) -> Layer:
     """The layer without a penalty on the centres that, added one by one, most reduce the error while GCV falls."""
-    design, targets, n_rows = reduced(pieces, spread)
+    spread, triangle, n_centres, n_rows = rows
+    design, targets = np.hsplit(triangle, [n_centres])
     columns, errors = np.asfortranarray(design), targets.copy()
     floor = np.maximum(_SPENT * np.einsum("ij,ij->j", columns, columns), 1e-100)
     shares = 1 / np.maximum(np.square(targets).sum(0), 1e-300)
@@ -110,13 +138,7 @@ def forward(pieces: Iterable[Piece], spread: float, caution: float) -> Layer:
 
 def best_of(fit: Callable[[float], Layer], spreads: Sequence[float], n_threads: int, cost: float) -> Layer:
     """The layer with the lowest GCV among those that `fit` makes of the `spreads`. Ties go to the first."""
-    layers: dict[int, Layer] = {}
-
-    def task(start: int, stop: int) -> None:
-        layers.update({place: fit(spreads[place]) for place in range(start, stop)})
-
-    run_spans(task, len(spreads), n_threads, cost=cost, longest=1)
-    return layers[min(range(len(spreads)), key=lambda place: layers[place].loss)]
+    return min(each_of(fit, spreads, n_threads, cost), key=lambda layer: layer.loss)
 
 
 def narrowed(fit: Callable[[float], Layer], n_threads: int, cost: float) -> Layer:

@@ -17,7 +17,7 @@ from somatlas._kernels.search import read_only
 from somatlas._kernels.threads import serial_blas
 from somatlas._limits import require_memory
 from somatlas._training import radial
-from somatlas._training.radial import Layer, Piece
+from somatlas._training.radial import Layer, Piece, Reduced
 from somatlas._training.sparse_profile import profile_of
 from somatlas._training.starts import default_units
 from somatlas.estimators import _checks as checks
@@ -33,6 +33,7 @@ from somatlas.quality.rows import dense
 _BASELINES = ("all", "forward")
 _MOST_DEFAULT_UNITS = 400
 _PIECE_VALUES = 2**20
+_PART_VALUES, _PART_ROWS_A_CENTRE = 2**21, 8  # at least, in a thread's share of the rows: joining two costs a QR too
 _FAR = 30  # standard deviations. Gaussians that must add up to so large a constant have little left for the rest
 _QUICK = 1e8  # the cost of a spread, in rows times centres squared, up to which every one is tried
 _ROWS_A_CENTRE = 6  # the singular values take as long as that many more rows for each centre
@@ -96,11 +97,7 @@ class RadialLayer(OnMap):
                 raise ValueError("No row is left to learn from: each is all gaps, or has no weight or no label.")
             weights = np.ones(len(targets)) if given is None else _as_counts(given, usable)
             centres = self._candidates(rows, usable, profile.mean, rng) if som is None else som.codebook_
-            sizes = np.maximum(np.abs(targets[usable]).max(0), 1e-300)
-            average = partial(np.average, axis=0, weights=weights[usable])
-            means = average(targets[usable] / sizes)
-            far = np.square(means) > _FAR**2 * average(np.square(targets[usable] / sizes - means))
-            prior = means * sizes
+            prior, far, sizes = _levels(targets[usable], weights[usable])
             offset, sizes = prior * (far if centred is None else centred), sizes.max() if pooled else sizes
             measure = _Distances(centres, low, gains, self._threads())
 
@@ -124,22 +121,34 @@ class RadialLayer(OnMap):
         usable: np.ndarray,
         n_centres: int,
         spreads: list[float] | None,
-        method: Callable[..., Layer],
+        method: Callable[[Reduced], Layer],
         rng: np.random.Generator,
     ) -> Layer:
+        """The layer on all `usable` rows, at the spread that is best on a sample of them."""
         _require_room(n_centres)
+        n_threads = self._threads()
+
+        def on_all(spread: float) -> Layer:
+            length = max(_PART_VALUES // n_centres, _PART_ROWS_A_CENTRE * n_centres)
+            parts = [pieces(part) for part in np.array_split(usable, -(-len(usable) // length))]
+            return method(radial.reduced_in_parts(parts, spread, n_threads, length * n_centres**2))
+
         if spreads is not None and len(spreads) == 1:
-            return method(pieces(usable), spreads[0])
+            return on_all(spreads[0])
         most = len(usable) if self.max_rows is None else checks.check_count(self.max_rows, 1, "max_rows")
         some = usable if len(usable) <= most else np.sort(rng.choice(usable, most, replace=False))
         what = f"Trying spreads on {len(some):,} rows and {n_centres:,} centres"
         require_memory(8 * len(some) * n_centres, what, "Lower max_rows.")
-        fit, cost = partial(method, list(pieces(some))), (len(some) + _ROWS_A_CENTRE * n_centres) * n_centres**2
+        held, cost = list(pieces(some)), (len(some) + _ROWS_A_CENTRE * n_centres) * n_centres**2
+
+        def on_some(spread: float) -> Layer:
+            return method(radial.reduced(held, spread))
+
         if spreads is None and cost > _QUICK:
-            layer = radial.narrowed(fit, self._threads(), cost)
+            layer = radial.narrowed(on_some, n_threads, cost)
         else:
-            layer = radial.best_of(fit, spreads or radial.SPREADS, self._threads(), cost)
-        return layer if some is usable else method(pieces(usable), layer.spread)
+            layer = radial.best_of(on_some, spreads or radial.SPREADS, n_threads, cost)
+        return layer if some is usable else on_all(layer.spread)
 
     def _spreads(self) -> list[float] | None:
         if self.spread is None:
@@ -147,7 +156,7 @@ class RadialLayer(OnMap):
         spreads = list(self.spread) if np.ndim(self.spread) == 1 and len(self.spread) else [self.spread]
         return [checks.check_positive(spread, "spread") for spread in spreads]
 
-    def _method(self, pooled: bool) -> Callable[..., Layer]:
+    def _method(self, pooled: bool) -> Callable[[Reduced], Layer]:
         given = self.centers.estimator if isinstance(self.centers, FrozenEstimator) else self.centers
         if not (given is None or isinstance(given, BaseMap) or (isinstance(given, str) and given in _BASELINES)):
             raise ValueError(f"centers must be a somatlas map, 'all' or 'forward'; got {self.centers!r}.")
@@ -256,6 +265,13 @@ class _Distances:
 
 def _require_room(n_centres: int) -> None:
     require_memory(100 * n_centres**2, f"A layer on {n_centres:,} centres", "Use a smaller map or max_centers.")
+
+
+def _levels(targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each target's mean, whether that lies far from zero, and its largest size."""
+    sizes, average = np.maximum(np.abs(targets).max(0), 1e-300), partial(np.average, axis=0, weights=weights)
+    means = average(targets / sizes)
+    return means * sizes, np.square(means) > _FAR**2 * average(np.square(targets / sizes - means)), sizes
 
 
 def _as_counts(weights: np.ndarray, usable: np.ndarray) -> np.ndarray:

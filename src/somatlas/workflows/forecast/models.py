@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from somatlas._kernels.threads import available_threads, one_thread, run_spans
+from somatlas._kernels.threads import available_threads
 from somatlas._training.starts import default_units
+from somatlas._training.tasks import each_of
 from somatlas.estimators.contradiction import ContradictionSOM
 from somatlas.estimators.rbf import RBFRegressor
 from somatlas.estimators.som import SOM
@@ -161,14 +162,9 @@ class Choice:
 
     def _best(self, settings: Sequence[Setting]) -> Setting:
         """The one with the least error. Those that are new are tried side by side."""
-        fresh, found = [setting for setting in settings if setting not in self.errors], {}
-
-        def task(start: int, stop: int) -> None:
-            with one_thread():
-                found.update({setting: self._tried(setting) for setting in fresh[start:stop]})
-
-        run_spans(task, len(fresh), available_threads(), cost=_TRIAL_COST * len(self._fitted), longest=1)
-        self.errors |= {setting: found[setting] for setting in fresh}
+        fresh = [setting for setting in settings if setting not in self.errors]
+        found = each_of(self._tried, fresh, available_threads(), _TRIAL_COST * len(self._fitted))
+        self.errors.update(zip(fresh, found, strict=True))
         return min(settings, key=lambda setting: rmse(self.errors[setting]))
 
     def _tried(self, setting: Setting) -> np.ndarray:
