@@ -3,7 +3,6 @@
 
 import pickle
 import tempfile
-from itertools import cycle, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -46,24 +45,18 @@ def _transformers(corpus):
     ours, style, counter = TextVectorizer().fit(bodies), StyleAttributes(), CountVectorizer().fit(bodies)
     peer = _fitted(_lsa(width := ours.transform(bodies[:1]).shape[1]), bodies)
     inputs = {
-        "a short text": [[f"{title}, or {other}?"] for title, other in pairwise(titles)],
-        "a text with accents": [[f"{title}, où {other}?"] for title, other in pairwise(titles)],
-        "a page": [[body] for body in bodies],
-        "a book": [[" ".join(bodies)]],
-        "30,000 titles": [titles * 10],
-        "a pandas column": [pd.Series(bodies)],
-        "a Polars column": [pl.Series(bodies)],
+        "a short text": (one := [f"{titles[0]}, or {titles[1]}?"]),
+        "a text with accents": [f"{titles[0]}, où {titles[1]}?"],
+        "a page": [" ".join(bodies)[:2000]],
+        "a book": [" ".join(bodies)],
+        "30,000 titles": titles * 10,
+        "a pandas column": pd.Series(bodies),
+        "a Polars column": pl.Series(bodies),
     }
-    for name, batches in inputs.items():
-
-        def call(step, batches=batches):
-            each = cycle(batches)
-            return lambda: step.transform(next(each))
-
-        yield Against(f"StyleAttributes, {name}", call(style), "CountVectorizer", call(counter))
-        yield Against(f"TextVectorizer, {name}", call(ours), "TF-IDF, SVD", call(peer))
+    for name, X in inputs.items():
+        yield Against(f"StyleAttributes, {name}", lambda: style.transform(X), "counter", lambda: counter.transform(X))
+        yield Against(f"TextVectorizer, {name}", lambda: ours.transform(X), "TF-IDF, SVD", lambda: peer.transform(X))
     own = StyleAttributes(positive=bodies[0].split(), mask=titles[:20])
-    one = inputs["a short text"][0]
     yield Against("StyleAttributes, own words", lambda: own.transform(one), "counter", lambda: counter.transform(one))
     yield Against("TextVectorizer.fit", lambda: ours.fit(bodies), "TF-IDF, SVD", lambda: peer.fit(bodies))
 

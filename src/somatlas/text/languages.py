@@ -70,8 +70,9 @@ def languages_of(words: pl.Series, uses: np.ndarray) -> list[str]:
     A word speaks only for the first language that claims it. A further language needs more than a few words, so that
     "die", "man" and "war" in English texts do not add German.
     """
+    known = words.is_in([word for language in LANGUAGES for word in function_words()[language]])
+    words, left, found = words.filter(known), uses[known.to_numpy()].astype(np.float64), list[str]()
     lists = {language: words.is_in(function_words()[language]).to_numpy() for language in LANGUAGES}
-    found, left = list[str](), uses.astype(np.float64)
     while True:
         evidence = {language: np.sort(left[own])[::-1][3 * bool(found) :].sum() for language, own in lists.items()}
         best = max(evidence, key=evidence.__getitem__)

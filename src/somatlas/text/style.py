@@ -159,7 +159,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
 
     def _masked(self) -> frozenset[str]:
         words = frozenset() if self.mask is None else _words(self.mask, "mask")
-        if (size := sum(map(len, words))) > MOST_MASKED_CHARACTERS:
+        if words and (size := sum(map(len, words))) > MOST_MASKED_CHARACTERS:
             raise ValueError(f"The words to mask have {size:,} characters; the limit is {MOST_MASKED_CHARACTERS:,}.")
         return words
 

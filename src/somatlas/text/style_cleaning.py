@@ -9,7 +9,8 @@ import polars as pl
 
 from somatlas.text.tokens import map_blocks, normalized, text_blocks
 
-# Unicode's white space. To Python, \s is four control characters more.
+# Unicode's white space. To Python, \s is these four control characters too.
+_CONTROL = re.compile("[\x1c-\x1f]")
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _URL = rf"(?i-u:https?://|\bwww\.)[^{_SPACES}]+"
 # A type begins or ends a word, as in "INFPness" and "MrINFJ". With an x for an undecided letter, it stands alone.
@@ -20,7 +21,7 @@ _COMBINING = r"[\p{M}\u1100-\u11ff]"  # marks, and the parts of Korean syllables
 _CUT_WITHIN = 20  # a post is cut at the last space before the limit, and then gets three dots
 _HOLE = "\0"
 _GAP = f"[{_SPACES}]*{_HOLE}[{_SPACES}{_HOLE}]*"
-_FEW_TEXTS, _FEW_CHARACTERS = 16, 1000  # Python's patterns are through with these before Polars has started
+_FEW_TEXTS, _FEW_CHARACTERS = 16, 4000  # Python's patterns are through with these before Polars has started
 
 
 class Cleaner:
@@ -28,29 +29,32 @@ class Cleaner:
 
     def __init__(self, separator: str | None, truncated_at: int | None, mask: Collection[str], types: bool) -> None:
         self._separator, self._truncated_at, self._masks = separator, truncated_at, bool(mask)
-        unwanted = [_URL, *[_TYPE_NAME] * types, *([_any_of(mask)] if mask else [])]
-        self._steps = [*((pattern, _HOLE) for pattern in unwanted), (_GAP, " ")]
+        self._unwanted = [_URL, *[_TYPE_NAME] * types, *([_any_of(mask)] if mask else [])]
 
     def __call__(self, texts: pl.Series) -> pl.Series:
         if len(texts) <= _FEW_TEXTS and self._suit_python(few := texts.to_list()):
-            for pattern, replacement in self._python_steps:
-                few = [pattern.sub(replacement, text) for text in few]
-            return pl.Series("text", [text.strip(_SPACES) for text in few], pl.String)
+            return pl.Series("text", [*map(self._cleaned_in_python, few)], pl.String)
         return pl.concat(map_blocks(self._cleaned, text_blocks(texts)))
 
     def _suit_python(self, texts: list[str]) -> bool:
-        """Whether the steps are all that these texts need, and mean the same for them in Python's patterns."""
+        """Whether the patterns are all that these texts need, and mean the same for them to Python."""
         if None in texts or len(text := "\n".join(texts)) > _FEW_CHARACTERS:
             return False
         if "\r" in text or (self._separator and self._separator in text):
             return False
         if self._masks:  # the two differ on what continues a word, and on which letters are one in another case
-            return text.isascii() and text.isprintable() and self._steps[-2][0].isascii()
+            return text.isascii() and self._unwanted[-1].isascii() and not _CONTROL.search(text)
         return unicodedata.is_normalized("NFC", text)
 
+    def _cleaned_in_python(self, text: str) -> str:
+        for pattern in self._compiled:
+            text = pattern.sub(_HOLE, text)
+        return (re.sub(_GAP, " ", text) if _HOLE in text else text).strip(_SPACES)
+
     @cached_property
-    def _python_steps(self) -> list[tuple[re.Pattern[str], str]]:
-        return [(re.compile(re.sub(r"\(\?(i?)-u:", r"(?a\1:", pattern)), new) for pattern, new in self._steps]
+    def _compiled(self) -> list[re.Pattern[str]]:
+        """Where Polars turns Unicode off, Python turns ASCII on."""
+        return [re.compile(re.sub(r"\(\?(i?)-u:", r"(?a\1:", pattern)) for pattern in self._unwanted]
 
     def _cleaned(self, texts: pl.Series) -> pl.Series:
         # How a system spells an accent or a line's end must not change the count of characters. Composing is slow.
@@ -68,9 +72,9 @@ class Cleaner:
                 post = pl.when(cut).then(post.str.strip_suffix("...")).otherwise(post)
             posts = text.str.strip_prefix("'").str.strip_suffix("'").str.split(self._separator)
             text = pl.when(joined).then(posts.list.eval(post).list.join(f" {_HOLE} ")).otherwise(text)
-        for pattern, replacement in self._steps:
-            text = text.str.replace_all(pattern, replacement)
-        return text.str.strip_chars()
+        for pattern in self._unwanted:
+            text = text.str.replace_all(pattern, _HOLE)
+        return text.str.replace_all(_GAP, " ").str.strip_chars()
 
 
 def _any_of(words: Collection[str]) -> str:

@@ -35,12 +35,11 @@ INVISIBLE = r"[\u00ad\u200c\u200d]"  # soft hyphens and joiners, which stand wit
 
 _TAGS = "a|b|i|p|u|br|em|hr|li|ol|td|th|tr|ul|div|img|pre|sub|sup|body|code|head|html|span|table|strong|h[1-6]"
 _MARKUP = rf"{ADDRESS}|<(?i:/[a-z]+[1-6]?|(?:{_TAGS}) ?/?|[a-z]+[1-6]? [a-z-]+=[^<>]*)>|\x1b\[[0-9;]*m"
-_ANY_RUNS, _ASCII_RUNS = (
-    pl.first().str.replace_all(_MARKUP, " ").str.extract_all(word) for word in (WORD, "[[:alnum:]]+")
-)
+_ANY_RUNS = pl.first().str.replace_all(INVISIBLE, "").str.replace_all(_MARKUP, " ").str.extract_all(WORD)
+_ASCII_RUNS = pl.first().str.replace_all(_MARKUP, " ").str.extract_all("[[:alnum:]]+")
 _ENTITY = re.compile("&#?[0-9A-Za-z]{1,30};")
 _LONGEST_WORD = 60  # anything longer is a hash or encoded data
-_BLOCK_BYTES, _FEW_WORDS = 2**22, 100
+_BLOCK_BYTES, _FEW_WORDS = 2**22, 2000
 
 T = TypeVar("T")
 
@@ -102,9 +101,14 @@ def places_in(items: pl.Series, distinct: pl.Series) -> np.ndarray:
     return items.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
+def filled(texts: pl.Series) -> pl.Series:
+    """Return the texts with an empty one for each null."""
+    return texts.fill_null("") if texts.has_nulls() else texts
+
+
 def text_blocks(texts: pl.Series) -> list[pl.Series]:
     """Return a few megabytes at a time, so that the words of all the texts are never held at once."""
-    texts = texts.fill_null("") if texts.has_nulls() else texts
+    texts = filled(texts)
     if len(texts) < 2:
         return [texts]
     ends = np.cumsum(texts.str.len_bytes().to_numpy() + 16, dtype=np.int64)
@@ -127,18 +131,19 @@ def map_blocks(function: Callable[[pl.Series], T], blocks: Sequence[pl.Series]) 
 
 def normalized(texts: pl.Series, places: Any, form: Literal["NFC", "NFKC"]) -> pl.Series:
     """Return the texts, with those at these places in a normal form of Unicode."""
+    if len(places) == len(texts):
+        return texts.str.normalize(form)
     return texts.clone().scatter(places, texts.gather(places).str.normalize(form))
 
 
 def _count_block(texts: pl.Series) -> tuple[pl.Series, csr_array]:
-    """Return the words as they are spelled, and their counts in each text. A word may be listed more than once."""
+    """Return the words as they are spelled, and their counts in each text."""
     strings = texts.to_list()
     if entities := {entity: html.unescape(entity) for entity in set(_ENTITY.findall(" ".join(strings)))}:
         strings = (texts := texts.str.replace_many(entities)).to_list()
     # ASCII has one form and no script without spaces, and the steps for those are slow.
     if not (plain := all(map(str.isascii, strings))):
         texts = normalized(texts, [i for i, text in enumerate(strings) if not text.isascii()], "NFKC")
-        texts = texts.str.replace_all(INVISIBLE, "")
     words, counts = _tally(texts.to_frame().select_seq(_ASCII_RUNS if plain else _ANY_RUNS).to_series())
     # What is left to do is done once for each different word or run of letters, not for each use.
     if not plain and words.str.contains(UNSPACED).any():
@@ -150,7 +155,7 @@ def _count_block(texts: pl.Series) -> tuple[pl.Series, csr_array]:
 
 
 def _tally(lists: pl.Series) -> tuple[pl.Series, csr_array]:
-    """Return the items of lists, and a matrix with an entry of 1 for each place that they have in a list."""
+    """Return the distinct items of lists, and a matrix with an entry of 1 for each place that they have in a list."""
     items, places = _numbered(lists.explode(empty_as_null=False))
     starts = np.zeros(len(lists) + 1, np.int32)
     starts[1:] = lists.list.len().to_numpy().cumsum() if len(lists) > 1 else len(places)
@@ -158,9 +163,11 @@ def _tally(lists: pl.Series) -> tuple[pl.Series, csr_array]:
 
 
 def _numbered(items: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """Return the distinct items, and each item's place among them. A few items are left as they are."""
-    if len(items) <= _FEW_WORDS:
-        return items, np.arange(len(items), dtype=np.int32)
+    """Return the distinct items, and each item's place among them."""
+    if len(items) <= _FEW_WORDS:  # a dictionary is through with these before Polars has made its own
+        known: dict[str, int] = {}
+        places = np.array([known.setdefault(item, len(known)) for item in items.to_list()], np.int32)
+        return pl.Series([*known], dtype=pl.String), places
     return (distinct := items.unique()), places_in(items, distinct)
 
 

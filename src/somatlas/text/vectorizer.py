@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -44,11 +45,15 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Choose the terms and the axes for `X`, a list or series of strings."""
-        self.fit_transform(X)
+        self._fit(X)
         return self
 
     def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
         """Fit, and return the vectors of `X` without reading it again."""
+        terms = self._fit(X)
+        return directions(self._space.project(terms))
+
+    def _fit(self, X: Any) -> csr_array:
         counts = count_words([checked_texts(X)])
         vocabulary = choose_vocabulary(counts.words, counts.matrices[0], read_stop_words(self.stop_words))
         if not len(vocabulary.stems):
@@ -57,7 +62,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self._space = fit_latent_space(vocabulary, terms, int(check_generator(self.random_state).integers(2**63)))
         self._n_features_out = self._space.width
         self.terms_, self.languages_ = vocabulary.stems.to_list(), vocabulary.languages
-        return directions(self._space.project(terms))
+        return terms
 
     def transform(self, X: Any) -> np.ndarray:
         """Return a float32 row of length 1 for each text, or zeros for one without a known word."""

@@ -14,9 +14,11 @@ from somatlas.io.words import quoted
 from somatlas.io.write import as_text
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
 from somatlas.text.latent import LatentSpace, directions
+from somatlas.text.tokens import filled
 
 Space = LatentSpace | Embedder | GivenVectors
 _SPACES: dict[str, Any] = {"words": LatentSpace, "model": Embedder, "vectors": GivenVectors}
+_JOINED = pl.concat_str(pl.when(pl.all() != "").then(pl.all()), separator="\n\n", ignore_nulls=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,8 @@ class TextPreparation(Preparation):
 def document_parts(table: Table, title: str | None, text: Sequence[str]) -> tuple[pl.Series, pl.Series]:
     """Return the titles and the bodies in these columns, with an empty text for a gap."""
     bodies = joined([prose(table.cells(name)) for name in text])
-    return bodies.clear(len(bodies)).fill_null("") if title is None else prose(table.cells(title)).fill_null(""), bodies
+    titles = pl.Series([""] * len(bodies), dtype=pl.String) if title is None else filled(prose(table.cells(title)))
+    return titles, bodies
 
 
 def prose(cells: pl.Series) -> pl.Series:
@@ -96,6 +99,5 @@ def prose(cells: pl.Series) -> pl.Series:
 def joined(parts: Sequence[pl.Series]) -> pl.Series:
     """Join each document's parts with an empty line between them."""
     if len(parts) == 1:
-        return parts[0].fill_null("")
-    filled = [pl.when(pl.lit(part) != "").then(pl.lit(part)) for part in parts]
-    return pl.select(pl.concat_str(filled, separator="\n\n", ignore_nulls=True)).to_series()
+        return filled(parts[0])
+    return pl.DataFrame([part.alias(str(i)) for i, part in enumerate(parts)]).select_seq(_JOINED).to_series()
