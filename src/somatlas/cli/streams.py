@@ -1,7 +1,9 @@
 """What the commands need to stream a table: the choice, the working copy, and a cluster."""
 
+import ctypes
 import logging
 import os
+import platform
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +14,8 @@ from somatlas.io.folder import nearest_existing
 
 if TYPE_CHECKING:
     from somatlas.io.large import LargeTable
+
+_M_ARENA_MAX = -8
 
 
 def chosen(files: Sequence[Path], stream: bool | None, scheduler: str | None, obstacle: str | None) -> bool:
@@ -38,12 +42,18 @@ def opened(
     from somatlas.io.large import LargeTable
     from somatlas.io.spool import Spool
 
-    # Polars would read far ahead of the work on a Parquet file, which costs memory and gains no time.
-    os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_SIZE", "2")
+    _spare_memory()
     if scratch is None and out is not None:
         scratch = nearest_existing(out)
     with Spool(scratch or Path(tempfile.gettempdir())) as spool:
         yield LargeTable(files, spool, **reading)
+
+
+def _spare_memory() -> None:
+    """Set two libraries to hold less. Together that is a quarter of a stream's peak, and it gains no time."""
+    os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_SIZE", "2")  # of a Parquet file, read ahead of the work
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # or each thread's heap keeps what it has freed
 
 
 def cluster(address: str) -> AbstractContextManager[Any]:
