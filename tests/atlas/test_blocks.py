@@ -110,6 +110,18 @@ def test_pandas_columns_keep_their_places_and_types(rng):
     assert as_table(pd.DataFrame(columns)).frame.equals(pl.DataFrame(columns))
 
 
+def test_pandas_own_types_keep_their_values():
+    moments = pd.to_datetime(["2024-03-31 00:30", None], utc=True)
+    given = {
+        "zoned": moments.tz_convert("Europe/Oslo"),
+        "whole": pd.array([2**60 + 1, None]),
+        "kind": pd.Categorical(["a", None]),
+    }
+    frame = as_table(pd.DataFrame(given | {"real": pd.array([0.5, None]), "mixed": [1, "a"]})).frame
+    assert frame.rows() == [(moments[0], 2**60 + 1, "a", 0.5, "1"), (None, None, None, None, "a")]
+    assert frame["zoned"].dtype.time_zone == "Europe/Oslo"
+
+
 def test_many_columns_are_written_as_each_is_alone(rng):
     cells = pl.Series(["1", "-2.5", "=x", "-a", "007", "NA", None])
     frame = pl.DataFrame({f"c{j}": cells[rng.integers(7, size=2)] for j in range(400)})

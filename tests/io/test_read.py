@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import json
 
 import polars as pl
@@ -184,3 +186,14 @@ def test_the_semicolon_of_an_html_entity_separates_nothing(tmp_path):
     titles = [f"ACME &lt;AC{number}> RAISES ITS QUARTERLY CASH DIVIDEND" for number in range(30)]
     (tmp_path / "titles.csv").write_text("\n".join(["title", *titles]))
     assert read_table(tmp_path / "titles.csv").frame["title"].to_list() == titles
+
+
+def test_quoted_text_is_split_as_pythons_reader_splits_it(rng):
+    cells = ["", "a", "é b", '""', '"a"', '" a"', '"a,b"', '""""', '"a""b"""', '"a\r\nb"', '"\n"', '",\r"']
+    for _ in range(200):
+        parts = zip(rng.choice(cells, 6), rng.choice([",", ",", "\n", "\r\n", "\r"], 6), strict=True)
+        text = "".join(cell + end for cell, end in parts) + rng.choice(["x", '""', '"y"\n'])
+        assert delimited._is_well_quoted(text, ",")
+        ((records, joint),) = delimited.records_in([text], ",")
+        expected = [row or [""] for row in csv.reader(io.StringIO(text, newline=""))]
+        assert [record.split(joint) for record in records] == expected

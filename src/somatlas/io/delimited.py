@@ -21,6 +21,7 @@ _PROSE = re.compile(r"(?:\b[^\W\d_]+ ){4}")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|apos|nbsp|#\d+);")  # in text from the web: its semicolon separates nothing
 # Joins a record's cells once their quotes are gone. No decoded text holds it: it is not a Unicode character.
 _JOINT = "\uffff"
+_END = "\ufffe"  # nor is this, which ends a record
 
 
 def choose_separator(text: str, given: str | None) -> str:
@@ -62,10 +63,14 @@ def records_in(blocks: Iterable[str], separator: str) -> Iterator[tuple[pl.Serie
     rest, n_lines = "", 0
     for block in blocks:
         text = rest + block
-        if separator != " " and not rest and ('"' not in text or _has_idle_quotes(text, separator)):
+        splits = separator != " " and not rest
+        if splits and ('"' not in text or _is_well_quoted(text, separator, needlessly=True)):
             records, joint = lines_of(text), separator
             records = records.str.replace_all('"', "", literal=True) if '"' in text else records
             n_lines += len(records)
+        elif splits and _is_well_quoted(text, separator):
+            records, joint = _split_at_quotes(text, separator), _JOINT
+            n_lines += with_line_feeds(text).count("\n")
         else:
             (found, rest, n_lines), joint = _unquoted_records(text, separator, n_lines), _JOINT
             records = pl.Series(found, dtype=pl.String)
@@ -83,11 +88,28 @@ def split_cells(records: pl.Series, joint: str) -> tuple[pl.DataFrame, np.ndarra
     return records.str.split_exact(joint, width - 1).struct.unnest(), lengths
 
 
-def _has_idle_quotes(text: str, separator: str) -> bool:
-    """Whether quotes only stand around whole cells that would do without them, as R and many databases write."""
-    stops = rf'"\r\n\x{{{ord(separator):x}}}'
-    cell = f'(?:"[^{stops}]*"|[^ {stops}][^{stops}]*)?'
-    return pl.Series([text]).str.contains(rf"\A(?:{cell}[{stops[1:]}])*{cell}\z").item()
+def _is_well_quoted(text: str, separator: str, needlessly: bool = False) -> bool:
+    """Whether quotes only stand around whole cells, and doubled within those, as programs write them.
+
+    R and many databases do so `needlessly`: around cells that would do without them.
+    """
+    stops = rf"\r\n\x{{{ord(separator):x}}}"
+    in_quotes = f'"[^"{stops}]*"' if needlessly else f'(?:"[^"{_END}]*")+'
+    cell = f'(?:{in_quotes}|[^ "{stops}{_END}][^"{stops}{_END}]*)?'
+    return pl.Series([text]).str.contains(rf"\A(?:{cell}[{stops}])*{cell}\z").item()
+
+
+def _split_at_quotes(text: str, separator: str) -> pl.Series:
+    """The fast path. Every other stretch between quotes lies outside them, and only there does a cell or record end."""
+    stretches = pl.Series([text]).str.split('"').explode(empty_as_null=False)
+    places = np.arange(0, len(stretches), 2)
+    outside = stretches.gather(places).str.replace_many(
+        ["\r\n", "\r", "\n", separator], [*_END * 3, _JOINT], leftmost=True
+    )
+    doubled = np.flatnonzero(outside[1:-1] == "") + 1
+    joined = stretches.scatter(places, outside.scatter(doubled, '"')).str.join("")
+    records = joined.str.split(_END).explode(empty_as_null=False)
+    return records[:-1] if text.endswith(("\r", "\n")) else records
 
 
 def _unquoted_records(text: str, separator: str, n_above: int) -> tuple[list[str], str, int]:

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from somatlas.io.table import Table
 
 # Numbers keep their spelling, so that a column is typed by the same rules as in any other text file.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+_CELL_TYPES = {str, type(None)}
 
 
 def read_records(text: str, first_line: int = 1) -> Table:
@@ -26,8 +28,8 @@ def read_records(text: str, first_line: int = 1) -> Table:
     for number, record in numbered:
         if not isinstance(record, dict):
             raise ValueError(f'Record {number} is not an object such as {{"length": 3}}.')
-        rows.append(dict(_cells(record)))
-    names = dict.fromkeys(name for row in rows for name in row)
+        rows.append(record if _CELL_TYPES.issuperset(map(type, record.values())) else dict(_cells(record)))
+    names = dict.fromkeys(chain.from_iterable(rows))
     check_cells(len(rows), len(names))
     frame = pl.DataFrame([pl.Series(name, [row.get(name) for row in rows], dtype=pl.String) for name in names])
     return Table(frame, np.array([number for number, _ in numbered]), typed=False)
@@ -54,7 +56,7 @@ def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str 
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _cells(value, f"{prefix}{key}.")
-        elif value is None or isinstance(value, str):
+        elif type(value) in _CELL_TYPES:
             yield prefix + key, value
         else:
             yield prefix + key, json.dumps(value, ensure_ascii=False)

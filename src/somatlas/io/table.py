@@ -199,6 +199,12 @@ def from_pandas(name: str, column: Any) -> pl.Series:
     """Convert a pandas series or index."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return _series(name, column.to_numpy())
+    if (zone := getattr(column.dtype, "tz", None)) is not None:
+        moments = _series(name, column.array.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+        return moments.dt.convert_time_zone(getattr(zone, "key", None) or "UTC")
+    if column.dtype.kind in "iuf" and hasattr(column.dtype, "numpy_dtype"):  # numbers with a mask of gaps
+        numbers = _series(name, column.to_numpy(column.dtype.numpy_dtype, copy=True, na_value=0))
+        return numbers.scatter(np.flatnonzero(column.isna()), None)
     return _series(name, column.to_numpy(dtype=object, na_value=None))
 
 
@@ -225,7 +231,10 @@ def _series(name: str, values: np.ndarray) -> pl.Series:
         return pl.Series(name, values.astype(f"{values.dtype.kind}8[us]"))
     if values.dtype.kind in "biuf":
         return pl.Series(name, values)
-    present = [value for value in values if value is not None]
-    if all(isinstance(value, int | float | np.number) and not isinstance(value, bool) for value in present):
-        return pl.Series(name, values.tolist(), strict=False)
-    return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)
+    cells = values.tolist()
+    kinds = {*map(type, cells)} - {type(None)}
+    if all(issubclass(kind, int | float | np.number) and kind is not bool for kind in kinds):
+        return pl.Series(name, cells, strict=False)
+    return pl.Series(
+        name, cells if kinds == {str} else [None if own is None else str(own) for own in values], pl.String
+    )

@@ -5,12 +5,15 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable
+from itertools import chain
 
 import fastexcel
 import polars as pl
 
 from somatlas._limits import require_memory
+from somatlas.io.batches import end_to_end, split
 from somatlas.io.limits import check_cells, check_unpacked
+from somatlas.io.table import named_frame
 from somatlas.io.words import listed, match_key, quoted
 
 _STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
@@ -76,7 +79,9 @@ def _text_cells(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     check_cells(sheet.height, sheet.width)
     numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    return pl.DataFrame([_exact(*pair) for pair in zip(sheet.to_polars(), numbers, strict=True)])
+    pairs = zip(end_to_end(sheet.to_polars().get_columns()), end_to_end(numbers.get_columns()), strict=True)
+    columns = [split(_exact(text, values), batch.stop - batch.start) for (batch, text), (_, values) in pairs]
+    return named_frame([*chain(*columns)])
 
 
 def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:

@@ -1,8 +1,10 @@
 """Somoclu's own input: rows of plain numbers, or of ``index:value`` pairs counted from 0."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_array, issparse
 
 from somatlas.io.exchange.lines import Lines, StrPath, read_with
@@ -53,8 +55,9 @@ def _pairs(values: Any) -> list[str]:
     matrix.sum_duplicates()
     if matrix.ndim != 2 or not min(matrix.shape) or not np.isfinite(matrix.data).all():
         raise ValueError("Sparse rows must be a matrix of finite numbers, with at least one row and one column.")
-    pairs = [f"{column}:{value!r}" for column, value in zip(matrix.indices, matrix.data.tolist(), strict=True)]
-    rows = [pairs[start:stop] for start, stop in zip(matrix.indptr, matrix.indptr[1:], strict=False)]
+    pairs = pl.Series(matrix.indices).cast(pl.String) + ":" + pl.Series(matrix.data).cast(pl.String)
+    words = pairs.to_list()
+    rows = [words[start:stop] for start, stop in pairwise(matrix.indptr.tolist())]
     # The file has no header, so a zero holds the place of an empty last column, and that of an empty row.
     if matrix.shape[1] - 1 not in matrix.indices:
         rows[0].append(f"{matrix.shape[1] - 1}:0")
