@@ -20,6 +20,7 @@ from somatlas._training import radial
 from somatlas._training.radial import Layer, Piece, Reduced
 from somatlas._training.sparse_profile import profile_of
 from somatlas._training.starts import default_units
+from somatlas._training.tasks import each_of
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._base import BaseMap
 from somatlas.estimators._dense import thread_count
@@ -33,6 +34,7 @@ from somatlas.quality.rows import dense
 _BASELINES = ("all", "forward")
 _MOST_DEFAULT_UNITS = 400
 _PIECE_VALUES = 2**20
+_SPAN_VALUES, _FEWEST_ROWS = 2**17, 32  # of the rows that are measured together
 _PART_VALUES, _PART_ROWS_A_CENTRE = 2**21, 8  # at least, in a thread's share of the rows: joining two costs a QR too
 _FAR = 30  # standard deviations. Gaussians that must add up to so large a constant have little left for the rest
 _QUICK = 1e8  # the cost of a spread, in rows times centres squared, up to which every one is tried
@@ -102,7 +104,9 @@ class RadialLayer(OnMap):
             measure = _Distances(centres, low, gains, self._threads())
 
             def pieces(chosen: np.ndarray) -> Iterator[Piece]:
-                for some in np.array_split(chosen, -(-len(chosen) // max(measure.length, 2 * len(centres)))):
+                for some in np.array_split(
+                    chosen, -(-len(chosen) // max(_PIECE_VALUES // len(centres), 2 * len(centres)))
+                ):
                     squares = np.ascontiguousarray(measure(rows[some]).T)
                     yield Piece(squares, (targets[some] / sizes - offset / sizes).T, weights[some])
 
@@ -198,15 +202,21 @@ class RadialLayer(OnMap):
         check_is_fitted(self)
         rows, weights = checks.check_rows(self, X, reset=False), self.coef_.reshape(len(self._prior), -1).T
         measure = _Distances(self.centers_, self._low, self._gains, self._threads())
-        outputs = np.empty((rows.shape[0], len(self._prior)))
+
+        def answers(start: int) -> np.ndarray:
+            some = rows[start : start + measure.length]
+            squares = measure(some)
+            outputs = radial.responses(squares, self.spread_, squares) @ weights + self._offset
+            if not issparse(some) and np.isnan(some[:, 0]).any():
+                outputs[np.isnan(some).all(1)] = self._prior
+            return outputs
+
         with checks.infinity_named(self), serial_blas():
-            for start in range(0, len(outputs), measure.length):
-                span = slice(start, start + measure.length)
-                squares = measure(rows[span])
-                outputs[span] = radial.responses(squares, self.spread_, squares) @ weights + self._offset
-                if not issparse(rows):
-                    outputs[span][np.isnan(rows[span]).all(1)] = self._prior
-        return outputs
+            starts, cost = (
+                range(0, rows.shape[0], measure.length),
+                measure.length * (self.centers_.size + 64 * len(weights)),
+            )
+            return np.concatenate(each_of(answers, starts, self._threads(), cost))
 
     def _within_range(self, rows: np.ndarray) -> np.ndarray:
         """The rows, with each feature held to the range that it had in training."""
@@ -244,7 +254,7 @@ class _Distances:
     """Squared distances from rows to the centres, with each feature in units of its range."""
 
     def __init__(self, centres: np.ndarray, low: np.ndarray, gains: np.ndarray, n_threads: int) -> None:
-        self._low, self._gains, self.length = low, gains, max(1, _PIECE_VALUES // max(centres.shape))
+        self._low, self._gains, self.length = low, gains, max(_FEWEST_ROWS, _SPAN_VALUES // max(centres.shape))
         self._search = Metric().search(self._scaled(centres), (1, len(centres)), n_threads)
 
     def __call__(self, rows: Any) -> np.ndarray:

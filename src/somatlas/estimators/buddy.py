@@ -244,8 +244,9 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         if issparse(X):
             raise TypeError("BuddySOM takes no sparse matrix. Pass X.toarray().")
         rows = checks.check_rows(self, X, reset=reset)
-        with checks.infinity_named(self):
-            refuse_large(rows)
+        if reset or hasattr(self, "feature_names_in_"):  # a search finds infinity too, but knows no column's name
+            with checks.infinity_named(self):
+                refuse_large(rows)
         if self.polish and np.isnan(rows).any():
             raise ValueError("X has gaps (NaN), which polish=True cannot take. Fill them in, or leave those rows out.")
         if self._spherical:

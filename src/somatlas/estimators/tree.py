@@ -160,8 +160,9 @@ class NeuralNTree(ClusterMixin, Editable, Storable, BaseEstimator):
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`."""
-        rows = self._rows(X, sample_weight)
-        return -rows.inertia(rows.placed(self._version.tree, self._by_descent))
+        rows = self._rows(X, sample_weight, to_sum=False)
+        with checks.infinity_named(self):
+            return -rows.inertia(rows.placed(self._version.tree, self._by_descent))
 
     def explain(self, x: Any) -> Explanation:
         """The path to a row's leaf, with the features that decide each fork.
