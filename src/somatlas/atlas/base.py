@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import polars as pl
 from sklearn.base import BaseEstimator
 
 from somatlas.estimators._storage import Storable
+from somatlas.io.read import read_table
 from somatlas.io.table import Table, like
 from somatlas.page import embed_page
 
@@ -20,6 +22,10 @@ class TableModel(Storable, BaseEstimator):
     """A model that a command writes, and that ``somatlas assign`` takes."""
 
     _REPORT: ClassVar[str]  # the attribute without which there is no page
+
+    def _read_rows(self, source: Any, **reading: Any) -> Table:
+        """Read new rows. `reading` are the options of `read_table`."""
+        return read_table(source, **reading)
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Placed:
         raise NotImplementedError
@@ -37,6 +43,11 @@ class TableModel(Storable, BaseEstimator):
         if getattr(self, self._REPORT, None) is None:
             return super()._repr_mimebundle_(**kwargs)
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+
+def rows_for(model: TableModel, file: Path, **reading: Any) -> Table:
+    """Read a file as the model's own was: as a table, or as documents."""
+    return model._read_rows(file, **reading)
 
 
 def placer(model: TableModel, decimal: str | None, dates: str | None, **given: Any) -> Placer:

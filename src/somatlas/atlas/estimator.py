@@ -216,13 +216,12 @@ class Atlas(TableModel):
         New documents come as in `fit`. If the map was made from `vectors`, they need theirs. If it was made with
         `embed` and then loaded, the model must be on this machine, unless `embed` names it again.
         """
-        check_is_fitted(self)
-        return assigned(X, *self._assign(self.preparation_.read(X), decimal, dates, vectors=vectors, embed=embed))
+        return assigned(X, *self._assign(self._read_rows(X), decimal, dates, vectors=vectors, embed=embed))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's cluster, or -1 if it cannot be placed."""
-        check_is_fitted(self)
-        return self.clustering_.predict(self.preparation_.apply(self.preparation_.read(X))[0])
+        table = self._read_rows(X)
+        return self.clustering_.predict(self.preparation_.apply(table)[0])
 
     def search(self, query: Any, k: int = 10, *, among: Any = None, vectors: Any = None) -> pl.DataFrame:
         """Return the `k` documents that are most like the query, nearest first.
@@ -290,6 +289,10 @@ class Atlas(TableModel):
 
     def _page(self, title: str | None) -> str:
         return render_page(page_of(self, title or "Atlas"))
+
+    def _read_rows(self, source: Any, **reading: Any) -> Table:
+        check_is_fitted(self)
+        return self.preparation_.read(source, **reading)
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None, **given: Any) -> Placed:
         features, cell_notes = self.preparation_.apply(table, decimal, dates, **given)

@@ -46,9 +46,8 @@ def assign(
         raise ValueError("--format parquet needs --out FILE.")
 
     from somatlas import Atlas, load
-    from somatlas.atlas.base import TableModel, placer
+    from somatlas.atlas.base import TableModel, placer, rows_for
     from somatlas.atlas.preparation import Preparation
-    from somatlas.io.read import read_table
     from somatlas.io.write import csv_bytes, write_frame
 
     model = model / MODEL if model.is_dir() else model
@@ -78,7 +77,7 @@ def assign(
         terminal.note(*placed.notes)
         n_rows = table.height
     else:
-        whole = (atlas.preparation_.read if isinstance(atlas, Atlas) else read_table)(file, **reading)
+        whole = rows_for(atlas, file, **reading)
         rows, notes = place(whole)
         terminal.note(*notes)
         if out is None:

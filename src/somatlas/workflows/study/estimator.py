@@ -219,9 +219,9 @@ class Study(Workflow):
         if isinstance(X, str) and not os.path.exists(X):
             raise ValueError(f"There is no file {quoted(X)}. To place one text, pass [text].")
         is_column = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
-        return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else self._read(X)
+        return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else self._read_rows(X)
 
-    def _read(self, source: Any, **reading: Any) -> Table:
+    def _read_rows(self, source: Any, **reading: Any) -> Table:
         return _table_with(self._text, source, **reading)
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
