@@ -266,3 +266,24 @@ def test_the_map_has_the_labels_of_a_fit_of_its_own(rng):
     atlas = Atlas(scale="none").fit(rows)
     np.testing.assert_array_equal(atlas.som_.labels_, SOM(random_state=0).fit(rows).labels_)
     assert len(atlas.som_.fit(rows[:50]).labels_) == 50
+
+
+def test_no_new_rows_get_the_columns_that_some_would(rng):
+    frame = pl.DataFrame({"a": rng.normal(size=40), "kind": ["x", "y"] * 20})
+    atlas = Atlas().fit(frame)
+    assert_frame_equal(atlas.assign(frame[:0]), atlas.assign(frame)[:0])
+
+
+def test_the_rows_are_not_those_that_their_owner_may_change(rng):
+    atlas = Atlas().fit(rows := np.asfortranarray(rng.random((40, 2)) + 1))
+    rows[:] = 0
+    assert atlas.rows_["column_1"].min() >= 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pandas_frame_keeps_its_levels_of_columns_and_its_attributes(rng):
+    frame = pd.DataFrame(rng.random((30, 4)), [7] * 30, pd.MultiIndex.from_product([["a", "b"], ["x", "y"]]))
+    frame.attrs["source"] = "survey"
+    placed = Atlas().fit(frame).assign(frame)
+    assert (placed.columns[3:5].tolist(), placed.attrs) == ([("b", "y"), ("som_unit", "")], frame.attrs)
+    assert placed.index.equals(frame.index)

@@ -25,6 +25,8 @@ METRIC_POWERS = {"euclidean": 2, "manhattan": 1}
 
 def located(som: BaseMap, preparation: Preparation, features: np.ndarray, found: Location | None = None) -> Location:
     """Return what the map finds for the rows, or has `found`, with distances in which a gap counts as one column."""
+    if not len(features):
+        return Location(np.empty(0, np.intp), np.empty(0), np.empty((0, 2)), np.empty(0, np.intp))
     location = som.locate(features) if found is None else found
     if som.metric not in METRIC_POWERS or som.feature_weights is not None:
         return location

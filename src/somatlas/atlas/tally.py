@@ -143,10 +143,11 @@ def _bins(scaling: Scaling, values: np.ndarray, low: np.ndarray, high: np.ndarra
     with np.errstate(all="ignore"):
         whole &= ~scaling.wild(ends).any(axis=1, keepdims=True)
         width = np.ceil((last - first + 1) / _MOST_WHOLE_BINS)
-        start, size = (first - 0.5 - scaling.center) / scaling.scale, np.ceil((last - first + 1) / width)
+        start, step = (first - 0.5 - scaling.center) / scaling.scale, width / scaling.scale
+        size = np.ceil((last - first + 1) / width)
     cases = [
         (np.isnan(low), 0.0, 1.0, 1),
-        (whole, start, width / scaling.scale, size),
+        (whole, start, step, size),
         (low == high, low - 0.5, 1.0, 1),
         (low != high, low, (high - low) / _BINS, _BINS),
     ]

@@ -101,7 +101,7 @@ def _array(source: Path | bytes) -> np.memmap:
 def _frame(array: np.ndarray) -> pl.DataFrame:
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.names is None:
-        return as_table(np.asfortranarray(array)).frame
+        return as_table(array).frame
     return pl.DataFrame([as_table(array[name][:, None]).frame.to_series().alias(name) for name in array.dtype.names])
 
 

@@ -189,9 +189,11 @@ def like(original: Any, frame: pl.DataFrame) -> Any:
         width = original.shape[1]
         unchanged = list(map(str, original.columns.tolist())) == frame.columns[:width]
         kept = original if unchanged else original.set_axis(frame.columns[:width], axis=1)
-        places = {added.name: added.to_numpy() for added in map(frame.to_series, range(width, frame.width))}
         # Each column that is assigned to a wide frame would rebuild the index of them all.
-        return nw.get_native_namespace(original).concat([kept, kept.iloc[:, :0].assign(**places)], axis=1)
+        added, lower = kept.iloc[:, :0].copy(), ("",) * (kept.columns.nlevels - 1)
+        for place in map(frame.to_series, range(width, frame.width)):
+            added[(place.name, *lower) if lower else place.name] = place.to_numpy()
+        return nw.get_native_namespace(original).concat([kept, added], axis=1)
     return frame.to_arrow() if nw.dependencies.is_pyarrow_table(original) else frame
 
 
@@ -220,10 +222,11 @@ def _pandas_frame(data: Any) -> pl.DataFrame:
 
 
 def _columns_of(array: np.ndarray) -> list[pl.Series]:
+    """They are copies, since Polars would share the memory that their owner may change."""
     if array.dtype.kind not in "biufMm":
         return [_series("", values) for values in array.T]
     blocks = (array[:, batch] for batch in batches(array.shape[1], len(array)))
-    return [own for block in blocks for own in split(_series("", block.ravel("F")), block.shape[1])]
+    return [own for block in blocks for own in split(_series("", block.flatten("F")), block.shape[1])]
 
 
 def _series(name: str, values: np.ndarray) -> pl.Series:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.io.content import decode, lines_of, unpacked
+from somatlas.io.read import file_named
 from somatlas.io.words import counted, quoted
 
 StrPath = str | os.PathLike[str]
@@ -124,7 +125,5 @@ class Lines:
 
 def read_with(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
     """Parse a file, and name it in any complaint."""
-    try:
+    with file_named(Path(path)):
         return parse(Lines.of(decode(unpacked(Path(path)), encoding)[0]))
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path}. {error}") from error
