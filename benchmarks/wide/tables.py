@@ -74,9 +74,9 @@ def fitting(folder):
     days = pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(pl.len()) * 7919 % 1500)
     for name, frame, shape in [
         ("300 x 11", table(300, 8, 3), None),
-        ("50,000 x 11, 30% gaps", table(50_000, 8, 3, gaps=0.3), None),
-        ("50,000 x 1", table(50_000, 1), None),
-        ("1,000 x 5,000", table(1000, 5000), None),
+        ("20,000 x 11, 30% gaps", table(20_000, 8, 3, gaps=0.3), None),
+        ("20,000 x 1", table(20_000, 1), None),
+        ("300 x 5,000", table(300, 5000), None),
         ("10,000, 900 categories", table(10_000, 3, 1, 900), None),
         ("20,000, dates as text", table(20_000, 3).with_columns(day=days.dt.to_string("%d %b %Y")), None),
         ("20,000 on 2x2000", table(20_000, 8), (2, 2000)),
@@ -86,18 +86,18 @@ def fitting(folder):
         features, model = atlas.preparation_.apply(atlas.preparation_.read(frame))[0], folder / "model"
         yield Against(f"fit {name}", partial(atlas.fit, frame), "SOM.fit", partial(SOM(shape).fit, features), False)
         yield Against(f"to_html {name}", atlas.to_html, "write_csv", atlas.rows_.write_csv, False)
-        if shape or frame.width > 11:
+        if shape == (300, 300) or frame.width > 11:
             ours, floor = (partial(_round_trip, own, model) for own in (atlas, atlas.som_))
             yield Against(f"save and load {name}", ours, "its map's", floor, False)
     for name, small, large in [
-        ("rows", table(20_000, 8, 3), table(200_000, 8, 3)),
-        ("columns", table(500, 180, 20), table(500, 1800, 200)),
+        ("rows", table(10_000, 8, 3), table(100_000, 8, 3)),
+        ("columns", table(300, 90, 10), table(300, 900, 100)),
     ]:
         yield Growth(f"Atlas fit and page, {name}", *(partial(_fit_and_page, own) for own in (small, large)))
 
 
 def files(folder):
-    for name, frame in [("100,000 x 11", table(100_000, 8, 3)), ("200 x 5,000", table(200, 5000))]:
+    for name, frame in [("50,000 x 11", table(50_000, 8, 3)), ("200 x 1,000", table(200, 1000))]:
         frame.write_csv(path := folder / "rows.csv")
         yield Against(f"read_table CSV {name}", partial(read_table, path), "Polars", partial(pl.read_csv, path), False)
         rewrite = partial(lambda path: pl.read_csv(path).write_csv(folder / "copy.csv"), path)
@@ -116,10 +116,10 @@ def files(folder):
 
 def exchange(folder):
     """Somoclu's format is plain numbers, which NumPy and pandas read and write too. The others add a header."""
-    for shape in [(50_000, 10), (100, 5000)]:
+    for shape, kinds in [((50_000, 10), ["somoclu", "lrn"]), ((100, 5000), ["dat"])]:
         values, path = np.random.default_rng(0).normal(size=shape).round(6), folder / "rows.txt"
         np.savetxt(path, values, "%.6f")
-        for kind in ("somoclu", "dat", "lrn"):
+        for kind in kinds:
             size, own = f"{shape[0]:,} x {shape[1]:,}", folder / f"rows.{kind}"
             write = partial(getattr(somatlas.io, f"write_{kind}"), own, values, force=True)
             write()

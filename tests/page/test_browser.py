@@ -115,6 +115,13 @@ def test_a_click_or_a_lasso_shows_the_rows_and_their_profile(visit, save, pengui
     assert saved["som_cluster"].cast(int).equals(chosen["som_cluster"])
 
 
+def test_a_mean_of_zeros_is_shown_as_zero(visit, rng):
+    atlas = Atlas().fit(np.vstack([np.zeros((100, 12)), rng.poisson(5, (71, 12))]))
+    page = visit(atlas.to_html())
+    page.mouse.click(*point_of(page, atlas, atlas.rows_["som_unit"][0]))
+    assert set(page.locator("#profile b").all_inner_texts()) == {"0"}
+
+
 def test_search_lights_up_the_units_of_matching_rows(visit, penguins):
     page, rows = visit(penguins.to_html()), penguins.rows_
     mass = pl.col("body_mass_g").cast(float, strict=False)

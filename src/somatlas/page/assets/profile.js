@@ -25,7 +25,9 @@ function wholeOf(distribution) {
 function valueAt({ first, last, values }, place) {
   const at = clamp((place - first) / (last - first || 1), 0, 1) * (values.length - 1);
   const below = Math.min(Math.floor(at), values.length - 2);
-  return values[below] + (at - below) * (values[below + 1] - values[below]);
+  const step = values[below + 1] - values[below];
+  const value = values[below] + (at - below) * step;
+  return Math.abs(value) < Math.abs(step) / 1000 ? 0 : value; // what rounding leaves of a mean of zeros
 }
 
 /** The columns in which `units` differ most from the whole come first: by the share of rows that would have to move. */
