@@ -137,9 +137,10 @@ def test_a_row_of_a_frame_is_checked_as_many_are(library):
     assert som.predict(library.DataFrame({"a": [None, 1.0], "b": [8.0, 0]})).tolist() == [2, 0]
     with pytest.raises(ValueError, match="same order"):
         som.predict(library.DataFrame({"b": [6], "a": [1.0]}))
-    for value in (datetime(2020, 1, 1), timedelta(1), "6"):
+    categories = pd.Categorical([6]) if library is pd else pl.Series(["6"], dtype=pl.Categorical)
+    for column in ([datetime(2020, 1, 1)], [timedelta(1)], ["6"], categories):
         with pytest.raises(ValueError, match="Column 'b' holds"):
-            som.predict(library.DataFrame({"a": [1.0], "b": [value]}))
+            som.predict(library.DataFrame({"a": [1.0], "b": column}))
 
 
 def test_a_row_alone_in_any_layout(rng):

@@ -83,8 +83,9 @@ def _known_frame(estimator: Any, X: Any) -> np.ndarray | None:
     names, kind = getattr(estimator, "feature_names_in_", None), type(X)
     if names is None or kind.__name__ != "DataFrame":
         return None
-    if kind.__module__.startswith("pandas"):  # it gives objects where types do not mix, which is slow for many rows
-        known = len(X) <= 256 and X.columns.tolist() == names.tolist()
+    if kind.__module__.startswith("pandas"):
+        known = X.columns.tolist() == names.tolist()
+        known = known and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(X.dtypes.array))
     elif kind.__module__.startswith("polars"):
         known = X.columns == names.tolist() and all(dtype.is_numeric() for dtype in X.dtypes)
     else:

@@ -8,7 +8,6 @@ from somatlas._engines.choice import device_named
 from somatlas._kernels.cpu import Cpu
 from somatlas._training.batch import Progress, train
 from somatlas._training.plan import Pass, planned_passes, textbook_passes
-from somatlas._training.profile import Profile
 from somatlas.estimators import _checks as checks
 from somatlas.estimators._checkpoint import Checkpoint, resumed_codebook
 from somatlas.estimators._progress import with_progress
@@ -152,7 +151,7 @@ class SOM(TrainedMap):
             progress = Progress(self._start(setup, first), first, False, 0, [])
         else:
             with damage_reported(self.checkpoint):
-                progress = _resumed(setup.resumed, passes, setup.profile)
+                progress = _resumed(setup.resumed, passes, setup)
         keep = partial(_keep, setup.checkpoint) if setup.checkpoint else None
 
         left = passes[len(progress.history) :]
@@ -189,8 +188,9 @@ def _keep(checkpoint: Checkpoint, progress: Progress) -> None:
     checkpoint.write({"codebook": progress.codebook, "taken": progress.taken, "history": progress.history})
 
 
-def _resumed(stored: State, passes: list[Pass], profile: Profile) -> Progress:
+def _resumed(stored: State, passes: list[Pass], setup: Setup) -> Progress:
     history = stored_history(stored)
     last = passes[len(history) - 1]
-    codebook = resumed_codebook(stored, last.grid, len(profile.components.spreads if last.reduced else profile.mean))
+    n_features = len(setup.profile.components.spreads) if last.reduced else setup.engine.n_features
+    codebook = resumed_codebook(stored, last.grid, n_features).astype(setup.engine.dtype)
     return Progress(codebook, last.grid, last.reduced, checks.check_count(stored["taken"], 0, "taken"), history)
