@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from somatlas._kernels.threads import available_threads
+from somatlas._kernels.threads import available_threads, serial_blas
 from somatlas._training.starts import default_units
 from somatlas._training.tasks import each_of
 from somatlas.estimators.contradiction import ContradictionSOM
@@ -32,6 +32,7 @@ _TRIED_SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
 _BRIEFLY, _TRIED_ROWS_PER_UNIT = {"sigma_start": 2.0, "n_epochs": 14}, 5
 _MOST_UNITS, _ROWS_PER_UNIT, _MOST_CENTRES, _CHOOSING_ROWS = 150, 4, 400, 2500
 _TRIAL_COST = 2e5  # multiply-adds for each row
+_FEW_ROWS = 150  # a trial on these is mostly Python, which threads cannot share
 _SLIGHT, _CLEAR, _STRONG = 1.0, 2.0, 3.0  # standard errors
 NOTABLY = 0.999  # of another error. Above it, the two are alike
 _NEARLY = 1.02  # a longer lag must lower the error by more
@@ -163,7 +164,9 @@ class Choice:
     def _best(self, settings: Sequence[Setting]) -> Setting:
         """The one with the least error. Those that are new are tried side by side."""
         fresh = [setting for setting in settings if setting not in self.errors]
-        found = each_of(self._tried, fresh, available_threads(), _TRIAL_COST * len(self._fitted))
+        n_threads = available_threads() if len(self._fitted) > _FEW_ROWS else 1
+        with serial_blas():  # once, and not in every step of every trial
+            found = each_of(self._tried, fresh, n_threads, _TRIAL_COST * len(self._fitted))
         self.errors.update(zip(fresh, found, strict=True))
         return min(settings, key=lambda setting: rmse(self.errors[setting]))
 
