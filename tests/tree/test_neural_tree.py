@@ -281,3 +281,13 @@ def test_the_unit_of_the_weights_does_not_matter(params, rng):
             np.testing.assert_allclose(tree.fit(X, sample_weight=weights * unit).nodes_, usual)
     with pytest.raises(ValueError, match="sample_weight must be at most"):
         tree.fit(X, sample_weight=weights * 1e307)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("fill", [9.97e36, -1e100])
+def test_a_fill_value_costs_one_cluster_and_spoils_no_other(fill, metric, rng):
+    groups = np.arange(400) % 8
+    X = 20 * np.eye(8)[groups] + rng.normal(size=(400, 8))
+    X[5:60:8, 1], groups[5:60:8] = fill, 8
+    labels = NeuralNTree(9, metric=metric, random_state=0).fit(X).labels_
+    assert len(set(zip(groups, labels, strict=True))) == len(set(labels)) == 9

@@ -24,6 +24,8 @@ _MOST_SAMPLE = 2**17  # unless that leaves fewer than `_FEWEST_PER_LEAF`
 _FEWEST_PER_LEAF = 16
 _STEPS_PER_LEAF = 192  # in an epoch, at most
 _MOST_PASSES = 100
+_TYPICAL_ROWS, _FARTHEST = 15, 1e9  # times their distance from their middle
+_MOST_FILLS = 2  # different values
 _FEW_ROWS = 2000  # up to these, leaves settle until no row changes
 _LEAST_GAIN = 1e-4  # of the inertia, for a further pass over more rows to be made
 
@@ -34,6 +36,9 @@ def find_leaves(
     """The leaves of the best start, in no order and not yet settled."""
     size = max(_LEAST_SAMPLE, min(_SAMPLE_PER_LEAF * n_leaves, _MOST_SAMPLE), _FEWEST_PER_LEAF * n_leaves)
     sample, centre = _sample(rows, size, rng)
+    if (near := _drawn_in(sample)) is not None:
+        found = find_leaves(near, n_leaves, n_starts, n_epochs, rate, rng)
+        return sample.means(near.nearest(found).leaves, found)
     sample = replace(sample, n_threads=1)
     filled = np.where(np.isnan(sample.values), centre, sample.values) if sample.gaps else sample.values
     stop = threading.Event()
@@ -134,6 +139,22 @@ def _sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Rows, np.n
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     totals = np.bincount(groups, weights[which])
     return rows.take(which[firsts], totals / totals.sum()), centre
+
+
+def _drawn_in(sample: Rows) -> Rows | None:
+    """The rows with their fill values nearer, if they have any such as 1e37, beside which float32 sees no others."""
+    if sample.metric.kind not in ("euclidean", "manhattan", "chebyshev"):
+        return None
+    some = np.nan_to_num(sample.values[:_TYPICAL_ROWS]).astype(np.float64)  # in the order of their hashes
+    middle = np.sort(some, 0)[len(some) // 2]
+    reach = _FARTHEST * np.median(np.abs(some - middle).max(1))
+    if not 0 < 1e3 * reach < float(np.fmax.reduce(sample.values, None)) - float(np.fmin.reduce(sample.values, None)):
+        return None
+    far = sample.values[np.abs(sample.values - middle) > 1e3 * reach]
+    if not 0 < len(np.unique(far)) <= _MOST_FILLS:  # more are a spread of their own
+        return None
+    near = sample.values.clip(middle - reach, middle + reach)
+    return replace(sample, values=read_only(near, sample.values.dtype))
 
 
 Start = Callable[[np.ndarray], tuple[float, np.ndarray]]  # from uniform numbers to an inertia and its leaves
