@@ -82,7 +82,8 @@ def test_new_rows_are_read_together_as_each_column_is_alone(rng):
         whole=pl.col("column_3").cast(pl.Int8), day=pl.col("column_3").cast(pl.Date), log=pl.col("column_1")
     )
     preparation = Atlas(transforms={"log": "log"}).fit(frame).preparation_
-    for rows in (frame, frame[:1], frame.cast(pl.String).with_columns(column_2=pl.col("column_2").shift(fill_value=0))):
+    tall = pl.concat([frame] * 50)
+    for rows in (tall, frame[:1], frame.cast(pl.String).with_columns(column_2=pl.col("column_2").shift(fill_value=0))):
         reader = CellReader(Table(rows))
         alone = np.zeros((rows.height, preparation.width), np.float32)
         for column, span in zip(preparation.columns, preparation.spans, strict=True):

@@ -76,7 +76,7 @@ class CellReader:
     def read_many(self, quantities: Quantities, names: Sequence[str]) -> Sequence[np.ndarray]:
         """`read` each of many quantities. Plain numbers that lie above their column's `floor` need no closer look."""
         blocks: list[Any] = []
-        for batch in batches(len(names), self.table.frame.height):
+        for batch in batches(len(names), self.table.frame.height, times=32):
             values, plain = self._plain(names[batch])
             plain &= ~((values <= quantities.floors[batch, None]) | (values == np.inf)).any(axis=1)
             if len(others := np.flatnonzero(~plain | self._is_sample)):
@@ -211,7 +211,7 @@ class CellReader:
 
     def _plain(self, names: Sequence[str], n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         frame, mark = self.table.frame, self._plain_mark(names[0])
-        frame = frame if len(names) == frame.width and names == frame.columns else frame[list(names)]
+        frame = frame if names == self.table.names else frame[list(names)]
         values, plain = plain_numbers(frame if n_rows is None else frame.head(n_rows), mark)
         if self.table.is_piece:
             plain &= np.array([self._plain_mark(name) == mark for name in names])

@@ -78,7 +78,7 @@ def append_places(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return the rows with their places, and notes on renamed columns and, with `lacking`, on rows of unit -1."""
     own, notes = table.frame, []
-    if clashes := [*filter({*places.columns, NAME_COLUMN}.__contains__, own.columns)]:
+    if clashes := [*filter({*places.columns, NAME_COLUMN}.__contains__, table.names)]:
         renamed = distinct_names([*own.columns, *(f"input_{name}" for name in clashes)])[own.width :]
         own = own.rename(dict(zip(clashes, renamed, strict=True)))
         notes.append(f"The input's columns from an earlier map are kept as {listed([*map(quoted, renamed)], 2)}.")

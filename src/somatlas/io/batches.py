@@ -8,9 +8,12 @@ import polars as pl
 _BATCH_CELLS = 2**16
 
 
-def batches(count: int, length: int) -> Iterator[slice]:
-    """Cut `count` columns into runs that are worth a call to NumPy or Polars, and fit in the processor's cache."""
-    size = max(1, _BATCH_CELLS // max(1, length))
+def batches(count: int, length: int, times: int = 1) -> Iterator[slice]:
+    """Cut `count` columns into runs that are worth a call to NumPy or Polars, and fit in the processor's cache.
+
+    They may be some `times` as large, for work that passes over them only once.
+    """
+    size = max(1, times * _BATCH_CELLS // max(1, length))
     return (slice(start, min(count, start + size)) for start in range(0, count, size))
 
 

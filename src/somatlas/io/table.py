@@ -121,7 +121,7 @@ class Table:
 
     def require_all(self, names: Sequence[str], wanted: str = "the column") -> Sequence[str]:
         """Return the columns that a fitted map knows by these `names`, or raise an error that lists the absent."""
-        if self._names.issuperset(names):
+        if names == self.names or self._names.issuperset(names):
             return names
         found = [self.find(name) for name in names]
         if missing := [quoted(name) for name, own in zip(names, found, strict=True) if own is None]:
@@ -132,8 +132,13 @@ class Table:
         return [own or "" for own in found]
 
     @cached_property
+    def names(self) -> list[str]:
+        """Those of the columns, which Polars makes anew each time."""
+        return self.frame.columns
+
+    @cached_property
     def _names(self) -> frozenset[str]:
-        return frozenset(self.frame.columns)
+        return frozenset(self.names)
 
     @cached_property
     def _names_by_key(self) -> dict[str, list[str]]:
