@@ -110,6 +110,10 @@ def test_what_is_left_out_or_guessed_is_said():
     [
         {"time": ["22:00", "23:00", "00:00", "01:00", "02:00"]},
         {"week": [50, 51, 52, 1, 2]},
+        {"week": [f"Week {week}" for week in range(8, 13)]},
+        {"ts": 1_700_000_000 + 3600 * np.arange(5)},
+        {"quarter": ["Q1'21", "Q2'21", "Q3'21", "Q4'21", "Q1'22"]},
+        {"date": ["26-Feb", "27-Feb", "28-Feb", "1-Mar", "2-Mar"]},
         {"year": [2023, 2023, 2023, 2024, 2024], "month": [10, 11, 12, 1, 2]},
         {"when": ["Oct-23", "Nov-23", "Dec-23", "Jan-24", "Feb-24"]},
         {"season": [f"{year}/{year % 100 + 1}" for year in range(2015, 2020)]},
@@ -121,6 +125,26 @@ def test_times_that_cannot_sort_the_rows_never_turn_them_round(columns):
     with pytest.raises(ValueError, match="the latest row seems to come first"):
         series(table.reverse(), "y")
     assert_array_equal(series(table.reverse(), "y", False).values, range(5)[::-1])
+
+
+def test_a_model_without_dates_reads_no_series_backwards():
+    table = pl.DataFrame({"label": [f"W{week}" for week in range(40)], "y": np.sin(np.arange(40))})
+    forecast = Forecast("y", **FIXED).fit(table)
+    assert forecast.predict(table)[0] == pytest.approx(forecast.next_)
+    with pytest.raises(ValueError, match="Put the latest row last"):
+        forecast.predict(table.reverse())
+
+
+def test_neither_the_series_nor_a_flag_tells_the_direction():
+    found = series({"open": ["1 shop", "0 shops", "1 shop", "0 shops", "0 shops"], "y": [5, 4, 3, 2, 1]}, "y")
+    assert_array_equal(found.values, [5, 4, 3, 2, 1])
+    assert_array_equal(series({"name": list("abcde"), "y": [5, 4, 3, 2, 1]}).values, [5, 4, 3, 2, 1])
+
+
+@pytest.mark.parametrize("hours", [{"time": ["22:00", "23:00", "00:00", "01:00"]}, {"hour": [22, 23, 0, 1]}])
+def test_the_time_of_day_in_a_column_of_its_own(hours):
+    found = series(pl.DataFrame({"date": 2 * ["2024-01-31"] + 2 * ["2024-02-01"], **hours, "y": range(4)}).reverse())
+    assert (list(found.values), found.clock.spell(-1), found.clock.season) == ([0, 1, 2, 3], "2024-02-01 02:00:00", 24)
 
 
 def test_times_within_a_millisecond():

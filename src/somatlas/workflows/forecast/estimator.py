@@ -25,6 +25,7 @@ from somatlas.workflows.forecast import models
 from somatlas.workflows.forecast.lagged import FORMS, Lagged, carried, learnable, season_of
 from somatlas.workflows.forecast.models import Choice, Model, Setting
 from somatlas.workflows.forecast.series import Series, read_series, table_of
+from somatlas.workflows.forecast.times import refuse_backwards
 from somatlas.workflows.forecast.verdict import judge
 
 _FEWEST_TRAINING, _FEWEST_HELD = 16, 4
@@ -298,7 +299,10 @@ class Forecast(Workflow):
         """Another series, read as the fitted one was. A lone column is taken whatever its name."""
         alone, first = table.frame.width == 1, self._model.lagged.first
         column = replace(self._column, name=table.frame.columns[0]) if alone else self._column
-        series = read_series(CellReader(table, decimal, dates), column, False if alone else self._date or False)
+        reader = CellReader(table, decimal, dates)
+        series = read_series(reader, column, False if alone else self._date or False)
+        if self.date is None and self._date is None:
+            refuse_backwards(reader, series.column, "Put the latest row last.")
         if len(series.values) < first:
             raise ValueError(
                 f"The series has {counted(len(series.values), 'value')}, and the model needs the last {first}."

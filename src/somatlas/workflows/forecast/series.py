@@ -13,7 +13,7 @@ from somatlas.io.table import Table, from_pandas
 from somatlas.io.words import counted, listed, quoted
 from somatlas.workflows.forecast.clock import Clock
 from somatlas.workflows.forecast.lagged import spikes
-from somatlas.workflows.forecast.times import Times, find_times, in_order
+from somatlas.workflows.forecast.times import Times, find_times, in_order, refuse_backwards
 
 _LARGEST = 1e100  # errors are squared
 
@@ -59,6 +59,9 @@ def read_series(reader: CellReader, column: str | Quantity | None, date: str | Q
         column = Quantity(table.require(str(column), "--column"))
     times = find_times(reader, date, column)
     parsed = reader.parse(column or _only_numbers(reader, times))
+    if date is None and times is None:
+        advice = "Pass it as --date if it numbers the times, or else write dates like 2024-01-31."
+        refuse_backwards(reader, parsed.column, f"{advice} If the latest row is the last, pass --no-date.")
     name = quoted(parsed.column.name)
     if len(parsed.strays) > parsed.n_read:
         raise ValueError(reader.stray_report(parsed) + ". A forecast needs a column of numbers.")
@@ -93,7 +96,9 @@ def read_series(reader: CellReader, column: str | Quantity | None, date: str | Q
 
 
 def _only_numbers(reader: CellReader, times: Times | None) -> Quantity:
-    names = [name for name in reader.table.frame.columns if times is None or name != times.column.name]
+    names = [
+        name for name in reader.table.frame.columns if times is None or name not in (times.column.name, times.hours)
+    ]
     numeric = [name for name in names if (guess := as_quantity(reader, name)) and guess.column.kind == "number"]
     if len(numeric := numeric or names) != 1:
         raise ValueError(f"Name the column to forecast with --column: one of {listed(list(map(quoted, numeric)), 20)}.")

@@ -25,7 +25,7 @@ _PERIODS = {
         pl.date(_YEAR, 1, 4).dt.truncate("1w") + pl.duration(weeks=_PART - 1)
     ),
 }
-_A_YEAR = r"(?:^|[^0-9.,])((?:1[5-9]|20)[0-9]{2})(?:[^0-9.,]|$)|^\pL{3,}\.?[-/ ]'?([0-9]{2})$"  # 2023/24, Jan-24
+_NUMBERS = r"([0-9]+)", r"([0-9]+)[^0-9]*$"
 _LABELLING = 3  # the first columns, in which a row's period may stand under any name
 
 
@@ -33,6 +33,7 @@ class Times(NamedTuple):
     column: Quantity  # how its cells are read
     values: np.ndarray
     dated: bool  # whether they are days since 1970
+    hours: str | None = None  # the column that adds the time of day to them
 
 
 def find_times(reader: CellReader, date: str | Quantity | bool | None, column: Quantity | None) -> Times | None:
@@ -47,29 +48,51 @@ def find_times(reader: CellReader, date: str | Quantity | bool | None, column: Q
                 f"The column {quoted(name)} holds neither dates nor numbers, as in {reader.cell(name, 0)}. "
                 "Write dates like 2024-01-31, or pass --no-date to keep the order of the rows."
             )
-        return found
+        return _with_hours(reader, found, column)
     names = [name for name in reader.table.frame.columns if column is None or name != column.name]
     dates = [name for name in names if _holds_dates(reader, name)]
     if len(dates) > 1:
         raise ValueError(f"There are dates in {listed(list(map(quoted, dates)))}. Name one of them with --date.")
-    backwards = []
     for name in dates or [name for name in names if len(names) > (column is None) and _is_time_name(name)]:
-        if (found := _read_times(reader, name)) is None:
-            continue
-        if dates or not _comes_round(found):
+        if (found := _read_times(reader, name)) and (dates or not _comes_round(found)):
             reader.notes.append(f"The column {quoted(name)} gives the time.")
-            return found
-        steps = np.diff(found.values)
-        backwards += [name] * bool(np.sum(steps < 0) > 2 * np.sum(steps > 0))
-    if len(names) > (column is None):
-        backwards += [name for name in names[:_LABELLING] if _years_fall(reader, name)]
-    if backwards:
-        raise ValueError(
-            f"By the column {quoted(backwards[0])} the latest row seems to come first, but it gives no time for each "
-            "row. Write dates like 2024-01-31, name them with --date, or pass --no-date if the latest row is the last."
-        )
+            return _with_hours(reader, found, column)
     reader.notes.append("No column of dates was found, so the rows are taken in their order, the latest last.")
     return None
+
+
+def refuse_backwards(reader: CellReader, column: Quantity, advice: str) -> None:
+    """Raise if a column beside the series counts down, as those of a table do whose latest row comes first."""
+    names = [name for name in reader.table.frame.columns if name != column.name]
+    for name in (name for place, name in enumerate(names) if place < _LABELLING or _is_time_name(name)):
+        if _counts_down(as_text(reader.table.cells(name))):
+            raise ValueError(f"By the column {quoted(name)} the latest row seems to come first. {advice}")
+
+
+def _counts_down(cells: pl.Series) -> bool:
+    """Whether the first or the last number in the cells, as in Q4'23 or Jan-24, mostly falls by the same step."""
+    for pattern in _NUMBERS:
+        numbers = cells.str.extract(pattern).cast(pl.Int64, strict=False).drop_nulls().to_numpy()
+        steps, counts = np.unique(np.diff(numbers), return_counts=True)
+        falls = counts[steps < 0].max(initial=0)
+        if len(numbers) <= 0.9 * len(cells) or 3 * falls <= 2 * counts[steps != 0].sum():
+            continue
+        if falls > 2 or (falls and numbers.min() > 12 and np.ptp(numbers) == falls):  # a year or two
+            return True
+    return False
+
+
+def _with_hours(reader: CellReader, times: Times, column: Quantity | None) -> Times:
+    """Dates that repeat, with the times of day that another column gives."""
+    if not times.dated or len(np.unique(times.values)) > 0.9 * len(times.values) or (times.values % 1 > 0).any():
+        return times
+    for name in reader.table.frame.columns:
+        if (column is None or name != column.name) and (guess := as_quantity(reader, name)):
+            counted = guess.column.kind == "number" and name_words(name) in (["hour"], ["hr"])
+            if counted or guess.column.kind == "time":
+                reader.notes.append(f"The column {quoted(name)} gives the time of day.")
+                return times._replace(values=times.values + guess.values / 24, hours=name)
+    return times
 
 
 def _comes_round(times: Times) -> bool:
@@ -81,13 +104,6 @@ def _comes_round(times: Times) -> bool:
     # Less than one round, across midnight or New Year: as a ring it is in order, and as a line it is not.
     rises, turn = np.sum(np.diff(values) > 0), values[0] > values[-1]
     return (in_a_year or times.column.kind == "time") and rises == (len(values) - 2 if turn else 1) and len(values) > 3
-
-
-def _years_fall(reader: CellReader, name: str) -> bool:
-    """Whether the cells of a column name years, which mostly go down one by one."""
-    found = as_text(reader.table.cells(name)).str.extract_groups(_A_YEAR).struct.unnest()
-    years = found.select(pl.coalesce(pl.all()).cast(pl.Int32)).to_series().drop_nulls().to_numpy()
-    return len(years) > 0.9 * found.height and 2 * np.sum(np.diff(years) == -1) > np.count_nonzero(np.diff(years))
 
 
 def _is_time_name(name: str) -> bool:
