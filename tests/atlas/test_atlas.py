@@ -272,6 +272,7 @@ def test_no_new_rows_get_the_columns_that_some_would(rng):
     frame = pl.DataFrame({"a": rng.normal(size=40), "kind": ["x", "y"] * 20})
     atlas = Atlas().fit(frame)
     assert_frame_equal(atlas.assign(frame[:0]), atlas.assign(frame)[:0])
+    assert atlas.predict(frame[:0]).shape == (0,)
 
 
 def test_the_rows_are_not_those_that_their_owner_may_change(rng):
@@ -283,7 +284,8 @@ def test_the_rows_are_not_those_that_their_owner_may_change(rng):
 @pytest.mark.filterwarnings("error")
 def test_a_pandas_frame_keeps_its_levels_of_columns_and_its_attributes(rng):
     frame = pd.DataFrame(rng.random((30, 4)), [7] * 30, pd.MultiIndex.from_product([["a", "b"], ["x", "y"]]))
-    frame.attrs["source"] = "survey"
+    frame.attrs["waves"] = np.arange(3)
     placed = Atlas().fit(frame).assign(frame)
-    assert (placed.columns[3:5].tolist(), placed.attrs) == ([("b", "y"), ("som_unit", "")], frame.attrs)
+    assert placed.columns[3:5].tolist() == [("b", "y"), ("som_unit", "")]
+    assert placed.attrs["waves"].tolist() == [0, 1, 2]
     assert placed.index.equals(frame.index)

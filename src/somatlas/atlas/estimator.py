@@ -221,7 +221,8 @@ class Atlas(TableModel):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's cluster, or -1 if it cannot be placed."""
         table = self._read_rows(X)
-        return self.clustering_.predict(self.preparation_.apply(table)[0])
+        features = self.preparation_.apply(table)[0]
+        return self.clustering_.predict(features) if len(features) else np.empty(0, np.intp)
 
     def search(self, query: Any, k: int = 10, *, among: Any = None, vectors: Any = None) -> pl.DataFrame:
         """Return the `k` documents that are most like the query, nearest first.

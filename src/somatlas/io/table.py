@@ -4,6 +4,7 @@ import difflib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -198,7 +199,10 @@ def like(original: Any, frame: pl.DataFrame) -> Any:
         added, lower = kept.iloc[:, :0].copy(), ("",) * (kept.columns.nlevels - 1)
         for place in map(frame.to_series, range(width, frame.width)):
             added[(place.name, *lower) if lower else place.name] = place.to_numpy()
-        return nw.get_native_namespace(original).concat([kept, added], axis=1)
+        added.attrs = {}  # concat would compare them, which an array among them does not allow
+        joined = nw.get_native_namespace(original).concat([kept, added], axis=1)
+        joined.attrs = deepcopy(kept.attrs)
+        return joined
     return frame.to_arrow() if nw.dependencies.is_pyarrow_table(original) else frame
 
 
