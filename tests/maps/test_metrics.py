@@ -126,3 +126,10 @@ def test_a_function(rng):
 def test_bad_metrics(params, cause):
     with pytest.raises(ValueError, match=cause):
         SOM.from_codebook(np.eye(3, 2), (1, 3), **params).predict([[1, 2]])
+
+
+@pytest.mark.parametrize("factor", [1, 1e200])
+def test_the_cosine_places_a_row_whose_winner_has_none_of_its_features(factor):
+    codebook = np.array([[0, 1, 2], [-1, 1, 0], [-2, 0, 1]], np.float32 if factor == 1 else np.float64)
+    som = SOM.from_codebook(codebook * factor, (1, 3), metric="cosine")
+    assert_allclose(som.transform(np.array([[factor, np.nan, np.nan]], codebook.dtype)), [[0, 0]], atol=1e-9)

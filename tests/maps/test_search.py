@@ -128,6 +128,16 @@ def test_the_direct_search_gives_what_a_scan_gives(seed, norm):
     assert_array_equal(direct.nearest(rows, codebook, norm, k, n_threads=2), (units, distances))
 
 
+@pytest.mark.parametrize("kinds", [(np.float32, np.float64), (np.float64, np.float32)])
+def test_a_few_rows_of_another_type_than_the_codebook(rng, kinds):
+    codebook, rows = (1 + 1e-6 * rng.random((count, 3)) for count in (30, 8))
+    codebook, rows = codebook.astype(kinds[0]), rows.astype(kinds[1])
+    truth = cdist(rows, codebook)
+    distances, units = SOM.from_codebook(codebook, (5, 6)).kneighbors(rows, 3)
+    assert_array_equal(units, np.argsort(truth, kind="stable")[:, :3])
+    assert_allclose(distances, np.sort(truth)[:, :3], rtol=1e-12)
+
+
 @pytest.mark.parametrize("factor", [1e-250, 1e-160, 1e160, 1e250])
 def test_a_row_alone_near_the_ends_of_float64(factor):
     som = SOM.from_codebook(np.array([[0.0], [1], [3]]) * factor, (1, 3))

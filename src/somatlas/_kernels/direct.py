@@ -1,6 +1,6 @@
 """The search for a few rows, which reads the codebook as it lies and so has nothing to set up.
 
-Distances summed in the codebook's own type do not cancel, as they are sums of differences. They rule out every unit
+Distances summed in the rows' own type do not cancel, as they are sums of differences. They rule out every unit
 beyond their rounding of the best, and `ranking` decides between the rest. Nothing is scaled, so a result near the ends
 of float64 is not trusted: such rows, and those with infinity or no values, are left to `scan`.
 """
@@ -15,10 +15,22 @@ from somatlas._kernels.ranking import Ranking, across, conclude, exact, rank, st
 from somatlas._kernels.selection import MOST_BY_LANES, lane_minima, present, within_lanes
 from somatlas._kernels.sketch import ROUNDING, Frame
 from somatlas._kernels.threads import WORTH_A_THREAD, run_spans
-from somatlas._kernels.vectors import LANES, bits, count_bits, first_bit, load, load_some, padded, where, zeros_like
+from somatlas._kernels.vectors import (
+    LANES,
+    bits,
+    count_bits,
+    first_bit,
+    like,
+    load,
+    load_some,
+    padded,
+    to_float64,
+    where,
+    zeros_like,
+)
 
 _START_VALUES = 2**20  # starting a `scan` takes as long as measuring about so many
-_MOST_MEASURED_ROWS = 4  # `all_distances` takes longer for each row than `matrix` does
+FEW_ROWS = 4  # `all_distances` takes longer for each row than `matrix` does
 _TOGETHER = 4  # units that share each load of a row
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _UNDERFLOW = 1e-30
@@ -27,7 +39,7 @@ _TRUSTED = 1e-280, 1e280
 
 def takes(rows: np.ndarray, codebook: np.ndarray) -> bool:
     """Whether any two arrays are, as they stand, rows and a codebook that the kernels can read."""
-    alike = rows.shape[1:] == codebook.shape[1:] and rows.dtype == codebook.dtype and rows.dtype in _FLOATS
+    alike = rows.shape[1:] == codebook.shape[1:] and rows.dtype in _FLOATS and codebook.dtype in _FLOATS
     return alike and rows.size > 0 and rows.flags.carray and codebook.flags.carray
 
 
@@ -44,7 +56,8 @@ def nearest(
     """Each row's `k` nearest units, nearest first, and their distances; or None, if any row is left."""
     n_rows, (n_units, n_features) = len(rows), codebook.shape
     found = np.empty((n_rows, k), np.intp), np.empty((n_rows, k))
-    sums, ones = np.empty((n_rows, n_units + LANES), codebook.dtype), _ones(n_features)
+    rows = rows if rows.itemsize >= codebook.itemsize else rows.astype(codebook.dtype)
+    sums, ones = np.empty((n_rows, n_units + LANES), rows.dtype), _ones(n_features)
     if n_rows * codebook.size < WORTH_A_THREAD:
         return found if _nearest(rows, codebook, norm, ones, sums, *found) else None
 
@@ -58,7 +71,7 @@ def nearest(
 
 def all_distances(rows: np.ndarray, codebook: np.ndarray, norm: Any, out: np.ndarray) -> bool:
     """Write the distance of every row to every unit into `out`, if this is the way to. Returns whether it was."""
-    return len(rows) <= _MOST_MEASURED_ROWS and _all_distances(rows, codebook, norm, _ones(rows.shape[1]), out)
+    return len(rows) <= FEW_ROWS and _all_distances(rows, codebook, norm, _ones(rows.shape[1]), out)
 
 
 @lru_cache(maxsize=8)
@@ -77,14 +90,15 @@ def _observed(rows: np.ndarray, row: int) -> int:
 
 
 @inlined
-def _trusted(rows: np.ndarray, square: float) -> bool:
+def _trusted(batch: Ranking, square: float) -> bool:
     """No square of float32 values is lost in float64, so between those, 0 is 0."""
-    return square < _TRUSTED[1] and (square > _TRUSTED[0] or rows.itemsize == 4)
+    return square < _TRUSTED[1] and (square > _TRUSTED[0] or batch.rows.itemsize == batch.codebook.itemsize == 4)
 
 
 @inlined
-def _added(norm: Any, sums: Any, values: Any, codebook: np.ndarray, unit: int, start: int) -> Any:
-    offsets = where(values == values, values - load_some(codebook, (unit, start), codebook.shape[1] - start), 0.0)
+def _added(norm: Any, sums: Any, values: Any, rows: np.ndarray, codebook: np.ndarray, unit: int, start: int) -> Any:
+    units = like(to_float64(load_some(codebook, (unit, start), rows.shape[1] - start)), rows)
+    offsets = where(values == values, values - units, 0.0)
     return step(norm, sums, offsets, offsets)
 
 
@@ -97,10 +111,10 @@ def _measure(rows: np.ndarray, codebook: np.ndarray, norm: Any, sums: np.ndarray
             to_a = to_b = to_c = to_d = zeros_like(load(sums, 0))
             for start in range(0, n_features, LANES):
                 values = load_some(rows, (row, start), n_features - start)
-                to_a = _added(norm, to_a, values, codebook, a, start)
-                to_b = _added(norm, to_b, values, codebook, b, start)
-                to_c = _added(norm, to_c, values, codebook, c, start)
-                to_d = _added(norm, to_d, values, codebook, d, start)
+                to_a = _added(norm, to_a, values, rows, codebook, a, start)
+                to_b = _added(norm, to_b, values, rows, codebook, b, start)
+                to_c = _added(norm, to_c, values, rows, codebook, c, start)
+                to_d = _added(norm, to_d, values, rows, codebook, d, start)
             line = sums[row, a:]
             line[0], line[1] = across(norm, to_a), across(norm, to_b)
             line[2], line[3] = across(norm, to_c), across(norm, to_d)
@@ -128,7 +142,7 @@ def _nearest(
             while lanes:
                 rank(batch, row, start + first_bit(lanes), min(found, k))
                 lanes, found = lanes & (lanes - 1), found + 1
-        if found < k or not (_trusted(rows, distances[row, 0]) and _trusted(rows, distances[row, k - 1])):
+        if found < k or not (_trusted(batch, distances[row, 0]) and _trusted(batch, distances[row, k - 1])):
             return False
         conclude(batch, row, n_observed)
     return True
@@ -142,7 +156,7 @@ def _all_distances(rows: np.ndarray, codebook: np.ndarray, norm: Any, ones: np.n
             return False
         for unit in range(len(codebook)):
             square = exact(batch, row, unit)
-            if not _trusted(rows, square):
+            if not _trusted(batch, square):
                 return False
             out[row, unit] = np.sqrt(square)
     return True

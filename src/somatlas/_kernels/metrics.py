@@ -259,9 +259,13 @@ class _CosineSearch(_MappedSearch):
         """A gap says nothing, so it takes the value that agrees with the winner."""
         if not _has_gaps(rows):
             return rows
-        prototypes = np.where(np.isnan(rows), 0, self.codebook[winners]).astype(np.float64)
-        sizes = np.linalg.norm(np.nan_to_num(rows), axis=1) / np.maximum(np.linalg.norm(prototypes, axis=1), 1e-300)
-        return read_only(np.where(np.isnan(rows), self.codebook[winners] * sizes[:, None], rows), rows.dtype)
+        gaps, ones = np.isnan(rows), np.ones(rows.shape[1])
+        own, units = (
+            np.nan_to_num(directions(read_only(points, ones.dtype), ones, False))
+            for points in (np.where(gaps, 0, rows), self.codebook[winners])
+        )
+        shares = np.maximum(np.linalg.norm(np.where(gaps, 0, units), axis=1, keepdims=True), 1e-100)
+        return read_only(np.where(gaps, units / shares, own), ones.dtype)
 
     def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
         units, distances = super()._find(rows, k, lazy)

@@ -21,7 +21,6 @@ from somatlas.grid import Grid
 
 _SPAN_VALUES = 2**17  # the sketches of a span of rows stay in the second-level cache
 MATRIX_VALUES = 2**18  # where distances are worked out in full, a span of rows has at most this many
-_UNITS_PER_PLACE = 200  # a scan for many nearest units takes, for each, as long as measuring so many in full
 _PROBED_ROWS = 32
 _MANY_ROWS = 512  # fewer do not repay the setting up of a shortcut
 _MOST_SIEVED_TILES = 1500  # the sieve measures each row against every tile's centre
@@ -73,7 +72,10 @@ class Search:
 
     def nearest(self, rows: np.ndarray, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The `k` nearest units of each row, nearest first, and their distances."""
-        if k > selection.MOST_INSERTED or selection.MOST_BY_LANES < k > len(self.codebook) / _UNITS_PER_PLACE:
+        n_units, n_features = self.codebook.shape
+        # A scan ranks many units slowly. The two sides are fitted to the times of a row on each way.
+        cheaper = len(rows) <= direct.FEW_ROWS or n_units * (n_features + 50) < k * (170 * k + 40 * n_features)
+        if k > selection.MOST_INSERTED or (k > selection.MOST_BY_LANES and cheaper):
             return self._among_all(rows, k)
         return self._find(rows, k, lazy=False)
 

@@ -19,9 +19,14 @@ def least(matrix: np.ndarray, units: np.ndarray, distances: np.ndarray) -> None:
         units[:] = np.argsort(matrix, axis=1, kind="stable")[:, :k]
         distances[:] = np.take_along_axis(matrix, units, 1)
         units[np.isnan(distances)] = -1
-    else:
-        bounds = np.fmin.reduce(matrix, 1) if k == 1 else np.partition(matrix, k - 1, axis=1)[:, k - 1]
-        _least(matrix, np.fmin(bounds, np.inf), units, distances)
+        return
+    if k == 1:
+        bounds = np.fmin.reduce(matrix, 1)
+    else:  # a few lines at a time, since a large copy would fault its pages in anew each time
+        bounds, length = np.empty(len(matrix), matrix.dtype), max(1, 2**14 // matrix.shape[1])
+        for start in range(0, len(matrix), length):
+            bounds[start : start + length] = np.partition(matrix[start : start + length], k - 1)[:, k - 1]
+    _least(matrix, np.fmin(bounds, np.inf), units, distances)
 
 
 @inlined
