@@ -182,6 +182,7 @@ def test_mutual_information_follows_its_definition_on_any_number_of_threads(rng,
         assert one == three == pytest.approx(expected, rel=1e-5 if dtype == np.float32 else 1e-9, abs=1e-12)
 
 
-def test_a_map_in_place_of_distances_is_pointed_to_its_method(sheet):
-    with pytest.raises(TypeError, match=r"call som\.quantization_error\(X\)"):
-        quality.quantization_error(*sheet)
+@pytest.mark.parametrize("name", ["quantization_error", "topographic_error"])
+def test_the_two_errors_are_called_as_the_other_measures_are(sheet, name):
+    (som, rows), weights = sheet, np.arange(len(sheet[1]))
+    assert getattr(quality, name)(som, rows, sample_weight=weights) == getattr(som, name)(rows, weights)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from somatlas import quality
 from somatlas.atlas import describe
 from somatlas.atlas.describe import Counted, Partition
 from somatlas.atlas.edits import Edits
@@ -15,6 +14,7 @@ from somatlas.atlas.tally import Tally, membership, tallies
 from somatlas.estimators._base import Location
 from somatlas.estimators.clustering import SOMClustering
 from somatlas.io.table import Table
+from somatlas.quality.placement import mean_distance, share_apart
 
 if TYPE_CHECKING:
     from somatlas.atlas.census import Census
@@ -65,8 +65,8 @@ class Survey:
             "left_out": {use.name: use.how for use in prepared.uses if not use.used},
             "shape": list(grid.shape),
             "clusters": clustering.n_clusters_,
-            "quantization_error": quality.quantization_error(location.distances, prepared.weights),
-            "topographic_error": quality.topographic_error(grid, location.units, location.second, prepared.weights),
+            "quantization_error": mean_distance(location.distances, prepared.weights),
+            "topographic_error": share_apart(grid, location.units, location.second, prepared.weights),
             "label": label and describe.label_agreement(_in_clusters(label.units, clustering), label.found),
         }
 

@@ -8,8 +8,9 @@ import numpy as np
 from somatlas.estimators import _checks as checks
 from somatlas.estimators import _online_rule as rules
 from somatlas.estimators._labels import labels_of_rows
-from somatlas.quality import cognitive, quantization_error, topographic_error
+from somatlas.quality import cognitive
 from somatlas.quality.metric import unnamed
+from somatlas.quality.placement import mean_distance, share_apart
 from somatlas.quality.rows import dense
 from somatlas.quality.tableau import Tableau, canonical, tableau_of, tableau_score
 from somatlas.schedules import KERNELS, footprint_of
@@ -71,8 +72,8 @@ class Measured:
         members = plain.impute(dense(rows[some]))
         labels = None if y is None else labels_of_rows(y, len(pairs))
         return {
-            "quantization_error": quantization_error(where.distances),
-            "topographic_error": topographic_error(self.grid_, where.units, where.second),
+            "quantization_error": mean_distance(where.distances),
+            "topographic_error": share_apart(self.grid_, where.units, where.second),
             "topological_error": cognitive.centre_error(
                 self.grid_.shape, where.units, self.center_units_, self.adjacency
             ),

@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas import quality
 from somatlas._limits import require_memory
 from somatlas._training import buddy, moves, online
 from somatlas._training.buddy import Points, Rule, Team
@@ -26,6 +25,7 @@ from somatlas.estimators._relocation import Coverage, relocation
 from somatlas.estimators._storage import Storable, stored_array, stored_history
 from somatlas.estimators.som import SOM
 from somatlas.io.archive import State
+from somatlas.quality.placement import mean_distance
 
 METRICS = ("euclidean", "haversine")
 _DEFAULT_UNITS = 16
@@ -191,7 +191,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
     def quantization_error(self, X: Any, sample_weight: Any = None) -> float:
         """The mean distance of the rows to their nearest units."""
         distances = -self.score_samples(X)
-        return quality.quantization_error(distances, checks.check_sample_weight(sample_weight, len(distances)))
+        return mean_distance(distances, checks.check_sample_weight(sample_weight, len(distances)))
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the quantization error. It favours many units, so compare only maps of one size with it."""

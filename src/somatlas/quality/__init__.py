@@ -2,8 +2,16 @@
 
 from somatlas.quality.assessment import summary
 from somatlas.quality.information import mutual_information
-from somatlas.quality.measures import continuity, dead_units, distortion, explained_variance, purity, trustworthiness
-from somatlas.quality.placement import quantization_error, topographic_error
+from somatlas.quality.measures import (
+    continuity,
+    dead_units,
+    distortion,
+    explained_variance,
+    purity,
+    quantization_error,
+    topographic_error,
+    trustworthiness,
+)
 from somatlas.quality.report import Finding, Measure, Summary
 
 __all__ = [

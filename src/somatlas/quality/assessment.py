@@ -73,7 +73,7 @@ def summary(
         loudest = _loudest_feature(som, ranked)
     n_pairs = grid.n_units * (grid.n_units - 1)
     found["topographic_error"] = Measure(
-        placement.topographic_error(grid, units, second, rows.weights),
+        placement.share_apart(grid, units, second, rows.weights),
         chance=1 - int(np.count_nonzero(grid.neighbors >= 0)) / n_pairs if n_pairs else 0.0,
     )
     found["dead_units"] = Measure(
@@ -94,7 +94,7 @@ def _fit(som: Any, rows: Rows, distances: np.ndarray, rng: np.random.Generator) 
     to_unit, to_centre = measures.winning_distances(som, sample), measures.winning_distances(rival, sample)
     to_mean = measures.distances_to_mean(som, sample)
     # The baselines are corrected by what the sample gets wrong about the map's own error.
-    error = placement.quantization_error(distances, rows.weights)
+    error = placement.mean_distance(distances, rows.weights)
     scale = error / sample.mean(to_unit) if sample.mean(to_unit) else 1.0
     share, rival_share = (measures.variance_share(sample, left, to_mean) for left in (to_unit, to_centre))
     few = sample.head(max(_FEWEST_ROWS, _PRODUCTS // (n_units * (n_features + 100))))

@@ -8,11 +8,23 @@ from typing import Any
 import numpy as np
 
 from somatlas._limits import require_memory
-from somatlas.quality.metric import unnamed, winners, with_units
+from somatlas.quality.metric import check_map, unnamed, winners, with_units
 from somatlas.quality.neighborhoods import Ranking, row_distances
 from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
 from somatlas.quality.pull import distortions
 from somatlas.quality.rows import Sample, number_labels, row_weights, sample_of
+
+
+def quantization_error(som: Any, X: Any, *, sample_weight: Any = None) -> float:
+    """The mean distance of the rows to their winners, as the map's own method of that name gives it."""
+    check_map(som)
+    return som.quantization_error(X, sample_weight)
+
+
+def topographic_error(som: Any, X: Any, *, sample_weight: Any = None) -> float:
+    """The share of rows whose two nearest units are not neighbours, as the map's own method of that name gives it."""
+    check_map(som)
+    return som.topographic_error(X, sample_weight)
 
 
 def explained_variance(

@@ -6,25 +6,23 @@ from scipy.sparse import csr_array
 from somatlas.grid import Grid
 
 
-def quantization_error(distances: np.ndarray, weights: np.ndarray | None = None) -> float:
+def mean_distance(distances: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The mean distance of rows to their winners. Rows that could not be placed (NaN) are left out.
 
     Examples
     --------
-    >>> quantization_error(np.array([8.0, 2.0, np.nan]))
+    >>> mean_distance(np.array([8.0, 2.0, np.nan]))
     5.0
     """
-    if hasattr(distances, "codebook_"):
-        raise TypeError("This takes distances. For a map and rows, call som.quantization_error(X).")
     return _mean(distances, ~np.isnan(distances), weights)
 
 
-def topographic_error(grid: Grid, first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None) -> float:
+def share_apart(grid: Grid, first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The share of rows whose two best units are not neighbours. Rows that could not be placed (-1) are left out.
 
     Examples
     --------
-    >>> topographic_error(Grid((1, 3)), np.array([0, 0]), np.array([1, 2]))
+    >>> share_apart(Grid((1, 3)), np.array([0, 0]), np.array([1, 2]))
     0.5
     """
     return _mean(grid.apart(first, second), first >= 0, weights)
