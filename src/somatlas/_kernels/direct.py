@@ -38,9 +38,9 @@ _TRUSTED = 1e-280, 1e280
 
 
 def takes(rows: np.ndarray, codebook: np.ndarray) -> bool:
-    """Whether any two arrays are, as they stand, rows and a codebook that the kernels can read."""
+    """Whether the kernels can read a matrix of rows and any array as its codebook, as they stand."""
     alike = rows.shape[1:] == codebook.shape[1:] and rows.dtype in _FLOATS and codebook.dtype in _FLOATS
-    return alike and rows.size > 0 and rows.flags.carray and codebook.flags.carray
+    return alike and codebook.flags.carray and (flags := rows.flags).c_contiguous and flags.aligned
 
 
 def suits(n_rows: int, codebook: np.ndarray, k: int) -> bool:

@@ -87,9 +87,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest unit, ``row * n_cols + col``. Ties go to the lowest; -1 if it cannot be placed."""
-        if found := self._at_once(X, 1):
-            return found[0].ravel()
-        return self._ask(X, lambda query, rows: (query.units(rows).reshape(-1),))[0]
+        return self._winners(self._rows(X))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit the map and return each row's unit."""
@@ -111,12 +109,11 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def kneighbors(self, X: Any, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
         """The distances and the indices of each row's `k` nearest units, nearest first, each of shape (n, k)."""
-        self._require_fitted()
+        rows = self._rows(X)
         if checks.check_count(k, 1, "k") > self.grid_.n_units:
             raise ValueError(f"k={k} is more than the map's {self.grid_.n_units} units.")
-        if found := self._at_once(X, k):
+        if found := self._at_once(rows, k):
             return found[::-1]
-        rows = self._rows(X)
         if not getattr(rows, "lazy", False):
             n_rows = rows.shape[0]
             require_memory(32 * n_rows * k, f"Listing {k:,} units for {n_rows:,} rows", "Pass fewer rows at a time.")
@@ -127,6 +124,10 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         """The distance of every row to every unit, shape (n, n_units)."""
         rows, n_units = self._rows(X), self.grid_.n_units
         dtype = checks.float_type(rows, self.codebook_)
+        if (norm := self._direct_norm(rows)) and len(rows) <= direct.FEW_ROWS:
+            result = np.empty((len(rows), n_units), dtype)
+            if direct.all_distances(rows, self.codebook_, norm, result):
+                return result
 
         def of_chunk(query: Query, block: np.ndarray) -> tuple[np.ndarray]:
             query.distances(block, matrix := np.empty((len(block), n_units), dtype))
@@ -160,7 +161,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         rows, grid = self._rows(X), self.grid_
         if not isinstance(rows, Chunks):
             weights = checks.check_weights(sample_weight, rows.shape[0], "sample_weight")
-            return _hits(grid, self._ask_rows(rows, lambda query, rows: (query.units(rows).reshape(-1),))[0], weights)
+            return _hits(grid, self._winners(rows), weights)
 
         def add(query: Query, block: Block, sums: Any) -> np.ndarray:
             return _hits(grid, query.units(block.rows).reshape(-1), block.weights) + (0 if sums is None else sums)
@@ -193,9 +194,9 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus each row's distance to its winner: the higher, the more normal the row."""
-        if found := self._at_once(X, 1):
+        if found := self._at_once(rows := self._rows(X), 1):
             return -found[1].ravel()
-        return self._ask(X, lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
+        return self._ask_rows(rows, lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the quantization error. It favours large maps, so compare only maps of one size with it."""
@@ -292,18 +293,26 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self._require_fitted()
         rows = checks.check_rows(self, X, reset=False, chunks=True)
         # Laying the codebook out for sparse rows takes several times as long as reading it for a few dense ones.
-        few = type(rows) is not np.ndarray and issparse(rows) and rows.shape[0] <= 4
+        few = type(rows) is not np.ndarray and issparse(rows) and rows.shape[0] <= direct.FEW_ROWS
         return rows.toarray() if few and self._metric.plain_norm else rows
 
-    def _at_once(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The `k` nearest units and their distances, if `X` needs no checks and takes less than starting `_ask`."""
-        own = vars(self)
-        if type(X) is not np.ndarray or "codebook_" not in own or "feature_names_in_" in own or "row_shape_" in own:
-            return None
-        codebook, norm = self.codebook_, self._metric.plain_norm
-        ready = norm and direct.takes(X, codebook) and codebook.shape == (self.grid_.n_units, self.n_features_in_)
-        small = ready and len(X) * codebook.size < WORTH_A_THREAD and direct.suits(len(X), codebook, k)
-        return direct.nearest(X, codebook, norm, k) if small else None
+    def _winners(self, rows: Any) -> np.ndarray:
+        if found := self._at_once(rows, 1):
+            return found[0].ravel()
+        return self._ask_rows(rows, lambda query, rows: (query.units(rows).reshape(-1),))[0]
+
+    def _direct_norm(self, rows: Any) -> tuple[int, ...] | None:
+        """The metric's norm, if `direct` can take these checked rows as they are, and needs no threads for them."""
+        codebook = self.codebook_
+        small = type(rows) is np.ndarray and len(rows) * codebook.size < WORTH_A_THREAD
+        ready = small and direct.takes(rows, codebook) and len(codebook) == self.grid_.n_units
+        return self._metric.plain_norm if ready else None
+
+    def _at_once(self, rows: Any, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `k` nearest units and their distances, if `direct` gives them."""
+        if (norm := self._direct_norm(rows)) and direct.suits(len(rows), self.codebook_, k):
+            return direct.nearest(rows, self.codebook_, norm, k)
+        return None
 
     def _ask(self, X: Any, answer: Answer) -> tuple[np.ndarray, ...]:
         return self._ask_rows(self._rows(X), answer)

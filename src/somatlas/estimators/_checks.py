@@ -90,7 +90,9 @@ def _known_frame(estimator: Any, X: Any) -> np.ndarray | None:
         known = X.columns == names.tolist() and all(dtype.is_numeric() for dtype in X.dtypes)
     else:
         return None
-    return rows if known and _is_plain(rows := X.to_numpy()) else None
+    if not known or not _is_plain(rows := X.to_numpy()):
+        return None
+    return rows.copy() if len(rows) == 1 else rows  # one cut from a larger frame is scattered
 
 
 def chunks_or_none(som: Any, X: Any) -> Chunks | None:

@@ -290,9 +290,6 @@ class OnlineSOM(TrainedMap):
     def _n_epochs(self) -> int:
         return online.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
 
-    def _winners(self, rows: Any) -> np.ndarray:
-        return (self._at_once(rows, 1) or self._ask_rows(rows, lambda query, rows: (query.units(rows),)))[0].ravel()
-
     def _snapshot(self) -> Self:
         """The map so far, which the user may keep or change without disturbing the fit."""
         som = copy.copy(self)
