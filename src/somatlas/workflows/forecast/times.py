@@ -26,6 +26,7 @@ _PERIODS = {
     ),
 }
 _NUMBERS = r"([0-9]+)", r"([0-9]+)[^0-9]*$"
+_SERIALS = 18_264, 73_051  # a spreadsheet's numbers for the days from 1950 to 2100
 _LABELLING = 3  # the first columns, in which a row's period may stand under any name
 
 
@@ -131,6 +132,10 @@ def _read_times(reader: CellReader, name: str, known: Quantity | None = None) ->
             days = dates_from_numbers(values * factor + day)
             if np.isnan(days).sum() == np.isnan(values).sum() and not (numbers % 1).any():
                 return Times(parsed.column, days, True)
+    named = parsed.column.kind == "number" and {"date", "datetime"} & set(name_words(name))
+    if named and _SERIALS[0] <= numbers.min() <= numbers.max() <= _SERIALS[1]:
+        reader.notes.append(f"The numbers in {quoted(name)} are read as a spreadsheet's count of days.")
+        return Times(parsed.column, dates_from_numbers(values), True)
     return Times(parsed.column, values, parsed.column.kind == "date")
 
 
