@@ -29,7 +29,7 @@ from somatlas._kernels.vectors import (
     zeros_like,
 )
 
-_START_VALUES = 2**20  # starting a `scan` takes as long as measuring about so many
+_START_VALUES, _ROW_VALUES = 2**20, 1500  # starting a `scan`, and settling a row here, in values measured meanwhile
 FEW_ROWS = 4  # `all_distances` takes longer for each row than `matrix` does
 _TOGETHER = 4  # units that share each load of a row
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
@@ -47,7 +47,7 @@ def suits(n_rows: int, codebook: np.ndarray, k: int) -> bool:
     """Whether this is the fastest way to the `k` nearest units of so many rows."""
     n_units, n_features = codebook.shape
     n_rows -= 12 + min(n_features // 4, 60)  # building a tree takes as long as measuring these
-    return k <= MOST_BY_LANES and n_rows * n_units * (n_features + 2 * LANES) < _START_VALUES
+    return k <= MOST_BY_LANES and n_rows * (n_units * (n_features + 2 * LANES) + _ROW_VALUES) < _START_VALUES
 
 
 def nearest(
