@@ -53,7 +53,7 @@ class Counts(NamedTuple):
 
     def uses(self) -> np.ndarray:
         """Return how often each word stands in the first two columns, which are the bodies and the titles."""
-        return np.sum([matrix.sum(axis=0, dtype=np.float64) for matrix in self.matrices[:2]], axis=0)
+        return np.sum([*map(column_sums, self.matrices[:2])], axis=0)
 
 
 def count_words(columns: Sequence[pl.Series]) -> Counts:
@@ -61,7 +61,7 @@ def count_words(columns: Sequence[pl.Series]) -> Counts:
     blocks = [(i, block) for i, column in enumerate(columns) for block in text_blocks(column)]
     counted = map_blocks(_count_block, [block for _, block in blocks])
     spelled = pl.concat(
-        pl.DataFrame({"spelling": words, "uses": own.sum(axis=0, dtype=np.float64) * (1e-6 if column else 1.0)})
+        pl.DataFrame({"spelling": words, "uses": column_sums(own) * (1e-6 if column else 1.0)})
         for (column, _), (words, own) in zip(blocks, counted, strict=True)
     ).with_columns(word=pl.col("spelling").str.to_lowercase())
     # A word that has a small first letter a quarter of the time is no name.
@@ -86,6 +86,11 @@ def count_groups(texts: pl.Series, groups_of: Callable[[pl.Series], np.ndarray],
     distinct, places = _numbered(pl.concat(words))
     groups = np.split(groups_of(distinct)[places], np.cumsum([*map(len, words)])[:-1])
     return vstack([part @ grouping(own, n_groups) for part, own in zip(parts, groups, strict=True)], format="csr")
+
+
+def column_sums(matrix: csr_array) -> np.ndarray:
+    """In float64. SciPy's own method, from 1.18 on, sorts the indices in place, and Polars' are read-only."""
+    return np.bincount(matrix.indices, matrix.data, matrix.shape[1]).astype(np.float64, copy=False)
 
 
 def grouping(groups: np.ndarray, n_groups: int) -> csr_array:
