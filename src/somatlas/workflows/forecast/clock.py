@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 _SECONDS = 86_400
+_DAY, _MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
 _MOST_MISSING = 0.5  # of the steps. With more, the times are irregular rather than a grid with holes
 _LONGEST_HOLIDAY = 4  # weekdays
 _SEASONS = {("month", 1): 12, ("month", 3): 4, ("month", 6): 2, ("weekday", 1): 5}
@@ -29,13 +30,13 @@ class Clock(NamedTuple):
             return cls(ticks, places, step is not None)
         moments = np.round(times * _SECONDS * 1000).astype(np.int64).astype("M8[ms]")
         months, days = moments.astype("M8[M]"), moments.astype("M8[D]")
-        if np.diff(times).min() > 26 and (np.diff(months) > 0).all():
+        if np.diff(times).min() > 26 and (months[1:] > months[:-1]).all():
             ticks, places, step = _grid(months.astype(np.float64), 0)
             starts = np.round(ticks).astype(np.int64).astype("M8[M]")
-            last_days, into = (starts + 1).astype("M8[D]") - 1, days[-1] - months[-1].astype("M8[D]")
-            at_ends = ((days + 1).astype("M8[M]") > months).mean() > 0.5
+            last_days, into = (starts + _MONTH).astype("M8[D]") - _DAY, days[-1] - months[-1].astype("M8[D]")
+            at_ends = ((days + _DAY).astype("M8[M]") > months).mean() > 0.5
             found, unit = (last_days if at_ends else np.minimum(starts + into, last_days)).astype("M8[ms]"), "month"
-        elif np.is_busday(days).all() and (np.diff(days) > 0).all() and np.mean(np.diff(times) < 1.5) >= 0.5:
+        elif np.is_busday(days).all() and (days[1:] > days[:-1]).all() and np.mean(np.diff(times) < 1.5) >= 0.5:
             # Markets and offices close on holidays too, so only a longer absence is a gap.
             skipped = np.busday_count(days[:-1], days[1:]) - 1
             places = np.append(0, np.cumsum(1 + skipped * (skipped > _LONGEST_HOLIDAY)))
