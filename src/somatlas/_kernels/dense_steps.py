@@ -99,8 +99,9 @@ class DenseWalk:
         ranges = np.empty((4, padded(n_features)))
         moderate = _ranges(given, read_only(limits, ranges.dtype), by_differences, ranges)
         low, high, sizes, centre = ranges[:, :n_features]
-        narrow = moderate and codebook.dtype == np.float32 and by_differences and conscience is None
-        if narrow := narrow and n_features <= _MOST_FLOAT32_FEATURES:
+        suited = moderate and by_differences and conscience is None and n_features <= _MOST_FLOAT32_FEATURES
+        narrow = suited and codebook.dtype == np.float32
+        if narrow:
             gains, self.length = scaled_gains(metric, sizes, 50)
             narrow = gains.max() < 2.0**120
         self.dtype: Any = np.dtype(np.float32 if narrow else np.float64)

@@ -78,10 +78,15 @@ def called(function: Any, rows: Any, units: np.ndarray) -> np.ndarray:
 
 
 class _MetricSearch(Search):
+    """The search under a metric that is no norm. Unless a subclass knows better, it measures every unit."""
+
     def __init__(self, metric: Metric, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> None:
         # The user's function need not be safe for threads.
         super().__init__(codebook, shape, metric.feature_weights, 1 if callable(metric.kind) else n_threads)
         self._metric = metric
+
+    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        return self._among_all(rows, k)
 
 
 class _FunctionSearch(_MetricSearch):
@@ -95,9 +100,6 @@ class _FunctionSearch(_MetricSearch):
         for span in _spans(len(rows), MATRIX_VALUES // len(self.codebook)):
             placeable = sketch(rows[span], self.frame).slack >= 0
             out[span] = np.where(placeable[:, None], called(self._metric.kind, rows[span], self.codebook), np.nan)
-
-    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        return self._among_all(rows, k)
 
 
 class _RatioSearch(_MetricSearch):
@@ -113,9 +115,6 @@ class _RatioSearch(_MetricSearch):
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
         self._measure(rows, self._tiles, out)
-
-    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        return self._among_all(rows, k)
 
     def _measure(self, rows: np.ndarray, tiles: np.ndarray, out: np.ndarray) -> None:
         kind = TANIMOTO if self._metric.kind == "tanimoto" else COSINE

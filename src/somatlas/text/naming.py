@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from somatlas.text.tokens import UNSPACED, places_in
+from somatlas.text.tokens import UNSPACED, column_sums, places_in
 from somatlas.text.unspaced import Completer
 
 JOINT = " · "
@@ -63,8 +63,7 @@ class Namer:
         # A text speaks more for a term that it repeats, up to a point, and for one that it has in its title.
         says = members @ _with(counts, np.minimum(0.5 + counts.data / 4, 1.5))
         self._says = says + members @ _with(titled, np.ones_like(titled.data))
-        self._whole = self._says.sum(axis=0, dtype=np.float64)
-        self._all_holders = self._holders.sum(axis=0, dtype=np.float64)
+        self._whole, self._all_holders = column_sums(self._says), column_sums(self._holders)
         self._spellings: list[str] = spellings.to_list()
         self._families: list[int] = _families(spellings).tolist()
         self._unspaced = spellings.str.contains(UNSPACED).to_numpy()

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array, vstack
 
-from somatlas._kernels.threads import available_threads, run_spans
+from somatlas._kernels.threads import available_threads
+from somatlas._training.tasks import each_of
 
 # Polars and the page's scripts both read these patterns, so that a query is split as the documents were.
 # Chinese and Japanese count in pairs of letters, and the alphabets written without spaces in threes.
@@ -123,15 +124,9 @@ def text_blocks(texts: pl.Series) -> list[pl.Series]:
 
 def map_blocks(function: Callable[[pl.Series], T], blocks: Sequence[pl.Series]) -> list[T]:
     """Return the function's result for each block, of which a few are worked on at once."""
-    if len(blocks) == 1:
+    if len(blocks) == 1:  # sharing out would take a good part of a short text's time
         return [function(blocks[0])]
-    results: dict[int, T] = {}
-
-    def task(start: int, stop: int) -> None:
-        results.update((i, function(blocks[i])) for i in range(start, stop))
-
-    run_spans(task, len(blocks), min(4, available_threads()), cost=1e9, longest=1)
-    return [results[i] for i in range(len(blocks))]
+    return each_of(function, blocks, min(4, available_threads()), cost=1e9)
 
 
 def normalized(texts: pl.Series, places: Any, form: Literal["NFC", "NFKC"]) -> pl.Series:

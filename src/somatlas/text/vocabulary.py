@@ -10,7 +10,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.text.languages import LANGUAGES, UNSPACED_LANGUAGES, function_words, languages_of, stems_of
-from somatlas.text.tokens import Counts, count_words, grouping, places_in
+from somatlas.text.tokens import Counts, column_sums, count_words, grouping, places_in
 
 MOST_TERMS = 60_000
 _FEW_TEXTS = 1000  # among fewer, a word that only one text has is a term too
@@ -56,7 +56,7 @@ class Vocabulary:
 
 def choose_vocabulary(words: pl.Series, counts: csr_array, stop_words: Iterable[str] = ()) -> Vocabulary:
     """Choose the terms of texts that hold `words` so many times each. A stop word takes its other forms with it."""
-    languages = languages_of(words, counts.sum(axis=0, dtype=np.float64))
+    languages = languages_of(words, column_sums(counts))
     skipped = sorted({word for language in (*languages, *UNSPACED_LANGUAGES) for word in function_words()[language]})
     stems = stems_of(words, languages)
     unwanted = stems_of(count_words([pl.Series([" ".join(stop_words)])]).words, languages)

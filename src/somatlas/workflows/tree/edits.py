@@ -16,6 +16,7 @@ from somatlas.atlas.edits import VERSION, content_of, faults_named
 from somatlas.atlas.preparation import Preparation
 from somatlas.estimators._tree_edits import Change
 from somatlas.estimators.tree import NeuralNTree
+from somatlas.io.documents import printable
 from somatlas.io.table import Table
 from somatlas.io.words import counted, listed, quoted, tidy
 
@@ -95,7 +96,7 @@ def encoded(column: Column, values: Sequence[Any]) -> np.ndarray:
     elif isinstance(column, Category):
         read = np.array([column.levels.index(value) if value in column.levels else -1 for value in map(str, values)])
     else:
-        cells = pl.Series(column.name, [str(value).encode(errors="replace").decode() for value in values])
+        cells = pl.Series(column.name, [printable(str(value)) for value in values])
         read = CellReader(Table(cells.to_frame())).parse(column).values
     features = np.zeros((len(values), len(column.feature_names)))
     with np.errstate(invalid="ignore", divide="ignore"):
