@@ -38,7 +38,7 @@ def main(task="--help", *rest):
     extra, commands = {
         "test": ("test", [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", *rest]]),
         "lint": ("lint", checks),
-        "gpu": ("test,gpu,bench", [["pytest", "tests/gpu"], ["python", "benchmarks/run.py", "gpu"]]),
+        "gpu": ("test,gpu,bench", [["pytest", "tests/core/devices/gpu"], ["python", "benchmarks/run.py", "gpu"]]),
         "bench": ("bench", [["python", "benchmarks/run.py", *rest]]),
     }.get(task, (None, [["somatlas", task, *rest]]))
     install(extra)

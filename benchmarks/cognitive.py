@@ -79,8 +79,8 @@ def training(rows, options):
 
 def tensor_search(rows):
     from somatlas import CognitiveMap
-    from somatlas._kernels.tensor import terms_of
-    from somatlas.quality.cognitive import distance_operations
+    from somatlas._core.search.tensor_distance import terms_of
+    from somatlas.methods.cognitive.measures import distance_operations
 
     print("The tensor search, beside a float32 matrix product, on one core", flush=True)
     som = CognitiveMap((SIDE, SIDE), metric="tensor", n_threads=1, random_state=0, verbose=False).fit(rows)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from browsing import browser, save, unpack, visit  # noqa: F401
 
 from somatlas.cli import main
 
@@ -64,3 +65,23 @@ def ctrl_c():
         assert time.monotonic() - start < after + within
 
     return pressed
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A scheduler, and two worker processes that are started again if they die."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", protocol="tcp://", dashboard_address=None
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    from distributed import Client
+
+    with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=60)
+        yield client

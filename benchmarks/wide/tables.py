@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import somatlas.io
 from somatlas import SOM, Atlas, load
 from somatlas.cli import main
-from somatlas.io.read import read_table
+from somatlas.io.tables.read import read_table
 from wide import Against, Growth
 
 

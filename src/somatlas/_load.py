@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from somatlas.estimators._storage import restore
+from somatlas.estimators.storage import restore
 from somatlas.io.archive import damage_reported, read_archive
 
 

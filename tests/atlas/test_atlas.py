@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from somatlas import SOM, Atlas, load
 from somatlas.io.archive import read_archive, write_archive
-from somatlas.io.table import as_table
+from somatlas.io.tables.table import as_table
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 PLACES = ["som_unit", "som_row", "som_col", "som_x", "som_y", "som_cluster", "som_distance"]

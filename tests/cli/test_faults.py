@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from somatlas.io.drafts import locked
-from somatlas.io.folder import LEDGER, OutputFolder
+from somatlas.io.output.drafts import locked
+from somatlas.io.output.folder import LEDGER, OutputFolder
 
 resource = pytest.importorskip("resource", reason="needs signals and limits")
 EXAMPLES = Path(__file__).parents[2] / "examples"

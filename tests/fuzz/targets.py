@@ -17,7 +17,7 @@ from stored.questions import FILES, answers, expected, rows_of
 import somatlas as sa
 from somatlas import io
 from somatlas.io.archive import read_archive, write_archive
-from somatlas.io.read import load_table, read_table
+from somatlas.io.tables.read import load_table, read_table
 
 DAMAGED = Path("damaged")
 
@@ -155,7 +155,7 @@ def _interrupted(kind):
     """The checkpoint of a fit after its second pass."""
     states = []
     DAMAGED.unlink(missing_ok=True)
-    with patch("somatlas.estimators._checkpoint.write_archive", lambda _, state: states.append(deepcopy(state))):
+    with patch("somatlas.estimators.checkpoint.write_archive", lambda _, state: states.append(deepcopy(state))):
         _resume(kind)
     _store(states[1])
     return read_archive(DAMAGED)

@@ -1,6 +1,6 @@
 import pytest
 
-from somatlas.io.read import read_table
+from somatlas.io.tables.read import read_table
 
 
 @pytest.fixture

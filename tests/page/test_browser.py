@@ -13,7 +13,7 @@ from PIL import Image
 
 from somatlas import SOM, Atlas, load
 from somatlas.cli import main
-from somatlas.io.write import csv_cells
+from somatlas.io.output.write import csv_cells
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 HOSTILE = "</script><img src=x onerror=alert(1)>"

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from somatlas import SOM, Atlas, load
-from somatlas.atlas import excerpt
+from somatlas.atlas.view import excerpt
 from somatlas.page.pack import pack
 
 

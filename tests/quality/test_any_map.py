@@ -8,7 +8,7 @@ from sklearn.manifold import trustworthiness
 from sklearn.metrics import pairwise_distances
 
 from somatlas import quality
-from somatlas.estimators._base import Location
+from somatlas.estimators.base import Location
 from somatlas.grid import Grid
 
 

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 
 from somatlas import SOM, quality
-from somatlas.quality.tiling import in_tiles
+from somatlas._core.search.kd_order import in_tiles
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from numpy.testing import assert_equal
 from stored.questions import answers, rows_of
 
 import somatlas as sa
-from somatlas._kernels.metrics import METRICS, OF_MATRICES
+from somatlas._core.search.metrics import METRICS, OF_MATRICES
 from somatlas.io.archive import read_archive
 
 

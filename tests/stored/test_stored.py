@@ -6,7 +6,7 @@ import pytest
 from stored.questions import FILES, FOLDER, answers, expected
 
 import somatlas
-from somatlas._kernels.metrics import METRICS
+from somatlas._core.search.metrics import METRICS
 from somatlas.io.archive import read_archive
 
 

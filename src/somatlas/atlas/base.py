@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import polars as pl
 from sklearn.base import BaseEstimator
 
-from somatlas.estimators._storage import Storable
-from somatlas.io.read import read_table
-from somatlas.io.table import Table, like
+from somatlas.estimators.storage import Storable
+from somatlas.io.tables.read import read_table
+from somatlas.io.tables.table import Table, like
 from somatlas.page import embed_page
 
 Placed = tuple[pl.DataFrame, list[str]]  # rows with their places, and notes on what was skipped or became a gap

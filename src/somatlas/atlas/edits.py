@@ -13,9 +13,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from somatlas._training.patches import centres_of
-from somatlas.atlas.tally import membership
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.describe.histograms import membership
+from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.estimators.clustering.patches import centres_of
 from somatlas.io.words import counted, quoted, tidy
 
 _FORMAT, VERSION, _MOST_BYTES = "somatlas edits", 1, 10_000_000

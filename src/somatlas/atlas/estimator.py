@@ -12,15 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas import quality
 from somatlas.atlas import fitting, storage
 from somatlas.atlas.base import Placed, TableModel, assigned
+from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.placement import located, placed
-from somatlas.atlas.preparation import Preparation
-from somatlas.atlas.survey import Survey
-from somatlas.atlas.view import page_of
-from somatlas.estimators._base import BaseMap
-from somatlas.estimators._checks import check_count
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.view.page import page_of
+from somatlas.estimators.base import BaseMap
+from somatlas.estimators.checks import check_count
+from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.io.archive import State
-from somatlas.io.table import Table, named_frame
+from somatlas.io.tables.table import Table, named_frame
 from somatlas.page import render_page
 from somatlas.page.render import write_page
 
@@ -129,9 +129,9 @@ class Atlas(TableModel):
     feature_names_: list[str]
     som_: BaseMap
     clustering_: SOMClustering
-    preparation_: Preparation
+    preparation_: TableEncoder
     regions_: "Regions | None"  # only a map of documents has them
-    survey_: Survey | None  # a loaded one has none
+    survey_: FitReport | None  # a loaded one has none
 
     _REPORT = "som_"
 

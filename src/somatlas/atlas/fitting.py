@@ -8,23 +8,23 @@ import polars as pl
 from sklearn.frozen import FrozenEstimator
 
 from somatlas import quality
-from somatlas.atlas.describe import Partition
+from somatlas.atlas.describe.partition import Partition
 from somatlas.atlas.edits import Edits, apply_edits, cut_key, read_edits, recut
-from somatlas.atlas.options import ColumnOptions
+from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
+from somatlas.atlas.encode.options import ColumnOptions
+from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.placement import located, placed, unit_table, with_names
-from somatlas.atlas.preparation import Preparation, Prepared, prepare
-from somatlas.atlas.survey import Survey
-from somatlas.estimators._base import Location
-from somatlas.estimators._checks import check_choice
-from somatlas.estimators.clustering import METHODS, SOMClustering
+from somatlas.estimators.base import Location
+from somatlas.estimators.checks import check_choice
+from somatlas.estimators.clustering.estimator import METHODS, SOMClustering
 from somatlas.io.documents import are_documents
-from somatlas.io.read import load_table
-from somatlas.io.table import Table
+from somatlas.io.tables.read import load_table
+from somatlas.io.tables.table import Table
 
 if TYPE_CHECKING:
-    from somatlas.atlas.census import Census
     from somatlas.atlas.documents.regions import Regions
     from somatlas.atlas.estimator import Atlas
+    from somatlas.atlas.streaming.totals import StreamTotals
 
 
 def checked_edits(atlas: "Atlas") -> Edits | None:
@@ -33,7 +33,7 @@ def checked_edits(atlas: "Atlas") -> Edits | None:
     return None if atlas.edits is None else read_edits(atlas.edits)
 
 
-def read_and_prepare(atlas: "Atlas", X: Any) -> tuple[Table, Prepared]:
+def read_and_prepare(atlas: "Atlas", X: Any) -> tuple[Table, EncodedTable]:
     """Read a table or documents, and make them ready for training."""
     options = atlas.text, atlas.title, atlas.stop_words, atlas.embed, atlas.vectors
     if all(option is None for option in options) and not are_documents(X):
@@ -45,7 +45,7 @@ def read_and_prepare(atlas: "Atlas", X: Any) -> tuple[Table, Prepared]:
     return corpus.table, corpus
 
 
-def new_clustering(atlas: "Atlas", prepared: Prepared) -> SOMClustering:
+def new_clustering(atlas: "Atlas", prepared: EncodedTable) -> SOMClustering:
     has_own = atlas.random_state is None and getattr(atlas.som, "random_state", None) is not None
     return SOMClustering(
         prepared.suited(atlas.som),
@@ -58,10 +58,10 @@ def new_clustering(atlas: "Atlas", prepared: Prepared) -> SOMClustering:
 def fit_prepared(
     atlas: "Atlas",
     table: Table,
-    prepared: Prepared,
+    prepared: EncodedTable,
     clustering: SOMClustering,
     edits: Edits | None,
-    census: "Census | None" = None,
+    census: "StreamTotals | None" = None,
 ) -> None:
     """Fit the `clustering`, and describe it. With a `census` of all the rows, `table` is a sample of them."""
     features = prepared.matrix()
@@ -84,12 +84,12 @@ def fit_prepared(
         atlas.quality_ = quality.summary(clustering.som_, features, sample_weight=prepared.weights, location=location)
     del features
     adopt(atlas, prepared.preparation, clustering, hits, edits.names, regions)
-    _describe(atlas, table, location, Survey.of(table, prepared, units, edits, census))
+    _describe(atlas, table, location, FitReport.of(table, prepared, units, edits, census))
 
 
 def adopt(
     atlas: "Atlas",
-    preparation: Preparation,
+    preparation: TableEncoder,
     clustering: SOMClustering,
     hits: np.ndarray,
     names: Sequence[str],
@@ -102,7 +102,7 @@ def adopt(
     atlas.units_, atlas.regions_, atlas.survey_ = with_names(units, names), regions, None
 
 
-def _describe(atlas: "Atlas", table: Table, location: Location, survey: Survey) -> None:
+def _describe(atlas: "Atlas", table: Table, location: Location, survey: FitReport) -> None:
     """Take on all that needs the training rows."""
     atlas.survey_, (atlas.rows_, notes) = survey, placed(atlas, table, location)
     atlas.labels_ = atlas.rows_["som_cluster"].to_numpy()

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.columns import Category
-from somatlas.atlas.describe import share_series
-from somatlas.atlas.options import NAME_COLUMN, PLACE_COLUMNS
-from somatlas.atlas.preparation import Preparation
-from somatlas.estimators._base import BaseMap, Location
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.describe.partition import share_series
+from somatlas.atlas.encode.columns import Category
+from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas.encode.options import NAME_COLUMN, PLACE_COLUMNS
+from somatlas.estimators.base import BaseMap, Location
+from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.grid import Grid
-from somatlas.io.table import Table, named_frame
+from somatlas.io.tables.table import Table, named_frame
 from somatlas.io.words import Listing, counted, distinct_names, listed, quoted
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 METRIC_POWERS = {"euclidean": 2, "manhattan": 1}
 
 
-def located(som: BaseMap, preparation: Preparation, features: np.ndarray, found: Location | None = None) -> Location:
+def located(som: BaseMap, preparation: TableEncoder, features: np.ndarray, found: Location | None = None) -> Location:
     """Return what the map finds for the rows, or has `found`, with distances in which a gap counts as one column."""
     if not len(features):
         return Location(np.empty(0, np.intp), np.empty(0), np.empty((0, 2)), np.empty(0, np.intp))
@@ -50,7 +50,7 @@ def place_columns(grid: Grid, unit_clusters: np.ndarray, location: Location) -> 
 
 
 def unit_table(
-    clustering: SOMClustering, hits: np.ndarray, preparation: Preparation, more: Sequence[pl.Series] = ()
+    clustering: SOMClustering, hits: np.ndarray, preparation: TableEncoder, more: Sequence[pl.Series] = ()
 ) -> pl.DataFrame:
     """Return each unit's place, hits, cluster and prototype. Of a column of categories, that is the likeliest one."""
     grid = clustering.som_.grid_
@@ -74,7 +74,7 @@ def with_names(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
 
 
 def append_places(
-    table: Table, places: pl.DataFrame, lacking: str | None = Preparation.lacking
+    table: Table, places: pl.DataFrame, lacking: str | None = TableEncoder.lacking
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return the rows with their places, and notes on renamed columns and, with `lacking`, on rows of unit -1."""
     own, notes = table.frame, []
@@ -87,7 +87,7 @@ def append_places(
     return own.hstack(places), notes
 
 
-def unplaced_note(table: Table, units: np.ndarray, lacking: str = Preparation.lacking) -> list[str]:
+def unplaced_note(table: Table, units: np.ndarray, lacking: str = TableEncoder.lacking) -> list[str]:
     def wording(where: str, total: int) -> str:
         return f"Unit -1 marks {counted(total, 'row')} {lacking}: {where}."
 

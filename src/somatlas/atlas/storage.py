@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.fitting import adopt
 from somatlas.atlas.placement import with_names
-from somatlas.atlas.preparation import Preparation
-from somatlas.atlas.view import summary_lines
-from somatlas.estimators._storage import stored_array
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.view.page import summary_lines
+from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def restore_fitted(state: State, atlas: "Atlas") -> None:
 
         preparation, regions = restored(state, clustering)
     else:
-        preparation, regions = Preparation.from_state(state["preparation"]), None
+        preparation, regions = TableEncoder.from_state(state["preparation"]), None
     if len(preparation.feature_names) != clustering.som_.codebook_.shape[1]:
         raise ValueError("its columns do not match its map")
     complete = all(

@@ -9,7 +9,7 @@ import typer
 from somatlas.cli import options, streams, terminal
 from somatlas.cli.options import Format, text_option
 from somatlas.cli.results import MODEL
-from somatlas.io.folder import OutputFolder
+from somatlas.io.output.folder import OutputFolder
 from somatlas.io.words import counted
 
 
@@ -47,8 +47,8 @@ def assign(
 
     from somatlas import Atlas, load
     from somatlas.atlas.base import TableModel, placer, rows_for
-    from somatlas.atlas.preparation import Preparation
-    from somatlas.io.write import csv_bytes, write_frame
+    from somatlas.atlas.encode.encoder import TableEncoder
+    from somatlas.io.output.write import csv_bytes, write_frame
 
     model = model / MODEL if model.is_dir() else model
     if out is not None:
@@ -64,9 +64,9 @@ def assign(
     if given and not isinstance(atlas, Atlas):
         raise ValueError(f"--{min(given)} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
     reading, place = options.reading(context), placer(atlas, decimal, dates, **given)
-    by_rows = type(getattr(atlas, "preparation_", None)) is Preparation
+    by_rows = type(getattr(atlas, "preparation_", None)) is TableEncoder
     if streams.chosen([file], stream, None, None if by_rows else f"The rows for the model in {model}"):
-        from somatlas.atlas.streaming import assign_stream
+        from somatlas.atlas.streaming.fit import assign_stream
 
         with streams.opened([file], scratch, out and out.parent, reading) as table:
             placed = assign_stream(place, table)

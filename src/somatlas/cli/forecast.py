@@ -47,7 +47,7 @@ def forecast(
     map_shape = options.parse_shape(shape)
     results = Results(context, [file])
 
-    from somatlas.io.read import read_table
+    from somatlas.io.tables.read import read_table
 
     table = read_table(file, **options.reading(context))
 
@@ -73,7 +73,7 @@ def forecast(
 
 
 def _result_lines(summary: dict[str, Any]) -> list[str]:
-    from somatlas.workflows.forecast import words
+    from somatlas.methods.contradiction.forecast import words
 
     errors = terminal.aligned(words.error_table(summary))
     return [words.setting_line(summary), "", *errors, "", summary["verdict"], words.next_line(summary)]

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from somatlas.io.drafts import abandon
+from somatlas.io.output.drafts import abandon
 
 STATUS = 130
 _GRACE = 0.4  # seconds in which the command may end by itself

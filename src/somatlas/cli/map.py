@@ -15,7 +15,7 @@ from somatlas.cli.results import Results, Writer
 
 if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
-    from somatlas.io.table import Table
+    from somatlas.io.tables.table import Table
 
 
 def make_map(
@@ -121,8 +121,8 @@ def make_map(
         table = _read(files, reading)
 
     from somatlas import Atlas
-    from somatlas.atlas.view import Recipe, page_of, treatments
-    from somatlas.estimators._checkpoint import Checkpoint
+    from somatlas.atlas.view.page import Recipe, page_of, treatments
+    from somatlas.estimators.checkpoint import Checkpoint
     from somatlas.page.render import render_files, texts_folder
 
     if by is not None or (len(files) > 1 if streamed else table.file_column is not None):
@@ -144,7 +144,7 @@ def make_map(
     )
     with ExitStack() as stack:
         if streamed:
-            from somatlas.atlas.streaming import fit_stream
+            from somatlas.atlas.streaming.fit import fit_stream
 
             client = None if scheduler is None else stack.enter_context(streams.cluster(scheduler))
             large = stack.enter_context(streams.opened(files, scratch, results.folder.path, reading))
@@ -159,7 +159,7 @@ def make_map(
 
 
 def _read(files: list[Path], reading: dict[str, Any]) -> "Table":
-    from somatlas.io.read import read_table
+    from somatlas.io.tables.read import read_table
 
     try:
         return read_table(files, **reading)
@@ -170,7 +170,7 @@ def _read(files: list[Path], reading: dict[str, Any]) -> "Table":
 
 
 def _result_lines(atlas: "Atlas") -> list[str]:
-    from somatlas.atlas.view import summary_lines
+    from somatlas.atlas.view.page import summary_lines
 
     clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
     names = [name and f"{name}: " for name in atlas.cluster_names_]

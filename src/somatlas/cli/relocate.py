@@ -13,7 +13,7 @@ from somatlas.cli.repeat import command_line
 from somatlas.cli.results import Results
 
 if TYPE_CHECKING:
-    from somatlas.workflows.relocate.estimator import Relocation
+    from somatlas.methods.buddy.relocate.estimator import Relocation
 
 _SHOWN_MOVES = 5
 _ONCE_OR_TWICE = "if their names do not say so. Give it twice for the sites and then the demand."
@@ -55,7 +55,7 @@ def relocate(
     """
     results = Results(context, [sites], [demand])
 
-    from somatlas.io.read import read_table
+    from somatlas.io.tables.read import read_table
 
     tables = [
         read_table(path, sheet=name, separator=separator, encoding=encoding, header_row=header_row)
@@ -63,7 +63,7 @@ def relocate(
     ]
 
     from somatlas import Relocation
-    from somatlas.workflows.relocate import geojson
+    from somatlas.methods.buddy.relocate import geojson
 
     plan = Relocation(
         weight,
@@ -107,7 +107,7 @@ def _sheets(names: list[str], *paths: Path) -> list[str | None]:
 
 
 def _result_lines(plan: "Relocation") -> list[str]:
-    from somatlas.workflows.relocate import wording
+    from somatlas.methods.buddy.relocate import wording
 
     summary, spherical = plan.summary_, plan.summary_["unit"] == "km"
     lines = [wording.headline(summary), "", *terminal.aligned([["", *wording.COMPARED], *wording.comparison(summary)])]

@@ -10,7 +10,7 @@ import typer
 
 from somatlas.cli import terminal
 from somatlas.cli.options import Format
-from somatlas.io.folder import OutputFolder
+from somatlas.io.output.folder import OutputFolder
 from somatlas.io.words import listed
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Results:
         self.folder.check(f"{table}.{self.file_format}" for table in tables)
 
     def table(self, frame: "pl.DataFrame", typed: bool = True) -> Writer:
-        from somatlas.io.write import write_frame
+        from somatlas.io.output.write import write_frame
 
         return partial(write_frame, frame, file_format=self.file_format, typed=typed)
 

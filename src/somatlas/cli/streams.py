@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from somatlas.io.folder import nearest_existing
+from somatlas.io.output.folder import nearest_existing
 
 if TYPE_CHECKING:
-    from somatlas.io.large import LargeTable
+    from somatlas.io.streaming.large import LargeTable
 
 _M_ARENA_MAX = -8
 
@@ -29,7 +29,7 @@ def chosen(files: Sequence[Path], stream: bool | None, scheduler: str | None, ob
         return True
     if stream is False or obstacle:
         return False
-    from somatlas.io.large import is_large
+    from somatlas.io.streaming.large import is_large
 
     return is_large(files)
 
@@ -39,8 +39,8 @@ def opened(
     files: Sequence[Path], scratch: Path | None, out: Path | None, reading: dict[str, Any]
 ) -> Iterator["LargeTable"]:
     """Read through the files. Their working copy goes to the disk of `out`, as /tmp may be small or in memory."""
-    from somatlas.io.large import LargeTable
-    from somatlas.io.spool import Spool
+    from somatlas.io.streaming.large import LargeTable
+    from somatlas.io.streaming.spool import Spool
 
     _spare_memory()
     if scratch is None and out is not None:
@@ -59,7 +59,7 @@ def _spare_memory() -> None:
 def cluster(address: str) -> AbstractContextManager[Any]:
     """Connect to a Dask scheduler."""
     try:
-        from somatlas._engines.cluster import connected
+        from somatlas._core.data.engines.remote import connected
     except ImportError as error:
         raise ImportError(
             "--scheduler needs Dask. Install the dask extra: pip install '.[dask]' in a clone of somatlas."

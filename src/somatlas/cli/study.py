@@ -14,7 +14,7 @@ from somatlas.cli.results import Results
 from somatlas.io.words import counted
 
 if TYPE_CHECKING:
-    from somatlas.workflows.study.estimator import Study
+    from somatlas.methods.cognitive.study.estimator import Study
 
 _LISTS = {"self": "self_words", "others": "other_words"} | {n: n for n in ("positive", "negative", "emotion", "reason")}
 
@@ -67,15 +67,15 @@ def study(
         raise ValueError(f"--word-lists takes {', '.join(_LISTS)}. It got {min(unknown)!r}.")
     results = Results(context, files, list_files.values(), optional=["sweep"] * no_sweep)
 
-    from somatlas.io.read import read_table
+    from somatlas.io.tables.read import read_table
     from somatlas.io.word_lists import read_word_list
 
     table = read_table(files, text=[text], **options.reading(context))
     lists: dict[str, Any] = {_LISTS[name]: read_word_list(path) for name, path in list_files.items()}
 
     from somatlas import Study
+    from somatlas.methods.cognitive.study.design import jobs_of
     from somatlas.text import StyleAttributes
-    from somatlas.workflows.study.design import jobs_of
 
     masked = [word for entry in mask or () for word in entry.split(",")]
     model = Study(
@@ -113,8 +113,8 @@ def study(
 
 
 def _result_lines(model: "Study") -> list[str]:
-    from somatlas.workflows.study.design import describe
-    from somatlas.workflows.study.findings import CAUTION
+    from somatlas.methods.cognitive.study.design import describe
+    from somatlas.methods.cognitive.study.findings import CAUTION
 
     lines = [line for sentence in (*model.findings_, CAUTION) for line in (*textwrap.wrap(sentence, 110), "")]
     lines.append(f"Saved {describe(model.summary_['kept'])}, for somatlas assign.")

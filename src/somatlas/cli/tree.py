@@ -13,7 +13,7 @@ from somatlas.cli.repeat import commands
 from somatlas.cli.results import Results
 
 if TYPE_CHECKING:
-    from somatlas.workflows.tree.estimator import TreeAtlas
+    from somatlas.methods.tree.atlas.estimator import TreeAtlas
 
 
 def tree(
@@ -53,14 +53,14 @@ def tree(
     """
     results = Results(context, files, [edits], optional=[] if by or len(files) > 1 else ["groups"])
 
-    from somatlas.io.read import read_table
+    from somatlas.io.tables.read import read_table
 
     table = read_table(files, **options.reading(context))
 
     from sklearn.exceptions import ConvergenceWarning
 
     from somatlas import TreeAtlas
-    from somatlas.atlas.view import Recipe, treatments
+    from somatlas.atlas.view.page import Recipe, treatments
 
     atlas = TreeAtlas(
         clusters,
@@ -82,7 +82,7 @@ def tree(
 
 def _result_lines(atlas: "TreeAtlas") -> list[str]:
     """The summary, what the edits did, and the tree with a line for each node."""
-    from somatlas.workflows.tree.view import summary_lines
+    from somatlas.methods.tree.atlas.view import summary_lines
 
     nodes = atlas.nodes_.select("left", "right", "som_cluster", "size", "share", "description").rows()
     heading = f"      Rows {'Weight' if atlas.weight else 'Share':>7}  What sets it apart"

@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from somatlas._engines.choice import engine_for
-from somatlas._engines.memory import MemoryEngine
-from somatlas._kernels.cpu import Cpu
-from somatlas._kernels.threads import serial_blas
-from somatlas._training import online
-from somatlas._training.online import Position, Rule, Trainer
-from somatlas._training.profile import Profile
-from somatlas._training.sparse_profile import profile_of
-from somatlas.estimators import _checks as checks
-from somatlas.estimators import _online_rule as rules
-from somatlas.estimators._checkpoint import resumed_codebook
-from somatlas.estimators._progress import with_progress
-from somatlas.estimators._storage import stored_history
-from somatlas.estimators._trained import Setup, TrainedMap
+from somatlas._core.data.engines.choice import engine_for
+from somatlas._core.data.engines.memory import MemoryEngine
+from somatlas._core.data.profile import Profile
+from somatlas._core.data.sparse_profile import profile_of
+from somatlas._core.devices.cpu import Cpu
+from somatlas._core.online import loop
+from somatlas._core.online.loop import Position, Rule, Trainer
+from somatlas._core.simd.threads import serial_blas
+from somatlas.estimators import checks
+from somatlas.estimators import online_rule as rules
+from somatlas.estimators.checkpoint import resumed_codebook
+from somatlas.estimators.progress import with_progress
+from somatlas.estimators.storage import stored_history
+from somatlas.estimators.trained import Setup, TrainedMap
 from somatlas.io.archive import State, damage_reported
 from somatlas.schedules import KERNELS
 
@@ -190,19 +190,19 @@ class OnlineSOM(TrainedMap):
         position = self._position
         weights = position.weigh(checks.check_weights(sample_weight, rows.shape[0], "sample_weight"), rows.shape[0])
         shared_out = self.n_epochs is None and self.order == "shuffled"
-        n_parts = online.planned_parts(position.n_seen, setup.grid.n_units) if shared_out else 1
+        n_parts = loop.planned_parts(position.n_seen, setup.grid.n_units) if shared_out else 1
         position.epoch_size = position.n_seen // n_parts
         if setup.resumed is not None:
             self._resume(setup.resumed)
         rule, trainer = self._prepare(rows, weights, setup.engine, setup.profile, setup.profile.mean)
-        rows_of = online.presentation(trainer.listed, self.order, setup.seed, n_parts)
+        rows_of = loop.presentation(trainer.listed, self.order, setup.seed, n_parts)
 
         left = range(self._position.epoch, self._n_epochs())
         with closing(with_progress(left, [1] * len(left), self.verbose)) as epochs:
             for epoch in epochs:
                 picks = rows_of(epoch)
                 if shared_out:
-                    picks = picks[: online.planned_rows(rule.sigmas, epoch, len(picks), n_parts, self.grid_.n_units)]
+                    picks = picks[: loop.planned_rows(rule.sigmas, epoch, len(picks), n_parts, self.grid_.n_units)]
                 self.codebook_, record = trainer.epoch(self.codebook_, picks)
                 self.history_.append(record)
                 settled = tol is not None and record["sigma"] == rule.sigmas[-1] and record["movement"] < tol
@@ -248,11 +248,11 @@ class OnlineSOM(TrainedMap):
         """Become the untrained map."""
         self.__dict__.pop("labels_", None)
         self._adopt(self._start(setup, setup.grid), setup.grid, setup.profile.metric)
-        self._position, self.converged_ = Position(online.stream_epoch_size(setup.grid.n_units), setup.seed), False
+        self._position, self.converged_ = Position(loop.stream_epoch_size(setup.grid.n_units), setup.seed), False
 
     def _settled_position(self) -> Position:
         seed = int(checks.check_generator(self.random_state).integers(2**63))
-        return Position(online.stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
+        return Position(loop.stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
 
     def _resume(self, stored: State) -> None:
         with damage_reported(self.checkpoint):
@@ -265,14 +265,14 @@ class OnlineSOM(TrainedMap):
     ) -> tuple[Rule, Trainer]:
         """The rule, and a trainer for the rows. A stream's `mean` is not known, and the units' stands in for it."""
         checks.check_choice(self.neighborhood, KERNELS, "neighborhood")
-        checks.check_choice(self.order, online.ORDERS, "order")
+        checks.check_choice(self.order, loop.ORDERS, "order")
         kernel, cover = KERNELS[self.neighborhood], rules.check_cover(self.cover, self.cover_kernel, self.cover_sigma)
         n_epochs, position = max(1, self._n_epochs()), self._position
         starts_wide = kernel.cut or cover.level > 0 or position.streamed
         first, last = self._radii(self.grid_, rules.last_sigma(kernel, cover), cut=starts_wide)
         n_falling = n_epochs if self.tol is None else min(n_epochs, _FALLING_EPOCHS)
         if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and position.constant_rate is None:
-            position.constant_rate = online.constant_rate(rows, weights, profile.limits)
+            position.constant_rate = loop.constant_rate(rows, weights, profile.limits)
         rule = Rule(
             kernel,
             cover,
@@ -281,14 +281,14 @@ class OnlineSOM(TrainedMap):
             rules.check_conscience(self.conscience),
         )
         if rule.conscience and mean is not None:
-            position.spread = online.spread_about(mean, engine, self._metric)
+            position.spread = loop.spread_about(mean, engine, self._metric)
         elif rule.conscience:
-            spread = online.spread_about(self.codebook_.mean(0, np.float64), engine, self._metric)
+            spread = loop.spread_about(self.codebook_.mean(0, np.float64), engine, self._metric)
             position.note_spread(spread, rows.shape[0])
         return rule, Trainer(rows, weights, profile, self.grid_, rule, position)
 
     def _n_epochs(self) -> int:
-        return online.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
+        return loop.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
 
     def _snapshot(self) -> Self:
         """The map so far, which the user may keep or change without disturbing the fit."""

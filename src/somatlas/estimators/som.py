@@ -4,15 +4,15 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from somatlas._engines.choice import device_named
-from somatlas._kernels.cpu import Cpu
-from somatlas._training.batch import Progress, train
-from somatlas._training.plan import Pass, planned_passes, textbook_passes
-from somatlas.estimators import _checks as checks
-from somatlas.estimators._checkpoint import Checkpoint, resumed_codebook
-from somatlas.estimators._progress import with_progress
-from somatlas.estimators._storage import stored_history
-from somatlas.estimators._trained import Setup, TrainedMap
+from somatlas._core.batch.loop import Progress, train
+from somatlas._core.batch.plan import Pass, planned_passes, textbook_passes
+from somatlas._core.data.engines.choice import device_named
+from somatlas._core.devices.cpu import Cpu
+from somatlas.estimators import checks
+from somatlas.estimators.checkpoint import Checkpoint, resumed_codebook
+from somatlas.estimators.progress import with_progress
+from somatlas.estimators.storage import stored_history
+from somatlas.estimators.trained import Setup, TrainedMap
 from somatlas.io.archive import State, damage_reported
 from somatlas.schedules import NEIGHBORHOODS
 

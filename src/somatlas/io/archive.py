@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from somatlas.io.atomic import atomic_path
+from somatlas.io.output.atomic import atomic_path
 
 FORMAT_VERSION = 1
 _DOCUMENT = "somatlas.json"

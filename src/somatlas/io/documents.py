@@ -11,11 +11,11 @@ from typing import Any
 
 import polars as pl
 
-from somatlas.io import limits
-from somatlas.io.columnar import is_parquet_folder
-from somatlas.io.content import decode, unpacked
-from somatlas.io.read import paths_in, read_table
-from somatlas.io.table import Table, as_table
+from somatlas.io.tables import limits
+from somatlas.io.tables.columnar import is_parquet_folder
+from somatlas.io.tables.decoding import decode, unpacked
+from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.tables.table import Table, as_table
 from somatlas.io.words import counted, listed, quoted
 
 SUFFIXES = (".txt", ".md", ".markdown")
@@ -96,7 +96,7 @@ def _as_text(cell: Any) -> str | None:
 
 def _is_table(path: Path, text: Sequence[str]) -> bool:
     """A .txt file is a table if one of the names in `text` is a cell near its top."""
-    from somatlas.io.delimited import separator_beside
+    from somatlas.io.tables.delimited import separator_beside
 
     if path.suffix.lower() not in SUFFIXES:
         return True

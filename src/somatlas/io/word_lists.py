@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from somatlas.io.content import decode, unpacked
+from somatlas.io.tables.decoding import decode, unpacked
 
 _WORD_FILE = re.compile(r"(?i)[^,]*(\.(txt|csv|lst)|[/\\]\S{3,})")
 

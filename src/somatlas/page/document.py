@@ -5,7 +5,7 @@ import hashlib
 import html
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from typing import Any
 import jinja2
 
 import somatlas
-from somatlas.io.atomic import atomic_path
+from somatlas.io.output.atomic import atomic_path
+from somatlas.io.output.write import HARMLESS
 from somatlas.io.words import FORMULA_START
-from somatlas.io.write import HARMLESS
 from somatlas.page.pack import pack
 
 _SEAL = "<!-- somatlas sha256:{} -->\n"
@@ -34,24 +34,27 @@ def render_document(
     styles: Sequence[str],
     scripts: Sequence[str] = (),
     data: dict[str, Any] | None = None,
+    *,
+    package: str = "somatlas.page",
     **context: Any,
 ) -> str:
-    """Fill a `template` that extends frame.html. It, the `styles` and the `scripts` name files in assets/.
+    """Fill a `template` that extends frame.html. It, the `styles` and the `scripts` name files in an assets/.
 
-    They follow those that all pages have. The scripts become one module, in their order, of which only the last does
+    That is the one of `package`, or else the shared one beside this file. The styles and scripts follow those that all
+    pages have. The scripts become one module, in their order, of which only the last does
     anything on its own. They find `data` packed in the element ``#data``. With ``loads_scripts=True``, the policy lets
     that module, and nothing else, add further scripts.
     """
     styles, scripts = ("base.css", *styles), scripts and (*_COMMON_SCRIPTS, *scripts)
     data = data and data | {"formula": FORMULA_START, "harmless": HARMLESS}  # for the CSV files that a page saves
-    style, script = ("\n".join(map(_asset, names)) for names in (styles, scripts))
+    style, script = ("\n".join(_asset(package, name) for name in names) for names in (styles, scripts))
     trusted = f"'{_source_hash(script)}'" + " 'strict-dynamic'" * context.get("loads_scripts", False)
     policy = (
         f"default-src 'none'; img-src data: blob:; style-src '{_source_hash(style)}'; "
         f"script-src {trusted}; base-uri 'none'; form-action 'none'"
     )
     frame = {"title": title, "style": style, "script": script, "policy": policy, "version": somatlas.__version__}
-    text = _templates().get_template(template).render(frame, data=pack(data), **context)
+    text = _templates(package).get_template(template).render(frame, data=pack(data), **context)
     body = text.encode(errors="replace")  # a file's name may hold bytes that are no text
     return body.decode() + _seal(body)
 
@@ -84,8 +87,8 @@ def is_unedited_page(path: Path) -> bool:
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.FunctionLoader(_asset)
+def _templates(package: str) -> jinja2.Environment:
+    loader = jinja2.FunctionLoader(partial(_asset, package))
     return jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
@@ -99,5 +102,6 @@ def _source_hash(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _asset(name: str) -> str:
-    return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+def _asset(package: str, name: str) -> str:
+    own, shared = (files(home).joinpath("assets", name) for home in (package, __package__))
+    return (own if own.is_file() else shared).read_text(encoding="utf-8")

@@ -130,7 +130,7 @@ class DocumentPage(Page):
                 writers = {f"{i}.js": partial(_write_block, f"{key}-{i}", part) for i, part in enumerate(parts)}
             else:
                 blocks |= {f"texts-{i}": pack(part) for i, part in enumerate(parts)}
-        context = {"page": self, "blocks": blocks, "folder": writers and folder, "cut": cut}
+        context: dict[str, Any] = {"page": self, "blocks": blocks, "folder": writers and folder, "cut": cut}
         return render_document(
             "documents.html", self.title, _STYLES, _SCRIPTS, data, loads_scripts=bool(writers), **context
         ), writers

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from somatlas.io.folder import OutputFolder
+from somatlas.io.output.folder import OutputFolder
 from somatlas.page.content import Page
 from somatlas.page.document import MAP_SCRIPTS, MAP_STYLES, check_replaceable, render_document, save_page
 from somatlas.page.documents import DocumentPage, Writers

@@ -1,12 +1,12 @@
-from .branches import tree as tree
 from .canvas import Drawing as Drawing
 from .classes import clusters as clusters
 from .classes import labels as labels
 from .classes import pies as pies
-from .contradiction import output_weights as output_weights
-from .contradiction import u_matrices as u_matrices
 from .curves import training_curve as training_curve
 from .curves import trajectory as trajectory
+from .methods import output_weights as output_weights
+from .methods import tree as tree
+from .methods import u_matrices as u_matrices
 from .planes import column as column
 from .planes import components as components
 from .planes import hits as hits

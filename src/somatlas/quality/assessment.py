@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from somatlas._kernels.threads import serial_blas
+from somatlas._core.simd.threads import serial_blas
 from somatlas.grid import Grid
 from somatlas.quality import measures, placement
+from somatlas.quality.advice import Evidence, judge
 from somatlas.quality.baselines import k_means, linear_places
+from somatlas.quality.distortion_measure import distortions, shuffled_distortions
 from somatlas.quality.metric import check_map, unnamed, with_units
 from somatlas.quality.neighborhoods import Ranking, row_distances
-from somatlas.quality.pull import distortions, shuffled_distortions
 from somatlas.quality.report import Measure, Summary
 from somatlas.quality.rows import Rows, Sample, count_rows, dense, in_memory, number_labels
-from somatlas.quality.verdict import Evidence, judge
 
 _SCORED_ROWS, _ROWS_PER_CENTRE, _RANKED_ROWS, _NEIGHBORS = 10_000, 12, 1000, 10
 # Where rows are wide or units many, fewer rows are compared with everything: these many products, but no fewer rows.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from somatlas._core.search.kd_order import in_tiles
 from somatlas.quality.metric import unnamed, with_units
 from somatlas.quality.rows import Sample, dense
-from somatlas.quality.tiling import in_tiles
 
 _SEEDING_ROUNDS, _LLOYD_STEPS, _POWER_STEPS = 4, 4, 8
 _SETTLED = 0.03  # once a smaller share of the rows changes its centre, further steps gain next to nothing

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from somatlas._kernels.lines import add_firing
-from somatlas._kernels.threads import run_spans
-from somatlas._kernels.vectors import LANES
-from somatlas._training.span import fenced_span, metric_ratio
+from somatlas._core.data.robust_scale import fenced_span, metric_ratio
+from somatlas._core.simd.threads import run_spans
+from somatlas._core.simd.vectors import LANES
+from somatlas.quality.kernels import add_firing
 from somatlas.quality.metric import distance_blocks, threads_of, with_units
 from somatlas.quality.rows import Sample, dense, sample_of
 

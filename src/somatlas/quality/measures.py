@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from somatlas._limits import require_memory
+from somatlas.quality.distortion_measure import distortions
 from somatlas.quality.metric import check_map, unnamed, winners, with_units
 from somatlas.quality.neighborhoods import Ranking, row_distances
 from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
-from somatlas.quality.pull import distortions
 from somatlas.quality.rows import Sample, number_labels, row_weights, sample_of
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.preprocessing import normalize
 
-from somatlas._kernels.directions import directions
-from somatlas._kernels.lines import count_nearer
-from somatlas._kernels.selection import least
+from somatlas._core.search.normalization import directions
+from somatlas._core.search.top_k import least
+from somatlas.quality.kernels import count_nearer
 from somatlas.quality.metric import unnamed, with_units
 from somatlas.quality.rows import Sample, dense
 

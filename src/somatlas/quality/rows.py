@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.utils import _safe_indexing, check_array
 
-from somatlas._engines.choice import chunks_of, is_lazy
-from somatlas._engines.chunks import Chunks
-from somatlas._kernels.cpu import Block
+from somatlas._core.data.engines.choice import chunks_of, is_lazy
+from somatlas._core.data.engines.chunks import Chunks
+from somatlas._core.devices.cpu import Block
 from somatlas.quality.metric import placeable
 
 

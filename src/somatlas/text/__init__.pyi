@@ -1,2 +1,2 @@
-from .style import StyleAttributes as StyleAttributes
+from .style.attributes import StyleAttributes as StyleAttributes
 from .vectorizer import TextVectorizer as TextVectorizer

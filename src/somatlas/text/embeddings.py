@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from somatlas._limits import require_memory
-from somatlas.estimators._progress import with_progress
-from somatlas.estimators._storage import stored_array
+from somatlas.estimators.progress import with_progress
+from somatlas.estimators.storage import stored_array
 from somatlas.io.words import counted, quoted
 
 _PROBE = "The grain harvest was late this year, and the bank raised its rates."

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.sparsefuncs_fast import inplace_csr_row_normalize_l2
 
-from somatlas._kernels.threads import available_threads, run_spans, serial_blas
-from somatlas.estimators._storage import stored_array
+from somatlas._core.simd.threads import available_threads, run_spans, serial_blas
+from somatlas.estimators.storage import stored_array
 from somatlas.text.tokens import count_groups
 from somatlas.text.vocabulary import Vocabulary, n_filled, texts_with
 

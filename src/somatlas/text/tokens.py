@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array, vstack
 
-from somatlas._kernels.threads import available_threads
-from somatlas._training.tasks import each_of
+from somatlas._core.simd.tasks import each_of
+from somatlas._core.simd.threads import available_threads
 
 # Polars and the page's scripts both read these patterns, so that a query is split as the documents were.
 # Chinese and Japanese count in pairs of letters, and the alphabets written without spaces in threes.

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.estimators._checks import check_generator
+from somatlas.estimators.checks import check_generator
 from somatlas.io.word_lists import read_stop_words
 from somatlas.text.inputs import checked_texts
 from somatlas.text.latent import directions, fit_latent_space

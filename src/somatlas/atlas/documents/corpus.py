@@ -11,25 +11,25 @@ from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
+from somatlas._core.data.initialization import default_units
 from somatlas._limits import require_memory
-from somatlas._training.starts import default_units
-from somatlas.atlas.cells import CellReader
+from somatlas.atlas.describe.descriptions import Trait
+from somatlas.atlas.describe.histograms import UnitHistogram, membership
+from somatlas.atlas.documents.encoder import Space, TextEncoder, document_parts, joined, prose
 from somatlas.atlas.documents.facets import Facet, read_facet
-from somatlas.atlas.documents.preparation import Space, TextPreparation, document_parts, joined, prose
 from somatlas.atlas.documents.regions import Regions, cluster_traits, name_regions
 from somatlas.atlas.documents.search import Searcher
-from somatlas.atlas.features import Use
-from somatlas.atlas.options import EVERY_COLUMN, Choices, ColumnOptions
-from somatlas.atlas.preparation import Prepared, label_and_groups, row_weights
-from somatlas.atlas.tally import Tally, membership
-from somatlas.atlas.traits import Trait
-from somatlas.estimators._checks import check_generator
-from somatlas.estimators._trained import TrainedMap
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.encoder import EncodedTable, label_and_groups, row_weights
+from somatlas.atlas.encode.features import ColumnStatus
+from somatlas.atlas.encode.options import EVERY_COLUMN, ColumnOptions, ResolvedOptions
+from somatlas.estimators.checks import check_generator
+from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.som import SOM
+from somatlas.estimators.trained import TrainedMap
 from somatlas.grid import Grid, default_shape
 from somatlas.io.documents import FILE, TEXT, TITLE, Documents, column_names, load_documents
-from somatlas.io.table import Table
+from somatlas.io.tables.table import Table
 from somatlas.io.word_lists import read_stop_words
 from somatlas.io.words import counted, listed, quoted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
@@ -49,10 +49,10 @@ _MOST_FACETS = 30
 
 
 @dataclass(kw_only=True)
-class Corpus(Prepared):
+class Corpus(EncodedTable):
     """`counts` has the words of the bodies, of the titles, and of what can only be searched: addresses and columns."""
 
-    preparation: TextPreparation
+    preparation: TextEncoder
     table: Table
     vectors: np.ndarray  # of length 1, or zeros for a document that cannot be placed
     counts: Counts
@@ -100,7 +100,7 @@ class Corpus(Prepared):
         self.namer = self.namer_for(units, clustering.som_.grid_.n_units)
         return name_regions(self.namer, clustering)
 
-    def traits(self, members: csr_array, tallies: Sequence[Tally]) -> list[list[Trait]]:
+    def traits(self, members: csr_array, tallies: Sequence[UnitHistogram]) -> list[list[Trait]]:
         return cluster_traits(self.namer, members)
 
     def namer_for(self, units: np.ndarray, n_units: int, least: int = 1) -> Namer:
@@ -131,7 +131,7 @@ def read_corpus(source: Any, atlas: "Atlas", random_state: Any) -> Corpus:
             "A text file is one document, and a map needs more. If each line is one, put a name such as text in a "
             "first line above them, and pass it to --text."
         )
-    choices, reader = Choices(ColumnOptions.of(atlas), table), CellReader(table, atlas.decimal, atlas.dates)
+    choices, reader = ResolvedOptions(ColumnOptions.of(atlas), table), CellReader(table, atlas.decimal, atlas.dates)
     title, text = _text_columns(table, atlas, choices)
     weights, (label, groups) = row_weights(reader, choices), label_and_groups(reader, choices)
     stop_words = read_stop_words(atlas.stop_words)
@@ -168,7 +168,7 @@ def read_corpus(source: Any, atlas: "Atlas", random_state: Any) -> Corpus:
     if not len(placeable) or not np.ptp(placeable, axis=0).any():
         raise ValueError("A map needs at least two documents that differ.")
     return Corpus(
-        preparation=TextPreparation((), (), title=title, text=text, space=space),
+        preparation=TextEncoder((), (), title=title, text=text, space=space),
         values=[],
         weights=weights,
         label=label,
@@ -203,7 +203,7 @@ def _check_options(atlas: "Atlas") -> None:
         raise ValueError(f"{unfit[0]} applies to a map of columns. A map of documents is trained on their text alone.")
 
 
-def _text_columns(table: Table, atlas: "Atlas", choices: Choices) -> tuple[str | None, tuple[str, ...]]:
+def _text_columns(table: Table, atlas: "Atlas", choices: ResolvedOptions) -> tuple[str | None, tuple[str, ...]]:
     plain = isinstance(table, Documents)
     title = choices.one(atlas.title, "--title") or (table.find(TITLE) if plain else None)
     text = choices.several(column_names(atlas.text) or [TEXT] * plain, "--text")
@@ -223,14 +223,14 @@ def _text_columns(table: Table, atlas: "Atlas", choices: Choices) -> tuple[str |
 
 
 def _other_columns(
-    reader: CellReader, choices: Choices, title: str | None, text: Sequence[str]
-) -> tuple[list[Facet], list[str], list[Use]]:
+    reader: CellReader, choices: ResolvedOptions, title: str | None, text: Sequence[str]
+) -> tuple[list[Facet], list[str], list[ColumnStatus]]:
     """Return the facets, the names of the columns that can only be searched, and what became of each column."""
     facets: list[Facet] = []
     searched, uses = [], []
     for name in reader.table.frame.columns:
         if name == title or name in text:
-            uses.append(Use(name, True, "title" if name == title else "text"))
+            uses.append(ColumnStatus(name, True, "title" if name == title else "text"))
             continue
         wanted = name in (choices.label, choices.by, *(choices.only or ()))
         outcome: Facet | str
@@ -246,11 +246,11 @@ def _other_columns(
             elif outcome not in ("empty", "constant", "lists or other objects"):
                 searched.append(name)
                 outcome += ", can be searched"
-        uses.append(Use(name, False, outcome))
+        uses.append(ColumnStatus(name, False, outcome))
     return facets, searched, uses
 
 
-def _is_shown(name: str, choices: Choices) -> bool:
+def _is_shown(name: str, choices: ResolvedOptions) -> bool:
     if name in (choices.label, choices.by, choices.weight):
         return name not in choices.ignored
     return choices.reason_to_skip(name) is None

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from somatlas.atlas.cells import CellReader
-from somatlas.atlas.columns import Category, Found
-from somatlas.atlas.inference import MAX_LEVELS, read_column
-from somatlas.io.table import Table
-from somatlas.io.write import as_text
+from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.columns import Category, ColumnData
+from somatlas.atlas.encode.inference import MAX_LEVELS, read_column
+from somatlas.io.output.write import as_text
+from somatlas.io.tables.table import Table
 
 _LONGEST_TAG, _MOST_TAGS = 40, 10 * MAX_LEVELS  # the mean length in characters, and the count
 
@@ -21,7 +21,7 @@ class Facet:
     """`found` has a value for each document. Where a cell may list several, that is the commonest of them, and `tags`
     is the (documents, categories) matrix of all."""
 
-    found: Found
+    found: ColumnData
     tags: csr_array | None = None
 
     @property
@@ -100,4 +100,4 @@ def _tagged(name: str, lists: pl.Series) -> Facet | str:
     commonest = np.full(len(lists), -1)
     rarest_first = np.argsort(tags.sum(axis=0)[values], kind="stable")
     commonest[rows[rarest_first]] = values[rarest_first]
-    return Facet(Found(column, commonest), tags)
+    return Facet(ColumnData(column, commonest), tags)

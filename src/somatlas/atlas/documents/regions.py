@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from somatlas._training.patches import touching
-from somatlas.atlas.tally import membership
-from somatlas.atlas.traits import Trait
-from somatlas.estimators._storage import stored_array
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.describe.descriptions import Trait
+from somatlas.atlas.describe.histograms import membership
+from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.estimators.clustering.patches import touching
+from somatlas.estimators.storage import stored_array
 from somatlas.text.naming import JOINT, Namer, name_apart
 
 _WORDS = 6  # in a description

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.documents.preparation import TextPreparation
+from somatlas.atlas.documents.encoder import TextEncoder
 from somatlas.atlas.placement import placed
 from somatlas.io.documents import printable
 from somatlas.io.words import counted
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Searcher:
     """Ranks documents, given as their `vectors` and the `counts` of their bodies and titles, by likeness to a query."""
 
-    def __init__(self, preparation: TextPreparation, vectors: np.ndarray, counts: Counts) -> None:
+    def __init__(self, preparation: TextEncoder, vectors: np.ndarray, counts: Counts) -> None:
         self._space, self._vectors = preparation.space, vectors
         languages = languages_of(counts.words, counts.uses())
         skipped = tuple(word for language in languages for word in function_words()[language])
@@ -82,7 +82,7 @@ def searched(atlas: "Atlas", among: Any, vectors: Any) -> tuple[pl.DataFrame, Se
             )
         return atlas.rows_, cast("Corpus", atlas.survey_.prepared).searcher
     preparation = atlas.preparation_
-    assert isinstance(preparation, TextPreparation)
+    assert isinstance(preparation, TextEncoder)
     table = preparation.read(among)
     features = preparation.apply(table, vectors=vectors)[0]
     searcher = Searcher(preparation, features, count_words(preparation.parts(table)[::-1]))

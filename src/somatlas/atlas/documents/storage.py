@@ -4,10 +4,10 @@ import os
 from typing import TYPE_CHECKING
 
 from somatlas.atlas.documents.corpus import Corpus
-from somatlas.atlas.documents.preparation import TextPreparation
+from somatlas.atlas.documents.encoder import TextEncoder
 from somatlas.atlas.documents.regions import Regions
-from somatlas.atlas.preparation import Preparation
-from somatlas.estimators.clustering import SOMClustering
+from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.io.archive import State
 from somatlas.io.documents import column_names
 
@@ -27,10 +27,10 @@ def with_documents(state: State, atlas: "Atlas", regions: Regions) -> State:
     return state | {"params": state["params"] | params, "regions": regions.to_state()}
 
 
-def restored(state: State, clustering: SOMClustering) -> tuple[Preparation, Regions | None]:
+def restored(state: State, clustering: SOMClustering) -> tuple[TableEncoder, Regions | None]:
     """Return the preparation and the names in `state`, checked. No embedding model is opened."""
     n_units, width = clustering.som_.codebook_.shape
-    preparation = TextPreparation.from_state(state["preparation"])
+    preparation = TextEncoder.from_state(state["preparation"])
     if preparation.space.width != width or clustering.som_._metric.kind != "cosine":
         raise ValueError("its vectors of documents do not match its map")
     return preparation, Regions.from_state(state["regions"], n_units)

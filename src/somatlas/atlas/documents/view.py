@@ -7,18 +7,19 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from somatlas.atlas import layers, view
-from somatlas.atlas.columns import Category, Found
+from somatlas.atlas.describe.descriptions import put_in_words, ratio
+from somatlas.atlas.describe.histograms import UnitHistogram, membership, tally
 from somatlas.atlas.documents.corpus import Corpus
+from somatlas.atlas.documents.encoder import TextEncoder, prose
 from somatlas.atlas.documents.facets import Facet
-from somatlas.atlas.documents.likeness import most_alike
-from somatlas.atlas.documents.preparation import TextPreparation, prose
+from somatlas.atlas.documents.neighbors import most_alike
 from somatlas.atlas.documents.regions import Regions, caption, cluster_traits, name_regions
 from somatlas.atlas.edits import cut_key
-from somatlas.atlas.patches import LEAST_ROWS, Patches
-from somatlas.atlas.survey import Survey
-from somatlas.atlas.tally import Tally, membership, tally
-from somatlas.atlas.traits import put_in_words, ratio
+from somatlas.atlas.encode.columns import Category, ColumnData
+from somatlas.atlas.fit_report import FitReport
+from somatlas.atlas.view import layers
+from somatlas.atlas.view import page as view
+from somatlas.atlas.view.pooling import LEAST_ROWS, Patches
 from somatlas.io.words import counted
 from somatlas.page import documents as content
 from somatlas.page.content import ClassLayer, Cut, Layer
@@ -51,7 +52,7 @@ def page_of(atlas: "Atlas", title: str, rows: bool, recipe: view.Recipe) -> cont
 
 
 def _method(atlas: "Atlas") -> str:
-    assert isinstance(atlas.preparation_, TextPreparation)
+    assert isinstance(atlas.preparation_, TextEncoder)
     space = atlas.preparation_.space
     if isinstance(space, LatentSpace):
         source = f"the TF-IDF weights of {counted(len(space.vocabulary.stems), 'word')}, reduced by a truncated SVD to"
@@ -74,7 +75,7 @@ def _add_model(page: content.DocumentPage, atlas: "Atlas", named: bool) -> None:
     page.holds = "Holds no documents", f"This page was made from a saved model, which has no documents.{names}"
 
 
-def _add_cuts(page: content.DocumentPage, atlas: "Atlas", survey: Survey, namer: Namer) -> None:
+def _add_cuts(page: content.DocumentPage, atlas: "Atlas", survey: FitReport, namer: Namer) -> None:
     hits, cuts = page.data.hits, []
     for count in view.slider_counts(atlas, survey):
         labels = atlas.clustering_.unit_labels_for(count)
@@ -88,7 +89,7 @@ def _add_cuts(page: content.DocumentPage, atlas: "Atlas", survey: Survey, namer:
     page.data.cuts = cuts
 
 
-def _add_aggregates(page: content.DocumentPage, atlas: "Atlas", survey: Survey, corpus: Corpus) -> None:
+def _add_aggregates(page: content.DocumentPage, atlas: "Atlas", survey: FitReport, corpus: Corpus) -> None:
     # Ten copies of one document must not vouch for its words.
     first = corpus.texts().is_first_distinct().to_numpy()
     namer = corpus.namer_for(np.where(first, survey.units.index, -1), survey.units.size, LEAST_ROWS)
@@ -105,7 +106,7 @@ def _add_aggregates(page: content.DocumentPage, atlas: "Atlas", survey: Survey, 
     )
 
 
-def _add_everything(page: content.DocumentPage, atlas: "Atlas", survey: Survey, corpus: Corpus) -> None:
+def _add_everything(page: content.DocumentPage, atlas: "Atlas", survey: FitReport, corpus: Corpus) -> None:
     units, data = survey.units, page.data
     data.weights, page.notes = units.totals(), atlas.notes_
     _add_cuts(page, atlas, survey, corpus.namer)
@@ -168,16 +169,16 @@ def _typicality(vectors: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _tally(facet: Facet, survey: Survey) -> Tally:
+def _tally(facet: Facet, survey: FitReport) -> UnitHistogram:
     units = survey.units
     if facet.tags is None:
         return tally(facet.found, units.index, units.size, units.weights)
     rows, tags = facet.tags.nonzero()
     weights = None if units.weights is None else units.weights[rows]
-    return tally(Found(facet.found.column, tags), units.index[rows], units.size, weights)
+    return tally(ColumnData(facet.found.column, tags), units.index[rows], units.size, weights)
 
 
-def _layer(facet: Facet, summed: Tally, weights: np.ndarray) -> Layer:
+def _layer(facet: Facet, summed: UnitHistogram, weights: np.ndarray) -> Layer:
     layer = layers.mean_layer(summed)
     if facet.tags is not None and isinstance(layer, ClassLayer):  # the share of the documents, not of their tags
         layer.shares = ratio(summed.counts.max(axis=1).toarray().ravel(), weights).round(2).astype(np.float32)

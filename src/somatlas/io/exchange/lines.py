@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from somatlas.io.content import decode, lines_of, unpacked
-from somatlas.io.read import file_named
+from somatlas.io.tables.decoding import decode, lines_of, unpacked
+from somatlas.io.tables.read import file_named
 from somatlas.io.words import counted, quoted
 
 StrPath = str | os.PathLike[str]

@@ -10,7 +10,7 @@ import polars as pl
 from somatlas.io.exchange.esom import parse_lrn
 from somatlas.io.exchange.lines import Lines
 from somatlas.io.exchange.som_pak import parse_dat
-from somatlas.io.table import Table, named_frame
+from somatlas.io.tables.table import Table, named_frame
 
 _SOM_PAK_HEADER = re.compile(r"[0-9]+([ \t]+(hexa|rect)\b.*)?", re.IGNORECASE)
 _MOST_LABELS = 100  # each becomes a column, in all the rows

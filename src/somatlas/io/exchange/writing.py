@@ -8,8 +8,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from somatlas.io.atomic import atomic_path
 from somatlas.io.exchange.lines import StrPath
+from somatlas.io.output.atomic import atomic_path
 from somatlas.io.words import MISSING, counted, quoted
 
 

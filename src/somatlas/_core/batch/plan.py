@@ -1,0 +1,105 @@
+"""The passes of batch training: the textbook's, or those planned for speed.
+
+A pass of radius sigma yields a codebook that is smooth over sigma grid steps, so it holds only about
+``units / sigma**2`` independent values. A grid with that many units, and a few rows for each, give the same result as
+the full grid and all the rows. Only the last, narrow passes need everything.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from somatlas._core.data.profile import FEW_ROWS, Profile
+from somatlas._core.devices.cpu import Pace
+from somatlas.grid import Grid
+from somatlas.schedules import NEIGHBORHOODS, Neighborhood, radii
+
+# The radius shrinks by one factor down to the turning one, and by a gentler from there, where the map takes its
+# detailed shape. Many passes on few rows serve that better than few passes on many.
+_EARLY_SHRINK, _TURNING_SIGMA, _LATE_SHRINK = 0.75, 2.5, 0.88
+_LEAST_PASSES = 8
+_ROWS_PER_VALUE = 8
+# Every pass but the first and the last two moves units this much past their means, which speeds up the slow drift
+# towards an even spread.
+_OVERSHOOT = 0.4
+# The late passes see an eighth of the rows or this many, so that a group of one row in a few thousand is among them.
+_LATE_ROWS = 2**17
+# Such a group also decides how the map turns at the start, so where rows are many, the early passes see more too.
+_EARLY_ROWS = 2**12
+# Principal components that hold less of the variance than this stand in for the features only at wide radii.
+_ENOUGH_VARIANCE = 0.75
+# Where a few wild rows, such as fill values, hold all but this share of the variance, planned passes give them much
+# more of the map than full ones do. So full ones are made.
+_WILD, _FULL_PASSES = 0.001, 12
+
+
+class Pass(NamedTuple):
+    grid: Grid
+    neighborhood: Neighborhood
+    sigma: float
+    n_rows: int | None = None  # how many rows of the sample, or None for all the rows
+    reduced: bool = False  # on principal components, in place of the features
+    overshoot: float = 0.0
+    tol: float | None = None  # training ends here if the units move less than this
+
+
+_coarse = lru_cache(maxsize=32)(Grid.coarse)
+
+
+def textbook_passes(
+    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, n_epochs: int
+) -> list[Pass]:
+    return [Pass(grid, neighborhood, sigma) for sigma in radii(sigma_start, sigma_end, n_epochs)]
+
+
+def sample_size(n_rows: int, n_units: int) -> int:
+    """How many rows to draw for `planned_passes` to take theirs from."""
+    return max(FEW_ROWS, min(n_rows // 2, max(min(n_rows // 8, _LATE_ROWS), 4 * _ROWS_PER_VALUE * n_units)))
+
+
+def planned_passes(
+    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile, pace: Pace
+) -> list[Pass]:
+    n_rows, available = profile.n_rows, profile.sample.n_rows
+    if profile.components.typical < _WILD:
+        return textbook_passes(grid, neighborhood, sigma_start, sigma_end, _FULL_PASSES)
+    # The sharp edge of a cut neighbourhood would amplify a sample's noise, so only the last pass has it.
+    first, last = neighborhood.spread(sigma_start), neighborhood.spread(sigma_end)
+    sigmas = _falling(first, min(first, _settling(last, grid.n_units)))
+    least_rows = max(pace.rows, min(n_rows // 48, _EARLY_ROWS))
+    reducible = profile.reducible
+    faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
+    passes: list[Pass] = []
+    for left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
+        wide = sigma >= 2 and left > 2
+        on = _coarse(grid, 2 ** math.floor(math.log2(sigma))) if wide and grid.n_units > pace.units else grid
+        n_values = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
+        wanted = max(
+            min(least_rows, available), int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1)
+        )
+        reduced = reducible and left > 1 and (wide or faithful)
+        whole = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
+        if left % 2 == 0 and not (wide or reduced or whole) and min(wanted, available) < profile.update_rows:
+            continue  # its update would take longer than its search, so fewer, longer steps serve better
+        overshoot = _OVERSHOOT if passes and left > 1 else 0.0
+        passes.append(
+            Pass(on, NEIGHBORHOODS["gaussian"], sigma, None if whole else min(wanted, available), reduced, overshoot)
+        )
+    return [*passes, Pass(grid, neighborhood, sigma_end)]
+
+
+def _settling(last: float, n_units: int) -> float:
+    """The radius of the last pass but one.
+
+    A map that is left to settle at a radius near one step crumples, and the more so the more units it has. So the last
+    pass makes a step of its own: for a last radius of 0.7, a factor of 1.3 at 30x30 and of 1.8 at 100x100. The wider
+    the last radius, the less of a step it needs.
+    """
+    step = min(max(1.3, (n_units / 100) ** 0.13), 2.2)
+    return max(last, min(last * step, 0.7 * step + (last - 0.7) / 2))
+
+
+def _falling(first: float, last: float) -> list[float]:
+    turning = min(first, max(last, _TURNING_SIGMA))
+    early, late = math.ceil(math.log(turning / first, _EARLY_SHRINK)), math.ceil(math.log(last / turning, _LATE_SHRINK))
+    return radii(first, turning, early + 1)[:-1] + radii(turning, last, max(late + 1, _LEAST_PASSES - early))

@@ -1,0 +1,1 @@
+"""The training rows: where they live, their statistics, samples of them, and the codebooks that start from them."""

@@ -1,0 +1,54 @@
+"""What the metrics take from the rows: the matrix of a quadratic form, or the tensor of the cubic one."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from somatlas._core.data.engines.memory import MemoryEngine
+from somatlas._core.devices.cpu import Block
+from somatlas._core.search.metrics import Metric, root_of
+from somatlas._limits import require_memory
+
+_PIECE_VALUES = 2**18
+
+
+def completed(metric: Metric, engine: MemoryEngine, mean: np.ndarray, extents: np.ndarray) -> Metric:
+    """`metric` with what it lacks, from all the rows. They have no gaps, this `mean`, and span these `extents`."""
+    n_features = len(mean)
+    require_memory(48 * n_features**2, f"The covariance of {n_features:,} features", "Use another metric.")
+    gains = np.divide(1, extents, out=np.zeros(n_features), where=extents > 0)
+    products, weight = engine.sum_blocks(partial(engine.device.add_products, mean, gains))
+    spreads = np.sqrt(products.diagonal() / weight)
+    standard = np.divide(1, spreads, out=np.zeros(n_features), where=spreads > 0)
+    correlations = products / weight * standard * standard[:, None]
+
+    if metric.kind == "mahalanobis":
+        # From the correlations, so that no feature's unit decides what counts as not varying. That is left out.
+        variances, axes = np.linalg.eigh(correlations)
+        least = 100 * n_features * np.finfo(engine.dtype).eps ** 2 + 1e-12 * variances[-1]
+        whitening = (gains * standard)[:, None] * axes * (variances > least) / np.sqrt(np.maximum(variances, least))
+        return metric._replace(whitening=whitening)
+    np.fill_diagonal(correlations, 1)  # a constant feature goes with no other
+    if metric.kind == "correlation":
+        return metric._replace(whitening=root_of(correlations))
+
+    p, q = metric.row_shape
+    if metric.kind == "kronecker":
+        cells = correlations.reshape(p, q, p, q)
+        of_rows, of_columns = np.einsum("ajbj->ab", cells) / q, np.einsum("aiaj->ij", cells) / p
+        return metric._replace(whitening=np.kron(root_of(of_rows), root_of(of_columns)))
+    require_memory(40 * q**3, f"The tensor of {q:,} columns", "Use metric='kronecker'.")
+    cubes = engine.sum_blocks(partial(_add_cubes, engine.device.to_host, mean, gains * standard, q))
+    return metric._replace(moments=cubes.reshape(q, q, q) / (weight * p))
+
+
+def _add_cubes(to_host: Any, mean: np.ndarray, gains: np.ndarray, q: int, block: Block, sums: Any) -> np.ndarray:
+    """Add the weighted third powers of each row of each standardized matrix."""
+    sums, length = 0.0 if sums is None else sums, max(1, _PIECE_VALUES // (len(mean) * q))
+    for start in range(0, len(block.rows), length):
+        points = (to_host(block.rows[start : start + length]) - mean) * gains
+        weighted = points if block.weights is None else points * to_host(block.weights[start : start + length])[:, None]
+        lines = points.reshape(-1, q)
+        sums = sums + weighted.reshape(-1, q).T @ (lines[:, :, None] * lines[:, None]).reshape(-1, q * q)
+    return sums

@@ -1,0 +1,105 @@
+"""The profile of sparse rows, which are centred only in effect and so never made dense."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from somatlas._core.data.engines.memory import MemoryEngine
+from somatlas._core.data.engines.sparse import SparseEngine
+from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, principal_axes
+from somatlas._core.devices.sparse.columns import Columns
+from somatlas._core.devices.sparse.device import centred
+from somatlas._core.search.metrics import Metric
+from somatlas._core.search.pca_bound import leading_subspace
+from somatlas._core.simd.threads import run_spans
+from somatlas._core.simd.vectors import aligned_empty, padded
+
+_PIECE_VALUES = 2**18
+_UPDATE_COST = 25  # updating a feature takes as long as searching with this many non-zeros
+
+
+def profile_of(engine: MemoryEngine, metric: Metric, sample_size: int | None, seed: int) -> Profile:
+    return (SparseProfile if isinstance(engine, SparseEngine) else Profile)(engine, metric, sample_size, seed)
+
+
+class _Difference:
+    """``matrix - outer(left, right)``, as far as `leading_subspace` needs it."""
+
+    def __init__(self, matrix: Any, left: np.ndarray, right: np.ndarray) -> None:
+        self._matrix, self._left, self._right = matrix, left, right
+
+    def __len__(self) -> int:
+        return len(self._left)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self._matrix[rows].toarray() - np.outer(self._left[rows], self._right)
+
+    def __matmul__(self, other: np.ndarray) -> np.ndarray:
+        product = self._matrix @ other
+        factors, length = self._right @ other, _PIECE_VALUES // FEW_FEATURES
+        for start in range(0, len(product), length):
+            product[start : start + length] -= np.outer(self._left[start : start + length], factors)
+        return product
+
+    @property
+    def T(self) -> "_Difference":
+        return _Difference(self._matrix.T, self._right, self._left)
+
+
+class SparseProfile(Profile):
+    """Its `some_rows` are a CSR array. Its components are those of the same rows dense."""
+
+    _engine: SparseEngine
+
+    @property
+    def update_rows(self) -> float:
+        return _UPDATE_COST * len(self.mean) * self.n_rows / max(self._engine.n_values, 1)
+
+    @cached_property
+    def components(self) -> Components:
+        rows, weights = self.some_rows(self._component_rows)
+        if not self.wide:
+            return self._components_of(rows.toarray(), weights)
+
+        # Along the features that none of these rows has, they all lie at one point: a single feature stands for those.
+        (points, offset), roots = centred(rows, self._frame), np.sqrt(weights)
+        unused = np.bincount(rows.indices, minlength=len(offset)) == 0
+        rest, used = np.linalg.norm(offset[unused]), np.flatnonzero(~unused)
+        places = np.where(unused, len(used), np.cumsum(~unused) - 1)
+        values, shape = points.data * np.repeat(roots, np.diff(rows.indptr)), (len(roots), len(used) + 1)
+        matrix, centre = csr_array((values, places[rows.indices], rows.indptr), shape), np.append(offset[used], rest)
+        narrow: Any = _Difference(matrix, roots, centre)
+        narrow_basis = leading_subspace(narrow, FEW_FEATURES)
+        basis = narrow_basis.astype(np.float32)[places]
+        basis *= np.where(unused, offset / (rest or 1.0), 1)[:, None]
+        axes, spreads, standard, variance = principal_axes(narrow @ narrow_basis, basis)
+        del basis
+
+        # A feature's loading is its covariance with the standardized scores.
+        shift = np.where(np.bincount(rows.indices, minlength=len(offset)) == len(roots), self.mean, 0)
+        shifted = csr_array((rows.data - shift[rows.indices], rows.indices, rows.indptr), rows.shape)
+        dtype, standard = self._engine.dtype, standard.T * roots[:, None]
+        offsets = _Difference(shifted.astype(dtype), np.ones(len(roots), dtype), (self.mean - shift).astype(dtype))
+        total = values @ values - 2 * roots @ (matrix @ centre) + centre @ centre
+        return Components(axes, spreads, (offsets.T @ standard.astype(dtype)).T, variance / max(total, 1e-300))
+
+    def restore(self, scores: np.ndarray) -> np.ndarray:
+        return self.restore_for_pass(scores).codebook(self._engine.device.n_threads)
+
+    def restore_for_pass(self, scores: np.ndarray) -> Columns:
+        """A few features at a time and without a float64 copy, as there may be millions."""
+        (_, spreads, loadings, *_), (n_units, count) = self.components, scores.shape
+        lines = aligned_empty((len(self.mean), padded(n_units)), self._engine.dtype.type)
+        factors, length = np.zeros((count + 1, lines.shape[1]), loadings.dtype), max(16, _PIECE_VALUES // n_units)
+        factors[:count, :n_units], factors[count, :n_units] = (scores / spreads[:count]).T, 1
+
+        def task(start: int, stop: int) -> None:
+            for first in range(start * length, stop * length, length):
+                span = slice(first, first + length)
+                terms = np.column_stack([loadings[:count, span].T, self.mean[span].astype(loadings.dtype)])
+                np.matmul(terms, factors, out=lines[span])
+
+        run_spans(task, -(-len(lines) // length), self._engine.device.n_threads, cost=_PIECE_VALUES * (count + 8))
+        return Columns(lines, n_units)

@@ -1,0 +1,245 @@
+"""The one online loop, for a table's epochs and for a stream."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from somatlas._core.data.engines.memory import MemoryEngine, gathered
+from somatlas._core.data.profile import Profile
+from somatlas._core.online.dense_steps import DenseUpdater, FunctionUpdater, WhitenedUpdater
+from somatlas._core.online.sparse_steps import SparseUpdater
+from somatlas._core.online.steps import Conscience, Setting, pull_of
+from somatlas._core.online.tensor_steps import TensorUpdater
+from somatlas._core.search.metrics import Metric
+from somatlas.grid import Grid
+from somatlas.schedules import Cover, Kernel, footprint_of
+
+ORDERS = ("shuffled", "fixed", "reversed")
+EPOCHS = 40
+_PLANNED_ROWS_PER_UNIT = 25  # in a planned epoch; more would not make the map better
+_FEWEST_UNITS = 100  # a smaller map is planned for as one of so many
+# Rows go to the kernel in runs that stay in the cache, and are short enough for Ctrl-C to be answered.
+_RUN_VALUES, _RUN_NANOSECONDS = 2**16, 5e7
+_FIRST_RATE, _LEAST_RATE = 0.3, 0.01
+_LAST_RATE = 0.2  # where an epoch has one row for each unit
+_TAIL_SHRINK = 0.7
+
+Updater = DenseUpdater | SparseUpdater | TensorUpdater
+
+
+class Rule(NamedTuple):
+    """How units follow a row, epoch by epoch. After the last epoch the radius stays as it is."""
+
+    kernel: Kernel
+    cover: Cover
+    sigmas: Sequence[float]  # one for each epoch, and at least one
+    rate: Callable[[int], float] | None  # None for `automatic_rate`
+    conscience: tuple[float, float] | None  # how fast it follows the wins, and its strength in total variances
+
+
+@dataclass
+class Position:
+    """How far training has come. It is all that, beside the codebook, going on needs."""
+
+    epoch_size: int
+    seed: int
+    streamed: bool = False  # the start came from a first batch, which may have been too small to order it
+    epoch: int = 0
+    taken: int = 0  # rows of the epoch that a stream is in
+    n_seen: int = 0  # rows that had a weight, each counted once
+    mean_weight: float = 1.0
+    spread: float = 0.0  # the root of the rows' total variance under the metric, if there is a conscience
+    constant_rate: float | None = None
+    wins: np.ndarray | None = field(default=None, repr=False)
+
+    def weigh(self, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+        """Count some more rows. Returns their weights in means of all so far, or None if those are all 1."""
+        count, mean = n_rows, 1.0
+        if weights is not None:
+            count, top = int(np.count_nonzero(weights)), float(weights.max())
+            mean = float((weights / top).sum()) / count * top
+        self.n_seen += count
+        self.mean_weight = mean if self.n_seen == count else _toward(self.mean_weight, mean, count / self.n_seen)
+        if weights is None and self.mean_weight == 1:
+            return None
+        relative = (np.ones(n_rows) if weights is None else weights) / self.mean_weight
+        return None if (relative == 1).all() else relative
+
+    def note_spread(self, spread: float, n_rows: int) -> None:
+        """Take in the `spread` of the `n_rows` that were last counted."""
+        share = min(1.0, n_rows / self.n_seen) if self.spread else 1.0
+        self.spread = math.hypot(self.spread * math.sqrt(1 - share), spread * math.sqrt(share))
+
+
+def _toward(old: float, new: float, share: float) -> float:
+    return old + share * (new - old)
+
+
+def automatic_rate(epoch: int, n_epochs: int, rows_per_unit: float) -> float:
+    """A geometric fall to a rate at which a unit still settles within an epoch, and after the last to a floor.
+
+    A lower rate leaves less noise in the map, but needs more rows for the units to keep up with the radius.
+    """
+    last = min(max(_LAST_RATE / math.sqrt(rows_per_unit), _LEAST_RATE), _FIRST_RATE)
+    if epoch >= n_epochs:
+        return max(_LEAST_RATE, last * _TAIL_SHRINK ** (epoch + 1 - n_epochs))
+    return last * (_FIRST_RATE / last) ** ((n_epochs - 1 - epoch) / max(1, n_epochs - 1))
+
+
+def constant_rate(rows: Any, weights: np.ndarray | None, limits: np.ndarray) -> float:
+    """2 over the largest eigenvalue of the rows' mean outer product, but at most 1. Gaps count as 0."""
+    (n_rows, n_features), largest = rows.shape, float(np.abs(limits[np.isfinite(limits)]).max())
+    if largest * largest * n_features <= 2:
+        return 1.0
+    shares, length = np.ones(n_rows) if weights is None else weights, max(1, _RUN_VALUES // n_features)
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        result = np.zeros(n_features)
+        for start in range(0, n_rows, n_rows if issparse(rows) else length):
+            piece = (rows if issparse(rows) else rows[start : start + length]).astype(np.float64) / largest
+            piece = piece if issparse(rows) else np.nan_to_num(piece, copy=False)
+            result += (shares[start : start + piece.shape[0]] * (piece @ vector.ravel())) @ piece
+        return result / shares.sum()
+
+    first = np.random.default_rng(0).random(n_features) + 1
+    operator = LinearOperator((n_features, n_features), product, dtype=np.float64)
+    top = product(np.ones(1))[0] if n_features == 1 else eigsh(operator, 1, v0=first, tol=1e-9)[0][0]
+    return min(1.0, 2 / float(top) / largest / largest)
+
+
+def spread_about(centre: np.ndarray, engine: MemoryEngine, metric: Metric) -> float:
+    """The root-mean-square distance of the rows from `centre`."""
+    search = engine.device.search(centre[None].astype(engine.dtype), (1, 1), metric)
+    distances = engine.map_blocks(lambda block: search.nearest(block.rows)[1:])[0][:, 0]
+    weights = ~np.isnan(distances) * (1.0 if engine.weights is None else engine.weights)
+    distances = np.where(weights > 0, np.abs(distances), 0)
+    top = float(distances.max())
+    return top and top * math.sqrt(np.average(np.square(distances / top), weights=weights))
+
+
+def planned_parts(n_rows: int, n_units: int) -> int:
+    """Over how many planned epochs the rows are shared out, so that each is still seen at least once."""
+    return min(max(1, n_rows // (_PLANNED_ROWS_PER_UNIT * max(n_units, _FEWEST_UNITS))), EPOCHS)
+
+
+def planned_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int, n_units: int) -> int:
+    """How many of its `n_rows` a planned epoch takes at most.
+
+    The units within a radius move as one, so a wide radius leaves fewer to be told apart, and takes fewer rows.
+    The last full lap is whole, so that every row is still seen.
+    """
+    if epoch >= (len(sigmas) // n_parts - 1) * n_parts:
+        return n_rows
+    at_last = max(n_rows, _PLANNED_ROWS_PER_UNIT * n_units)
+    return max(_PLANNED_ROWS_PER_UNIT * _FEWEST_UNITS, int(at_last * sigmas[-1] / sigmas[epoch]))
+
+
+def stream_epoch_size(n_units: int) -> int:
+    """Few rows, since nobody knows how long a stream is, and a map is of little use before its radius has fallen."""
+    return max(50, n_units // 2)
+
+
+def presentation(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Callable[[int], np.ndarray]:
+    """A function from an epoch to the rows that it takes, in their order: one of `n_parts` of those `listed`."""
+
+    @lru_cache(maxsize=1)
+    def lap(number: int) -> np.ndarray:
+        if order == "shuffled":
+            return np.random.default_rng([seed, number]).permutation(listed)
+        return listed[::-1] if order == "reversed" and number % 2 else listed
+
+    return lambda epoch: lap(epoch // n_parts)[epoch % n_parts :: n_parts]
+
+
+def present(walk: Updater, rows: Any, weights: np.ndarray | None, picks: np.ndarray, pull: Any) -> float:
+    """Take a step for each of the rows `picks`. Returns their mean distance to their winners, as they met them."""
+    width = 1 + (rows.nnz // rows.shape[0] if issparse(rows) else rows.shape[1])
+    length = max(1, min(_RUN_VALUES // width, int(_RUN_NANOSECONDS / walk.cost(rows))))
+    walk.board.errors[:] = 0
+    for start in range(0, len(picks), length):
+        some = picks[start : start + length]
+        walk.run(gathered(rows, some), np.ones(len(some)) if weights is None else weights[some], pull)
+    error, weight = walk.board.errors.tolist()
+    return error / weight / walk.length if weight else math.nan
+
+
+class Trainer:
+    """Presents some of the `rows` to a codebook, and keeps `position` up to date. `weights` are in their mean."""
+
+    def __init__(
+        self, rows: Any, weights: np.ndarray | None, profile: Profile, grid: Grid, rule: Rule, position: Position
+    ) -> None:
+        self._rows, self._weights, self._profile = rows, weights, profile
+        self._grid, self._rule, self._position = grid, rule, position
+        self.listed = np.arange(rows.shape[0]) if weights is None else np.flatnonzero(weights)
+
+    def epoch(self, codebook: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """Make the next epoch of a fit from the rows `picks`. Returns the new codebook and the epoch's record."""
+        walk = self._walk(codebook)
+        record = self._present(walk, picks)
+        moved = walk.codebook()
+        self._position.epoch += 1
+        return moved, record | {"movement": self._profile.movement(codebook, moved)}
+
+    def stream(self, codebook: np.ndarray, picks: np.ndarray, history: list[dict[str, Any]]) -> np.ndarray:
+        """Go on with the rows `picks`, wherever the epochs' ends fall among them. Returns the new codebook."""
+        walk, position = self._walk(codebook), self._position
+        while len(picks):
+            # After the schedule each epoch is twice as long as the last, so that the history stays short.
+            length = position.epoch_size << min(max(0, position.epoch + 1 - len(self._rule.sigmas)), 64)
+            count = min(len(picks), max(1, length - position.taken))
+            record = self._present(walk, picks[:count])
+            history.append(_joined(history.pop(), record) if position.taken and history else record)
+            picks, position.taken = picks[count:], position.taken + count
+            if position.taken >= length:
+                position.epoch, position.taken = position.epoch + 1, 0
+        return walk.codebook()
+
+    def _walk(self, codebook: np.ndarray) -> Updater:
+        profile, position, conscience = self._profile, self._position, None
+        if self._rule.conscience:
+            rate, strength = self._rule.conscience
+            wins = np.full(len(codebook), 1 / len(codebook)) if position.wins is None else position.wins
+            conscience = Conscience(wins, rate, math.sqrt(strength) * position.spread)
+        kind: Any = SparseUpdater if issparse(self._rows) else DenseUpdater
+        if callable(profile.metric.kind):
+            kind = FunctionUpdater
+        elif profile.metric.whitening is not None:
+            kind = WhitenedUpdater
+        elif profile.metric.moments is not None:
+            kind = TensorUpdater
+        return kind(codebook, Setting(self._grid.shape, profile.metric, profile.limits, conscience))
+
+    def _present(self, walk: Updater, picks: np.ndarray) -> dict[str, Any]:
+        rule, position, grid = self._rule, self._position, self._grid
+        within = min(position.epoch, len(rule.sigmas) - 1)
+        if rule.rate is None:
+            rate = automatic_rate(position.epoch, len(rule.sigmas), position.epoch_size / grid.n_units)
+        else:
+            rate = rule.rate(within)
+        footprint = footprint_of(grid, rule.kernel, rule.sigmas[within], rule.cover)
+        pull = pull_of(footprint, rate, self._weights is not None, walk.dtype)
+        error = present(walk, self._rows, self._weights, picks, pull)
+        if rule.conscience:
+            position.wins = walk.board.wins[: grid.n_units].copy()
+        return {
+            "sigma": rule.sigmas[within],
+            "learning_rate": rate,
+            "shape": grid.shape,
+            "rows": len(picks),
+            "features": self._rows.shape[1],
+            "quantization_error": error,
+        }
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """The record of an epoch that came in two pieces."""
+    n_rows, errors = first["rows"] + second["rows"], (first["quantization_error"], second["quantization_error"])
+    error = _toward(*errors, second["rows"] / n_rows)
+    return second | {"rows": n_rows, "quantization_error": float(np.fmax(*errors)) if math.isnan(error) else error}

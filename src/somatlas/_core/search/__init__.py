@@ -1,0 +1,1 @@
+"""Exact nearest-unit search: one dispatcher, its strategies, and the metrics."""

@@ -1,1 +1,0 @@
-"""Training, as plain functions: the batch and online loops, clustering, trees, relocation and the RBF layer."""

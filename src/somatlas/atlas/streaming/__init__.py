@@ -1,0 +1,1 @@
+"""The Atlas of a table that is never all in memory."""

@@ -1,0 +1,1 @@
+"""An Atlas as the plain data of its page."""

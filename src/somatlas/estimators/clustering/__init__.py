@@ -1,0 +1,1 @@
+"""Clusters as sets of a map's units."""

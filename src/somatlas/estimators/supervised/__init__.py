@@ -1,0 +1,1 @@
+"""Maps whose units carry class labels or regression targets."""

@@ -1,0 +1,155 @@
+"""A map whose units vote with the labels of their rows."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+
+from somatlas.estimators import checks
+from somatlas.estimators.labels import classes_from_state, classes_to_state, encode_labels
+from somatlas.estimators.storage import stored_array
+from somatlas.estimators.supervised.base import Supervised
+from somatlas.estimators.supervised.calibration import unit_values
+from somatlas.estimators.supervised.class_means import beats_votes, shares_by_means
+from somatlas.io.archive import State
+
+# Where one row of a rare class outweighs thousands of others, it is weak evidence that a unit with few rows has none.
+# So under class weights, a unit's neighbours count as this many rows of its own.
+_BORROWED_ROWS = 0.25
+
+
+class SOMClassifier(ClassifierMixin, Supervised):
+    """Predicts the classes of the training rows that share a row's nearest unit.
+
+    A unit without labelled rows borrows from its neighbours. Rows without a label still train the map.
+
+    Parameters
+    ----------
+    som : map, optional
+        A clone of it is fitted. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to use it as it is. The
+        default is a `SOM` with ``sigma_end=0.5`` and up to three times the usual units, as far as six rows remain
+        for each.
+    class_weight : "balanced" or dict, optional
+        A factor on each class's votes; "balanced" makes all classes weigh the same. The map is trained with its
+        square root, which gives rare classes units of their own and leaves the common ones enough.
+    labeling : {"auto", "votes", "means"}, default="auto"
+        "votes" counts each unit's own rows. "means" takes each class for one round cloud, and gives a unit the class
+        whose mean is nearest, allowing for the classes' sizes: steadier where classes overlap and rows are few. "auto"
+        is "votes", but under ``metric="learned"`` whichever predicts more rows that are left out one at a time.
+    unlabeled : label, None or "auto", default="auto"
+        The value of `y` that, like None and NaN, marks a row without a label. "auto" is -1, unless the labels are
+        just -1 and 1 or include other negative numbers. With None, -1 is always a class.
+    random_state : int, Generator or RandomState, optional
+        If given, it replaces the map's own.
+
+    Attributes
+    ----------
+    som_ : map
+        The fitted map.
+    classes_ : ndarray of shape (n_classes,)
+    unit_proba_ : ndarray of shape (n_units, n_classes)
+        Each class's share of each unit's votes.
+    class_prior_ : ndarray of shape (n_classes,)
+        Each class's share of all votes, which is what a row gets that cannot be placed.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SOMClassifier(random_state=0).fit(X, y).predict(X[[0, 60, 120]])
+    array([0, 1, 2])
+    """
+
+    def __init__(
+        self,
+        som: Any = None,
+        *,
+        class_weight: Any = None,
+        labeling: str = "auto",
+        unlabeled: Any = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.som = som
+        self.class_weight = class_weight
+        self.labeling = labeling
+        self.unlabeled = unlabeled
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the map, unless it is frozen, and count each unit's votes."""
+        self._check_targets(X, y)
+        checks.check_choice(self.labeling, ("auto", "votes", "means"), "labeling")
+        classes, codes = encode_labels(y, self.unlabeled)
+        given, n_classes = checks.check_sample_weight(sample_weight, len(codes)), len(classes)
+        weights = np.ones(len(codes)) if given is None else given
+        class_totals = np.bincount(codes + 1, weights, n_classes + 1)[1:]
+        factors = self._class_factors(classes, class_totals)
+        if self.class_weight is not None:
+            roots = np.sqrt(factors)
+            given = weights * np.append(roots, np.average(roots, weights=class_totals))[codes]
+        som, units = self._map_and_units(X, given, (len(codes), n_classes), codes)
+
+        voting = (units >= 0) & (codes >= 0) & (weights * factors[codes] > 0)
+        if not voting.any():
+            raise ValueError("No labelled row can be placed on the map: each is all gaps or has no weight.")
+        cells = units[voting] * n_classes + codes[voting]
+        votes = np.bincount(cells, weights[voting], som.grid_.n_units * n_classes).reshape(-1, n_classes)
+        borrowed = 0.0 if self.class_weight is None else _BORROWED_ROWS * weights[voting].mean()
+        points = som._unit_means(X, given, units)[1]
+        shares = unit_values(votes, votes.sum(1), points, som.grid_.adjacency, borrowed) * factors
+        if self.labeling == "means" or (self.labeling == "auto" and som._metric.kind == "learned"):
+            smooth = shares_by_means(votes, points, factors)
+            if self.labeling == "means" or beats_votes(smooth, votes, factors, weights[voting].mean()):
+                shares = smooth
+
+        self._adopt_map(som)
+        self.classes_, self.unit_proba_ = classes, shares / shares.sum(1, keepdims=True)
+        self.class_prior_ = class_totals * factors / (class_totals @ factors)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's most probable class. Ties go to the first of `classes_`."""
+        units = self._units(X)
+        if len(units) < len(self.unit_proba_):
+            return self.classes_[self._look_up(units, self.unit_proba_, self.class_prior_).argmax(1)]
+        return self.classes_[np.append(self.unit_proba_.argmax(1), self.class_prior_.argmax())][units]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's probability of each class, shape (n, n_classes): its unit's `unit_proba_`."""
+        return self._look_up(self._units(X), self.unit_proba_, self.class_prior_)
+
+    def _class_factors(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        if self.class_weight is None:
+            factors = np.ones(len(classes))
+        elif isinstance(self.class_weight, Mapping):
+            given = compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
+            factors = np.asarray(checks.check_weights(given, len(classes), "class_weight"))
+        elif isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            factors = np.divide(totals.sum(), totals, out=np.zeros(len(classes)), where=totals > 0)
+        else:
+            raise ValueError(f'class_weight must be None, "balanced" or a dict; got {self.class_weight!r}.')
+        if not totals @ factors > 0:
+            raise ValueError("Every labelled row has the weight zero, under sample_weight or class_weight.")
+        return factors
+
+    def _to_state(self) -> State:
+        state = super()._to_state()
+        if isinstance(self.class_weight, Mapping):  # JSON would turn its keys into text
+            state["params"]["class_weight"] = list(self.class_weight.items())
+        return state | {
+            "classes": classes_to_state(self.classes_),
+            "proba": self.unit_proba_,
+            "prior": self.class_prior_,
+        }
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        classifier = super()._from_state(state)
+        if isinstance(classifier.class_weight, list):
+            classifier.class_weight = dict(classifier.class_weight)
+        classifier.classes_ = classes = classes_from_state(state["classes"])
+        classifier.unit_proba_ = stored_array(state, "proba", (classifier.som_.grid_.n_units, len(classes)))
+        classifier.class_prior_ = stored_array(state, "prior", (len(classes),))
+        return classifier

@@ -1,0 +1,1 @@
+"""Result files and folders, which appear whole or not at all."""

@@ -1,0 +1,1 @@
+"""Tables that are read in pieces, because they do not fit in memory."""

@@ -1,0 +1,252 @@
+"""A table in memory, with what is needed to point a user at one of its rows or columns."""
+
+import difflib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from somatlas.io.tables.batches import batches, by_kind, split
+from somatlas.io.tables.limits import check_columns
+from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
+
+
+@dataclass
+class Part:
+    """Rows of a table that is never all in memory: a sample, or one of its pieces.
+
+    `indices` are their places in it, and `copies` how many of its rows each one of a sample stands for. All the parts
+    share `settled`, in which the sample leaves, for each column, what the pieces must not decide on their own.
+    `varied` names the columns with so many different cells that a sample lacks some.
+    """
+
+    indices: np.ndarray
+    copies: np.ndarray | None
+    settled: dict[str, Any]
+    varied: frozenset[str] = frozenset()
+
+
+@dataclass
+class Table:
+    """Cells exactly as they were given, and where they came from.
+
+    Attributes
+    ----------
+    frame : polars.DataFrame
+        The cells. Those of a text file or a workbook are all text.
+    row_numbers : ndarray, optional
+        The number that a spreadsheet shows for each row. By default, rows count from 1.
+    typed : bool
+        Whether the source had types of its own, as Parquet has and CSV has not.
+    decimal : {".", ","}, optional
+        The decimal mark, if the cells show it.
+    grouping_points : bool
+        Whether the source is of a kind in which ``1.234`` often means 1234.
+    file_column : str, optional
+        The column that names each row's file, if there were several.
+    set_aside : dict
+        The columns that the source does not count as data, each with the reason.
+    notes : list of str
+        What the reader skipped or guessed.
+    part : Part, optional
+        If the rows are only some of a table's.
+    """
+
+    frame: pl.DataFrame
+    row_numbers: np.ndarray | None = None
+    typed: bool = True
+    decimal: str | None = None
+    grouping_points: bool = False
+    file_column: str | None = None
+    notes: list[str] = field(default_factory=list)
+    set_aside: dict[str, str] = field(default_factory=dict)
+    part: Part | None = None
+
+    @property
+    def is_piece(self) -> bool:
+        """Whether the rows are a stretch of a larger table, and so cannot speak for it."""
+        return self.part is not None and self.part.copies is None
+
+    @property
+    def copies(self) -> np.ndarray | None:
+        """How many rows each one stands for, if they are a sample that leaves some out."""
+        copies = None if self.part is None else self.part.copies
+        return copies if copies is not None and copies.max() > 1 else None
+
+    def count(self, rows: np.ndarray) -> int:
+        """Count the rows that these indices or this mask pick out, or those that they stand for in a sample."""
+        if self.part is not None and self.part.copies is not None:
+            return round(self.part.copies[rows].sum())
+        return int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows)
+
+    def place(self, row: int) -> str:
+        """Name the row at index `row` as its user would look for it."""
+        number = row + 1 if self.row_numbers is None else self.row_numbers[row]
+        return f"row {number}" + (f" of {self.frame[self.file_column][int(row)]}" if self.file_column else "")
+
+    def places(self, rows: np.ndarray) -> str:
+        """Name the first few of the rows at these indices, and count the rest."""
+        return listed([self.place(row) for row in rows[:3]], total=len(rows))
+
+    def cells(self, name: str) -> pl.Series:
+        """Return a column without its name, since Polars takes a name such as ``^a$`` for a pattern."""
+        return self.frame.get_column(name).alias("cells")
+
+    def find(self, name: str) -> str | None:
+        """Return the column called `name`, however its words are capitalized and joined, if there is just one."""
+        if name in self._names:
+            return name
+        matches = self._names_by_key.get(name_key(name), [])
+        if len(matches) > 1:
+            matches = [other for other in matches if match_key(other) == match_key(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def require(self, name: str, purpose: str) -> str:
+        """Like `find`, but raise an error that says what the column was wanted for."""
+        if (found := self.find(name)) is not None:
+            return found
+        close = difflib.get_close_matches(name_key(name), self._names_by_key, n=1)
+        hint = (
+            f"Did you mean {quoted(self._names_by_key[close[0]][0])}?"
+            if close
+            else f"The columns are {listed([quoted(column) for column in self.frame.columns], 20)}."
+        )
+        raise ValueError(f"There is no column {quoted(name)} for {purpose}. {hint}")
+
+    def require_all(self, names: Sequence[str], wanted: str = "the column") -> Sequence[str]:
+        """Return the columns that a fitted map knows by these `names`, or raise an error that lists the absent."""
+        if names == self.names or self._names.issuperset(names):
+            return names
+        found = [self.find(name) for name in names]
+        if missing := [quoted(name) for name, own in zip(names, found, strict=True) if own is None]:
+            raise ValueError(
+                f"The map needs {wanted}{'s' * (len(missing) > 1)} {listed(missing)}, which the table lacks. "
+                f"It has {listed([quoted(name) for name in self.frame.columns], 12)}."
+            )
+        return [own or "" for own in found]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the columns, which Polars makes anew each time."""
+        return self.frame.columns
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self.frame.columns:
+            names[name_key(name)].append(name)
+        return dict(names)
+
+
+def named_frame(columns: Sequence[pl.Series], names: Iterable[str] | None = None) -> pl.DataFrame:
+    """Put columns side by side, under their own names or under `names`. A name that is taken gets a number."""
+    own = [column.name for column in columns]
+    named = zip(columns, own, distinct_names(own if names is None else names), strict=True)
+    return pl.DataFrame([column if name == old else column.alias(name) for column, old, name in named])
+
+
+@cache
+def _first_reader() -> int:
+    return os.getpid()
+
+
+def require_own_polars() -> None:
+    """Raise in a process that was forked after its parent read a table: it lacks Polars' threads, and would hang."""
+    if _first_reader() != os.getpid():
+        raise RuntimeError(
+            "Tables cannot be read in a process that was forked after its parent read one. "
+            "Use joblib, or multiprocessing.get_context('spawn')."
+        )
+
+
+def as_table(data: Any) -> Table:
+    """Wrap a data frame of any library, a dict of columns or a 2-D array."""
+    require_own_polars()
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, dict):
+        frame = pl.DataFrame(data, strict=False)
+    elif isinstance(data, np.ndarray) and data.ndim == 2:
+        frame = named_frame(_columns_of(data), (f"column_{j + 1}" for j in range(data.shape[1])))
+    elif nw.dependencies.is_pandas_like_dataframe(data):
+        frame = _pandas_frame(data)
+    elif nw.dependencies.is_into_dataframe(data):
+        frame = nw.from_native(data, eager_only=True).to_polars()
+    else:
+        raise TypeError(f"Expected a data frame, a dict of columns or a 2-D array, not {type(data).__name__}.")
+    check_columns(frame.width)
+    return Table(frame)
+
+
+def like(original: Any, frame: pl.DataFrame) -> Any:
+    """Return `frame` in the library of `original`, whose columns it starts with, in their order."""
+    if nw.dependencies.is_pandas_like_dataframe(original):
+        width = original.shape[1]
+        unchanged = list(map(str, original.columns.tolist())) == frame.columns[:width]
+        kept = original if unchanged else original.set_axis(frame.columns[:width], axis=1)
+        # Each column that is assigned to a wide frame would rebuild the index of them all.
+        added, lower = kept.iloc[:, :0].copy(), ("",) * (kept.columns.nlevels - 1)
+        for place in map(frame.to_series, range(width, frame.width)):
+            added[(place.name, *lower) if lower else place.name] = place.to_numpy()
+        added.attrs = {}  # concat would compare them, which an array among them does not allow
+        joined = nw.get_native_namespace(original).concat([kept, added], axis=1)
+        joined.attrs = deepcopy(kept.attrs)
+        return joined
+    return frame.to_arrow() if nw.dependencies.is_pyarrow_table(original) else frame
+
+
+def from_pandas(name: str, column: Any) -> pl.Series:
+    """Convert a pandas series or index."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return _series(name, column.to_numpy())
+    if (zone := getattr(column.dtype, "tz", None)) is not None:
+        moments = _series(name, column.array.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+        return moments.dt.convert_time_zone(getattr(zone, "key", None) or "UTC")
+    if column.dtype.kind in "iuf" and hasattr(column.dtype, "numpy_dtype"):  # numbers with a mask of gaps
+        numbers = _series(name, column.to_numpy(column.dtype.numpy_dtype, copy=True, na_value=0))
+        return numbers.scatter(np.flatnonzero(column.isna()), None)
+    return _series(name, column.to_numpy(dtype=object, na_value=None))
+
+
+def _pandas_frame(data: Any) -> pl.DataFrame:
+    """Polars' own conversion needs PyArrow, and refuses a column of mixed values."""
+    columns: dict[int, pl.Series] = {}
+    for kind, places in by_kind(data.dtypes.tolist()).items():
+        if isinstance(kind, np.dtype) and kind.kind != "O":
+            columns |= zip(places, _columns_of(data.take(places, axis=1).to_numpy()), strict=True)
+        else:
+            columns |= {j: from_pandas("", data.iloc[:, j]) for j in places}
+    return named_frame([columns[j] for j in range(len(columns))], map(str, data.columns.tolist()))
+
+
+def _columns_of(array: np.ndarray) -> list[pl.Series]:
+    """They are copies, since Polars would share the memory that their owner may change."""
+    if array.dtype.kind not in "biufMm":
+        return [_series("", values) for values in array.T]
+    blocks = (array[:, batch] for batch in batches(array.shape[1], len(array)))
+    return [own for block in blocks for own in split(_series("", block.flatten("F")), block.shape[1])]
+
+
+def _series(name: str, values: np.ndarray) -> pl.Series:
+    if values.dtype.kind in "Mm":
+        return pl.Series(name, values.astype(f"{values.dtype.kind}8[us]"))
+    if values.dtype.kind in "biuf":
+        return pl.Series(name, values)
+    cells = values.tolist()
+    kinds = {*map(type, cells)} - {type(None)}
+    if all(issubclass(kind, int | float | np.number) and kind is not bool for kind in kinds):
+        return pl.Series(name, cells, strict=False)
+    return pl.Series(
+        name, cells if kinds == {str} else [None if own is None else str(own) for own in values], pl.String
+    )

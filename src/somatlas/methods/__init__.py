@@ -1,0 +1,1 @@
+"""Four published methods, each with its kernels, estimator, workflow and page. None imports another."""

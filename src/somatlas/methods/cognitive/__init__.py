@@ -1,0 +1,1 @@
+"""Cognitive maps of matrices, and the study that compares their configurations."""

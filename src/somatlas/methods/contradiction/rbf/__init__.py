@@ -1,0 +1,1 @@
+"""Regression and classification by radial basis functions on a map's units."""

@@ -1,0 +1,1 @@
+"""Twelve attributes of how a text is written."""

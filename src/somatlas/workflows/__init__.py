@@ -1,1 +1,0 @@
-"""What the commands other than map and assign do, from reading a table to its page."""

@@ -1,0 +1,190 @@
+"""Threads, forks, memory, interrupts and the kernel cache."""
+
+import ctypes
+import multiprocessing
+import os
+import platform
+import random
+import signal
+import subprocess
+import sys
+import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy.testing import assert_array_equal
+from sklearn.base import is_classifier, is_regressor
+from threadpoolctl import threadpool_info
+
+import somatlas
+from somatlas import SOM, SOMClustering
+from somatlas._core.simd import jit
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
+FIT = """
+import hashlib, numpy as np, somatlas
+rows = np.random.default_rng(0).normal(size=(20_000, 5))
+model = somatlas.SOMClustering(random_state=0).fit(rows)
+print(hashlib.sha256(model.som_.codebook_.tobytes() + model.labels_.tobytes()).hexdigest())
+"""
+
+
+def python(code, **env):
+    return subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | env, capture_output=True, text=True, check=True
+    )
+
+
+@pytest.mark.parametrize("n_epochs", [None, 3])
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "gaps"), [(100_000, 12, False), (100_000, 12, True), (5000, 200, False)]
+)
+def test_the_thread_count_changes_nothing(rng, n_rows, n_features, gaps, n_epochs):
+    rows, weights = rng.normal(size=(n_rows, 3)) @ rng.normal(size=(3, n_features)), rng.random(n_rows)
+    if gaps:
+        rows[rng.random(rows.shape) < 0.1] = np.nan
+    first, *others = (
+        SOMClustering(SOM((20, 20), n_epochs=n_epochs, n_threads=n, random_state=0)).fit(rows, sample_weight=weights)
+        for n in (1, 2, 5)
+    )
+    for other in others:
+        assert_array_equal(other.som_.codebook_, first.som_.codebook_)
+        assert other.som_.history_ == first.som_.history_
+        assert_array_equal(other.labels_, first.labels_)
+
+
+def test_a_second_process_compiles_nothing_and_gives_the_same_map():
+    first, second = python(FIT), python(FIT, OPENBLAS_NUM_THREADS="1")
+    assert first.stdout == second.stdout
+    assert second.stderr == ""
+
+
+def test_the_first_run_says_that_it_compiles_even_if_it_cannot_cache():
+    code = (
+        "import numpy as np, somatlas._core.search.prescaling as s; print(s.frame_of(np.ones((2, 2)), None).scale > 0)"
+    )
+    done = python(code, NUMBA_CACHE_LOCATOR_CLASSES="ZipCacheLocator")  # a locator that finds no folder
+    assert done.stdout == "True\n"
+    assert done.stderr.count("compiling") == 1
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    assert python("import sys, somatlas; print({'numpy', 'numba', 'sklearn'} & set(sys.modules))").stdout == "set()\n"
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
+def test_the_kernels_compiled_for_avx2():
+    core = Path(__file__).parents[1]
+    tests = [
+        str(core / "search/test_search.py"),
+        str(core / "batch/test_training.py"),
+        "-q",
+        "-x",
+        "-p",
+        "no:cacheprovider",
+    ]
+    code = (
+        f"import sys, pytest, somatlas._core.simd.vectors as v; assert not v.HAS_AVX512; sys.exit(pytest.main({tests}))"
+    )
+    assert " passed" in python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma").stdout
+
+
+def test_global_random_state_is_untouched(rng):
+    before = np.random.get_state()[1].copy(), np.random.get_state()[2], random.getstate()  # noqa: NPY002
+    SOMClustering(SOM(init="sample")).fit(rng.normal(size=(2000, 3)))
+    np.testing.assert_equal((*np.random.get_state()[1:3], random.getstate()), before)  # noqa: NPY002
+
+
+def fitted(name, seed):
+    """What an estimator of this name says about rows that it has been fitted to."""
+    rows = np.random.default_rng(0).normal(size=(30_000 if name == "SOM" else 100 if "RBF" in name else 600, 6))
+    model = getattr(somatlas, name)(random_state=seed)
+    if name == "Relocation":
+        return model.fit(*({"x": part[:, 0], "y": part[:, 1]} for part in (rows[:5], rows))).places_
+    if name == "Forecast":
+        return model.set_params(lag=2, beta=5, n_winners=3, form="level").fit(rows[:80, 0]).next_
+    y = rows[:, 0] > 0 if is_classifier(model) else rows[:, 0] if is_regressor(model) else None
+    return model.fit(rows, y).predict(rows)
+
+
+ESTIMATORS = [name for name in somatlas.__all__ if name not in ("load", "Study")]  # a study is itself concurrent fits
+OF_TABLES = {"Atlas", "Forecast", "Relocation", "TreeAtlas"}  # they use Polars, which does not support forks
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_concurrent_fits(name):
+    alone = [fitted(name, seed) for seed in range(3)]
+    before, filters = threadpool_info(), list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        assert_array_equal(list(pool.map(fitted, [name] * 3, range(3))), alone)
+    assert (threadpool_info(), warnings.filters) == (before, filters)
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("name", sorted(set(ESTIMATORS) - OF_TABLES))
+def test_a_forked_child_fits_as_its_parent_did(name):
+    expected = fitted(name, 0)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(fitted, (name, 0)).get(30), expected)
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_refuses_tables_rather_than_hang():
+    fitted("Atlas", 0)
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(RuntimeError, match="spawn"):
+        pool.apply_async(fitted, ("Atlas", 0)).get(30)
+
+
+@posix
+def test_a_forked_child_trains_on_threads_of_its_own():
+    code = f"""{FIT}
+import os, signal, threading
+if os.fork() == 0:
+    signal.alarm(60)
+    again = somatlas.SOM(random_state=0, n_threads=2).fit(rows)
+    os._exit(0 if (again.codebook_ == model.som_.codebook_).all() and threading.active_count() > 1 else 1)
+print(os.wait()[1])
+"""
+    assert python(code).stdout.split()[-1] == "0"
+
+
+def test_ctrl_c_is_answered(rng, ctrl_c):
+    rows = rng.random((200_000, 50), np.float32)
+    SOM((4, 4)).fit(rows[:1000]).predict(rows[:1])  # compiles
+    with ctrl_c(after=1):
+        SOM((400, 400), init="uniform", n_epochs=1000, sigma_start=1).fit(rows)  # one pass takes far longer
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_ctrl_c_is_not_lost_in_a_callback_of_the_compiler():
+    @intrinsic
+    def pressing(_):
+        ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+        return types.none(), lambda context, *_: context.get_dummy_value()
+
+    def work():
+        pressing()
+
+    work.__module__, before = jit.__name__, signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        njit(work)()
+    assert signal.getsignal(signal.SIGINT) is before
+
+
+@pytest.mark.parametrize(("n_features", "dtype", "order"), [(4, np.float64, "C"), (200, np.uint8, "F")])
+def test_memory_is_a_few_numbers_for_each_row(rng, n_features, dtype, order):
+    rows = np.asarray(rng.random((200_000, 2)) @ rng.uniform(0, 120, (2, n_features)), dtype, order)
+    SOM((3, 3)).fit(rows[:1000])
+    tracemalloc.start()
+    som = SOM((50, 50), random_state=0).fit(rows)
+    som.predict(rows), som.quantization_error(rows), som.topographic_error(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6

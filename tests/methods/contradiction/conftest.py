@@ -1,0 +1,1 @@
+from plot.conftest import _close_figures  # noqa: F401

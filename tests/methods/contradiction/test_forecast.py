@@ -1,0 +1,251 @@
+"""Forecast and its command."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from matplotlib import pyplot as plt
+from numpy.testing import assert_allclose, assert_array_equal
+
+from somatlas import Forecast, load
+from somatlas.atlas.encode.cells import CellReader
+from somatlas.io.archive import read_archive, write_archive
+from somatlas.methods.contradiction.forecast.lagged import FORMS, Lagged, season_of, spikes
+from somatlas.methods.contradiction.forecast.series import read_series, table_of
+from somatlas.methods.contradiction.forecast.verdict import judge
+
+EXAMPLES = runpy.run_path("examples/series.py")
+FIXED = {"lag": 2, "form": "differences", "beta": 10, "n_winners": 3, "shape": (2, 3)}
+
+
+def series(X, column=None, date=None):
+    return read_series(CellReader(table_of(X)), column, date)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "most"), [("mackey_glass", [300], 0.5), ("sunspots", [], 0.75), ("random_walk", [200], 1.1)]
+)
+def test_the_error_against_tomorrow_equals_today(name, given, most):
+    values = EXAMPLES[name](*given)
+    forecast = Forecast().fit(values)
+    held = forecast.predictions_.filter(pl.col("part") == "held out")
+    assert_array_equal(held["naive"], values[-held.height - 1 : -1])
+    rmse = {method: np.sqrt(((held[method] - held["value"]) ** 2).mean()) for method in forecast.summary_["rmse"]}
+    assert forecast.summary_["rmse"] == pytest.approx(rmse)
+    assert rmse["contradiction"] <= most * rmse["naive"]
+    assert forecast.summary_["beats_naive"] == (most < 1)
+
+
+def test_the_held_out_end_has_no_say(rng):
+    values = 5 + np.sin(np.arange(60) / 2) + 0.1 * rng.normal(size=60)
+    first, second = (Forecast(beta=5, n_winners=3).fit(v) for v in (values, np.r_[values[:-11], 9 * values[-11:]]))
+    assert first.trials_.equals(second.trials_)
+    # Only the last of these rests on a value that was changed.
+    same = [a == b for a, b in zip(*(f.predictions_["contradiction"][48:51] for f in (first, second)), strict=True)]
+    assert same == [True, True, False]
+
+
+def test_a_lone_wild_value_is_learned_as_a_gap_is(rng):
+    values = 5 + np.sin(np.arange(80) / 2) + 0.1 * rng.normal(size=80)
+    wild, gap = (Forecast(**FIXED).fit(np.where(np.arange(80) == 30, odd, values)) for odd in (999_999, np.nan))
+    assert wild.errors_.equals(gap.errors_)
+    assert any("999999 at 31" in note for note in wild.notes_)
+    # Growth, a new level and rare events are no mistakes.
+    for others in (2.0 ** np.arange(80), np.r_[values, 900, 900, values], np.eye(80)[30], rng.lognormal(size=500)):
+        assert not len(spikes(others))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_row_holds_only_the_past(form):
+    lagged, values = Lagged(form, 2), np.array([1.0, 2, np.nan, 8, 4, 32])
+    steps = np.array([3, 4, 5])
+    assert_allclose(lagged.restore(values, steps, lagged.targets(values, steps)), values[steps])
+    for step in steps:
+        assert_array_equal(lagged.rows(values, step), lagged.rows(values[:step], step))
+
+
+@pytest.mark.parametrize(
+    ("times", "n_steps", "following", "season"),
+    [
+        (["2024-01-31", "2024-02-29", "2024-04-30", "2024-05-31"], 5, "2024-06-30", 12),
+        (["Nov 2023", "Dec 2023", "Jan 2024"], 3, "2024-02-01", 12),
+        ([202311, 202312, 202401], 3, "2024-02-01", 12),
+        (["2023Q3", "2023-Q4", "2024 q2"], 4, "2024-07-01", 4),
+        (["2023M11", "2023M12", "2024m2"], 4, "2024-03-01", 12),
+        (["2020-W52", "2020-W53", "2021W2"], 4, "2021-01-18", 52),
+        (["2024-03-26", "2024-03-27", "2024-03-28", "2024-04-02", "2024-04-05"], 5, "2024-04-08", 5),
+        (["2024-03-04", "2024-03-05", "2024-03-06", "2024-03-07", "2024-03-08", "2024-03-18"], 11, "2024-03-19", 5),
+        (["2024-03-04", "2024-03-05", "2024-03-06", "2025-03-07"], 4, "2025-03-10", None),
+        ([20240105, 20240106, 20240107, 20240109], 5, "2024-01-10", 7),
+        (["2024-01-01", "2024-01-08", "2024-01-22"], 4, "2024-01-29", 52),
+        (["2024-01-01 22:00", "2024-01-01 23:00", "2024-01-02 01:00"], 4, "2024-01-02 02:00:00", 24),
+        ([45296, 45297, 45298, 45300], 5, "2024-01-10", 7),
+        ([2001, 2002, 2004], 4, "2005", None),
+        ([0.1, 0.2, 0.3], 3, "0.4", None),
+    ],
+)
+def test_times(times, n_steps, following, season):
+    found = series({"date": times[::-1], "y": np.arange(len(times))[::-1]})
+    assert (len(found.values), found.clock.spell(-1), found.clock.season) == (n_steps, following, season)
+    assert_array_equal(found.values[found.clock.places], np.arange(len(times)))
+    assert any("sorted" in note for note in found.notes)
+    assert 1 <= len(set(found.clock.periods(3))) <= 3
+
+
+def test_what_is_left_out_or_guessed_is_said():
+    days = ["2024-01-06", "2024-01-07", "2024-01-08", "2024-01-09", "2024-01-10", "Total"]
+    found = series({"day": days, "y": ["1", "oops", "3", "4", "", "8"]})
+    assert_array_equal(found.values, [1, np.nan, 3, 4])
+    for words in ("'oops' in row 2", "no time there: row 6", "Left out 1 row", "No value at 1 step: 2024-01-07"):
+        assert any(words in note for note in found.notes)
+    assert not series({"time": [1, 2, 3, 5.5, 900], "y": range(5)}).clock.regular
+    assert series({"month": [1, 2, 1, 2], "y": [4, 3, 2, 1]}, "y").date is None
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"time": ["22:00", "23:00", "00:00", "01:00", "02:00"]},
+        {"week": [50, 51, 52, 1, 2]},
+        {"week": [f"Week {week}" for week in range(8, 13)]},
+        {"ts": 1_700_000_000 + 3600 * np.arange(5)},
+        {"quarter": ["Q1'21", "Q2'21", "Q3'21", "Q4'21", "Q1'22"]},
+        {"date": ["26-Feb", "27-Feb", "28-Feb", "1-Mar", "2-Mar"]},
+        {"year": [2023, 2023, 2023, 2024, 2024], "month": [10, 11, 12, 1, 2]},
+        {"when": ["Oct-23", "Nov-23", "Dec-23", "Jan-24", "Feb-24"]},
+        {"season": [f"{year}/{year % 100 + 1}" for year in range(2015, 2020)]},
+    ],
+)
+def test_times_that_cannot_sort_the_rows_never_turn_them_round(columns):
+    table = pl.DataFrame(columns | {"y": range(5)})
+    assert_array_equal(series(table, "y").values, range(5))
+    with pytest.raises(ValueError, match="the latest row seems to come first"):
+        series(table.reverse(), "y")
+    assert_array_equal(series(table.reverse(), "y", False).values, range(5)[::-1])
+
+
+def test_a_model_without_dates_reads_no_series_backwards():
+    table = pl.DataFrame({"label": [f"W{week}" for week in range(40)], "y": np.sin(np.arange(40))})
+    forecast = Forecast("y", **FIXED).fit(table)
+    assert forecast.predict(table)[0] == pytest.approx(forecast.next_)
+    with pytest.raises(ValueError, match="Put the latest row last"):
+        forecast.predict(table.reverse())
+
+
+def test_neither_the_series_nor_a_flag_tells_the_direction():
+    found = series({"open": ["1 shop", "0 shops", "1 shop", "0 shops", "0 shops"], "y": [5, 4, 3, 2, 1]}, "y")
+    assert_array_equal(found.values, [5, 4, 3, 2, 1])
+    assert_array_equal(series({"name": list("abcde"), "y": [5, 4, 3, 2, 1]}).values, [5, 4, 3, 2, 1])
+
+
+@pytest.mark.parametrize("hours", [{"time": ["22:00", "23:00", "00:00", "01:00"]}, {"hour": [22, 23, 0, 1]}])
+def test_the_time_of_day_in_a_column_of_its_own(hours):
+    found = series(pl.DataFrame({"date": 2 * ["2024-01-31"] + 2 * ["2024-02-01"], **hours, "y": range(4)}).reverse())
+    assert (list(found.values), found.clock.spell(-1), found.clock.season) == ([0, 1, 2, 3], "2024-02-01 02:00:00", 24)
+
+
+def test_times_within_a_millisecond():
+    times = [f"2024-01-01T00:00:00.000{step}00" for step in range(9)]
+    assert_array_equal(series({"time": times, "y": range(9)}).values, range(9))
+
+
+def test_a_pandas_index_gives_the_time():
+    for index in (pd.period_range("2020-01", periods=3, freq="M"), pd.date_range("2020-01", periods=3, freq="MS")):
+        found = series(pd.Series([1.0, 2, 3], index, name="sales")[::-1])
+        assert (found.column.name, list(found.values), found.clock.spell(-1)) == ("sales", [1, 2, 3], "2020-04-01")
+
+
+def test_seasons(rng):
+    steps = np.arange(200)
+    assert season_of(steps / 10 + np.sin(steps * np.pi / 6) + 0.2 * rng.normal(size=200)) == 12
+    assert [season_of(values) for values in (steps * 1.0, np.ones(200), rng.normal(size=200))] == [None] * 3
+
+
+def test_verdicts(rng):
+    noise = rng.normal(size=(2, 60))
+    errors = dict.fromkeys(("contradiction", "som", "ridge", "forward"), 1.1 * noise[0]) | {"naive": noise[0]}
+    assert judge(errors).text.startswith('No model beats "tomorrow = today"')
+    lucky = noise[1] * 0.97 * np.linalg.norm(noise[0]) / np.linalg.norm(noise[1])
+    assert judge(errors | {"som": lucky}).text.startswith("No model clearly beats")
+    assert judge(errors | {"som": noise[0] / 2})[:2] == ("som", True)
+    assert judge(errors | {"contradiction": noise[0] / 2, "som": noise[0] / 2.0001}).best == "contradiction"
+    assert judge(errors | {"contradiction": noise[0] / 2, "seasonal": noise[0] / 3})[:2] == ("seasonal", False)
+
+
+@pytest.mark.parametrize(
+    ("values", "following"),
+    [(np.full(30, 7.0), 7), (np.zeros(30), 0), (np.arange(30) * 1e-30, 30e-30), ([1e90, -1e90] * 15, 1e90)],
+)
+def test_odd_series(values, following):
+    forecast = Forecast(lag=2, beta=1e300, n_winners=1).fit(values)
+    assert forecast.next_ == pytest.approx(following, rel=1e-6, abs=0)
+    json.dumps(forecast.summary_, allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("X", "params", "cause"),
+    [
+        (np.arange(12), {}, "has 12 values. A forecast needs about 23"),
+        (np.arange(50), {"lag": 30}, "with a lag of 30"),
+        (np.arange(50), {"lag": 0}, "lag must be"),
+        (np.arange(50), {"form": "growth"}, "above zero"),
+        (np.arange(50), {"shape": (3000, 3000)}, "at most 1,000 units"),
+        (np.arange(50), {"season": 49}, "longer than"),
+        (np.arange(50), {"held_out": 1}, "held_out must be"),
+        ([1, 2, np.inf], {}, "infinity in row 3"),
+        ({"a": [1, 2], "b": [1, 2]}, {}, "--column: one of 'a', 'b'"),
+        ({"a": ["x", "y"]}, {}, "needs a column of numbers"),
+        ({"a": [1, 2], "b": ["x", "y"]}, {"date": "b"}, "neither dates nor numbers"),
+        ({"a": [1, 2], "date": ["2024-01-01"] * 2}, {}, "is there again in row 2"),
+        ({"a": [1, 2], "date": ["01/02/2024", "02/03/2024"]}, {}, "two ways"),
+    ],
+)
+def test_bad_input(X, params, cause):
+    with pytest.raises(ValueError, match=cause):
+        Forecast(**params).fit(X)
+
+
+def test_several_steps_and_the_model_file(tmp_path):
+    wave = np.sin(np.arange(85) / 2)
+    forecast = Forecast(**FIXED | {"shape": (4, 5)}).fit(wave[:80])
+    assert_allclose(forecast.predict(steps=5), wave[80:], atol=0.01)
+    assert forecast.predict()[0] == pytest.approx(forecast.next_)
+    forecast.save(tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(wave[70:80], 2), forecast.predict(steps=2))
+    write_archive(tmp_path / "model", read_archive(tmp_path / "model") | {"lagged": ["level", 3]})
+    with pytest.raises(ValueError, match="its lag does not match"):
+        load(tmp_path / "model")
+
+
+def test_the_command_on_a_series_without_dates_or_a_season(tmp_path, run):
+    pl.DataFrame({"price": EXAMPLES["random_walk"](40)}).write_csv(tmp_path / "walk.csv")
+    code, out, _ = run("forecast", tmp_path / "walk.csv", "--lag", 1, "--form", "level", "--out", tmp_path / "out")
+    assert code == 0
+    assert "no season" in out
+    assert "Next value (row 41)" in out
+    assert "no season" in (tmp_path / "out/forecast.html").read_text()
+
+
+def test_the_command_and_assign(tmp_path, run):
+    name, figures = "<b>$x^{$</b>", plt.get_fignums()
+    table = pl.read_csv(Path(__file__).parents[3] / "examples/eur_jpy_2011.csv").rename({"eur_jpy": name}).head(90)
+    table.reverse().write_csv(tmp_path / "yen.csv")
+
+    fixed = ["--lag", 2, "--beta", 10, "--winners", 3, "--form", "differences", "--out", tmp_path / "out"]
+    code, out, err = run("forecast", tmp_path / "yen.csv", "--column", name, "--json", *fixed)
+    summary, page = json.loads(out), (tmp_path / "out/forecast.html").read_text()
+    assert (code, summary["rows"], summary["next_time"], len(summary["rmse"])) == (0, 90, "2011-05-11", 6)
+    assert "have been sorted" in err
+    assert name not in page
+    assert (page.count("<img"), plt.get_fignums()) == (6, figures)
+    assert pl.read_csv(tmp_path / "out/predictions.csv")["contradiction"].cast(float)[-1] == summary["next"]
+
+    code, out, _ = run("assign", tmp_path / "out", tmp_path / "yen.csv")
+    rows = pl.read_csv(out.encode())
+    assert rows["som_next"][0] == pytest.approx(summary["next"])
+    assert (rows["som_unit"] < 0).arg_true().to_list() == [88, 89]
+    assert run("forecast", tmp_path / "yen.csv", "--column", "dollar", *fixed)[0] == 2
