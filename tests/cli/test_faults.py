@@ -28,7 +28,7 @@ COMMANDS = {
 STAND_IN = """
 import ctypes, os, signal, time
 from somatlas.cli import app, main
-from somatlas.io.folder import OutputFolder
+from somatlas.io.output.folder import OutputFolder
 
 def press():
     signal.raise_signal(signal.SIGINT)

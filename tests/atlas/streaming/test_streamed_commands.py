@@ -282,10 +282,10 @@ def test_a_killed_run_leaves_only_its_checkpoint_and_goes_on_from_it(run, number
     options = "n.csv", "--stream", "--epochs", "5", *MAP
     code = f"""
 import os
-from somatlas.atlas import packing
+from somatlas.atlas.streaming import packing
 from somatlas.cli import main
-from somatlas.estimators._checkpoint import Checkpoint
-from somatlas.io import large
+from somatlas.estimators.checkpoint import Checkpoint
+from somatlas.io.streaming import large
 
 def write(self, progress, write=Checkpoint.write):
     write(self, progress)

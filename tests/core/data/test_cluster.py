@@ -84,7 +84,7 @@ def test_a_killed_client_goes_on_from_its_checkpoint(client, rows, tmp_path):
     code = f"""
 import os, dask.array as da, distributed
 from somatlas import SOM
-from somatlas.estimators._checkpoint import Checkpoint
+from somatlas.estimators.checkpoint import Checkpoint
 
 def write(self, progress, write=Checkpoint.write):
     write(self, progress)
