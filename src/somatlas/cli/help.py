@@ -5,9 +5,15 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from somatlas.cli import terminal
+
 
 class Command(TyperCommand):
     """An option's ``rich_help_panel`` names its section. The command's own options, which have none, come first."""
+
+    def invoke(self, ctx: Any) -> Any:
+        with terminal.running(self):
+            return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*(_spelled(own) for own in self.params if own.required), "[OPTIONS]"]

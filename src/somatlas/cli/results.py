@@ -88,7 +88,7 @@ class Results:
     def report(self, model: Any, lines: Callable[[], Iterable[str]], **more: Any) -> None:
         """Print the `lines`, or as JSON the `model`'s summary and `more`."""
         if self._as_json:
-            summary = model.summary_ | more | {"notes": model.notes_, "files": self._written}
+            summary = model.summary_ | more | {"notes": [*map(terminal.spell, model.notes_)], "files": self._written}
             terminal.say(*json.dumps(summary, indent=2).splitlines())
         else:
             terminal.say(*lines(), "", f"Wrote {len(self._written)} files. Open {self._written[0]} in a browser.")

@@ -6,9 +6,14 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Literal
 
 import typer
+from typer.core import TyperCommand
+
+from somatlas.cli.flags import spell_flags
+from somatlas.errors import Message
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -19,6 +24,23 @@ _PARAMETER = re.compile(
     r"|min_class|neighborhood|per_class|ratio|rule|runs|scale|season|shape|sigma_end|sigma_start|topology|wrap))"
     r"(?:=| (?=must |is |takes ))"
 )
+_running_command: ContextVar[TyperCommand | None] = ContextVar("running_command", default=None)
+
+
+@contextmanager
+def running(command: TyperCommand) -> Iterator[None]:
+    """The context of a command, in which errors are reported and messages name its flags."""
+    token = _running_command.set(command)
+    try:
+        with mistakes_reported():
+            yield
+    finally:
+        _running_command.reset(token)
+
+
+def spell(text: str) -> str:
+    """Return `text` with each parameter that it names as the running command's flag."""
+    return spell_flags(text, _running_command.get())
 
 
 def printable(line: str) -> str:
@@ -74,15 +96,21 @@ def mistakes_reported() -> Iterator[None]:
     """Turn an error that the user can mend into one line and exit status 2, and a warning into a note."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_spell_exception(message)}")
             yield
     except (ValueError, OSError, MemoryError, ImportError) as error:
         if isinstance(error, OSError) and error.strerror:
             message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
         else:
-            message = " ".join(str(error).splitlines()) or "There is not enough memory."
+            message = " ".join(_spell_exception(error).splitlines()) or "There is not enough memory."
         note("Error: " + _PARAMETER.sub(lambda found: f"--{(found[1] or found[2]).replace('_', '-')} ", message))
         sys.exit(2)
+
+
+def _spell_exception(error: BaseException | str) -> str:
+    """An exception or a warning keeps a `Message` as its only argument."""
+    arguments = error.args if isinstance(error, BaseException) else (error,)
+    return spell(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], Message) else str(error)
 
 
 @contextmanager
@@ -105,5 +133,5 @@ def _silence(descriptor: int) -> None:
 
 def _write(lines: Iterable[str], name: Literal["stdout", "stderr"]) -> None:
     stream = typer.get_text_stream(name, errors="backslashreplace")  # UTF-8, where the locale claims only ASCII
-    stream.write("".join(printable(line) + "\n" for line in lines))
+    stream.write("".join(printable(spell(line)) + "\n" for line in lines))
     stream.flush()
