@@ -59,7 +59,9 @@ def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
         raise ValueError(f"There is no file or folder {quoted(source)}. If that is a document, put it in a list.")
     if not (paths := paths_in(source)):
         return as_table(source)
-    for_tables = [option for option, value in reading.items() if value is not None and option != "encoding"]
+    for_tables = [
+        option for option, value in reading.items() if value is not None and option not in ("encoding", "layout")
+    ]
     if not are_documents(paths) and (for_tables or _is_table(paths[0], text)):
         return read_table(paths, text=text, **reading)
     if for_tables:

@@ -72,6 +72,7 @@ class LargeTable:
 
     def __init__(self, files: Sequence[Path], spool: Spool, **reading: Any) -> None:
         self.spool, self._paths = spool, list(files)
+        reading = {name: value for name, value in reading.items() if name in Reading._fields}
         self._labels = read.file_labels(self._paths)
         self._files = [read_in_pieces(path, Reading(**reading), spool) for path in files]
         headings = [file.heading for file in self._files]

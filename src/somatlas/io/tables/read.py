@@ -14,6 +14,7 @@ from somatlas.io.tables.batches import end_to_end
 from somatlas.io.tables.decoding import decode, unpacked
 from somatlas.io.tables.layout import find_table
 from somatlas.io.tables.numbers import decimal_mark
+from somatlas.io.tables.schema import Layout
 from somatlas.io.tables.table import Table, as_table, require_own_polars
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
@@ -25,10 +26,12 @@ WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 def read_table(
     paths: StrPath | Sequence[StrPath],
     *,
-    sheet: str | None = None,
+    sheet: str | int | None = None,
     separator: str | None = None,
     encoding: str | None = None,
     header_row: int | None = None,
+    skip_rows: int | None = None,
+    layout: Layout | None = None,
     text: Sequence[str] = (),
 ) -> Table:
     """Read delimited text, a workbook, Parquet, JSON Lines, `.npy`, `.dat` or `.lrn`, as `somatlas map` does.
@@ -62,7 +65,7 @@ def read_table(
     tables = []
     for path in files:
         with file_named(path):
-            tables.append(read_file(path, sheet, separator, encoding, header_row, text))
+            tables.append(read_file(path, None if sheet is None else str(sheet), separator, encoding, header_row, text))
     return tables[0] if len(tables) == 1 else stack(tables, files)
 
 

@@ -15,6 +15,7 @@ import polars as pl
 
 from somatlas.io.tables.batches import batches, by_kind, split
 from somatlas.io.tables.limits import check_columns
+from somatlas.io.tables.schema import ColumnInfo, Layout
 from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
 
 
@@ -55,6 +56,12 @@ class Table:
         The columns that the source does not count as data, each with the reason.
     notes : list of str
         What the reader skipped or guessed.
+    declared : dict of ColumnInfo
+        What the source says about its columns, by name. Most files say nothing.
+    layout : Layout, optional
+        Where the table lay in its text file or workbook.
+    index : polars.DataFrame, optional
+        A pandas frame's index, with a column for each level, unless it only counts the rows.
     part : Part, optional
         If the rows are only some of a table's.
     """
@@ -68,6 +75,9 @@ class Table:
     notes: list[str] = field(default_factory=list)
     set_aside: dict[str, str] = field(default_factory=dict)
     part: Part | None = None
+    declared: dict[str, ColumnInfo] = field(default_factory=dict)
+    layout: Layout | None = None
+    index: pl.DataFrame | None = None
 
     @property
     def is_piece(self) -> bool:
@@ -180,7 +190,9 @@ def as_table(data: Any) -> Table:
     elif isinstance(data, np.ndarray) and data.ndim == 2:
         frame = named_frame(_columns_of(data), (f"column_{j + 1}" for j in range(data.shape[1])))
     elif nw.dependencies.is_pandas_like_dataframe(data):
+        check_columns(data.shape[1])
         frame = _pandas_frame(data)
+        return Table(frame, declared=_declared_categories(data, frame.columns), index=_index_of(data, frame.columns))
     elif nw.dependencies.is_into_dataframe(data):
         frame = nw.from_native(data, eager_only=True).to_polars()
     else:
@@ -228,6 +240,24 @@ def _pandas_frame(data: Any) -> pl.DataFrame:
         else:
             columns |= {j: from_pandas("", data.iloc[:, j]) for j in places}
     return named_frame([columns[j] for j in range(len(columns))], map(str, data.columns.tolist()))
+
+
+def _declared_categories(data: Any, names: list[str]) -> dict[str, ColumnInfo]:
+    return {
+        name: ColumnInfo(kind="ordered" if dtype.ordered else "category", levels=tuple(map(str, dtype.categories)))
+        for name, dtype in zip(names, data.dtypes.tolist(), strict=True)
+        if hasattr(dtype, "categories")
+    }
+
+
+def _index_of(data: Any, names: list[str]) -> pl.DataFrame | None:
+    """Return the levels of a pandas index, under names that no column has. The default 0, 1, 2 is no index."""
+    index = data.index
+    if index.names == [None] and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index))):
+        return None
+    wanted = ["index" if name is None else str(name) for name in index.names]
+    levels = [from_pandas("", index.get_level_values(level)) for level in range(index.nlevels)]
+    return named_frame(levels, distinct_names([*names, *wanted])[len(names) :])
 
 
 def _columns_of(array: np.ndarray) -> list[pl.Series]:
