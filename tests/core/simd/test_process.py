@@ -1,11 +1,9 @@
-"""Threads, forks, memory, interrupts and the kernel cache."""
+"""Threads, forks, memory, and interrupts."""
 
-import ctypes
 import multiprocessing
 import os
 import platform
 import random
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -15,15 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numba import njit, types
-from numba.extending import intrinsic
 from numpy.testing import assert_array_equal
 from sklearn.base import is_classifier, is_regressor
 from threadpoolctl import threadpool_info
 
 import somatlas
 from somatlas import SOM, SOMClustering
-from somatlas._core.simd import jit
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
 FIT = """
@@ -59,18 +54,15 @@ def test_the_thread_count_changes_nothing(rng, n_rows, n_features, gaps, n_epoch
 
 
 def test_a_second_process_compiles_nothing_and_gives_the_same_map():
-    first, second = python(FIT), python(FIT, OPENBLAS_NUM_THREADS="1")
+    recorded = f"""
+from numba.core import event
+with event.install_recorder("numba:compile") as compilations:
+    exec({FIT!r})
+assert not compilations.buffer
+"""
+    first, second = python(FIT), python(recorded, OPENBLAS_NUM_THREADS="1")
     assert first.stdout == second.stdout
-    assert second.stderr == ""
-
-
-def test_the_first_run_says_that_it_compiles_even_if_it_cannot_cache():
-    code = (
-        "import numpy as np, somatlas._core.search.prescaling as s; print(s.frame_of(np.ones((2, 2)), None).scale > 0)"
-    )
-    done = python(code, NUMBA_CACHE_LOCATOR_CLASSES="ZipCacheLocator")  # a locator that finds no folder
-    assert done.stdout == "True\n"
-    assert done.stderr.count("compiling") == 1
+    assert first.stderr == second.stderr == ""
 
 
 def test_importing_the_package_loads_nothing_heavy():
@@ -160,22 +152,6 @@ def test_ctrl_c_is_answered(rng, ctrl_c):
     SOM((4, 4)).fit(rows[:1000]).predict(rows[:1])  # compiles
     with ctrl_c(after=1):
         SOM((400, 400), init="uniform", n_epochs=1000, sigma_start=1).fit(rows)  # one pass takes far longer
-
-
-@pytest.mark.usefixtures("ctrl_c")
-def test_ctrl_c_is_not_lost_in_a_callback_of_the_compiler():
-    @intrinsic
-    def pressing(_):
-        ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
-        return types.none(), lambda context, *_: context.get_dummy_value()
-
-    def work():
-        pressing()
-
-    work.__module__, before = jit.__name__, signal.getsignal(signal.SIGINT)
-    with pytest.raises(KeyboardInterrupt):
-        njit(work)()
-    assert signal.getsignal(signal.SIGINT) is before
 
 
 @pytest.mark.parametrize(("n_features", "dtype", "order"), [(4, np.float64, "C"), (200, np.uint8, "F")])

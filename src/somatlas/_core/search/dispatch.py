@@ -25,7 +25,7 @@ from somatlas._core.search.prescaling import (
     frame_of,
     sketch,
 )
-from somatlas._core.simd.threads import alone, run_spans, serial_blas
+from somatlas._core.simd.threads import run_spans, serial_blas, serial_kernels
 from somatlas._core.simd.vectors import LANES
 from somatlas.grid import Grid
 
@@ -102,6 +102,12 @@ class Search:
         """Each row's (x, y) within its winner's cell."""
         return interpolation.places(rows, winners, self.codebook, self.frame, grid, self.n_threads)
 
+    def unit_distances(self, units: np.ndarray) -> np.ndarray:
+        return self.between(units)
+
+    def locate(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
+        return self.places(rows, winners, grid)
+
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
         """`points` in a space whose Euclidean distances come closest to the search's own, and `distance` there."""
         centre, gains = self.frame.features[[CENTRE, GAIN], : points.shape[1]]
@@ -129,7 +135,7 @@ class Search:
         n_units, units, distances = len(self.codebook), np.empty((len(rows), k), np.intp), np.empty((len(rows), k))
 
         def task(start: int, stop: int) -> None:
-            with alone():
+            with serial_kernels():
                 self.distances(rows[start:stop], every := np.empty((stop - start, n_units)))
             top_k.least(every, units[start:stop], distances[start:stop])
 

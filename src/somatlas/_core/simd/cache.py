@@ -15,12 +15,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numba
-from numba.core import config
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
+_CONFIG: Any = numba.config  # Numba sets its attributes at run time
 _PACKAGE_PARENT = Path(__file__).parents[3]
 _IMPORT = re.compile(rb"^from (somatlas[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -33,7 +34,7 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         # Below NUMBA_CACHE_DIR, Numba has a folder for each source folder. These names are unique without that, so
         # that all installations which share the setting share their kernels.
-        folder = Path(config.CACHE_DIR, "somatlas") if config.CACHE_DIR else Path(self.cache_path)
+        folder = Path(_CONFIG.CACHE_DIR, "somatlas") if _CONFIG.CACHE_DIR else Path(self.cache_path)
         self._cache_file = CacheFiles(folder, function)
 
 
@@ -42,8 +43,9 @@ class CacheFiles:
 
     def __init__(self, folder: Path, function: Callable[..., object]) -> None:
         self._folder = folder
-        self._module = function.__module__
-        self._name = f"{self._module.rpartition('.')[2]}.{function.__name__}"
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        # Read at import: after an upgrade or an edit, a running process must not save old code under the new key.
+        self._sources = digest_sources(function.__module__)
 
     def load(self, key: object) -> object:
         """Return what was saved under `key`, or None."""
@@ -67,14 +69,23 @@ class CacheFiles:
                 draft.unlink(missing_ok=True)
 
     def _path(self, key: object) -> Path:
-        toolchain = (sys.implementation.cache_tag, numba.__version__, config.BOUNDSCHECK)
-        digest = hashlib.sha256(repr((key, toolchain, digest_sources(self._module))).encode())
+        toolchain = (sys.implementation.cache_tag, numba.__version__, _CONFIG.BOUNDSCHECK)
+        digest = hashlib.sha256(repr((key, toolchain, self._sources)).encode())
         return self._folder / f"{self._name}.{digest.hexdigest()[:24]}.kernel"
 
 
 @cache
 def digest_sources(module: str) -> str:
-    """Return a digest of a module's source, and of every somatlas module that it imports, directly or not."""
+    """Return a digest of the sources on which a module's kernels may depend."""
+    sources = collect_sources(module)
+    return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest()
+
+
+def collect_sources(module: str) -> dict[str, bytes]:
+    """Return the source of a module, and of every somatlas module that it imports, directly or not.
+
+    Only ``from somatlas... import`` at the top level is followed. A test checks that no kernel uses anything else.
+    """
     sources: dict[str, bytes] = {}
     waiting = [module]
     while waiting:
@@ -82,7 +93,7 @@ def digest_sources(module: str) -> str:
         if name not in sources:
             sources[name], imported = _read_module(name)
             waiting += imported
-    return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest()
+    return {name: source for name, source in sources.items() if source}
 
 
 @cache

@@ -1,7 +1,7 @@
 """How vectors are written as LLVM code: their Numba type, and the parts that every operation on them is made of."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import extending, types
@@ -10,6 +10,9 @@ from numba.extending import models, register_model
 
 # To a type checker, an intrinsic would seem to take the typing context that Numba passes to it.
 intrinsic: Any = extending.intrinsic
+
+# Inside a kernel, a value of the Numba type `Vectors`. It has no counterpart in Python.
+Vector: TypeAlias = Any
 
 LANES = 16
 I32 = ir.IntType(32)
@@ -25,7 +28,7 @@ class Vectors(types.Type):
 
 
 @register_model(Vectors)
-class _Model(models.PrimitiveModel):
+class _VectorsModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vectors) -> None:
         lane = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.ArrayType(ir.VectorType(lane, LANES), kind.count))

@@ -1,13 +1,12 @@
 """The exponential function on SIMD vectors, by range reduction and a Chebyshev polynomial."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from somatlas._core.simd.jit import inlined
-from somatlas._core.simd.vectors import fma, power_of_two, where
+from somatlas._core.simd.vectors import Vector, fma, power_of_two, where
 
 LEAST_EXPONENT = -700.0
 _ROUNDER = 1.5 * 2.0**52 + 1023  # added to a float, it leaves the nearest whole number, biased, in the last bits
@@ -16,7 +15,7 @@ _SERIES = tuple(Chebyshev.interpolate(np.exp, 9, (-0.35, 0.35)).convert(kind=Pol
 
 
 @inlined
-def exp(x: Any) -> Any:
+def exp(x: Vector) -> Vector:
     """The exponential of float64 lanes that are not positive, to 1e-13. It is 0 below e**-700."""
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     rest = fma(rounded - _ROUNDER, -math.log(2), x)

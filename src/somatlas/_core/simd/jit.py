@@ -1,91 +1,90 @@
-"""How kernels are compiled and cached.
+"""Decorators that compile kernels with Numba.
 
 Kernels are serial and release the GIL; `threads` runs them side by side. Most allocate nothing, which lets Numba
 drop its reference counting, whose atomic operations would otherwise dominate the short inner functions.
 """
 
-import signal
-import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from numba import njit
 from numba.core import event
 
 from somatlas._core.simd.cache import KernelCache
 
-# Fast math would make NaN equal to itself, and NaN is how a gap is told.
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fast math would make NaN equal to itself, and NaN marks a missing value.
 _OPTIONS: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on first use, and cache it on disk."""
-    return _cached(function, _OPTIONS)
+    return _make_dispatcher(function, _OPTIONS)
 
 
-def allocating_kernel(function: Callable[..., Any]) -> Any:
+def allocating_kernel(function: Function) -> Function:
     """Like `kernel`, for a function that makes arrays or lists."""
-    return _cached(function, _OPTIONS | {"_nrt": True})
+    return _make_dispatcher(function, _OPTIONS | {"_nrt": True})
 
 
-def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    compiled = njit(nogil=True, **options)(function)
-    with suppress(RuntimeError):  # no folder is writable: compile in every process
-        compiled._cache = KernelCache(function)
-    return compiled
-
-
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call."""
     return njit(**_INNER_OPTIONS)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """Like `inner`, for a function that must melt into its caller."""
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `inner`, for a function that is always inlined into its caller."""
     return njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
-class _Compiling(event.Listener):
-    """Explains the wait when a kernel is not in the cache, and keeps Ctrl-C from being lost in it.
+def _make_dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    dispatcher: Any = njit(nogil=True, **options)(function)
+    with suppress(RuntimeError):  # no folder is writable: compile in every process
+        dispatcher._cache = KernelCache(function)
+    dispatcher._compile_for_args = partial(_compile_interruptibly, dispatcher._compile_for_args)
+    return dispatcher
 
-    Raised in one of LLVM's callbacks or destructors, KeyboardInterrupt would be ignored. So the signal is held while a
-    kernel compiles, and passed on between the compiler's passes.
+
+class _Cancellation(event.Listener):
+    """Stops a compilation on the thread `thread_id` before the compiler's next pass, once `requested` is set."""
+
+    requested = False
+    thread_id: int | None = None
+
+    def on_start(self, _: event.Event) -> None:
+        if self.requested and threading.get_ident() == self.thread_id:
+            raise KeyboardInterrupt
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def _compile_interruptibly(compile_for_args: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """Compile or load a kernel on a helper thread, so that Ctrl-C is not lost.
+
+    Python raises KeyboardInterrupt in the main thread only, and ignores it there inside LLVM's callbacks and
+    destructors. A main thread that merely waits always receives it.
     """
+    if threading.current_thread() is not threading.main_thread():
+        return compile_for_args(*args, **kwargs)
+    cancellation = _Cancellation()
 
-    def __init__(self) -> None:
-        self._explained, self._pressed = False, False
-        self._holder: Any = None  # the kernel for which the signal is held
-        self._handler: Any = None
+    def run() -> object:
+        cancellation.thread_id = threading.get_ident()
+        return compile_for_args(*args, **kwargs)
 
-    def on_start(self, event: Any) -> None:
-        compiled = event.data.get("dispatcher")
-        ours = compiled is not None and compiled.py_func.__module__.startswith("somatlas.")
-        if ours and not self._explained:
-            self._explained = True
-            print("somatlas: compiling kernels for this processor; later runs reuse them.", file=sys.stderr)
-        if threading.current_thread() is threading.main_thread():
-            self._pass_on()
-            if ours and self._holder is None and callable(signal.getsignal(signal.SIGINT)):
-                self._holder, self._handler = compiled, signal.signal(signal.SIGINT, self._hold)
-
-    def on_end(self, event: Any) -> None:
-        if threading.current_thread() is threading.main_thread() and event.data.get("dispatcher", 0) is self._holder:
-            self._holder = None
-            signal.signal(signal.SIGINT, self._handler)
-            self._pass_on()
-
-    def _hold(self, *_: object) -> None:
-        self._pressed = True
-
-    def _pass_on(self) -> None:
-        if self._pressed:
-            self._pressed = False
-            self._handler(signal.SIGINT, None)
-
-
-_listener = _Compiling()
-event.register("numba:compile", _listener)
-event.register("numba:run_pass", _listener)
+    with event.install_listener("numba:run_pass", cancellation), ThreadPoolExecutor(1) as helper:
+        try:
+            try:
+                compilation = helper.submit(run)
+            except RuntimeError:  # the interpreter is exiting, or may start no more threads
+                return run()
+            return compilation.result()
+        finally:
+            cancellation.requested = True

@@ -7,23 +7,26 @@ threads abort the process.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 # Waking a thread takes about as long as this many multiply-adds.
 WORTH_A_THREAD = 4_000_000
 # No span is given more than about a tenth of a second of them, so that Ctrl-C is answered soon.
-_LONGEST_SPAN = 4_000_000_000
+_MAX_WORK_PER_SPAN = 4_000_000_000
 
 
-class _Shared:
+class _ProcessState:
     """What the process's callers share. A forked child starts afresh, as it inherits no threads."""
 
     def __init__(self) -> None:
@@ -35,19 +38,19 @@ class _Shared:
     def after_fork(self) -> None:
         if self.blas_users:
             self.blas_limit.restore_original_limits()
-            _let_go()
-        _Shared.__init__(self)
+            _release_limit_ownership()
+        _ProcessState.__init__(self)
 
 
-_shared = _Shared()
-_alone = ContextVar("alone", default=False)
+_state = _ProcessState()
+_kernels_serial = ContextVar("kernels_serial", default=False)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shared.after_fork)
+    os.register_at_fork(after_in_child=_state.after_fork)
 
 
 @cache
 def available_threads() -> int:
-    """The cores that this process may use, within its affinity mask and its container's quota."""
+    """Return the number of cores that this process may use, within its affinity mask and its container's quota."""
     return joblib.cpu_count()
 
 
@@ -59,8 +62,8 @@ def run_spans(
     `cost` is about the multiply-adds of one item, and `longest` caps the items in a span. The spans depend on the
     thread count, so a task's result must not depend on where they are cut.
     """
-    n_threads = 1 if _alone.get() else max(1, min(n_threads, n_items, int(n_items * cost / WORTH_A_THREAD)))
-    longest = max(1, min(longest or n_items, int(_LONGEST_SPAN / max(cost, 1))))
+    n_threads = 1 if _kernels_serial.get() else max(1, min(n_threads, n_items, int(n_items * cost / WORTH_A_THREAD)))
+    longest = max(1, min(longest or n_items, int(_MAX_WORK_PER_SPAN / max(cost, 1))))
     if n_threads == 1:
         for start in range(0, n_items, longest):
             task(start, min(start + longest, n_items))
@@ -83,7 +86,7 @@ def run_spans(
     helpers = []
     with suppress(RuntimeError):  # the interpreter is exiting, or may start no more threads: work alone
         for _ in range(n_threads - 1):
-            helpers.append(_shared.pool.submit(work))
+            helpers.append(_state.pool.submit(work))
     try:
         work()
     finally:
@@ -92,20 +95,35 @@ def run_spans(
                 helper.result()
 
 
+def map_in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_threads: int, cost: float
+) -> list[Result]:
+    """Return ``[function(item) for item in items]``, for a few large items. `cost` is the multiply-adds of one."""
+    results: dict[int, Result] = {}
+
+    def task(start: int, stop: int) -> None:
+        with serial_kernels() if len(items) > 1 else nullcontext():
+            for index in range(start, stop):
+                results[index] = function(items[index])
+
+    run_spans(task, len(items), n_threads, cost=cost, longest=1)
+    return [results[index] for index in range(len(items))]
+
+
 @contextmanager
-def alone() -> Iterator[None]:
-    """The context of a task that runs beside others, in which `run_spans` starts no threads."""
-    before = _alone.set(True)
+def serial_kernels() -> Iterator[None]:
+    """Keep `run_spans` from starting threads, within a task that runs beside others."""
+    before = _kernels_serial.set(True)
     try:
         yield
     finally:
-        _alone.reset(before)
+        _kernels_serial.reset(before)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Like `alone`, and neither does BLAS."""
-    with alone(), serial_blas():
+    """Hold both the kernels and BLAS to one thread."""
+    with serial_kernels(), serial_blas():
         yield
 
 
@@ -119,7 +137,7 @@ def _no_library() -> ThreadpoolController:
     return _blas().select(user_api="none")
 
 
-def _let_go() -> None:
+def _release_limit_ownership() -> None:
     """From threadpoolctl 3.8 on, only the thread that set OpenBLAS's limit may change it, until it leaves a block."""
     with _no_library().limit():
         pass
@@ -131,16 +149,16 @@ def serial_blas() -> Iterator[None]:
 
     The limit is process-wide, so overlapping callers share one, which the last to leave lifts.
     """
-    with _shared.lock:
-        if not _shared.blas_users:
-            _shared.blas_limit = _blas().limit(limits=1)
-            _let_go()
-        _shared.blas_users += 1
+    with _state.lock:
+        if not _state.blas_users:
+            _state.blas_limit = _blas().limit(limits=1)
+            _release_limit_ownership()
+        _state.blas_users += 1
     try:
         yield
     finally:
-        with _shared.lock:
-            _shared.blas_users -= 1
-            if not _shared.blas_users:
-                _shared.blas_limit.restore_original_limits()
-                _let_go()
+        with _state.lock:
+            _state.blas_users -= 1
+            if not _state.blas_users:
+                _state.blas_limit.restore_original_limits()
+                _release_limit_ownership()

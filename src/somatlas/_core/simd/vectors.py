@@ -22,6 +22,7 @@ from numba.extending import overload
 
 from somatlas._core.simd.codegen import I32, WHOLE, Vectors, address, call, intrinsic, lanewise, repeat
 from somatlas._core.simd.codegen import LANES as LANES
+from somatlas._core.simd.codegen import Vector as Vector
 
 AHEAD = 1024  # values: a loop over all the rows runs several times as fast if it asks for them this early
 _FEATURES = vars(config)["CPU_FEATURES"]  # None unless the user names a processor to compile for

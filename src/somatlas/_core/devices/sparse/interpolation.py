@@ -14,7 +14,7 @@ from somatlas._core.simd.threads import run_spans
 from somatlas.grid import Grid
 
 
-class Placer:
+class SparseLocator:
     """Gives what `Search.places` does. Each winner's plane is fitted once for all its rows."""
 
     def __init__(self, codebook: np.ndarray, grid: Grid, metric: Metric, n_threads: int) -> None:
@@ -26,7 +26,7 @@ class Placer:
         norm = MANHATTAN if metric.kind == "manhattan" else EUCLIDEAN
         self._gains = frame_of(self._codebook, weights, norm).features[GAIN]
 
-    def places(self, rows: csr_array, winners: np.ndarray) -> np.ndarray:
+    def locate(self, rows: csr_array, winners: np.ndarray) -> np.ndarray:
         grid, codebook, result = self._grid, self._codebook, np.full((len(winners), 2), np.nan)
         arrays = arrays_of(rows if self._roots is None else _directions(rows, self._roots))
         order = np.argsort(winners, kind="stable")
@@ -39,6 +39,11 @@ class Placer:
 
         run_spans(task, grid.n_units, self._n_threads, cost=200 * (codebook.shape[1] + rows.nnz / grid.n_units))
         return result
+
+    places = locate
+
+
+Placer = SparseLocator
 
 
 def _directions(rows: csr_array, gains: np.ndarray) -> csr_array:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from somatlas._core.devices.sparse import search_kernels
 from somatlas._core.devices.sparse.byte_codebook import digest_of
 from somatlas._core.devices.sparse.columns import Columns
-from somatlas._core.search import top_k
+from somatlas._core.search import brute_force, top_k
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.metrics import MATRIX_VALUES, METRICS, Metric, called
 from somatlas._core.simd.threads import run_spans
@@ -25,6 +25,11 @@ def refuse_metric(kind: Any) -> None:
             f"X is sparse, which metric={kind!r} cannot take. "
             f"Use one of {', '.join(map(repr, search_kernels.KINDS))}, or pass X.toarray()."
         )
+
+
+def densify_if_few(rows: csr_array, metric: Metric) -> csr_array | np.ndarray:
+    """Return a few rows as a dense array, whose brute-force search is faster than transposing the codebook."""
+    return rows.toarray() if rows.shape[0] <= brute_force.FEW_ROWS and metric.plain_norm else rows
 
 
 def arrays_of(rows: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
