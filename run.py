@@ -2,7 +2,8 @@
 
     python run.py map examples/penguins.csv    any somatlas command
     python run.py test                         the tests; further arguments go to pytest
-    python run.py lint                         ruff, mypy and import-linter
+    python run.py lint                         ruff, mypy, import-linter and ESLint, which needs Node.js
+    python run.py docs                         the manual as a site, in build/site; a broken link is an error
     python run.py bench                        the benchmarks; further arguments go to benchmarks/run.py
     python run.py gpu                          the GPU engine's tests and benchmark
 
@@ -10,6 +11,7 @@ The first run makes a virtual environment in .venv and installs what the task ne
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -35,15 +37,19 @@ def install(extra):
 
 def main(task="--help", *rest):
     checks = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+    checks += [["npm", "ci", "--silent", "--no-audit"], ["npx", "eslint", "--max-warnings", "0"]]
+    site = ["sphinx-build", "--fail-on-warning", "--fresh-env", "--quiet", "--conf-dir", "docs", ".", "build/site"]
     extra, commands = {
         "test": ("test", [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", *rest]]),
         "lint": ("lint", checks),
+        "docs": ("docs", [site]),
         "gpu": ("test,gpu,bench", [["pytest", "tests/core/devices/gpu"], ["python", "benchmarks/run.py", "gpu"]]),
         "bench": ("bench", [["python", "benchmarks/run.py", *rest]]),
     }.get(task, (None, [["somatlas", task, *rest]]))
     install(extra)
     for program, *arguments in commands:
-        subprocess.run([SCRIPTS / program, *arguments], check=True, cwd=ROOT if extra else None)
+        path = shutil.which(program, path=SCRIPTS) or shutil.which(program) or sys.exit(f"{program} is not installed.")
+        subprocess.run([path, *arguments], check=True, cwd=ROOT if extra else None)
 
 
 if __name__ == "__main__":
