@@ -8,7 +8,7 @@ from sklearn.datasets import make_blobs
 
 from somatlas import SOM
 from somatlas._core.batch.loop import resample
-from somatlas._core.data.sampling import draw
+from somatlas._core.data.sampling import importance_sample
 from somatlas.grid import Grid
 
 
@@ -123,7 +123,7 @@ def test_the_uniform_square_is_unfolded(topology, n_rows):
 
 def test_any_run_of_a_sample_is_unbiased(rng):
     values, weights = np.sort(rng.lognormal(size=50_000)), rng.random(50_000) * (np.arange(50_000) % 3 > 0)
-    picks, undone = draw(np.square(values - values.mean()), weights, 5000, seed=0)
+    picks, undone = importance_sample(np.square(values - values.mean()), weights, 5000, seed=0)
     assert weights[picks].all()
     for run in [slice(None), slice(500), slice(2222, 2722)]:
         estimate = np.average(values[picks[run]], weights=undone[run])

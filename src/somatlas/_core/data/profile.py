@@ -140,7 +140,7 @@ class Profile:
 
     @cached_property
     def _squares(self) -> np.ndarray:
-        """For each block, the `lottery.masses_of` of its rows' squared distances from the mean, and their checksum."""
+        """For each block, its weight, its weighted sum of squared distances from the mean, and their checksum."""
         return self._engine.map_blocks(partial(_squares_of, self._engine.device, self._frame))[0]
 
     @cached_property
@@ -218,4 +218,4 @@ def _squares_of(device: Cpu, frame: Prescaler, block: Block) -> tuple[np.ndarray
     squares = np.array(device.to_host(device.squared_offsets(frame, block)[0]), np.float64)
     weights = None if block.weights is None else np.array(device.to_host(block.weights), np.float64)
     checksum = zlib.crc32(squares.data, 0 if weights is None else zlib.crc32(weights.data))
-    return (np.array([[*sampling.masses_of(squares, weights), checksum]]),)
+    return (np.array([[*sampling.sum_weights_and_scores(squares, weights), checksum]]),)

@@ -110,7 +110,7 @@ class Cpu:
         return (statistics.squared_offsets(block.rows, centre, gains, self.n_threads),)
 
     def draw(self, scores: Any, weights: Any, count: int, seed: int) -> tuple[Any, Any]:
-        return sampling.draw(scores, weights, count, seed)
+        return sampling.importance_sample(scores, weights, count, seed)
 
     def add_products(self, centre: np.ndarray, gains: np.ndarray, block: Block, sums: Any) -> tuple[Any, float]:
         """Add the weighted outer products of ``(row - centre) * gains``, and the rows' weight."""

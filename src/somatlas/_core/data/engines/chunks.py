@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from somatlas._core.data.engines.memory import MemoryEngine, Sums
-from somatlas._core.data.sampling import ImportanceSampler, masses_of
+from somatlas._core.data.sampling import ImportanceSampler, sum_weights_and_scores
 from somatlas._core.devices.cpu import Block, Cpu
 from somatlas._limits import require_memory
 
@@ -81,10 +81,10 @@ class ChunkEngine(MemoryEngine):
     def sample(self, count: int, seed: int, score: Callable[[Block], tuple[Any]]) -> Any:
         """The rows that the same seed would draw if they were in memory."""
         masses = np.array(self._chunks.each(partial(_masses, self._serve, score)))
-        lottery = ImportanceSampler.of(masses.sum(0), count, seed)
-        drawn = self._chunks.each(partial(_drawn, self._serve, score), lottery.split(masses))
+        sampler = ImportanceSampler.from_totals(masses.sum(0), count, seed)
+        drawn = self._chunks.each(partial(_drawn, self._serve, score), sampler.split(masses))
         rows, weights = (np.concatenate(parts) for parts in zip(*filter(None, drawn), strict=True))
-        return MemoryEngine(rows.take(lottery.order, 0), weights[lottery.order], self.dtype, self.device)
+        return MemoryEngine(rows.take(sampler.interleaving, 0), weights[sampler.interleaving], self.dtype, self.device)
 
     def plain_sample(self, count: int) -> Block:
         """All the rows, or if they are more than `count` or too large, as many as may be, drawn by weight alone."""
@@ -126,11 +126,11 @@ def _summed(serve: Any, function: Any, chunk: Block, sums: Any) -> Any:
 
 
 def _masses(serve: Any, score: Any, chunk: Block, _: None) -> tuple[float, float]:
-    return masses_of(serve(chunk).map_blocks(score)[0], chunk.weights) if len(chunk.rows) else (0.0, 0.0)
+    return sum_weights_and_scores(serve(chunk).map_blocks(score)[0], chunk.weights) if len(chunk.rows) else (0.0, 0.0)
 
 
-def _drawn(serve: Any, score: Any, chunk: Block, lottery: ImportanceSampler) -> tuple[np.ndarray, ...]:
-    if not len(lottery.tickets):
+def _drawn(serve: Any, score: Any, chunk: Block, sampler: ImportanceSampler) -> tuple[np.ndarray, ...]:
+    if not len(sampler.points):
         return ()
-    picks, weights = lottery.winners(serve(chunk).map_blocks(score)[0], chunk.weights)
+    picks, weights = sampler.sample(serve(chunk).map_blocks(score)[0], chunk.weights)
     return np.asarray(chunk.rows[picks], serve(chunk).dtype), weights

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from somatlas._core.data.sampling import FAR_SHARE
+from somatlas._core.data.sampling import SCORE_SHARE
 from somatlas._core.devices.cpu import Block, Cpu, CpuRule, Finder, Pace, Space
 from somatlas._core.devices.gpu import layout
 from somatlas._core.devices.gpu.plain import PlainKernels
@@ -99,10 +99,10 @@ class Gpu(Cpu):
         else:
             scores, mass = scores.where(weights > 0, 0), weights.sum().item()
             mean = (scores @ weights).item() / mass
-        favour = scores.mul_(FAR_SHARE / (1 - FAR_SHARE) / mean if mean else 0).add_(1)
+        favour = scores.mul_(SCORE_SHARE / (1 - SCORE_SHARE) / mean if mean else 0).add_(1)
         # Integers add up alike in any order, which floats on a GPU do not. They come to just over 2**61, and steps
         # of the golden ratio around that make any run of draws an even sample.
-        chances = favour * (2.0**61 * 1.00001 * (1 - FAR_SHARE * bool(mean)) / mass)
+        chances = favour * (2.0**61 * 1.00001 * (1 - SCORE_SHARE * bool(mean)) / mass)
         reached = (chances if weights is None else chances * weights).cumsum(0, dtype=torch.int64)
         first = seed % 2**32
         turns = torch.arange(first, first + count * _GOLDEN, _GOLDEN, device=self.place).bitwise_and_(2**32 - 1)
