@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
+
+from somatlas.errors import InputError, Parameter
 
 TOPOLOGIES = ("hexagonal", "rectangular")
 WRAPS = (None, "cylinder", "torus")
@@ -20,17 +22,17 @@ class Axis(NamedTuple):
     pitch: float  # the distance from one to the next
     wraps: bool
 
-    def offsets(self, reach: float, stagger: float = 0.0) -> np.ndarray:
-        """The steps along the axis that lead no farther than `reach`, nearest first.
+    def offsets(self, radius: float, stagger: float = 0.0) -> np.ndarray:
+        """The steps along the axis that lead no farther than `radius`, nearest first.
 
-        A step of k leads ``(k + stagger) * pitch`` away. Where the axis wraps, each place is reached once, by the
+        A step of k leads ``(k + stagger) * pitch`` away. Where the axis wraps, each line is reached once, by the
         shorter way round.
         """
-        most = int(min(self.size - 1, reach / self.pitch + 1))
+        most = int(min(self.size - 1, radius / self.pitch + 1))
         steps = np.arange(-most, most + 1)
         lengths = np.abs(steps + stagger) * self.pitch
         nearest_first = np.argsort(lengths, kind="stable")[: self.size if self.wraps else None]
-        return steps[nearest_first[lengths[nearest_first] <= reach]]
+        return steps[nearest_first[lengths[nearest_first] <= radius]]
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,16 @@ class Grid:
     def __post_init__(self) -> None:
         sides = list(self.shape) if isinstance(self.shape, tuple | list | np.ndarray) else []
         if len(sides) != 2 or not all(isinstance(n, Integral) and not isinstance(n, bool) and n > 0 for n in sides):
-            raise ValueError(f"shape must be two positive whole numbers, (rows, columns); got {self.shape!r}.")
+            raise InputError(
+                Parameter("shape"), f" must be two positive whole numbers, (rows, columns); got {self.shape!r}."
+            )
         object.__setattr__(self, "shape", (int(sides[0]), int(sides[1])))
         if self.topology not in TOPOLOGIES:
-            raise ValueError(f"topology must be one of {TOPOLOGIES}; got {self.topology!r}.")
+            raise InputError(Parameter("topology"), f" must be one of {TOPOLOGIES}; got {self.topology!r}.")
         if self.wrap not in WRAPS:
-            raise ValueError(f"wrap must be one of {WRAPS}; got {self.wrap!r}.")
+            raise InputError(Parameter("wrap"), f" must be one of {WRAPS}; got {self.wrap!r}.")
         if self.staggered and self.wrap == "torus" and self.shape[0] % 2:
-            raise ValueError(
+            raise InputError(
                 "A hexagonal torus needs an even number of rows for its top and bottom to interlock; "
                 f"shape {self.shape} has an odd number."
             )
@@ -120,16 +124,17 @@ class Grid:
 
         -1 stands beyond an edge, and where a small wrapped grid leads to the unit itself or to one already listed.
         """
-        (n_rows, n_cols), units = self.shape, np.arange(self.n_units, dtype=np.int32)
+        n_rows, n_cols = self.shape
+        units = np.arange(self.n_units, dtype=np.int32)
         table = np.empty((self.n_units, self._steps.shape[1]), np.int32)
         for side in range(table.shape[1]):
             down, across = self._steps[np.arange(n_rows) % 2, side].T
             row, col = (np.arange(n_rows) + down)[:, None], np.arange(n_cols) + across[:, None]
             inside = (self.axes[0].wraps | (row % n_rows == row)) & (self.axes[1].wraps | (col % n_cols == col))
-            found = np.where(inside, row % n_rows * n_cols + col % n_cols, -1).ravel()
+            neighbor = np.where(inside, row % n_rows * n_cols + col % n_cols, -1).ravel()
             if min(self.shape) <= 2:
-                found[(found == units) | (table[:, :side] == found[:, None]).any(1)] = -1
-            table[:, side] = found
+                neighbor[(neighbor == units) | (table[:, :side] == neighbor[:, None]).any(1)] = -1
+            table[:, side] = neighbor
         return table
 
     @cached_property
@@ -152,7 +157,8 @@ class Grid:
     @cached_property
     def _touching(self) -> np.ndarray:
         """For each difference of `_lattice_keys`, whether it is that of neighbours, or 0."""
-        keys, (unit, side) = self._lattice_keys, np.nonzero(self.neighbors >= 0)
+        keys = self._lattice_keys
+        unit, side = np.nonzero(self.neighbors >= 0)
         touching = np.zeros(2 * keys.max() + 1, bool)
         touching[0] = touching[keys[unit] - keys[self.neighbors[unit, side]]] = True
         return touching
@@ -163,14 +169,14 @@ class Grid:
         return np.array([axis.wraps * axis.size * axis.pitch for axis in self.axes[::-1]])
 
     def displacement(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """The (x, y) from the places `start` to the places `end`, by the shorter way round. They broadcast."""
+        """The (x, y) from the points `start` to the points `end`, by the shorter way round. They broadcast."""
         steps = end - start
         for axis in np.flatnonzero(self.periods):
             steps[..., axis] -= self.periods[axis] * np.round(steps[..., axis] / self.periods[axis])
         return steps
 
     def squared_distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """The squared distance from each of the places `first` to each of `second`, by the shorter way round."""
+        """The squared distance from each of the points `first` to each of `second`, by the shorter way round."""
         squares = np.zeros((len(first), len(second)))
         for axis, period in enumerate(self.periods):
             steps = np.subtract.outer(first[:, axis], second[:, axis])
@@ -213,20 +219,30 @@ class Grid:
         """A rectangular grid with the same extent, whose units lie about `pitch` apart."""
         sizes, pitches = [], []
         for axis in self.axes:
-            gaps = axis.size - (not axis.wraps)
-            fewer = min(gaps, max(2 + axis.wraps, math.ceil(gaps * axis.pitch / pitch)))
+            intervals = axis.size - (not axis.wraps)
+            fewer = min(intervals, max(2 + axis.wraps, math.ceil(intervals * axis.pitch / pitch)))
             sizes.append(fewer + (not axis.wraps))
-            pitches.append(axis.pitch * gaps / fewer if fewer else axis.pitch)
+            pitches.append(axis.pitch * intervals / fewer if fewer else axis.pitch)
         return Grid((sizes[0], sizes[1]), "rectangular", self.wrap, (pitches[0], pitches[1]))
 
     def places_on(self, other: "Grid") -> tuple[np.ndarray, np.ndarray]:
         """Where this grid lies on another with the same extent, in that one's rows and columns.
 
-        Returns the place of each row, and the places of the columns in even and in odd rows, shape (2, n_cols).
+        Returns the coordinate of each row, and those of the columns in even and in odd rows, shape (2, n_cols).
         """
-        (rows, cols), shifts = self.axes, np.array([[-0.25], [0.25]]) * self.staggered
+        rows, cols = self.axes
+        shifts = np.array([[-0.25], [0.25]]) if self.staggered else np.zeros((2, 1))
         down, across = rows.pitch / other.axes[0].pitch, cols.pitch / other.axes[1].pitch
         return np.arange(rows.size) * down, (np.arange(cols.size) + shifts) * across
+
+
+class FittedMap(Protocol):
+    """What plots, measures and file writers read of a fitted map. The estimators, which they may not import, fit it."""
+
+    codebook_: np.ndarray
+    grid_: Grid
+
+    def __getattr__(self, name: str) -> Any: ...  # its parameters and queries
 
 
 def default_shape(n_units: float, proportion: float, topology: str, wrap: str | None) -> tuple[int, int]:

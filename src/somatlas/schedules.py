@@ -12,12 +12,12 @@ from somatlas.grid import Grid
 
 
 class Neighborhood(NamedTuple):
-    bell: bool  # weights fall as a Gaussian, rather than stay at 1
+    is_gaussian: bool  # weights fall as a Gaussian, rather than stay at 1
     cut: bool  # weights end at a distance of sigma, rather than at 6 sigma along either axis
 
     @property
     def last_sigma(self) -> float:
-        """The default final radius. Below 1, a cut neighbourhood would hold the winner alone."""
+        """The default final radius. Below 1, a cut neighbourhood would hold the best-matching unit alone."""
         return 1.0 if self.cut else 0.7
 
     def spread(self, sigma: float) -> float:
@@ -26,9 +26,9 @@ class Neighborhood(NamedTuple):
 
 
 NEIGHBORHOODS = {
-    "gaussian": Neighborhood(bell=True, cut=False),
-    "cut_gaussian": Neighborhood(bell=True, cut=True),
-    "bubble": Neighborhood(bell=False, cut=True),
+    "gaussian": Neighborhood(is_gaussian=True, cut=False),
+    "cut_gaussian": Neighborhood(is_gaussian=True, cut=True),
+    "bubble": Neighborhood(is_gaussian=False, cut=True),
 }
 # Added to a cut neighbourhood's squared radius, so that rounding loses no hexagonal neighbour.
 _TOLERANCE = 1e-9
@@ -54,14 +54,16 @@ class Stencil(NamedTuple):
 
 @lru_cache(maxsize=128)
 def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
-    (rows, cols), sigma = grid.axes, min(sigma, 1e100)  # its square must not overflow
+    """Return the separable form of a neighbourhood of radius `sigma`, for the batch rule's smoothing."""
+    rows, cols = grid.axes
+    sigma = min(sigma, 1e100)  # its square must not overflow
     squared_radius = sigma**2 + _TOLERANCE if neighborhood.cut else np.inf
-    reach = math.sqrt(squared_radius) if neighborhood.cut else 6 * sigma
-    row_steps = rows.offsets(reach)
+    radius = math.sqrt(squared_radius) if neighborhood.cut else 6 * sigma
+    row_steps = rows.offsets(radius)
     bands, steps, squares, first = [], [], [], 0
     for odd in range(1 + grid.staggered):
         down = row_steps[row_steps % 2 == odd] if grid.staggered else row_steps
-        across = cols.offsets(reach, odd / 2)[::-1]
+        across = cols.offsets(radius, odd / 2)[::-1]
         dy2, dx2 = (down * rows.pitch) ** 2, ((across + odd / 2) * cols.pitch) ** 2
         last_row, last_col = first, first + len(down)
         for taken, taps in groupby(np.searchsorted(dy2, squared_radius - dx2, side="right").tolist()):
@@ -71,7 +73,7 @@ def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
         steps += [(down, down), (across, -across)]  # odd rows mirror even ones
         squares += [dy2, dx2]
         first = last_col
-    weights = np.exp(-0.5 * neighborhood.bell * (np.concatenate(squares) / sigma / sigma))
+    weights = np.exp(-0.5 * neighborhood.is_gaussian * (np.concatenate(squares) / sigma / sigma))
     return Stencil(np.array(bands), np.concatenate(steps, axis=1), weights)
 
 
@@ -83,32 +85,32 @@ class Kernel(NamedTuple):
     cut: bool = True
 
 
-def _bell(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
-    return np.exp(-0.5 * _share(dx, dy, sigma)) * (np.maximum(dx, dy) <= 6 * sigma)
+def _gaussian(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
+    return np.exp(-0.5 * _scaled_square(dx, dy, sigma)) * (np.maximum(dx, dy) <= 6 * sigma)
 
 
 def _disc(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
     return 1.0 * (dx**2 + dy**2 <= sigma * sigma + _TOLERANCE)
 
 
-def _share(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
-    """The squared distance in radii."""
+def _scaled_square(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
+    """The squared grid distance, in units of sigma."""
     return (dx**2 + dy**2) / max(sigma * sigma, 1e-100)
 
 
 def _dome(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
-    heights = 1 - _share(dx, dy, sigma)
+    heights = 1 - _scaled_square(dx, dy, sigma)
     return np.sqrt(heights * (heights > _TOLERANCE))  # the root would magnify the rounding on the rim
 
 
 KERNELS = {
-    "gaussian": Kernel(_bell, NEIGHBORHOODS["gaussian"].last_sigma, cut=False),
-    "cut_gaussian": Kernel(lambda *place: _bell(*place) * _disc(*place), NEIGHBORHOODS["cut_gaussian"].last_sigma),
+    "gaussian": Kernel(_gaussian, NEIGHBORHOODS["gaussian"].last_sigma, cut=False),
+    "cut_gaussian": Kernel(lambda *args: _gaussian(*args) * _disc(*args), NEIGHBORHOODS["cut_gaussian"].last_sigma),
     "bubble": Kernel(_disc, NEIGHBORHOODS["bubble"].last_sigma),
     "circular": Kernel(_disc, NEIGHBORHOODS["bubble"].last_sigma),
     "rectangular": Kernel(lambda dx, dy, sigma: _disc(np.maximum(dx, dy), np.zeros(1), sigma), 1.0),
     "constant": Kernel(lambda dx, dy, sigma: np.ones_like(dx + dy), 1.0),
-    "triangular": Kernel(lambda *place: np.maximum(0, 1 - np.sqrt(_share(*place))), 2.0),
+    "triangular": Kernel(lambda *args: np.maximum(0, 1 - np.sqrt(_scaled_square(*args))), 2.0),
     "dome": Kernel(_dome, 1.5),
 }
 
@@ -130,6 +132,7 @@ class Footprint(NamedTuple):
 
 @lru_cache(maxsize=1)  # a stream asks for the same one with every batch
 def footprint_of(grid: Grid, kernel: Kernel, sigma: float, cover: Cover) -> Footprint:
+    """Return the online rule's table of neighbourhood weights, by the offset from the best-matching unit."""
     down, across = grid.separations
     (reached,) = np.nonzero(kernel.weigh(np.zeros(1), down, sigma))
     lines = reached - (grid.shape[0] - 1)
@@ -142,7 +145,7 @@ def footprint_of(grid: Grid, kernel: Kernel, sigma: float, cover: Cover) -> Foot
     return Footprint(lines[used], np.stack([weights[used], weights[used, ::-1]]))  # odd rows mirror even ones
 
 
-# Each schedule takes the epoch, counted from 0, and the number of epochs. Its constants are keywords.
+# Each learning-rate schedule takes the epoch, counted from 0, and the number of epochs. Its constants are keywords.
 
 
 def _geometric(epoch: int, n_epochs: int, *, start: float = 0.5, end: float = 0.01) -> float:

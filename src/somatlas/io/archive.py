@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from somatlas.errors import InputError, InputTypeError
 from somatlas.io.output.atomic import atomic_path
 
 FORMAT_VERSION = 1
@@ -27,7 +28,7 @@ _LONGEST_CAUSE = 300  # a message may quote an entry, which may be of any length
 State = dict[str, Any]
 
 
-class ModelFileError(ValueError):
+class ModelFileError(InputError):
     """The file is not a somatlas model, is damaged, or comes from a later release."""
 
 
@@ -37,16 +38,16 @@ def write_archive(path: str | os.PathLike[str], state: State, *, force: bool = F
         raise FileExistsError(f"{path} exists and is not a somatlas model. Pass force=True to replace it.")
     arrays: dict[str, np.ndarray] = {}
 
-    def set_aside(value: Any) -> Any:
+    def extract_array(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray) or value.dtype.kind not in _NUMERIC_KINDS:
-            raise TypeError(f"A model file holds only numbers, text and numeric arrays, not {value!r}.")
+            raise InputTypeError(f"A model file holds only numbers, text and numeric arrays, not {value!r}.")
         member = f"arrays/{len(arrays)}.npy"
         arrays[member] = value
         return {"$array": member}
 
-    document = json.dumps({"format_version": FORMAT_VERSION, "model": state}, default=set_aside)
+    document = json.dumps({"format_version": FORMAT_VERSION, "model": state}, default=extract_array)
     # Members are stored uncompressed and undated: equal models give equal files, and none unpacks to more than itself.
     with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
@@ -58,10 +59,10 @@ def write_archive(path: str | os.PathLike[str], state: State, *, force: bool = F
 def read_archive(path: str | os.PathLike[str]) -> State:
     """Return the state that `write_archive` stored."""
     with open(path, "rb") as file, damage_reported(path), zipfile.ZipFile(file) as archive:
-        # The slack admits a model that an archiver has compressed again, but not a zip bomb.
-        room = 20 * os.fstat(file.fileno()).st_size
+        # The margin admits a model that an archiver has compressed again, but not a zip bomb.
+        size_limit = 20 * os.fstat(file.fileno()).st_size
         unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > room + 2**26 or archive.getinfo(_DOCUMENT).file_size > room + 2**23:
+        if unpacked > size_limit + 2**26 or archive.getinfo(_DOCUMENT).file_size > size_limit + 2**23:
             raise ValueError("it unpacks to far more than its own size")
         text = archive.read(_DOCUMENT)
         version = json.loads(text)["format_version"]
@@ -74,13 +75,13 @@ def read_archive(path: str | os.PathLike[str]) -> State:
             )
         unread = set(archive.namelist())
 
-        def fill_in(node: State) -> Any:
+        def restore_array(node: State) -> State | np.ndarray:
             if list(node) != ["$array"]:
                 return node
             unread.remove(node["$array"])
             return _read_array(archive, node["$array"])
 
-        return json.loads(text, object_hook=fill_in, parse_int=_whole_number)["model"]
+        return json.loads(text, object_hook=restore_array, parse_int=_parse_integer)["model"]
 
 
 @contextmanager
@@ -100,7 +101,7 @@ def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ModelFileError(f"{path} is damaged or is not a somatlas model file: {cause}") from error
 
 
-def _whole_number(digits: str) -> int:
+def _parse_integer(digits: str) -> int:
     if len(digits) > sys.float_info.max_10_exp:
         raise ValueError(f"it holds a number of {len(digits):,} digits")
     return int(digits)

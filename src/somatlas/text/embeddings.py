@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from somatlas._limits import require_memory
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators.progress import with_progress
 from somatlas.estimators.storage import stored_array
 from somatlas.io.words import counted, quoted
@@ -46,7 +47,7 @@ class Embedder:
         model = _open(self.name, download=False) if name is None else Embedder.named(name)._model
         probe = _embed(model, [_PROBE])[0]
         if probe.shape != self.probe.shape or not probe @ self.probe > 0.999:
-            raise ValueError(f"The model {name or self.name} is not the one that the map was made with.")
+            raise InputError(f"The model {name or self.name} is not the one that the map was made with.")
         self._model = model
 
     def encode(self, texts: pl.Series, verbose: bool | str = "auto") -> np.ndarray:
@@ -62,8 +63,8 @@ class Embedder:
             for start in steps:
                 batch = distinct[start : start + _BATCH]
                 vectors[start : start + len(batch)] = _embed(self._model, batch)
-        places = {text: i for i, text in enumerate(distinct)}
-        return vectors[[places.get(text, -1) for text in texts]]
+        indices = {text: i for i, text in enumerate(distinct)}
+        return vectors[[indices.get(text, -1) for text in texts]]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": None}
@@ -74,7 +75,7 @@ class Embedder:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Embedder":
         if not isinstance(state["name"], str) or not state["name"]:
-            raise ValueError("the name of its embedding model is not valid")
+            raise InputError("the name of its embedding model is not valid")
         return cls(state["name"], stored_array(state, "probe", (None,)))
 
 
@@ -85,9 +86,10 @@ class GivenVectors:
     width: int
 
     def encode(self, texts: pl.Series) -> np.ndarray:
-        raise ValueError(
-            "The map was made from your own vectors, so new documents need theirs: "
-            f"pass --vectors with {self.width:,} numbers for each, from the same model."
+        raise InputError(
+            "The map was made from your own vectors, so new documents need theirs: pass ",
+            Parameter("vectors"),
+            f" with {self.width:,} numbers for each, from the same model.",
         )
 
     def to_state(self) -> dict[str, Any]:
@@ -101,28 +103,28 @@ class GivenVectors:
 def read_vectors(source: Any, n_texts: int, width: int | None = None) -> np.ndarray:
     """Return a float32 copy of an array or a .npy file with a row for each text. A row of NaN becomes zeros."""
     named = isinstance(source, str | os.PathLike)
-    what = os.fspath(source) if named else "--vectors"
+    what = os.fspath(source) if named else Parameter("vectors")
     try:
         array = np.lib.format.open_memmap(source, "r") if named else np.asarray(source)
     except ValueError as error:
-        raise ValueError(f"Cannot read {what}. It must be one array of numbers, as numpy.save writes it.") from error
+        raise InputError("Cannot read ", what, ". It must be one array of numbers, as numpy.save writes it.") from error
     if array.dtype.kind not in "iuf" or array.ndim != 2 or not array.shape[1]:
-        raise ValueError(
-            f"{what} must hold a row of numbers for each document, not {array.dtype} of shape {array.shape}."
+        raise InputError(
+            what, f" must hold a row of numbers for each document, not {array.dtype} of shape {array.shape}."
         )
     if len(array) != n_texts:
-        raise ValueError(f"{what} has {counted(len(array), 'row')} for {counted(n_texts, 'document')}. Each needs one.")
+        raise InputError(what, f" has {counted(len(array), 'row')} for {counted(n_texts, 'document')}. Each needs one.")
     if width not in (None, array.shape[1]):
-        raise ValueError(
-            f"{what} has {counted(array.shape[1], 'number')} in a row, and the map was made with {width:,}."
+        raise InputError(
+            what, f" has {counted(array.shape[1], 'number')} in a row, and the map was made with {width:,}."
         )
-    require_memory(5 * array.size, f"Reading {what}", "Map a sample, and place the others with somatlas assign.")
+    require_memory(5 * array.size, f"Reading {len(array):,} vectors", "Map a sample, and assign the others to it.")
     vectors = np.zeros(array.shape, np.float32)
     for start in range(0, n_texts, 4096):
         block = np.array(array[start : start + 4096], np.float64)
         block[np.isnan(block).all(axis=1)] = 0
         if len(bad := np.flatnonzero(~np.isfinite(block).all(axis=1))):
-            raise ValueError(f"Row {start + bad[0] + 1:,} of {what} holds infinity, or NaN among its numbers.")
+            raise InputError(f"Row {start + bad[0] + 1:,} of ", what, " holds infinity, or NaN among its numbers.")
         vectors[start : start + 4096] = block / np.maximum(np.abs(block).max(axis=1, keepdims=True), 1e-300)
     return vectors
 
@@ -132,26 +134,26 @@ def _open(name: str, download: bool) -> Any:
         from sentence_transformers import SentenceTransformer, __version__
         from transformers.utils import logging
     except ImportError as error:
-        raise ImportError(f"--embed needs sentence-transformers. {_INSTALL}") from error
+        raise ImportError(Message(Parameter("embed"), f" needs sentence-transformers. {_INSTALL}")) from error
     if int(__version__.partition(".")[0]) < _LEAST_VERSION:
-        raise ImportError(
-            f"--embed needs sentence-transformers {_LEAST_VERSION} or later, since {__version__} would run any code "
-            f"in a model's folder. {_INSTALL}"
-        )
+        cause = f"{_LEAST_VERSION} or later, since {__version__} would run any code in a model's folder"
+        raise ImportError(Message(Parameter("embed"), f" needs sentence-transformers {cause}. {_INSTALL}"))
 
     bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
         if not download and name.replace("\\", "/").startswith("//"):
-            raise ValueError("It is a folder on another machine.")
+            raise InputError("It is a folder on another machine.")
         return SentenceTransformer(name, local_files_only=not download, trust_remote_code=False)
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         if download:
-            raise ValueError(f"Cannot open the model {quoted(name)} for --embed. {cause}") from error
-        raise ValueError(
+            raise InputError(f"Cannot open the model {quoted(name)} for ", Parameter("embed"), f". {cause}") from error
+        raise InputError(
             f"The map was made with the model {name}, which cannot be opened on this machine. Nothing is downloaded "
-            "on the word of a model file: if you trust that model, name it or its folder with --embed."
+            "on the word of a model file: if you trust that model, name it or its folder with ",
+            Parameter("embed"),
+            ".",
         ) from error
     finally:
         if bars:

@@ -13,7 +13,7 @@ from sklearn.utils.sparsefuncs_fast import inplace_csr_row_normalize_l2
 from somatlas._core.simd.threads import available_threads, run_spans, serial_blas
 from somatlas.estimators.storage import stored_array
 from somatlas.text.tokens import count_groups
-from somatlas.text.vocabulary import Vocabulary, n_filled, texts_with
+from somatlas.text.vocabulary import Vocabulary, count_nonempty_texts, document_frequencies
 
 MOST_DIMENSIONS = 256
 # The SVD sees a random sample with about this many entries. Its axes are those of common themes, which a sample has.
@@ -65,23 +65,26 @@ class LatentSpace:
 
 
 def fit_latent_space(vocabulary: Vocabulary, counts: csr_array, seed: int) -> LatentSpace:
-    """Find the space of texts with these counts of the terms."""
-    rarity, rng = rarity_of(counts), np.random.default_rng(seed)
-    (filled,) = np.nonzero(np.diff(counts.indptr))
-    size = min(len(filled), max(_LEAST_SAMPLE, len(filled) * _SAMPLE_ENTRIES // counts.nnz))
-    sample = weighted(counts[np.sort(rng.choice(filled, size, replace=False))], rarity)
+    """Latent semantic analysis of the term counts, of shape (n_texts, n_terms), by a randomized SVD of a sample."""
+    rarity = rarity_of(counts)
+    rng = np.random.default_rng(seed)
+    (nonempty,) = np.nonzero(np.diff(counts.indptr))
+    size = min(len(nonempty), max(_LEAST_SAMPLE, len(nonempty) * _SAMPLE_ENTRIES // counts.nnz))
+    sample = weighted(counts[np.sort(rng.choice(nonempty, size, replace=False))], rarity)
     # With as many dimensions as texts, two texts on one topic would share nothing but their very words.
     width = min(MOST_DIMENSIONS, max(24, round(3 * size**0.5)), *sample.shape)
     with serial_blas():
-        _, spreads, axes = randomized_svd(
+        _, singular_values, axes = randomized_svd(
             sample, width, n_iter=_POWER_STEPS, power_iteration_normalizer="LU", random_state=int(rng.integers(2**31))
         )
-    return LatentSpace(vocabulary, rarity, np.ascontiguousarray(axes[spreads > 1e-4 * spreads[0]].T, np.float16))
+    return LatentSpace(
+        vocabulary, rarity, np.ascontiguousarray(axes[singular_values > 1e-4 * singular_values[0]].T, np.float16)
+    )
 
 
 def rarity_of(counts: csr_array) -> np.ndarray:
-    """Return each term's smoothed inverse document frequency, as scikit-learn defines it, among the filled texts."""
-    return (1 + np.log((1 + n_filled(counts)) / (1 + texts_with(counts)))).astype(np.float32)
+    """Return each term's smoothed inverse document frequency, as scikit-learn defines it, among the nonempty texts."""
+    return (1 + np.log((1 + count_nonempty_texts(counts)) / (1 + document_frequencies(counts)))).astype(np.float32)
 
 
 def weighted(counts: csr_array, rarity: np.ndarray) -> csr_array:

@@ -1,4 +1,4 @@
-"""Whole words for names, in scripts whose terms are only groups of two or three letters."""
+"""Whole words for names, in scripts whose terms are only character n-grams of two or three letters."""
 
 import unicodedata
 from collections import Counter
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 _SAMPLE_LENGTH, _LONGEST_TEXT = 2_000_000, 5000  # characters
-_MOST_PLACES, _AGREEMENT, _LONGEST_WORD = 40, 0.7, 20
+_MOST_OCCURRENCES, _AGREEMENT, _LONGEST_WORD = 40, 0.7, 20
 
 
 class Completer:
@@ -20,30 +20,32 @@ class Completer:
         texts = texts.str.slice(0, _LONGEST_TEXT)
         length = int(texts.str.len_chars().cast(pl.Int64).sum())
         texts = texts.gather_every(1 + length // _SAMPLE_LENGTH).str.normalize("NFKC")
-        self._text, self._least, self._words = f" {' '.join(texts)} ", max(2, least), dict[str, str]()
+        self._text = f" {' '.join(texts)} "
+        self._least = max(2, least)
+        self._words: dict[str, str] = {}
         self._ends = np.cumsum(texts.str.len_chars().to_numpy() + 1)
-        # Every place in the text, sorted by its first two letters.
+        # Every offset in the text, sorted by its first two letters.
         letters = np.frombuffer(self._text.encode("utf-32-le"), "<u4").astype(np.int64)
         keys = letters[:-1] << 21 | letters[1:]
-        self._places = np.argsort(keys, kind="stable")
-        self._keys = keys[self._places]
+        self._offsets = np.argsort(keys, kind="stable")
+        self._keys = keys[self._offsets]
 
     def word(self, group: str) -> str:
         """Return the word or phrase that the group is usually a part of."""
         if group not in self._words:
-            self._words[group] = self._lengthened(group, self._starts(group))
+            self._words[group] = self._extend(group, self._find_occurrences(group))
         return self._words[group]
 
-    def _starts(self, group: str) -> list[int]:
-        """Some places of the group, each in another text."""
+    def _find_occurrences(self, group: str) -> list[int]:
+        """Return some offsets of the n-gram, each in another text."""
         key = ord(group[0]) << 21 | (ord(group[1]) if len(group) > 1 else 0)
         first, last = np.searchsorted(self._keys, [key, key + (1 if len(group) > 1 else 1 << 21)])
-        places = self._places[first : last : 1 + (last - first) // (50 * _MOST_PLACES)].tolist()
-        places = [place for place in places if self._text.startswith(group, place)]
-        apart = np.unique(np.searchsorted(self._ends, places), return_index=True)[1]
-        return [places[i] for i in apart[:: 1 + len(apart) // _MOST_PLACES]]
+        offsets = self._offsets[first : last : 1 + (last - first) // (50 * _MOST_OCCURRENCES)].tolist()
+        offsets = [at for at in offsets if self._text.startswith(group, at)]
+        apart = np.unique(np.searchsorted(self._ends, offsets), return_index=True)[1]
+        return [offsets[i] for i in apart[:: 1 + len(apart) // _MOST_OCCURRENCES]]
 
-    def _lengthened(self, word: str, starts: list[int]) -> str:
+    def _extend(self, word: str, starts: list[int]) -> str:
         needed = max(self._least, _AGREEMENT * len(starts))
         for before in (False, True):
             while len(starts) >= needed and len(word) < _LONGEST_WORD:

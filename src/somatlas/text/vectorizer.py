@@ -1,6 +1,8 @@
 """The vectors of a document map as a scikit-learn transformer."""
 
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from somatlas.errors import InputError
 from somatlas.estimators.checks import check_generator
 from somatlas.io.word_lists import read_stop_words
 from somatlas.text.inputs import checked_texts
@@ -24,6 +27,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     stop_words : str, path or list of them, optional
         Words, or files of words, to leave out beside the language's function words.
     random_state : int, default=0
+        The seed of the randomized SVD.
 
     Attributes
     ----------
@@ -39,33 +43,55 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     [1.0, 1.0, 0.0]
     """
 
-    def __init__(self, stop_words: Any = None, *, random_state: Any = 0) -> None:
+    def __init__(
+        self,
+        stop_words: str | Path | Sequence[str | Path] | None = None,
+        *,
+        random_state: int | np.random.Generator | None = 0,
+    ) -> None:
         self.stop_words = stop_words
         self.random_state = random_state
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Choose the terms and the axes for `X`, a list or series of strings."""
+    def fit(self, X: Iterable[str | None], y: None = None) -> Self:
+        """Choose the terms and the axes.
+
+        Parameters
+        ----------
+        X : list, array or Series of str
+        y : ignored
+        """
         self._fit(X)
         return self
 
-    def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
-        """Fit, and return the vectors of `X` without reading it again."""
+    def fit_transform(self, X: Iterable[str | None], y: None = None) -> np.ndarray:
+        """Fit, and return the texts' vectors without reading them again.
+
+        Parameters
+        ----------
+        X : list, array or Series of str
+        y : ignored
+        """
         terms = self._fit(X)
         return directions(self._space.project(terms))
 
-    def _fit(self, X: Any) -> csr_array:
+    def _fit(self, X: Iterable[str | None]) -> csr_array:
         counts = count_words([checked_texts(X)])
         vocabulary = choose_vocabulary(counts.words, counts.matrices[0], read_stop_words(self.stop_words))
         if not len(vocabulary.stems):
-            raise ValueError("The texts have no words other than stop words and numbers.")
+            raise InputError("The texts have no words other than stop words and numbers.")
         (terms,) = vocabulary.count(counts)
         self._space = fit_latent_space(vocabulary, terms, int(check_generator(self.random_state).integers(2**63)))
         self._n_features_out = self._space.width
         self.terms_, self.languages_ = vocabulary.stems.to_list(), vocabulary.languages
         return terms
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Return a float32 row of length 1 for each text, or zeros for one without a known word."""
+    def transform(self, X: Iterable[str | None]) -> np.ndarray:
+        """Return a float32 row of length 1 for each text, or zeros for one without a known word.
+
+        Parameters
+        ----------
+        X : list, array or Series of str
+        """
         check_is_fitted(self)
         return directions(self._space.encode(checked_texts(X)))
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
+from somatlas.errors import InputError
 from somatlas.text.languages import LANGUAGES, UNSPACED_LANGUAGES, function_words, languages_of, stems_of
 from somatlas.text.tokens import Counts, column_sums, count_words, grouping, places_in
 
@@ -30,7 +31,8 @@ class Vocabulary:
 
     def terms_of(self, words: pl.Series) -> np.ndarray:
         """Return the term of each word, or -1."""
-        (known, skipped), words = self._lookup, words.str.to_lowercase()
+        known, skipped = self._lookup
+        words = words.str.to_lowercase()
         pairs = zip(words.to_list(), stems_of(words, self.languages).to_list(), strict=True)
         return np.array([-1 if word in skipped else known.get(stem, -1) for word, stem in pairs], np.int32)
 
@@ -50,7 +52,7 @@ class Vocabulary:
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
         stems = pl.Series(state["stems"].split(" "), dtype=pl.String)
         if stems.n_unique() < len(stems) or not {*state["languages"]} <= {*LANGUAGES}:
-            raise ValueError("its vocabulary is not valid")
+            raise InputError("its vocabulary is not valid")
         return cls(stems, tuple(state["languages"]), tuple(pl.Series(state["skipped"].split(), dtype=pl.String)))
 
 
@@ -64,17 +66,17 @@ def choose_vocabulary(words: pl.Series, counts: csr_array, stop_words: Iterable[
     usable &= ~stems.is_in(unwanted.implode())
     distinct = stems.filter(usable).unique().sort()
     terms = np.where(usable.to_numpy(), places_in(stems, distinct), -1)
-    spread = texts_with(counts @ grouping(terms, len(distinct)))
-    least = 1 if n_filled(counts) < _FEW_TEXTS or spread.max(initial=0) < 2 else 2
-    kept = np.argsort(-spread, kind="stable")[: min(MOST_TERMS, np.count_nonzero(spread >= least))]
+    text_counts = document_frequencies(counts @ grouping(terms, len(distinct)))
+    least = 1 if count_nonempty_texts(counts) < _FEW_TEXTS or text_counts.max(initial=0) < 2 else 2
+    kept = np.argsort(-text_counts, kind="stable")[: min(MOST_TERMS, np.count_nonzero(text_counts >= least))]
     return Vocabulary(distinct.gather(np.sort(kept)), tuple(languages), tuple(skipped))
 
 
-def n_filled(counts: csr_array) -> int:
+def count_nonempty_texts(counts: csr_array) -> int:
     """Return the number of texts that hold anything. Empty rows in a file must not change any weight."""
     return int(np.count_nonzero(np.diff(counts.indptr)))
 
 
-def texts_with(counts: csr_array) -> np.ndarray:
+def document_frequencies(counts: csr_array) -> np.ndarray:
     """Return the number of texts that hold each word or term."""
     return np.bincount(counts.indices, minlength=counts.shape[1])

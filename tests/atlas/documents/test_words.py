@@ -52,8 +52,7 @@ def test_words_in_any_script(text, words):
     assert {*bags([text])[0]} == {*words.split()}
 
 
-def test_a_text_has_the_same_words_and_vector_alone_as_among_many(rng, monkeypatch):
-    monkeypatch.setattr(tokens, "_FEW_WORDS", 20)
+def test_a_text_has_the_same_words_and_vector_alone_as_among_many(rng):
     pieces = ["Oil", "RATES", "rated", "the", "x1", "f" * 31, "&amp;", "&eacute;", "<b>", "é", "人工智", *"    _-'"]
     texts = ["".join(rng.choice(pieces, rng.integers(9))) for _ in range(150)]
     assert [bags([text])[0] for text in texts] == bags(texts)

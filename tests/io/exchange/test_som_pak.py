@@ -120,7 +120,7 @@ def test_what_would_not_come_back_is_not_written(tmp_path, options, message):
 def test_a_map_that_the_format_would_change_is_refused(tmp_path):
     with pytest.raises(ValueError, match="cannot hold a torus"):
         write_cod(tmp_path / "a.cod", SOM.from_codebook(np.eye(4), (2, 2), wrap="torus"))
-    with pytest.raises(ValueError, match="other winners"):
+    with pytest.raises(ValueError, match="other nearest units"):
         write_cod(tmp_path / "a.cod", SOM.from_codebook(np.eye(4), (2, 2), feature_weights=[1, 2, 3, 4]))
     write_cod(tmp_path / "a.cod", Codebook(np.eye(4), (2, 2), "hexagonal"), labels=["a", None, ("b", "c"), 7])
     assert read_cod(tmp_path / "a.cod").labels == [("a",), (), ("b", "c"), ("7",)]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from somatlas.grid import Grid
-from somatlas.io.exchange.writing import as_matrix
+from somatlas.errors import InputError, InputTypeError
+from somatlas.grid import FittedMap, Grid
+from somatlas.io.exchange.writing import check_matrix
 
 
 @dataclass(eq=False)
@@ -43,7 +44,15 @@ class Codebook:
     labels: list[tuple[str, ...]] | None = None
 
     def to_map(self, kind: Any, **params: Any) -> Any:
-        """A fitted map of the class `kind`, such as `SOM`. `params` add to those of the file, or replace them."""
+        """Return a fitted map with these units.
+
+        Parameters
+        ----------
+        kind : class
+            The map's class, such as `~somatlas.SOM`.
+        **params
+            Its parameters, which add to those of the file or replace them.
+        """
         stated = {"topology": self.topology, "wrap": self.wrap, "neighborhood": self.neighborhood}
         known = kind().get_params(deep=False)
         som = kind.from_codebook(self.values, self.shape, **{k: v for k, v in stated.items() if k in known} | params)
@@ -52,25 +61,25 @@ class Codebook:
         return som
 
 
-def codebook_of(source: Any) -> Codebook:
+def check_codebook(source: Codebook | FittedMap) -> Codebook:
     """A checked `Codebook`, from one or from a fitted map."""
     if not isinstance(source, Codebook):
         source = _from_map(source)
     grid, given = Grid(source.shape, source.topology, source.wrap), np.asarray(source.values)
     if given.shape[:-1] not in (grid.shape, (grid.n_units,)):
-        raise ValueError(f"A codebook of shape {given.shape} does not fit a {grid.shape[0]}x{grid.shape[1]} map.")
-    values, names = as_matrix(given.reshape(grid.n_units, -1), source.names)
+        raise InputError(f"A codebook of shape {given.shape} does not fit a {grid.shape[0]}x{grid.shape[1]} map.")
+    values, names = check_matrix(given.reshape(grid.n_units, -1), source.names)
     if np.isnan(values).any():
-        raise ValueError("A codebook may have no gaps.")
+        raise InputError("A codebook may have no missing values.")
     return Codebook(values, grid.shape, grid.topology, grid.wrap, source.neighborhood, names, source.labels)
 
 
-def _from_map(som: Any) -> Codebook:
+def _from_map(som: FittedMap) -> Codebook:
     if not hasattr(som, "codebook_"):
-        raise TypeError(f"Expected a fitted map or a Codebook; got {type(som).__name__}, which has no codebook_.")
+        raise InputTypeError(f"Expected a fitted map or a Codebook; got {type(som).__name__}, which has no codebook_.")
     if som.metric != "euclidean" or som.feature_weights is not None:
-        raise ValueError(
-            "The file cannot hold this map's metric or feature weights, so its reader would find other winners. "
+        raise InputError(
+            "The file cannot hold this map's metric or feature weights, so its reader would find other nearest units. "
             "Use som.save, or write Codebook(som.codebook_, som.grid_.shape, som.topology) to drop them."
         )
     neighborhood = "bubble" if getattr(som, "neighborhood", None) == "bubble" else "gaussian"

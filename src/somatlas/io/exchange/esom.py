@@ -8,13 +8,22 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
-from somatlas.io.exchange.lines import Line, Lines, StrPath, read_with
-from somatlas.io.exchange.writing import as_integers, as_matrix, is_gap, require_length, spelled, write_lines
+from somatlas.errors import InputError
+from somatlas.io.exchange.lines import Line, Lines, StrPath, parse_file
+from somatlas.io.exchange.writing import (
+    check_integers,
+    check_matrix,
+    format_rows,
+    is_missing,
+    require_length,
+    write_lines,
+)
 from somatlas.io.words import counted, distinct_names, quoted, tidy
 
 KEY, DATA, IGNORED = "9", "1", "0"
-GAPS = ("NA", "na", "")
+MISSING_CODES = ("NA", "na", "")
 # A number, a name and a colour. The name grows by whole words, or a long run of blanks would take quadratic time.
 _CLASS = re.compile(r"(-?[0-9]{1,18})(?:[ \t]++([^ \t]++(?:[ \t]++[^ \t]++)*?))??((?:[ \t]++[0-9]{1,3}){3})?")
 
@@ -26,7 +35,7 @@ class LrnFile:
     Attributes
     ----------
     values : ndarray of shape (n, n_features)
-        The columns marked as data. NaN is a gap.
+        The columns marked as data. NaN is a missing value.
     names : list of str, optional
         The names of those columns.
     keys : ndarray of shape (n,)
@@ -58,37 +67,47 @@ class ClsFile:
     names: dict[int, str] = field(default_factory=dict)
     colors: dict[int, tuple[int, ...]] = field(default_factory=dict)
 
-    def of(self, keys: Any) -> np.ndarray:
-        """The classes of the rows with these keys, such as those of a `LrnFile`."""
-        return self.classes[rows_with(keys, self.keys)]
+    def of(self, keys: ArrayLike) -> np.ndarray:
+        """Return the classes of some rows.
+
+        Parameters
+        ----------
+        keys : array of int
+            The rows' keys, such as those of a `LrnFile`.
+        """
+        return self.classes[find_keys(keys, self.keys)]
 
 
 def read_lrn(path: StrPath, *, encoding: str | None = None) -> LrnFile:
     """Read the rows of an ESOM data set.
 
-    Examples
-    --------
-    >>> som = SOM().fit(read_lrn("Hepta.lrn").values)  # doctest: +SKIP
+    Parameters
+    ----------
+    path : str or Path
+    encoding : str, optional
+        By default it is detected.
     """
-    return read_with(parse_lrn, path, encoding)
+    return parse_file(parse_lrn, path, encoding)
 
 
 def read_cls(path: StrPath, *, encoding: str | None = None) -> ClsFile:
     """Read the classes of an ESOM data set.
 
-    Examples
-    --------
-    >>> y = read_cls("Hepta.cls").of(read_lrn("Hepta.lrn").keys)  # doctest: +SKIP
+    Parameters
+    ----------
+    path : str or Path
+    encoding : str, optional
+        By default it is detected.
     """
-    return read_with(_parse_cls, path, encoding)
+    return parse_file(_parse_cls, path, encoding)
 
 
 def write_lrn(
     path: StrPath,
-    values: Any,
+    values: ArrayLike,
     *,
     names: Sequence[str] | None = None,
-    keys: Any = None,
+    keys: ArrayLike | None = None,
     ignored: Mapping[str, Any] | None = None,
     force: bool = False,
 ) -> None:
@@ -96,7 +115,7 @@ def write_lrn(
 
     Parameters
     ----------
-    path : path
+    path : str or Path
     values : array or DataFrame of shape (n, n_features)
     names, keys, ignored : optional
         As in `LrnFile`. By default the names are a DataFrame's, or C1, C2 and so on, and the keys count from 1.
@@ -105,21 +124,25 @@ def write_lrn(
 
     Examples
     --------
-    >>> write_lrn("iris.lrn", X)  # doctest: +SKIP
-    >>> write_lrn("copy.lrn", **vars(read_lrn("iris.lrn")))  # doctest: +SKIP
+    >>> write_lrn("rows.lrn", [[1.5, 2.0]])
+    >>> read_lrn("rows.lrn").names
+    ['C1', 'C2']
     """
-    (matrix, names), ignored = as_matrix(values, names), ignored or {}
+    matrix, names = check_matrix(values, names)
+    ignored = ignored or {}
     n_rows, n_features = matrix.shape
     names = names or [f"C{i + 1}" for i in range(n_features)]
     # Readers drop the tabs at the end of a line, so the columns that may be empty stand before the numbers.
     titles, types = [*map(str, ignored), *names], [KEY, *[IGNORED] * len(ignored), *[DATA] * n_features]
     key_name = distinct_names([*titles, "Key"])[-1]
-    header = [header_line(*cells) for cells in ([n_rows], [len(types)], types, [key_name, *titles])]
-    lines = key_cells(keys, n_rows)
+    header = [format_header(*cells) for cells in ([n_rows], [len(types)], types, [key_name, *titles])]
+    lines = format_keys(keys, n_rows)
     for name, column in ignored.items():
         require_length(column, n_rows, f"The column {quoted(name)}", "row")
-        lines += "\t" + pl.Series(["" if is_gap(cell) or not str(cell).strip() else _cell(cell) for cell in column])
-    lines += "\t" + spelled(matrix, "\t")
+        lines += "\t" + pl.Series(
+            ["" if is_missing(cell) or not str(cell).strip() else _format_cell(cell) for cell in column]
+        )
+    lines += "\t" + format_rows(matrix, "\t")
     write_lines(path, header, lines, force)
 
 
@@ -127,7 +150,7 @@ def write_cls(
     path: StrPath,
     classes: Any,
     *,
-    keys: Any = None,
+    keys: ArrayLike | None = None,
     names: Mapping[int, str] | None = None,
     colors: Mapping[int, Sequence[int]] | None = None,
     force: bool = False,
@@ -136,7 +159,7 @@ def write_cls(
 
     Parameters
     ----------
-    path : path
+    path : str or Path
     classes : array of shape (n,)
         Whole numbers, or text. Texts are numbered from 1 in sorted order, and become the classes' names.
     keys, names, colors : optional
@@ -146,32 +169,32 @@ def write_cls(
 
     Examples
     --------
-    >>> write_cls("iris.cls", SOMClustering().fit_predict(X))  # doctest: +SKIP
+    >>> write_cls("rows.cls", ["b", "a"])
+    >>> read_cls("rows.cls").of([2, 1])
+    array([1, 2])
     """
-    if any(is_gap(label) for label in classes):
-        raise ValueError("A .cls file has no way to leave a class open. Write only the other rows, with their keys.")
+    if any(is_missing(label) for label in classes):
+        raise InputError("A .cls file has no way to leave a class open. Write only the other rows, with their keys.")
     if names is None and np.asarray(classes).dtype.kind in "OUT":
         texts, codes = np.unique(np.asarray(classes, str), return_inverse=True)
         classes, names = codes + 1, dict(enumerate(texts.tolist(), 1))
-    numbers, names, colors = as_integers(classes, len(classes), "classes"), names or {}, colors or {}
-    header, described = [header_line(len(numbers))], sorted({*names, *colors})
+    numbers, names, colors = check_integers(classes, len(classes), "classes"), names or {}, colors or {}
+    header, described = [format_header(len(numbers))], sorted({*names, *colors})
     for index, number in enumerate(described):
         hue = [round(255 * part) for part in colorsys.hsv_to_rgb(index / len(described), 0.7, 0.9)]
         red, green, blue = map(int, colors.get(number, hue))
-        header.append(header_line(int(number), names.get(number, number), red, green, blue))
-    write_lines(path, header, key_cells(keys, len(numbers)) + "\t" + pl.Series(numbers).cast(pl.String), force)
+        header.append(format_header(int(number), names.get(number, number), red, green, blue))
+    write_lines(path, header, format_keys(keys, len(numbers)) + "\t" + pl.Series(numbers).cast(pl.String), force)
 
 
 def parse_lrn(lines: Lines) -> LrnFile:
-    header, rows = header_and_rows(
-        lines, 3, 4, "the number of rows, the number of columns, their types and their names"
-    )
-    rows.require_count(header[0].whole_number(only_field(header[0]), "the number of rows"), header[0], "row")
-    header[1].whole_number(only_field(header[1]), "the number of columns")  # some leave the key out of it
-    types = column_types(header[2])
+    header, rows = split_header(lines, 3, 4, "the number of rows, the number of columns, their types and their names")
+    rows.require_count(header[0].parse_count("the number of rows"), header[0], "row")
+    header[1].parse_count("the number of columns")  # some leave the key out of it
+    types = parse_types(header[2])
     if types.count(KEY) > 1:
-        raise header[2].fault(f"marks {types.count(KEY)} columns as the key (9)")
-    titles = column_names(header[3], len(types)) if len(header) > 3 else None
+        raise header[2].error(f"marks {types.count(KEY)} columns as the key (9)")
+    titles = parse_names(header[3], len(types)) if len(header) > 3 else None
     # Tabs are the rule, and let a cell be empty or hold a space. Many files have spaces in their place.
     spaced = rows.texts.str.contains(" ", literal=True).any()
     fields = (rows.texts.str.replace_all(r" *\t *", "\t") if spaced else rows.texts).str.split("\t")
@@ -180,7 +203,7 @@ def parse_lrn(lines: Lines) -> LrnFile:
     rows.require_width(fields, len(types), header[2])
     data = [i for i, kind in enumerate(types) if kind == DATA]
     return LrnFile(
-        rows.numbers_in(fields.list.gather(data), len(data), GAPS),
+        rows.parse_floats(fields.list.gather(data), len(data), MISSING_CODES),
         titles and [titles[i] for i in data],
         parse_keys(rows, fields.list.get(types.index(KEY))) if KEY in types else np.arange(1, len(rows) + 1),
         {
@@ -192,16 +215,16 @@ def parse_lrn(lines: Lines) -> LrnFile:
 
 
 def _parse_cls(lines: Lines) -> ClsFile:
-    header, rows = header_and_rows(lines, 0, len(lines), "")
+    header, rows = split_header(lines, 0, len(lines), "")
     if header and len(header[0].fields()) == 1:
         count, *header = header
-        rows.require_count(count.whole_number(count.text, "the number of rows"), count, "row")
+        rows.require_count(count.parse_count("the number of rows"), count, "row")
     fields = rows.fields()
     rows.require_width(fields, 2, "a key and a class are")
-    result = ClsFile(rows.whole_numbers_in(fields.list.get(1), "class"), parse_keys(rows, fields.list.get(0)))
+    result = ClsFile(rows.parse_integers(fields.list.get(1), "class"), parse_keys(rows, fields.list.get(0)))
     for line in header:
         if not (parts := _CLASS.fullmatch(line.text)):
-            raise line.fault("does not describe a class as in '% 1 name 255 0 0'")
+            raise line.error("does not describe a class as in '% 1 name 255 0 0'")
         if parts[2]:
             result.names[int(parts[1])] = parts[2]
         if parts[3]:
@@ -209,79 +232,73 @@ def _parse_cls(lines: Lines) -> ClsFile:
     return result
 
 
-def header_and_rows(lines: Lines, least: int, most: int, content: str) -> tuple[list[Line], Lines]:
+def split_header(lines: Lines, least: int, most: int, content: str) -> tuple[list[Line], Lines]:
     """The lines that start with ``%``, without it, and the rows below them."""
-    lines = lines.where(~lines.comments() & (lines.texts != "%").to_numpy())
-    marked = lines.starting("%")
+    lines = lines.where(~lines.is_comment() & (lines.texts != "%").to_numpy())
+    marked = lines.start_with("%")
     if marked.all():
-        raise ValueError("It has no rows of data.")
+        raise InputError("It has no rows of data.")
     count = int(marked.argmin())
     if count < least:
-        raise lines[count].fault(
+        raise lines[count].error(
             f"is {quoted(lines[count].text)}, but lines that start with % must first give {content}"
         )
     if count > most:
-        raise lines[most].fault(f"is one header line too many: the header gives only {content}")
+        raise lines[most].error(f"is one header line too many: the header gives only {content}")
     if marked[count:].any():
-        raise lines[count + marked[count:].argmax()].fault(
+        raise lines[count + marked[count:].argmax()].error(
             f"starts with %, but rows began in line {lines[count].number}"
         )
     return [Line(lines[i].text[1:].strip(), lines[i].number) for i in range(count)], lines.after(count)
 
 
-def only_field(line: Line) -> str:
-    if len(line.fields()) != 1:
-        raise line.fault(f"has {counted(len(line.fields()), 'field')} where one number must be")
-    return line.text
-
-
-def column_types(line: Line) -> list[str]:
-    types = [str(line.whole_number(kind, "a column's type", least=0)) for kind in line.fields()]
+def parse_types(line: Line) -> list[str]:
+    types = [str(line.parse_integer(kind, "a column's type", least=0)) for kind in line.fields()]
     if DATA not in types:
-        raise line.fault("marks no column as data (1)")
+        raise line.error("marks no column as data (1)")
     return types
 
 
-def column_names(line: Line, count: int) -> list[str]:
+def parse_names(line: Line, count: int) -> list[str]:
     for names in ([name for name in line.text.split("\t") if name.strip()], line.fields()):
         if len(names) == count:
             return distinct_names(map(tidy, names))
-    raise line.fault(f"has {counted(len(names), 'name')} for {counted(count, 'column')}")
+    raise line.error(f"has {counted(len(names), 'name')} for {counted(count, 'column')}")
 
 
 def parse_keys(rows: Lines, cells: pl.Series) -> np.ndarray:
-    keys = rows.whole_numbers_in(cells, "key")
+    keys = rows.parse_integers(cells, "key")
     first = pl.Series(keys).is_first_distinct().to_numpy()
     if not first.all():
         key = keys[first.argmin()]
-        raise rows[first.argmin()].fault(f"repeats the key {key} of line {rows[(keys == key).argmax()].number}")
+        raise rows[first.argmin()].error(f"repeats the key {key} of line {rows[(keys == key).argmax()].number}")
     return keys
 
 
-def rows_with(wanted: Any, keys: np.ndarray) -> np.ndarray:
-    """Where each of the keys `wanted` stands among `keys`."""
+def find_keys(wanted: ArrayLike, keys: np.ndarray) -> np.ndarray:
+    """Return the index in `keys` of each of the keys `wanted`."""
     wanted, order = np.asarray(wanted), np.argsort(keys)
     rows = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
     if (absent := keys[rows] != wanted).any():
-        raise ValueError(f"The file has no row with the key {wanted[absent][0]}.")
+        raise InputError(f"The file has no row with the key {wanted[absent][0]}.")
     return rows
 
 
-def key_cells(keys: Any, count: int) -> pl.Series:
+def format_keys(keys: ArrayLike | None, count: int) -> pl.Series:
     if not count:
-        raise ValueError("There are no rows to write.")
-    numbers = pl.Series(np.arange(1, count + 1) if keys is None else as_integers(keys, count, "keys"))
+        raise InputError("There are no rows to write.")
+    numbers = pl.Series(np.arange(1, count + 1) if keys is None else check_integers(keys, count, "keys"))
     if numbers.n_unique() < count:
-        raise ValueError(f"keys must all differ, but {numbers.filter(numbers.is_duplicated())[0]} is repeated.")
+        raise InputError(f"keys must all differ, but {numbers.filter(numbers.is_duplicated())[0]} is repeated.")
     return numbers.cast(pl.String)
 
 
-def header_line(*cells: object) -> str:
-    return "% " + "\t".join(map(_cell, cells))
+def format_header(*cells: object) -> str:
+    return "% " + "\t".join(map(_format_cell, cells))
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     text = str(value).strip()
     if not text or re.search(r"[\t\r\n]", text):
-        raise ValueError(f"{quoted(value)} cannot be written: it is blank, or holds a tab or a line break.")
+        raise InputError(f"{quoted(value)} cannot be written: it is blank, or holds a tab or a line break.")
     return text

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
 
+from somatlas.errors import InputError
 from somatlas.io.tables.decoding import decode, lines_of, unpacked
-from somatlas.io.tables.read import file_named
 from somatlas.io.words import counted, quoted
 
 StrPath = str | os.PathLike[str]
@@ -23,18 +23,24 @@ class Line(NamedTuple):
     text: str
     number: int
 
-    def fault(self, cause: str) -> ValueError:
-        return ValueError(f"Line {self.number} {cause}.")
+    def error(self, cause: str) -> InputError:
+        return InputError(f"Line {self.number} {cause}.")
 
     def fields(self) -> list[str]:
         return re.findall(_FIELD, self.text)
 
-    def whole_number(self, field: str, what: str, least: int = 1) -> int:
+    def parse_count(self, what: str) -> int:
+        """Return the one positive number that the line holds."""
+        if len(self.fields()) != 1:
+            raise self.error(f"has {counted(len(self.fields()), 'field')} where one number must be")
+        return self.parse_integer(self.text, what)
+
+    def parse_integer(self, field: str, what: str, least: int = 1) -> int:
         if not re.fullmatch(r"[0-9]{1,15}", field) or int(field) < least:
             cause = (
                 "is too large" if field.isdigit() and len(field) > 15 else f"must be a whole number, {least} or more"
             )
-            raise self.fault(f"has {quoted(field)} for {what}, which {cause}")
+            raise self.error(f"has {quoted(field)} for {what}, which {cause}")
         return int(field)
 
 
@@ -45,15 +51,16 @@ class Lines:
         self.texts, self.numbers = texts, numbers
 
     @classmethod
-    def of(cls, text: str) -> "Lines":
+    def from_text(cls, text: str) -> Self:
         """The lines that are not blank, without the blanks around them."""
         texts = lines_of(text).str.strip_chars()
-        return cls(texts, np.arange(1, len(texts) + 1)).where((texts != "").to_numpy())
+        (kept,) = np.nonzero((texts != "").to_numpy())
+        return cls(texts.gather(kept), kept + 1)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, index: Any) -> Line:
+    def __getitem__(self, index: int | np.integer) -> Line:
         return Line(self.texts[int(index)], int(self.numbers[index]))
 
     def where(self, keep: np.ndarray) -> "Lines":
@@ -62,12 +69,15 @@ class Lines:
     def after(self, count: int) -> "Lines":
         return Lines(self.texts[count:], self.numbers[count:])
 
-    def starting(self, mark: str) -> np.ndarray:
+    def start_with(self, mark: str) -> np.ndarray:
         return self.texts.str.starts_with(mark).to_numpy()
 
-    def comments(self) -> np.ndarray:
+    def is_comment(self) -> np.ndarray:
         """Which lines are comments. One that starts with a spreadsheet's error is a row, and may not be lost."""
-        return self.starting("#") & ~self.texts.str.contains(_SPREADSHEET_ERROR).to_numpy()
+        return self.start_with("#") & ~self.texts.str.contains(_SPREADSHEET_ERROR).to_numpy()
+
+    def without_comments(self) -> "Lines":
+        return self.where(~self.is_comment())
 
     def fields(self) -> pl.Series:
         """A list of fields for each line."""
@@ -78,9 +88,9 @@ class Lines:
     def require_count(self, count: int, header: Line, noun: str) -> None:
         """Raise unless there are as many lines as `header` promises."""
         if len(self) > count:
-            raise self[count].fault(f"is one too many: line {header.number} promises {counted(count, noun)}")
+            raise self[count].error(f"is one too many: line {header.number} promises {counted(count, noun)}")
         if len(self) < count:
-            raise header.fault(f"promises {counted(count, noun)}, but the file ends after {len(self):,}")
+            raise header.error(f"promises {counted(count, noun)}, but the file ends after {len(self):,}")
 
     def require_width(self, fields: pl.Series, width: int, reason: Line | str, or_more: bool = False) -> None:
         """Raise unless each line has `width` fields, as a header line or the format itself says.
@@ -92,38 +102,40 @@ class Lines:
         if wrong.any():
             found = counted(int(lengths[wrong.argmax()]), "field")
             reason = reason if isinstance(reason, str) else f"line {reason.number} calls for"
-            raise self[wrong.argmax()].fault(f"has {found}, but {reason} {width:,}")
+            raise self[wrong.argmax()].error(f"has {found}, but {reason} {width:,}")
 
-    def numbers_in(self, fields: pl.Series, width: int, gaps: Collection[str] | None) -> np.ndarray:
-        """The `width` fields of each line as a matrix. `gaps` lists their spellings beside NaN; None allows none."""
+    def parse_floats(self, fields: pl.Series, width: int, missing: Collection[str] | None) -> np.ndarray:
+        """The `width` fields of each line as a matrix. `missing` lists the codes beside NaN; None allows no NaN."""
         cells = fields.explode(empty_as_null=False)
         parsed = cells.cast(pl.Float64, strict=False)
         values = parsed.to_numpy(writable=True)
         wrong = ~np.isfinite(values)
-        if gaps is not None:
-            gap = (parsed.is_nan().fill_null(False) | cells.is_in(list(gaps))).to_numpy()
-            values[gap], wrong[gap] = np.nan, False
+        if missing is not None:
+            is_missing = (parsed.is_nan().fill_null(False) | cells.is_in(list(missing))).to_numpy()
+            values[is_missing] = np.nan
+            wrong &= ~is_missing
         if wrong.any():
             cell = cells[int(wrong.argmax())]
-            hint = ". Write numbers with a decimal point and no commas" * bool(
-                re.fullmatch(r"[-+.\d]+,[-+.,\dEe]+", cell)
-            )
-            raise self[wrong.argmax() // width].fault(f"has {quoted(cell)} where a finite number must be{hint}")
+            has_comma = re.fullmatch(r"[-+.\d]+,[-+.,\dEe]+", cell)
+            hint = ". Write numbers with a decimal point and no commas" if has_comma else ""
+            raise self[wrong.argmax() // width].error(f"has {quoted(cell)} where a finite number must be{hint}")
         return values.reshape(len(self), width)
 
-    def whole_numbers_in(self, cells: pl.Series, what: str) -> np.ndarray:
+    def parse_integers(self, cells: pl.Series, what: str) -> np.ndarray:
         """One field of each line as integers. Some programs write them as 3.0 or 3.000000e+00."""
         floats = cells.cast(pl.Float64, strict=False)
-        spelled_as_float = ((floats == floats.round()) & (floats.abs() < 2**53)).fill_null(False)
+        is_whole_float = ((floats == floats.round()) & (floats.abs() < 2**53)).fill_null(False)
         whole = cells.cast(pl.Int64, strict=False)
-        whole = floats.cast(pl.Int64, strict=False).zip_with(spelled_as_float, whole)
+        whole = floats.cast(pl.Int64, strict=False).zip_with(is_whole_float, whole)
         if whole.has_nulls():
             row = whole.is_null().arg_max() or 0
-            raise self[row].fault(f"has {quoted(cells[row])} for its {what}, which must be a whole number")
+            raise self[row].error(f"has {quoted(cells[row])} for its {what}, which must be a whole number")
         return whole.to_numpy(writable=True)
 
 
-def read_with(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
+def parse_file(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
     """Parse a file, and name it in any complaint."""
-    with file_named(Path(path)):
-        return parse(Lines.of(decode(unpacked(Path(path)), encoding)[0]))
+    try:
+        return parse(Lines.from_text(decode(unpacked(Path(path)), encoding)[0]))
+    except InputError as error:
+        raise InputError(f"Cannot read {path}. ", error.message) from error

@@ -7,10 +7,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from somatlas.io.exchange.codebook import Codebook, codebook_of
-from somatlas.io.exchange.lines import Line, Lines, StrPath, read_with
-from somatlas.io.exchange.writing import as_integers, as_matrix, is_gap, require_length, spelled, write_lines
+from somatlas.errors import InputError
+from somatlas.grid import FittedMap
+from somatlas.io.exchange.codebook import Codebook, check_codebook
+from somatlas.io.exchange.lines import Line, Lines, StrPath, parse_file
+from somatlas.io.exchange.writing import (
+    check_integers,
+    check_matrix,
+    format_rows,
+    is_missing,
+    require_length,
+    write_lines,
+)
 from somatlas.io.words import counted, distinct_names, quoted
 
 _TOPOLOGIES = {"hexa": "hexagonal", "rect": "rectangular"}
@@ -25,7 +35,7 @@ class DatFile:
     Attributes
     ----------
     values : ndarray of shape (n, n_features)
-        NaN is a gap. Rows of nothing but gaps are kept.
+        NaN is a missing value. Rows with no value at all are kept.
     names : list of str, optional
         Those of the features.
     labels : list of tuple of str, optional
@@ -51,46 +61,43 @@ def read_dat(path: StrPath, *, gap: str = "x", encoding: str | None = None) -> D
 
     Parameters
     ----------
-    path : path
+    path : str or Path
     gap : str, default="x"
         What stands for a missing value, beside ``NaN``.
     encoding : str, optional
         By default it is detected.
-
-    Examples
-    --------
-    >>> data = read_dat("animal.dat")  # doctest: +SKIP
-    >>> som = SOM().fit(data.values, sample_weight=data.weights)  # doctest: +SKIP
     """
-    return read_with(partial(parse_dat, gap=gap), path, encoding)
+    return parse_file(partial(parse_dat, gap=gap), path, encoding)
 
 
 def read_cod(path: StrPath, *, encoding: str | None = None) -> Codebook:
     """Read a codebook of SOM_PAK or SOM Toolbox.
 
-    Examples
-    --------
-    >>> som = read_cod("animal.cod").to_map(SOM)  # doctest: +SKIP
+    Parameters
+    ----------
+    path : str or Path
+    encoding : str, optional
+        By default it is detected.
     """
-    return read_with(_parse_cod, path, encoding)
+    return parse_file(_parse_cod, path, encoding)
 
 
 def write_dat(
     path: StrPath,
-    values: Any,
+    values: ArrayLike,
     *,
     names: Sequence[str] | None = None,
     labels: Any = None,
     label_names: Sequence[str] | None = None,
-    weights: Any = None,
-    fixed: Any = None,
+    weights: ArrayLike | None = None,
+    fixed: ArrayLike | None = None,
     force: bool = False,
 ) -> None:
     """Write a data file for SOM_PAK or SOM Toolbox. A name or label is one word there, so its blanks become ``_``.
 
     Parameters
     ----------
-    path : path
+    path : str or Path
     values : array or DataFrame of shape (n, n_features)
     names, label_names, fixed : optional
         As in `DatFile`. By default, the names are those of a DataFrame's columns.
@@ -103,88 +110,85 @@ def write_dat(
 
     Examples
     --------
-    >>> write_dat("iris.dat", X, labels=y)  # doctest: +SKIP
-    >>> write_dat("copy.dat", **vars(read_dat("iris.dat")))  # doctest: +SKIP
+    >>> write_dat("rows.dat", [[1.5, np.nan]], labels=["first"])
+    >>> read_dat("rows.dat").labels
+    [('first',)]
     """
-    matrix, names = as_matrix(values, names)
-    tails = _label_words(labels, len(matrix), "row")
+    matrix, names = check_matrix(values, names)
+    suffixes = _format_labels(labels, len(matrix), "row")
     if weights is not None:
-        for tail, weight in zip(tails, as_integers(weights, len(matrix), "weights").tolist(), strict=True):
+        for suffix, weight in zip(suffixes, check_integers(weights, len(matrix), "weights").tolist(), strict=True):
             if not 0 < weight < 2**15:
-                raise ValueError(f"SOM_PAK takes weights from 1 to 32,767; got {weight}.")
-            tail.append(f"weight={weight}")
+                raise InputError(f"SOM_PAK takes weights from 1 to 32,767; got {weight}.")
+            suffix.append(f"weight={weight}")
     if fixed is not None:
-        for tail, (row, col) in zip(tails, as_integers(fixed, len(matrix), "fixed").tolist(), strict=True):
+        for suffix, (row, col) in zip(suffixes, check_integers(fixed, len(matrix), "fixed").tolist(), strict=True):
             if min(row, col) >= 0:
-                tail.append(f"fixed={col},{row}")
-    header = [str(matrix.shape[1]), *_name_line("#n", names), *_name_line("#l", label_names)]
-    write_lines(path, header, _rows(matrix, tails), force)
+                suffix.append(f"fixed={col},{row}")
+    header = [str(matrix.shape[1]), *_format_names("#n", names), *_format_names("#l", label_names)]
+    write_lines(path, header, _format_rows(matrix, suffixes), force)
 
 
-def write_cod(path: StrPath, som: Any, *, labels: Any = None, force: bool = False) -> None:
+def write_cod(path: StrPath, som: Codebook | FittedMap, *, labels: Any = None, force: bool = False) -> None:
     """Write a map for SOM_PAK or SOM Toolbox.
 
     Parameters
     ----------
-    path : path
+    path : str or Path
     som : fitted map or Codebook
         It may not wrap, and its metric must be plain Euclidean: the format has no way to say otherwise.
     labels : sequence of length n_units, optional
         For each unit a label, a tuple or list of them, or None. By default those of a `Codebook`.
     force : bool, default=False
         Replace a file at `path`.
-
-    Examples
-    --------
-    >>> write_cod("iris.cod", SOM().fit(X))  # doctest: +SKIP
     """
-    codebook = codebook_of(som)
+    codebook = check_codebook(som)
     if codebook.wrap:
-        raise ValueError(
+        raise InputError(
             f"A .cod file cannot hold a {codebook.wrap}. "
             "Use som.save, or write Codebook(som.codebook_, som.grid_.shape, som.topology) to cut it open."
         )
     if codebook.neighborhood not in _NEIGHBORHOODS:
-        raise ValueError(f"neighborhood must be one of {_NEIGHBORHOODS}; got {codebook.neighborhood!r}.")
+        raise InputError(f"neighborhood must be one of {_NEIGHBORHOODS}; got {codebook.neighborhood!r}.")
     (n_rows, n_cols), (n_units, n_features) = codebook.shape, codebook.values.shape
     header = f"{n_features} {codebook.topology[:4]} {n_cols} {n_rows} {codebook.neighborhood}"
-    tails = _label_words(codebook.labels if labels is None else labels, n_units, "unit")
-    write_lines(path, [header, *_name_line("#n", codebook.names)], _rows(codebook.values, tails), force)
+    suffixes = _format_labels(codebook.labels if labels is None else labels, n_units, "unit")
+    write_lines(path, [header, *_format_names("#n", codebook.names)], _format_rows(codebook.values, suffixes), force)
 
 
 def parse_dat(lines: Lines, gap: str = "x") -> DatFile:
-    header, rows = _header_and_rows(lines)
+    header, rows = _split_header(lines)
     if len(header.fields()) > 1 and re.match(r"[-+.\d]|x$", header.fields()[1]):
-        raise header.fault("looks like a row of data. The file must start with the number of values in a row")
+        raise header.error("looks like a row of data. The file must start with the number of values in a row")
     return _parse_rows(lines, header, rows, {gap, gap.upper()})
 
 
-def _header_and_rows(lines: Lines) -> tuple[Line, Lines]:
-    content = lines.where(~lines.comments())
+def _split_header(lines: Lines) -> tuple[Line, Lines]:
+    content = lines.without_comments()
     if len(content) < 2:
-        raise ValueError("It has no rows of data.")
+        raise InputError("It has no rows of data.")
     return content[0], content.after(1)
 
 
 def _parse_cod(lines: Lines) -> Codebook:
-    header, rows = _header_and_rows(lines)
+    header, rows = _split_header(lines)
     if len(header.fields()) < 5:
-        raise header.fault(f"is {quoted(header.text)}, but a codebook starts like '4 hexa 12 10 bubble'")
+        raise header.error(f"is {quoted(header.text)}, but a codebook starts like '4 hexa 12 10 bubble'")
     _, topology, across, down, neighborhood = header.text.lower().split()[:5]
     for word, choices in ((topology, _TOPOLOGIES), (neighborhood, _NEIGHBORHOODS)):
         if word not in choices:
-            raise header.fault(f"has {quoted(word)} where {' or '.join(choices)} must be")
-    shape = header.whole_number(down, "the number of rows"), header.whole_number(across, "the number of columns")
+            raise header.error(f"has {quoted(word)} where {' or '.join(choices)} must be")
+    shape = header.parse_integer(down, "the number of rows"), header.parse_integer(across, "the number of columns")
     rows.require_count(shape[0] * shape[1], header, "unit")
     units = _parse_rows(lines, header, rows, None)
     return Codebook(units.values, shape, _TOPOLOGIES[topology], None, neighborhood, units.names, units.labels)
 
 
-def _parse_rows(lines: Lines, header: Line, rows: Lines, gaps: Collection[str] | None) -> DatFile:
-    width, fields = header.whole_number(header.fields()[0], "the number of values in a row"), rows.fields()
+def _parse_rows(lines: Lines, header: Line, rows: Lines, missing: Collection[str] | None) -> DatFile:
+    width, fields = header.parse_integer(header.fields()[0], "the number of values in a row"), rows.fields()
     rows.require_width(fields, width, header, or_more=True)
-    data = DatFile(rows.numbers_in(fields.list.head(width), width, gaps))
-    comments = lines.where(lines.comments())
+    data = DatFile(rows.parse_floats(fields.list.head(width), width, missing))
+    comments = lines.where(lines.is_comment())
     for index in np.flatnonzero(comments.texts.str.contains(r"^#[nl][ \t]").to_numpy()):
         mark, *words = comments[index].fields()
         if mark == "#l":
@@ -192,61 +196,61 @@ def _parse_rows(lines: Lines, header: Line, rows: Lines, gaps: Collection[str] |
         elif len(words) == width:
             data.names = distinct_names(words)
         elif words[0] != "=":  # "#n = 150" is only a comment
-            raise comments[index].fault(f"has {counted(len(words), 'name')} for {counted(width, 'value')}")
+            raise comments[index].error(f"has {counted(len(words), 'name')} for {counted(width, 'value')}")
     if (fields.list.len() > width).any():
-        _parse_tails(data, fields.list.slice(width).to_list(), rows)
+        _parse_suffixes(data, fields.list.slice(width).to_list(), rows)
     return data
 
 
-def _parse_tails(data: DatFile, tails: list[list[str]], rows: Lines) -> None:
+def _parse_suffixes(data: DatFile, suffixes: list[list[str]], rows: Lines) -> None:
     """Sort what follows each row's values into labels, a weight and a fixed unit."""
-    labels = [tuple(word for word in tail if not word.startswith(_QUALIFIERS)) for tail in tails]
+    labels = [tuple(word for word in suffix if not word.startswith(_QUALIFIERS)) for suffix in suffixes]
     data.labels = labels if any(labels) else None
-    for index, tail in enumerate(tails):
-        for word in tail if len(tail) > len(labels[index]) else ():
+    for index, suffix in enumerate(suffixes):
+        for word in suffix if len(suffix) > len(labels[index]) else ():
             if word.startswith("weight="):
                 if not re.fullmatch(r"weight=([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)", word):
-                    raise rows[index].fault(f"has {quoted(word)}, but a weight is a number that is not negative")
-                data.weights = np.ones(len(tails)) if data.weights is None else data.weights
+                    raise rows[index].error(f"has {quoted(word)}, but a weight is a number that is not negative")
+                data.weights = np.ones(len(suffixes)) if data.weights is None else data.weights
                 data.weights[index] = float(word.removeprefix("weight="))
             elif word.startswith("fixed="):
-                if not (place := re.fullmatch(r"fixed=([0-9]{1,15}),([0-9]{1,15})", word)):
-                    raise rows[index].fault(f"has {quoted(word)}, but a fixed unit is written like fixed=2,5")
-                data.fixed = np.full((len(tails), 2), -1) if data.fixed is None else data.fixed
-                data.fixed[index] = int(place[2]), int(place[1])
+                if not (cell := re.fullmatch(r"fixed=([0-9]{1,15}),([0-9]{1,15})", word)):
+                    raise rows[index].error(f"has {quoted(word)}, but a fixed unit is written like fixed=2,5")
+                data.fixed = np.full((len(suffixes), 2), -1) if data.fixed is None else data.fixed
+                data.fixed[index] = int(cell[2]), int(cell[1])
 
 
-def _rows(values: np.ndarray, tails: list[list[str]]) -> Iterable[str]:
-    return (" ".join([line, *tail]) for line, tail in zip(spelled(values, " ", "x"), tails, strict=True))
+def _format_rows(values: np.ndarray, suffixes: list[list[str]]) -> Iterable[str]:
+    return (" ".join([line, *suffix]) for line, suffix in zip(format_rows(values, " ", "x"), suffixes, strict=True))
 
 
-def _name_line(mark: str, names: Sequence[str] | None) -> list[str]:
+def _format_names(mark: str, names: Sequence[str] | None) -> list[str]:
     if names is None:
         return []
-    words = _words(names)
+    words = _join_words(names)
     if not all(words.values()):
-        raise ValueError("A name may not be blank.")
+        raise InputError("A name may not be blank.")
     return [" ".join([mark, *(words[str(name)] for name in names)])]
 
 
-def _label_words(labels: Any, count: int, noun: str) -> list[list[str]]:
+def _format_labels(labels: Any, count: int, noun: str) -> list[list[str]]:
     if labels is None:
         return [[] for _ in range(count)]
     require_length(labels, count, "labels", noun)
     lists = [entry if isinstance(entry, tuple | list | np.ndarray) else [entry] for entry in labels]
-    texts = [[str(label) for label in entry if not is_gap(label)] for entry in lists]
-    words = _words(text for entry in texts for text in entry)
+    texts = [[str(label) for label in entry if not is_missing(label)] for entry in lists]
+    words = _join_words(text for entry in texts for text in entry)
     for word in words.values():
         if word.startswith(_QUALIFIERS):
-            raise ValueError(f"SOM_PAK would not read {quoted(word)} as a label.")
+            raise InputError(f"SOM_PAK would not read {quoted(word)} as a label.")
     return [[words[text] for text in entry if words[text]] for entry in texts]
 
 
-def _words(texts: Iterable[Any]) -> dict[str, str]:
+def _join_words(texts: Iterable[Any]) -> dict[str, str]:
     """Each distinct text as one word."""
     sources: dict[str, str] = {}
     words = {text: "_".join(text.split()) for text in dict.fromkeys(map(str, texts))}
     for text, word in words.items():
         if word and sources.setdefault(word, text).split() != text.split():
-            raise ValueError(f"{quoted(sources[word])} and {quoted(text)} would both be written as {quoted(word)}.")
+            raise InputError(f"{quoted(sources[word])} and {quoted(text)} would both be written as {quoted(word)}.")
     return words

@@ -1,60 +1,76 @@
 """Somoclu's own input: rows of plain numbers, or of ``index:value`` pairs counted from 0."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
-from somatlas.io.exchange.lines import Lines, StrPath, read_with
-from somatlas.io.exchange.writing import as_matrix, spelled, write_lines
+from somatlas.errors import InputError
+from somatlas.io.exchange.lines import Lines, StrPath, parse_file
+from somatlas.io.exchange.writing import check_matrix, format_rows, write_lines
 from somatlas.io.words import quoted
 
 
 def read_somoclu(path: StrPath, *, encoding: str | None = None) -> np.ndarray | csr_array:
-    """The rows of a Somoclu input file: an array, or a CSR array if it holds ``index:value`` pairs.
+    """Read a Somoclu input file as an array, or as a CSR array if it holds ``index:value`` pairs.
 
-    Blank lines and lines that start with ``#`` are skipped.
+    Parameters
+    ----------
+    path : str or Path
+    encoding : str, optional
+        By default it is detected.
     """
-    return read_with(_parse, path, encoding)
+    return parse_file(_parse, path, encoding)
 
 
-def write_somoclu(path: StrPath, values: Any, *, force: bool = False) -> None:
-    """Write rows for Somoclu: as pairs if they are sparse, and otherwise as plain numbers."""
-    write_lines(path, [], _pairs(values) if issparse(values) else spelled(as_matrix(values, None)[0], " "), force)
+def write_somoclu(path: StrPath, values: ArrayLike, *, force: bool = False) -> None:
+    """Write an input file for Somoclu.
+
+    Parameters
+    ----------
+    path : str or Path
+    values : array or sparse matrix of shape (n, n_features)
+        Sparse rows are written as ``index:value`` pairs.
+    force : bool, default=False
+        Replace a file at `path`.
+    """
+    write_lines(
+        path, [], _format_pairs(values) if issparse(values) else format_rows(check_matrix(values, None)[0], " "), force
+    )
 
 
 def _parse(lines: Lines) -> np.ndarray | csr_array:
-    lines = lines.where(~lines.comments())
+    lines = lines.without_comments()
     if not len(lines):
-        raise ValueError("It has no rows.")
+        raise InputError("It has no rows.")
     fields = lines.fields()
     if ":" not in lines[0].text:
         width = len(lines[0].fields())
         lines.require_width(fields, width, lines[0])
-        return lines.numbers_in(fields, width, gaps=())
+        return lines.parse_floats(fields, width, missing=())
 
     rows = np.repeat(np.arange(len(lines)), fields.list.len().to_numpy())
     pairs = Lines(fields.explode(empty_as_null=False), lines.numbers[rows])
     wrong = ~pairs.texts.str.contains(r"^[0-9]{1,9}:[^:]+$").to_numpy()
     if wrong.any():
         pair = pairs[wrong.argmax()]
-        raise pair.fault(f"has {quoted(pair.text)} where a pair such as 3:0.5 must be")
+        raise pair.error(f"has {quoted(pair.text)} where a pair such as 3:0.5 must be")
     halves = pairs.texts.str.split(":")
-    columns = pairs.whole_numbers_in(halves.list.first(), "index")
-    matrix = csr_array((pairs.numbers_in(halves.list.tail(1), 1, gaps=None)[:, 0], (rows, columns)))
+    columns = pairs.parse_integers(halves.list.first(), "index")
+    matrix = csr_array((pairs.parse_floats(halves.list.tail(1), 1, missing=None)[:, 0], (rows, columns)))
     if matrix.nnz < len(rows):  # SciPy has added up two values of one cell
         row = (np.diff(matrix.indptr) < np.bincount(rows)).argmax()
-        raise lines[row].fault("has an index twice")
+        raise lines[row].error("has an index twice")
     return matrix
 
 
-def _pairs(values: Any) -> list[str]:
+def _format_pairs(values: ArrayLike) -> list[str]:
     matrix = csr_array(values, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     if matrix.ndim != 2 or not min(matrix.shape) or not np.isfinite(matrix.data).all():
-        raise ValueError("Sparse rows must be a matrix of finite numbers, with at least one row and one column.")
+        raise InputError("Sparse rows must be a matrix of finite numbers, with at least one row and one column.")
     pairs = pl.Series(matrix.indices).cast(pl.String) + ":" + pl.Series(matrix.data).cast(pl.String)
     words = pairs.to_list()
     rows = [words[start:stop] for start, stop in pairwise(matrix.indptr.tolist())]

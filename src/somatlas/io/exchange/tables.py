@@ -7,6 +7,7 @@ from itertools import zip_longest
 import numpy as np
 import polars as pl
 
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.exchange.esom import parse_lrn
 from somatlas.io.exchange.lines import Lines
 from somatlas.io.exchange.som_pak import parse_dat
@@ -18,45 +19,48 @@ _MOST_LABELS = 100  # each becomes a column, in all the rows
 
 def read_exchange_table(text: str, suffixes: Collection[str]) -> Table | None:
     """The table in a `.lrn` or `.dat` file, or None if it is other text: many programs name their files `.dat`."""
-    lines = Lines.of(text)
+    lines = Lines.from_text(text)
     if ".lrn" in suffixes:
-        return _lrn_table(lines)
-    content = lines.where(~lines.comments())
+        return _read_lrn_table(lines)
+    content = lines.without_comments()
     if len(content) < 2:
         return None
     header, rows = content[0], content.after(1)
     # A lone column of whole numbers starts with one too, and all its lines have one field.
     if _SOM_PAK_HEADER.fullmatch(header.text) and (header.fields()[0] == "1" or rows.texts.str.contains("[ \t]").any()):
-        return _dat_table(lines)
+        return _read_dat_table(lines)
     return None
 
 
-def _lrn_table(lines: Lines) -> Table:
+def _read_lrn_table(lines: Lines) -> Table:
     data = parse_lrn(lines)
     extras = [(pl.Series("key", data.keys), "the file's key")]
     for name, cells in data.ignored.items():
         extras.append((pl.Series(name, cells).replace("", None), "not marked as data in the file"))
-    return _table(data.values, data.names, extras, _row_numbers(lines, len(data.values)), "ESOM")
+    return _make_table(data.values, data.names, extras, _row_numbers(lines, len(data.values)), "ESOM")
 
 
-def _dat_table(lines: Lines) -> Table:
-    data, extras = parse_dat(lines), []
+def _read_dat_table(lines: Lines) -> Table:
+    data = parse_dat(lines)
+    extras: list[tuple[pl.Series, str]] = []
     names = iter(data.label_names or ())
     row_numbers = _row_numbers(lines, len(data.values))
     for labels, number in zip(data.labels or (), row_numbers, strict=False):
         if len(labels) > _MOST_LABELS:
-            raise ValueError(f"Line {number} has {len(labels):,} labels, and a table takes up to {_MOST_LABELS} a row.")
+            raise InputError(f"Line {number} has {len(labels):,} labels, and a table takes up to {_MOST_LABELS} a row.")
     for cells in zip_longest(*data.labels or ()):
-        extras.append((pl.Series(next(names, "label"), cells, pl.String), "a label in the file; --label shows it"))
+        reason = Message("a label in the file; ", Parameter("label"), " shows it")
+        extras.append((pl.Series(next(names, "label"), cells, pl.String), reason))
     if data.weights is not None:
-        extras.append((pl.Series("weight", data.weights), "the file's weights; --weight applies them"))
+        reason = Message("the file's weights; ", Parameter("weight"), " applies them")
+        extras.append((pl.Series("weight", data.weights), reason))
     if data.fixed is not None:
-        places = [f"{col},{row}" if row >= 0 else None for row, col in data.fixed.tolist()]
-        extras.append((pl.Series("fixed", places, pl.String), "the file's fixed units, which do not apply"))
-    return _table(data.values, data.names, extras, row_numbers, "SOM_PAK")
+        units = [f"{col},{row}" if row >= 0 else None for row, col in data.fixed.tolist()]
+        extras.append((pl.Series("fixed", units, pl.String), "the file's fixed units, which do not apply"))
+    return _make_table(data.values, data.names, extras, row_numbers, "SOM_PAK")
 
 
-def _table(
+def _make_table(
     values: np.ndarray,
     names: list[str] | None,
     extras: list[tuple[pl.Series, str]],
@@ -72,4 +76,4 @@ def _table(
 
 
 def _row_numbers(lines: Lines, n_rows: int) -> np.ndarray:
-    return lines.numbers[~lines.comments() & (lines.texts != "%").to_numpy()][-n_rows:]
+    return lines.numbers[~lines.is_comment() & (lines.texts != "%").to_numpy()][-n_rows:]

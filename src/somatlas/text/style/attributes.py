@@ -2,22 +2,25 @@
 
 import unicodedata
 import warnings
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
 from somatlas.io.words import counted, listed, quoted
 from somatlas.text.inputs import checked_texts
-from somatlas.text.style.cleaning import Cleaner
-from somatlas.text.style.counts import counts_of, lexicon_of, uncountable
+from somatlas.text.style.cleaning import clean_texts
+from somatlas.text.style.counts import build_lexicon, count_attributes, find_uncountable
 from somatlas.text.style.words import LISTS, default_words
 
 NAMES = (
@@ -26,7 +29,6 @@ NAMES = (
 )
 MOST_MASKED_CHARACTERS = 20_000  # they make one pattern, whose size is limited
 _ANY_TEXT = "A check of the parameters."
-_cleaner = lru_cache(maxsize=8)(Cleaner)
 
 
 class StyleAttributes(TransformerMixin, BaseEstimator):
@@ -78,15 +80,15 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        positive: Any = None,
-        negative: Any = None,
-        self_words: Any = None,
-        other_words: Any = None,
-        emotion: Any = None,
-        reason: Any = None,
+        positive: Collection[str] | None = None,
+        negative: Collection[str] | None = None,
+        self_words: Collection[str] | None = None,
+        other_words: Collection[str] | None = None,
+        emotion: Collection[str] | None = None,
+        reason: Collection[str] | None = None,
         per_word: bool = False,
         scale: bool = False,
-        mask: Any = None,
+        mask: Collection[str] | None = None,
         mask_types: bool = True,
         separator: str | None = "|||",
         truncated_at: int | None = 200,
@@ -108,28 +110,49 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         self.on_empty = on_empty
         self.flatten = flatten
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each attribute's range, if they are to be scaled. `X` is a list, array or column of texts."""
+    def fit(self, X: Iterable[str | None], y: None = None) -> Self:
+        """Learn each attribute's range, if they are to be scaled.
+
+        Parameters
+        ----------
+        X : list, array or Series of str
+        y : ignored
+        """
         self.fit_transform(X if self.scale else [_ANY_TEXT])
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return the texts' matrices, shape (n, 2, 6)."""
+    def fit_transform(self, X: Iterable[str | None], y: None = None) -> np.ndarray:
+        """Fit, and return the texts' matrices, of shape (n, 2, 6).
+
+        Parameters
+        ----------
+        X : list, array or Series of str
+        y : ignored
+        """
         values = self._attributes(self.clean(X))
         for note in self._notes():
             warnings.warn(note, stacklevel=2)
         if self.scale:
             self._fit_range(values)
-        return self._finished(values)
+        return self._scale_and_shape(values)
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The texts' matrices, shape (n, 2, 6). Scaled values of new texts may lie outside 0 to 1."""
+    def transform(self, X: Iterable[str | None]) -> np.ndarray:
+        """Return the texts' matrices, of shape (n, 2, 6). Scaled values of new texts may lie outside 0 to 1.
+
+        Parameters
+        ----------
+        X : list, array or Series of str
+        """
         if self.scale:
             check_is_fitted(self)
-        return self._finished(self._attributes(self.clean(X)))
+        return self._scale_and_shape(self._attributes(self.clean(X)))
 
-    def clean(self, X: Any) -> pl.Series:
+    def clean(self, X: Iterable[str | None]) -> pl.Series:
         """The texts as they are counted, for other features that must not see the masked words either.
+
+        Parameters
+        ----------
+        X : list, array or Series of str
 
         Examples
         --------
@@ -137,30 +160,37 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         'As an , I like See now'
         """
         if not isinstance(self.separator, str | None):
-            raise ValueError(f"separator must be a text or None; got {self.separator!r}.")
+            raise InputError(Parameter("separator"), f" must be a text or None; got {self.separator!r}.")
         limit = None if self.truncated_at is None else checks.check_count(self.truncated_at, 1, "truncated_at")
-        return _cleaner(self.separator, limit, self._masked(), bool(self.mask_types))(checked_texts(X))
+        return clean_texts(checked_texts(X), self.separator, limit, self._masked(), bool(self.mask_types))
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the twelve attributes, row by row."""
+    def get_feature_names_out(self, input_features: Collection[str] | None = None) -> np.ndarray:
+        """Return the names of the twelve attributes, row by row.
+
+        Parameters
+        ----------
+        input_features : ignored
+        """
         return np.array(NAMES, object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return not self.scale or hasattr(self, "data_min_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array, tags.requires_fit = True, False, bool(self.scale)
         return tags
 
     def _lists(self) -> tuple[frozenset[str], ...]:
         given = {name: getattr(self, name) for name in LISTS}
-        return tuple(default_words(name) if words is None else _words(words, name) for name, words in given.items())
+        return tuple(
+            default_words(name) if words is None else _check_words(words, name) for name, words in given.items()
+        )
 
     def _masked(self) -> frozenset[str]:
-        words = frozenset() if self.mask is None else _words(self.mask, "mask")
+        words = frozenset() if self.mask is None else _check_words(self.mask, "mask")
         if words and (size := sum(map(len, words))) > MOST_MASKED_CHARACTERS:
-            raise ValueError(f"The words to mask have {size:,} characters; the limit is {MOST_MASKED_CHARACTERS:,}.")
+            raise InputError(f"The words to mask have {size:,} characters; the limit is {MOST_MASKED_CHARACTERS:,}.")
         return words
 
     def _notes(self) -> list[str]:
@@ -168,19 +198,22 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         return [
             f"Only single words are counted, so the list {name} has these in vain: {listed([*map(quoted, lost)], 3)}."
             for name, words in zip(LISTS, self._lists(), strict=True)
-            if getattr(self, name) is not None and (lost := uncountable(words))
+            if getattr(self, name) is not None and (lost := find_uncountable(words))
         ]
 
     def _attributes(self, texts: pl.Series) -> np.ndarray:
         """The matrices of cleaned texts, not scaled."""
         checks.check_choice(self.on_empty, ("error", "zeros", "nan"), "on_empty")
-        values = counts_of(texts, lexicon_of(self._lists()))
-        if len(empty := (values[:, 1] == 0).nonzero()[0]):
+        values = count_attributes(texts, build_lexicon(self._lists()))
+        empty = np.flatnonzero(values[:, 1] == 0)
+        if len(empty):
             if self.on_empty == "error":
-                places = listed([*map(str, empty[:5])], total=len(empty))
-                raise ValueError(
-                    f"X has {counted(len(empty), 'empty text')}, at index {places}: missing, blank, or nothing but "
-                    "URLs and masked words. Leave them out, or set on_empty='zeros' or 'nan'."
+                indices = listed([*map(str, empty[:5])], total=len(empty))
+                raise InputError(
+                    f"X has {counted(len(empty), 'empty text')}, at index {indices}: missing, blank, or nothing but "
+                    "URLs and masked words. Leave them out, or set ",
+                    Parameter("on_empty", "zeros"),
+                    " or 'nan'.",
                 )
             values[empty] = np.nan if self.on_empty == "nan" else 0
         if self.per_word:
@@ -189,11 +222,11 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
 
     def _fit_range(self, values: np.ndarray) -> Self:
         if np.isnan(values).all():
-            raise ValueError("Every text is empty, so the attributes have no range to be scaled by.")
+            raise InputError("Every text is empty, so the attributes have no range to be scaled by.")
         self.data_min_, self.data_max_ = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
         return self
 
-    def _finished(self, values: np.ndarray) -> np.ndarray:
+    def _scale_and_shape(self, values: np.ndarray) -> np.ndarray:
         if self.scale:
             extents = self.data_max_ - self.data_min_
             values = (values - self.data_min_) / np.where(extents > 0, extents, np.inf)
@@ -214,13 +247,13 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         return attributes
 
 
-def _words(given: Any, name: str) -> frozenset[str]:
+def _check_words(given: Collection[str], name: str) -> frozenset[str]:
     with suppress(TypeError):
         if not isinstance(given, str):
-            return _normalized(tuple(given))
-    raise ValueError(f"{name} must be a collection of words, such as ['love', 'hope']; got {given!r:.60}.")
+            return _normalize_words(tuple(given))
+    raise InputError(Parameter(name), f" must be a collection of words, such as ['love', 'hope']; got {given!r:.60}.")
 
 
 @lru_cache(maxsize=32)
-def _normalized(words: tuple[str, ...]) -> frozenset[str]:
+def _normalize_words(words: tuple[str, ...]) -> frozenset[str]:
     return frozenset(unicodedata.normalize("NFC", word).strip().lower().replace("\u2019", "'") for word in words) - {""}

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.text.style import kernels
-from somatlas.text.tokens import map_blocks, text_blocks
+from somatlas.text.tokens import map_blocks, split_blocks
 
 _KINDS = {kernels.LETTER: r"\p{L}", kernels.MARK: r"\p{M}", kernels.PUNCTUATION: "[[:punct:]]"}
 _WORD = r"\p{L}[\p{L}\p{M}]*(?:'\p{L}[\p{L}\p{M}]*)*"  # as the kernel finds them
@@ -16,11 +16,11 @@ _CONTRACTIONS = ("", "'m", "'re", "'s", "'ve", "'d", "'ll")  # "I'm" and "they'v
 
 
 @lru_cache(maxsize=4)
-def lexicon_of(lists: Sequence[Collection[str]]) -> kernels.Lexicon:
+def build_lexicon(lists: Sequence[Collection[str]]) -> kernels.Lexicon:
     entries = [
-        (word + ending, 1 << place)
-        for place, words in enumerate(lists)
-        for ending in (_CONTRACTIONS if place in _PRONOUN_LISTS else ("",))
+        (word + ending, 1 << bit)
+        for bit, words in enumerate(lists)
+        for ending in (_CONTRACTIONS if bit in _PRONOUN_LISTS else ("",))
         for word in words
         if "\0" not in word
     ]
@@ -31,21 +31,21 @@ def lexicon_of(lists: Sequence[Collection[str]]) -> kernels.Lexicon:
     return lexicon
 
 
-def uncountable(entries: Collection[str]) -> list[str]:
+def find_uncountable(entries: Collection[str]) -> list[str]:
     """The entries of a word list that no word can equal, such as phrases and emoticons."""
     given = pl.Series(sorted(entries), dtype=pl.String)
     return given.filter(~given.str.contains(f"^{_WORD}$")).to_list()
 
 
-def counts_of(texts: pl.Series, lexicon: kernels.Lexicon) -> np.ndarray:
+def count_attributes(texts: pl.Series, lexicon: kernels.Lexicon) -> np.ndarray:
     """The (n, 12) counts. The texts hold no NUL, as cleaning leaves none."""
-    return np.concatenate(map_blocks(lambda block: _block_counts(block.to_list(), lexicon), text_blocks(texts)))
+    return np.concatenate(map_blocks(lambda block: _count_block(block.to_list(), lexicon), split_blocks(texts)))
 
 
-def _block_counts(texts: list[str], lexicon: kernels.Lexicon) -> np.ndarray:
+def _count_block(texts: list[str], lexicon: kernels.Lexicon) -> np.ndarray:
     counts, points = np.zeros((len(texts), 12)), _code_points([*map(str.lower, texts)])
     counts[:, 1] = [*map(len, texts)]
-    kernels.count(points, _kinds(max(7, int(points.max()).bit_length())), lexicon, counts)
+    kernels.count(points, _classify_code_points(max(7, int(points.max()).bit_length())), lexicon, counts)
     return counts
 
 
@@ -54,7 +54,7 @@ def _code_points(texts: list[str]) -> np.ndarray:
 
 
 @cache
-def _kinds(bits: int) -> np.ndarray:
+def _classify_code_points(bits: int) -> np.ndarray:
     """The kind of each code point of so many bits. Unlike Python, Polars has the same Unicode in every version."""
     points = np.arange(min(2**bits, 0x110000), dtype="<u4")
     letters = pl.Series([*points.tobytes().decode("utf-32-le", "replace")])

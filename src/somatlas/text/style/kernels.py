@@ -3,7 +3,7 @@
 A text is its code points, and ends with a 0. The marks that are counted are all in ASCII.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from somatlas._core.simd.jit import inlined, kernel
 
 LETTER, MARK, PUNCTUATION = 1, 2, 4  # the kinds of characters
 _APOSTROPHE, _CURLY_APOSTROPHE, _QUESTION, _EXCLAMATION, _DOT = map(ord, "'\u2019?!.")
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Lexicon(NamedTuple):
-    """A hash table of words, in which -1 marks a free slot."""
+    """A hash table of words with linear probing, in which -1 marks a free slot."""
 
     points: np.ndarray  # the words, each with a 0 after it
     starts: np.ndarray  # of each slot's word. Their number is a power of 2
@@ -23,26 +23,26 @@ class Lexicon(NamedTuple):
 
 
 @inlined
-def _straight(point: int) -> Any:
+def _straighten(point: int) -> int | np.intp:
     return _APOSTROPHE if point == _CURLY_APOSTROPHE else np.intp(point)
 
 
 @inlined
-def _is_at(lexicon: Lexicon, known: int, points: np.ndarray, start: int, stop: int) -> bool:
+def _equals_entry(lexicon: Lexicon, entry: int, points: np.ndarray, start: int, stop: int) -> bool:
     for at in range(start, stop):
-        if lexicon.points[known + at - start] != _straight(points[at]):
+        if lexicon.points[entry + at - start] != _straighten(points[at]):
             return False
-    return lexicon.points[known + stop - start] == 0
+    return lexicon.points[entry + stop - start] == 0
 
 
 @inlined
-def _slot(lexicon: Lexicon, points: np.ndarray, start: int, stop: int) -> np.intp:
+def _find_slot(lexicon: Lexicon, points: np.ndarray, start: int, stop: int) -> np.intp:
     """The slot of a word, or the free one that it would take."""
-    mixed, last = np.uint64(0), len(lexicon.starts) - 1
+    hashed, last = np.uint64(0), len(lexicon.starts) - 1
     for at in range(start, stop):
-        mixed = (mixed + np.uint64(_straight(points[at]))) * _MIXER
-    slot = np.intp(mixed >> np.uint64(32)) & last
-    while lexicon.starts[slot] >= 0 and not _is_at(lexicon, lexicon.starts[slot], points, start, stop):
+        hashed = (hashed + np.uint64(_straighten(points[at]))) * _HASH_MULTIPLIER
+    slot = np.intp(hashed >> np.uint64(32)) & last
+    while lexicon.starts[slot] >= 0 and not _equals_entry(lexicon, lexicon.starts[slot], points, start, stop):
         slot = (slot + 1) & last
     return slot
 
@@ -55,16 +55,16 @@ def fill(lexicon: Lexicon, lists: np.ndarray) -> None:
         stop = start
         while lexicon.points[stop]:
             stop += 1
-        slot = _slot(lexicon, lexicon.points, start, stop)
+        slot = _find_slot(lexicon, lexicon.points, start, stop)
         lexicon.starts[slot] = start
         lexicon.lists[slot] |= bit
         start = stop + 1
 
 
 @inlined
-def _word_end(points: np.ndarray, at: int, kinds: np.ndarray) -> int:
+def _find_word_end(points: np.ndarray, at: int, kinds: np.ndarray) -> int:
     while kinds[points[at]] & (LETTER | MARK) or (
-        _straight(points[at]) == _APOSTROPHE and kinds[points[at + 1]] & LETTER
+        _straighten(points[at]) == _APOSTROPHE and kinds[points[at + 1]] & LETTER
     ):
         at += 1
     return at
@@ -78,15 +78,15 @@ def count(points: np.ndarray, kinds: np.ndarray, lexicon: Lexicon, out: np.ndarr
         while points[at]:
             point = points[at]
             if kinds[point] & LETTER:
-                start, at = at, _word_end(points, at, kinds)
+                start, at = at, _find_word_end(points, at, kinds)
                 row[0] += 1
                 for inner in range(start, at):
                     if points[inner] == _APOSTROPHE:
                         row[2] += 1
-                lists = lexicon.lists[_slot(lexicon, points, start, at)]
+                lists = lexicon.lists[_find_slot(lexicon, points, start, at)]
                 if lists:
-                    for place in range(6):
-                        row[6 + place] += lists >> place & 1
+                    for bit in range(6):
+                        row[6 + bit] += lists >> bit & 1
                 continue
             if kinds[point] & PUNCTUATION:
                 row[2] += 1

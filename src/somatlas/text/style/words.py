@@ -23,13 +23,13 @@ def default_words(name: str) -> frozenset[str]:
     for kind, lemmas in zip(parts[::2], map(str.split, parts[1::2]), strict=True):
         words.update(lemmas)
         if kind != "words":
-            words.update(map(_with_s, lemmas))
+            words.update(map(_add_s, lemmas))
         if kind == "verbs":
             words.update(form for lemma in lemmas for form in _participles(lemma))
     return frozenset(words)
 
 
-def _with_s(word: str) -> str:
+def _add_s(word: str) -> str:
     return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|z|ch|sh)$", r"\1e", word)) + "s"
 
 
