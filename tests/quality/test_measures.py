@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 
 from somatlas import SOM, SOMClustering, quality
 from somatlas.grid import Grid
-from somatlas.quality.neighborhoods import row_distances
+from somatlas.quality.neighborhoods import compute_pairwise_distances
 from somatlas.quality.rows import Sample
 
 
@@ -149,21 +149,21 @@ def test_distances_on_the_grid(shape, topology, wrap):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("kind", ["plain", "repeated", "far groups", "wild", "tiny", "whole"])
+@pytest.mark.parametrize("kind", ["plain", "repeated", "far groups", "outlier", "tiny", "whole"])
 def test_wide_rows_get_from_a_product_the_distances_that_differences_give(rng, metric, kind):
     rows = rng.normal(size=(60, 130))
     if kind == "repeated":
         rows[:20] = rows[20:40]
     elif kind == "far groups":
         rows[::2] += 1e9
-    elif kind == "wild":
+    elif kind == "outlier":
         rows[3] *= 1e200
     elif kind == "tiny":
         rows *= 1e-200
     elif kind == "whole":
         rows = rows.round() + 1000
     som = SOM.from_codebook(rows, (6, 10), metric=metric)
-    found, expected = row_distances(som, Sample(rows, np.ones(60)))[0], som.distances(rows)
+    found, expected = compute_pairwise_distances(som, Sample(rows, np.ones(60)))[0], som.distances(rows)
     np.testing.assert_allclose(found, expected, rtol=2e-7, atol=0 if metric == "euclidean" else 1e-25)
     if kind == "whole" and metric == "euclidean":
         assert len(np.unique(found)) == len(np.unique(expected))

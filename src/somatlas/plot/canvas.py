@@ -1,8 +1,9 @@
 """What all pictures of a map share: the axes, the cells, their borders, and text that stays text."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import colormaps
@@ -17,9 +18,11 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.transforms import AffineDeltaTransform
+from numpy.typing import ArrayLike
 
-from somatlas.grid import Grid
-from somatlas.quality.metric import winners
+from somatlas.errors import InputError, Parameter
+from somatlas.grid import FittedMap, Grid
+from somatlas.quality.rows import MapInput, predict_units
 
 BLANK, INK = "#f1f0ec", "#1b1d22"
 BLUE, ORANGE = "#2f74b5", "#c25e00"  # for curves
@@ -67,8 +70,9 @@ class Drawing:
     texts: list[Text] = field(default_factory=list)
 
     @property
-    def figure(self) -> Any:
-        return self.ax.get_figure(root=True)
+    def figure(self) -> Figure:
+        """The figure that holds the axes."""
+        return cast(Figure, self.ax.get_figure(root=True))
 
     def __repr__(self) -> str:
         return f"<Drawing {self.ax.get_title(loc='left')!r}>"
@@ -84,11 +88,11 @@ def new_figure(width: float, height: float) -> Figure:
     return plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08, compress=True))
 
 
-def small_axes(grid: Grid, count: int, ax: Any, noun: str) -> list[Axes]:
+def small_axes(grid: Grid, count: int, ax: Axes | Sequence[Axes] | None, noun: str) -> list[Axes]:
     """Axes for `count` maps: those in `ax`, or new ones in rows and columns that come near a landscape page."""
     if ax is not None:
-        if len(axes := list(np.ravel(ax))) < count:
-            raise ValueError(f"{count} {noun} need as many axes, and ax has {len(axes)}.")
+        if len(axes := list(np.asarray(ax, object).flat)) < count:
+            raise InputError(f"{count} {noun} need as many axes, and ax has {len(axes)}.")
         return axes[:count]
     width, height = np.add(np.maximum(size_in_inches(grid, 2.6 if count > 1 else 5), [1.6, 0.9]), [0.95, 0.55])
     n_rows = math.ceil(count / math.ceil(math.sqrt(count * 1.3 * height / width)))
@@ -114,13 +118,13 @@ def is_flat(ax: Axes) -> bool:
     return np.ptp(ax.get_xlim()) > 4 * np.ptp(ax.get_ylim())
 
 
-def map_axes(grid: Grid, ax: Axes | None, title: Any, roomy: bool = False) -> Axes:
+def map_axes(grid: Grid, ax: Axes | None, title: object, roomy: bool = False) -> Axes:
     """Axes that frame the map, with row 0 at the top. A `roomy` figure grows with the map."""
     if ax is None:
         width, height = size_in_inches(grid, np.clip(roomy * max(grid.shape) / 3, 6, 12))
         ax = new_figure(max(width, 1.5) + 1.6, max(height, 1.6) + 0.7).add_subplot()
-    reach = grid.cell_corners.max(axis=0) + _MARGIN
-    (left, top), (right, bottom) = -reach, grid.positions.max(axis=0) + reach
+    extent = grid.cell_corners.max(axis=0) + _MARGIN
+    (left, top), (right, bottom) = -extent, grid.positions.max(axis=0) + extent
     slope = (bottom - top) / (right - left)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect=np.clip(slope, 1 / _SLIMMEST, _SLIMMEST) / slope)
     ax.set_axis_off()
@@ -128,12 +132,12 @@ def map_axes(grid: Grid, ax: Axes | None, title: Any, roomy: bool = False) -> Ax
     return ax
 
 
-def set_title(ax: Axes, title: Any) -> None:
+def set_title(ax: Axes, title: object) -> None:
     # Unless it is told that there is nothing to avoid, matplotlib lays out the hidden ticks at every drawing.
     ax.set_title(printable(title, 80), loc="left", y=None if ax.axison else 1, **LITERAL)
 
 
-def printable(name: Any, longest: int = 32) -> str:
+def printable(name: object, longest: int = 32) -> str:
     """A user's text on one line. A long one loses its middle, as names often differ only at their ends."""
     text = " ".join("".join(letter if letter.isprintable() else " " for letter in str(name)).split())
     return text if len(text) <= longest else f"{text[: longest // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - longest // 2 :]}"
@@ -146,24 +150,24 @@ def points_per_step(ax: Axes) -> float:
 
 
 def draw_cells(
-    ax: Axes, grid: Grid, places: np.ndarray | None = None, size: float = 1.0, **style: Any
+    ax: Axes, grid: Grid, positions: np.ndarray | None = None, size: float = 1.0, **style: Any
 ) -> PolyCollection:
-    """A cell at each of `places`, by default the units'. One outline serves all, which keeps large maps quick."""
-    places, step = grid.positions if places is None else places, points_per_step(ax) * size
-    # White joints set large cells apart. Small ones are not smoothed, which would leave pale seams between them.
-    joints = (
+    """A cell at each of `positions`, by default the units'. One outline serves all, which keeps large maps quick."""
+    positions, step = grid.positions if positions is None else positions, points_per_step(ax) * size
+    # White edges set large cells apart. Small ones are not smoothed, which would leave pale seams between them.
+    edges = (
         {"edgecolors": "white", "linewidths": min(1, step / 30)}
         if step > 9
         else {"linewidths": 0, "antialiased": False}
     )
     cells = PolyCollection(
         [grid.cell_corners * size],
-        offsets=places,
+        offsets=positions,
         offset_transform=ax.transData,
         transform=AffineDeltaTransform(ax.transData),  # type: ignore[arg-type]
-        rasterized=len(places) > MOST_VECTOR_SHAPES,
+        rasterized=len(positions) > MOST_VECTOR_SHAPES,
         snap=False,
-        **joints | style,
+        **edges | style,
     )
     ax.add_collection(cells, autolim=False)
     return cells
@@ -180,14 +184,14 @@ def draw_borders(ax: Axes, grid: Grid, groups: np.ndarray) -> Line2D:
 
 
 def draw_segments(ax: Axes, ends: np.ndarray, **style: Any) -> Line2D:
-    """Separate strokes, given as (n, 2, 2), as one line with gaps."""
+    """Separate strokes, given as (n, 2, 2), as one line broken by NaN."""
     x, y = np.concatenate([ends, np.full((len(ends), 1, 2), np.nan)], axis=1).reshape(-1, 2).T
     return ax.add_line(Line2D(x, y, solid_capstyle="round", rasterized=len(ends) > MOST_VECTOR_SHAPES, **style))
 
 
-def write(ax: Axes, place: np.ndarray, text: str, **style: Any) -> Text:
+def write(ax: Axes, position: np.ndarray, text: str, **style: Any) -> Text:
     style = {"color": INK, "ha": "center", "va": "center_baseline"} | style
-    return ax.text(place[0], place[1], text, **LITERAL, **style)
+    return ax.text(position[0], position[1], text, **LITERAL, **style)
 
 
 def add_legend(ax: Axes, handles: list[Any], names: list[Any]) -> Legend:
@@ -210,22 +214,24 @@ def make_room(ax: Axes, inches: float) -> None:
         ax.set_in_layout(True)  # a later tight_layout may still move them
 
 
-def per_unit(grid: Grid, values: Any, name: str) -> np.ndarray:
+def per_unit(grid: Grid, values: ArrayLike, name: str) -> np.ndarray:
     """`values` with one entry for each unit, whether they came so or as (n_rows, n_cols)."""
     given = np.asarray(values)
     if given.shape not in (grid.shape, (grid.n_units,)):
-        raise ValueError(f"{name} must have shape ({grid.n_units},) or {grid.shape}, as the map; got {given.shape}.")
+        raise InputError(
+            Parameter(name), f" must have shape ({grid.n_units},) or {grid.shape}, as the map; got {given.shape}."
+        )
     return given.ravel()
 
 
-def name_of(values: Any, default: str) -> Any:
+def name_of(values: object, default: str) -> str:
     """The name that a pandas or Polars column carries."""
     name = getattr(values, "name", None)
-    return default if name in (None, "") else name
+    return default if name in (None, "") else str(name)
 
 
-def units_of(som: Any, X: Any) -> np.ndarray:
-    """The winners of `X`, or else of the training rows."""
+def find_units(som: FittedMap, X: MapInput) -> np.ndarray:
+    """The best-matching units of `X`, or else of the training rows."""
     if X is None and not hasattr(som, "labels_"):
-        raise ValueError("This map does not hold its training rows' units. Pass the rows as X.")
-    return som.labels_ if X is None else winners(som, X)
+        raise InputError("This map does not hold its training rows' units. Pass the rows as X.")
+    return som.labels_ if X is None else predict_units(som, X)

@@ -1,5 +1,6 @@
 """Maps coloured by a category: labels, class pies and clusters."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,17 @@ from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgba, to_rgba_array
 from matplotlib.patches import Patch
 from matplotlib.path import Path
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array, csr_array
 
-from somatlas.grid import Grid
+from somatlas.errors import InputError
+from somatlas.grid import FittedMap, Grid
 from somatlas.plot import canvas, lettering
 from somatlas.plot.canvas import Drawing
 from somatlas.plot.shading import shade
 from somatlas.quality.metric import check_map
 from somatlas.quality.placement import class_table, commonest_classes
-from somatlas.quality.rows import number_labels, row_weights
+from somatlas.quality.rows import MapInput, check_weights, number_labels
 
 # Petroff's ten colours, chosen to stay apart under colour blindness. The greys come last.
 _PALETTE = to_rgba_array(color_sequences["petroff10"])[[0, 1, 2, 4, 9, 5, 6, 7, 8, 3]]
@@ -25,12 +28,12 @@ _OTHER = "#c5c7ca"
 
 
 def labels(
-    som: Any,
-    labels: Any,
-    X: Any = None,
+    som: FittedMap,
+    labels: ArrayLike,
+    X: MapInput = None,
     *,
     text: bool | None = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     title: str | None = None,
     ax: Axes | None = None,
 ) -> Drawing:
@@ -52,12 +55,8 @@ def labels(
     sample_weight : array of shape (n,), optional
     title : str, optional
     ax : Axes, optional
-
-    Examples
-    --------
-    >>> plot.labels(som, frame["species"])  # doctest: +SKIP
     """
-    table, names = _classes_by_unit(som, labels, X, sample_weight)
+    table, names = _count_classes(som, labels, X, sample_weight)
     title, grid = canvas.name_of(labels, "Labels") if title is None else title, som.grid_
     commonest = commonest_classes(table)
     if text is None:
@@ -66,26 +65,33 @@ def labels(
     ax = canvas.map_axes(grid, ax, title, roomy=text or len(names) > len(_PALETTE))
     if text:
         drawing = shade(grid, som.u_matrix(), ax, title=title, cmap=canvas.PALE, colorbar=False)
-        drawing.texts = lettering.in_units(drawing.ax, grid, table, names)
+        drawing.texts = lettering.label_units(drawing.ax, grid, table, names)
     else:
-        drawing = _regions(grid, commonest, names, ax, outlined=False)
+        drawing = _draw_regions(grid, commonest, names, ax, outlined=False)
     drawing.values = np.fromiter([*names, None], object)[commonest].reshape(grid.shape)
     return drawing
 
 
 def pies(
-    som: Any, labels: Any, X: Any = None, *, sample_weight: Any = None, title: str | None = None, ax: Axes | None = None
+    som: FittedMap,
+    labels: ArrayLike,
+    X: MapInput = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    title: str | None = None,
+    ax: Axes | None = None,
 ) -> Drawing:
     """Draw a pie of classes in each unit. Its area follows the unit's number of rows, down to a least size.
 
-    Of more than ten classes, all but the nine largest are drawn as "other". The parameters are those of `labels`, and
-    the drawing's `values` hold the counts, as (n_rows, n_cols, classes in the legend's order).
+    Of more than ten classes, all but the nine largest are drawn as "other". The drawing's `values` hold the counts, as
+    (n_rows, n_cols, classes in the legend's order).
 
-    Examples
-    --------
-    >>> plot.pies(som, frame["species"])  # doctest: +SKIP
+    Parameters
+    ----------
+    som, labels, X, sample_weight, title, ax
+        As for `labels`.
     """
-    table, names = _classes_by_unit(som, labels, X, sample_weight)
+    table, names = _count_classes(som, labels, X, sample_weight)
     grid, shown = som.grid_, np.arange(len(names))
     if len(names) > len(_PALETTE):
         shown = np.sort(np.argsort(-table.sum(axis=0), kind="stable")[: len(_PALETTE) - 1])
@@ -113,7 +119,12 @@ def pies(
 
 
 def clusters(
-    clustering: Any, unit_labels: Any = None, *, names: Any = None, title: str = "Clusters", ax: Axes | None = None
+    clustering: Any,
+    unit_labels: ArrayLike | None = None,
+    *,
+    names: Sequence[str] | dict[int, str] | None = None,
+    title: str = "Clusters",
+    ax: Axes | None = None,
 ) -> Drawing:
     """Draw each cluster's region with a border and its number or name.
 
@@ -126,57 +137,55 @@ def clusters(
         The clusters' names by number.
     title : str, default="Clusters"
     ax : Axes, optional
-
-    Examples
-    --------
-    >>> plot.clusters(SOMClustering(n_clusters=3).fit(X), names=["small", "long", "heavy"])  # doctest: +SKIP
     """
     som = getattr(clustering, "som_", clustering)
     if unit_labels is None and not hasattr(clustering, "unit_labels_"):
-        raise ValueError("Pass a fitted SOMClustering, or a fitted map and each unit's cluster as unit_labels.")
+        raise InputError("Pass a fitted SOMClustering, or a fitted map and each unit's cluster as unit_labels.")
     check_map(som)
     numbers = canvas.per_unit(som.grid_, clustering.unit_labels_ if unit_labels is None else unit_labels, "unit_labels")
     if numbers.dtype.kind not in "iu" or numbers.min() < -1:
-        raise ValueError("unit_labels must be whole numbers from 0, or -1 for a unit in no cluster.")
+        raise InputError("unit_labels must be whole numbers from 0, or -1 for a unit in no cluster.")
     used = np.unique(numbers[numbers >= 0])
     given = {} if names is None else names if isinstance(names, dict) else dict(enumerate(names))
     titles = [given.get(number, number) for number in used.tolist()]
     groups = np.where(numbers >= 0, np.searchsorted(used, numbers), -1)
-    drawing = _regions(som.grid_, groups, titles, canvas.map_axes(som.grid_, ax, title), outlined=True)
+    drawing = _draw_regions(som.grid_, groups, titles, canvas.map_axes(som.grid_, ax, title), outlined=True)
     drawing.values = numbers.reshape(som.grid_.shape)
     return drawing
 
 
-def _classes_by_unit(som: Any, labels: Any, X: Any, sample_weight: Any) -> tuple[csr_array, list[Any]]:
+def _count_classes(
+    som: FittedMap, labels: ArrayLike, X: MapInput, sample_weight: ArrayLike | None
+) -> tuple[csr_array, list[Any]]:
     check_map(som)
-    units = canvas.units_of(som, X)
+    units = canvas.find_units(som, X)
     codes, names = number_labels(labels, len(units))
-    table = class_table(units, codes, row_weights(sample_weight, len(units)), som.grid_.n_units)
+    table = class_table(units, codes, check_weights(sample_weight, len(units)), som.grid_.n_units)
     table.eliminate_zeros()
     if not table.nnz:
-        raise ValueError("No row has both a label and a place on the map.")
+        raise InputError("No row has both a label and a place on the map.")
     return table, names
 
 
-def _regions(grid: Grid, groups: np.ndarray, names: list[Any], ax: Axes, outlined: bool) -> Drawing:
+def _draw_regions(grid: Grid, groups: np.ndarray, names: list[Any], ax: Axes, outlined: bool) -> Drawing:
     """Colour units by their group. Regions get borders and names if asked, or if a legend could not tell them apart."""
     few = len(names) <= len(_PALETTE)
-    colors = _PALETTE[: len(names)] if few else _PALETTE[_colors_apart(grid, groups, len(names))]
+    colors = _PALETTE[: len(names)] if few else _PALETTE[_color_graph(grid, groups, len(names))]
     if outlined or not few:
         colors = 0.35 + 0.65 * colors  # lighter, for the text and the borders on them
     cells = canvas.draw_cells(ax, grid, facecolors=np.vstack([colors, to_rgba(canvas.BLANK)])[groups])
     drawing = Drawing(ax, groups, cells)
     if outlined or not few:
         drawing.lines = [canvas.draw_borders(ax, grid, groups)]
-        drawing.texts = lettering.on_regions(ax, grid, groups, names)
+        drawing.texts = lettering.label_regions(ax, grid, groups, names)
     # A name that found no room on the map can still be looked up.
     if few and len({text.get_text() for text in drawing.texts}) < len(names):
         drawing.legend = canvas.add_legend(ax, [Patch(color=color) for color in colors], names)
     return drawing
 
 
-def _colors_apart(grid: Grid, groups: np.ndarray, count: int) -> np.ndarray:
-    """A colour for each group: the one that its neighbours have least of, and of those the least used."""
+def _color_graph(grid: Grid, groups: np.ndarray, count: int) -> np.ndarray:
+    """Greedy graph colouring: each group gets the colour that its neighbours have least of, then the least used."""
     first, second = (groups[units] for units in grid.adjacency.nonzero())
     border = (first >= 0) & (second >= 0) & (first != second)
     shared = coo_array((np.ones(border.sum()), (first[border], second[border])), shape=(count, count)).tocsr()

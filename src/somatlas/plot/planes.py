@@ -1,6 +1,6 @@
 """Maps coloured by a number: the U-matrix, the components, the hits, or any column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from numbers import Real
@@ -10,12 +10,16 @@ import numpy as np
 from matplotlib import colormaps, dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, PowerNorm
+from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin
 
+from somatlas.errors import InputError
+from somatlas.grid import FittedMap
 from somatlas.plot import canvas, classes
 from somatlas.plot.canvas import Drawing
 from somatlas.plot.shading import shade
 from somatlas.quality.metric import check_map
-from somatlas.quality.rows import Sample, number_labels, row_weights
+from somatlas.quality.rows import MapInput, Sample, check_weights, number_labels
 
 _MOST_PLANES = 64
 # Neither starts at white, where a cell would vanish into the page.
@@ -23,7 +27,7 @@ _RELIEF = ListedColormap(colormaps["bone"](np.linspace(0.93, 0.04, 256)), "relie
 _COUNTS = ListedColormap(colormaps["Blues"](np.linspace(0.2, 1, 256)), "counts")
 
 
-def u_matrix(som: Any, *, expanded: bool = False, ax: Axes | None = None, **style: Any) -> Drawing:
+def u_matrix(som: FittedMap, *, expanded: bool = False, ax: Axes | None = None, **style: Any) -> Drawing:
     """Draw the distances between neighbouring units. Dark ridges part groups of unlike rows.
 
     Parameters
@@ -36,27 +40,23 @@ def u_matrix(som: Any, *, expanded: bool = False, ax: Axes | None = None, **styl
     ax : Axes, optional
         By default, those of a new figure.
     **style
-        `title`, `cmap`, `vmin`, `vmax`, `norm` or `colorbar`, as for `unit_values`.
-
-    Examples
-    --------
-    >>> plot.u_matrix(som).figure.savefig("u-matrix.png")  # doctest: +SKIP
+        As for `unit_values`.
     """
     check_map(som)
     style = {"title": "U-matrix", "cmap": _RELIEF, "label": "Distance to neighbours", **style}
     if not expanded:
         return shade(som.grid_, som.u_matrix(), ax, **style)
-    places, values = _links(som)
-    return shade(som.grid_, values, ax, places=places, **style)
+    positions, values = _compute_links(som)
+    return shade(som.grid_, values, ax, positions=positions, **style)
 
 
 def components(
-    som: Any,
-    features: Any = None,
+    som: FittedMap,
+    features: str | int | Iterable[str | int] | None = None,
     *,
     names: Sequence[str] | None = None,
-    scaler: Any = None,
-    ax: Any = None,
+    scaler: TransformerMixin | None = None,
+    ax: Axes | Sequence[Axes] | None = None,
     **style: Any,
 ) -> list[Drawing]:
     """Draw the component planes: a small map for each feature, with the units' values of it.
@@ -78,10 +78,6 @@ def components(
     Returns
     -------
     list of Drawing
-
-    Examples
-    --------
-    >>> plot.components(som, ["mass", "length"], scaler=scaler)  # doctest: +SKIP
     """
     check_map(som)
     codebook = som.codebook_ if scaler is None else np.asarray(scaler.inverse_transform(som.codebook_.copy()))
@@ -89,14 +85,18 @@ def components(
         names = getattr(som if scaler is None else scaler, "feature_names_in_", None)
     titles = [f"Feature {i}" for i in range(codebook.shape[1])] if names is None else list(names)
     if len(titles) != codebook.shape[1]:
-        raise ValueError(f"There are {len(titles):,} names for {codebook.shape[1]:,} features.")
-    chosen = _feature_numbers(features, titles)
+        raise InputError(f"There are {len(titles):,} names for {codebook.shape[1]:,} features.")
+    chosen = _find_features(features, titles)
     axes = canvas.small_axes(som.grid_, len(chosen), ax, "features")
     styles: list[dict[str, Any]] = [{"title": canvas.printable(titles[feature], 24)} | style for feature in chosen]
-    return [shade(som.grid_, codebook[:, f], one, **look) for f, one, look in zip(chosen, axes, styles, strict=True)]
+    return [
+        shade(som.grid_, codebook[:, f], one, **options) for f, one, options in zip(chosen, axes, styles, strict=True)
+    ]
 
 
-def hits(som: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None = None, **style: Any) -> Drawing:
+def hits(
+    som: FittedMap, X: MapInput = None, *, sample_weight: ArrayLike | None = None, ax: Axes | None = None, **style: Any
+) -> Drawing:
     """Draw how many rows each unit wins. Empty units are blank, and counts are written where there is room.
 
     Parameters
@@ -107,19 +107,12 @@ def hits(som: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None 
     sample_weight : array of shape (n,), optional
     ax, **style
         As for `unit_values`. If some units are far fuller than most, the colour follows the square root of the count.
-
-    Examples
-    --------
-    >>> plot.hits(som, X_test)  # doctest: +SKIP
     """
     check_map(som)
     counts = som.hits(X, sample_weight)
     whole = not (counts % 1).any()
-    defaults: dict[str, Any] = {
-        "title": "Hits",
-        "cmap": _COUNTS,
-        "label": "Rows" if sample_weight is None else "Weight",
-    }
+    label = "Rows" if sample_weight is None else "Weight"
+    defaults: dict[str, Any] = {"title": "Hits", "cmap": _COUNTS, "label": label}
     uneven = counts.any() and counts.max() > 5 * np.median(counts[counts > 0])
     if "norm" not in style:
         defaults["norm"] = PowerNorm(0.5 if uneven else 1, vmin=0, vmax=counts.max() or 1)
@@ -132,13 +125,19 @@ def hits(som: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None 
         for unit in np.flatnonzero(counts):
             count = counts.flat[unit]
             dark = np.dot(drawing.cells.to_rgba(count)[:3], [0.2126, 0.7152, 0.0722]) < 0.55
-            look = {"size": size, "color": "white" if dark else canvas.INK}
-            drawing.texts.append(canvas.write(drawing.ax, som.grid_.positions[unit], f"{count:.0f}", **look))
+            options = {"size": size, "color": "white" if dark else canvas.INK}
+            drawing.texts.append(canvas.write(drawing.ax, som.grid_.positions[unit], f"{count:.0f}", **options))
     return drawing
 
 
 def column(
-    som: Any, values: Any, X: Any = None, *, sample_weight: Any = None, ax: Axes | None = None, **style: Any
+    som: FittedMap,
+    values: ArrayLike,
+    X: MapInput = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    ax: Axes | None = None,
+    **style: Any,
 ) -> Drawing:
     """Colour the map by any column, trained on or not: the mean of each unit's rows, or their commonest category.
 
@@ -146,27 +145,23 @@ def column(
     ----------
     som : fitted map
     values : array or Series of shape (n,)
-        Numbers, dates, durations (in seconds) or categories, one for each row. Gaps are left out.
+        Numbers, dates, durations (in seconds) or categories, one for each row. Missing values are left out.
     X : array or DataFrame, optional
         The rows. By default the training rows.
     sample_weight : array of shape (n,), optional
     ax, **style
         As for `unit_values`, or for `labels` if the values are categories.
-
-    Examples
-    --------
-    >>> plot.column(som, frame["price"])  # doctest: +SKIP
     """
     check_map(som)
     numbers, is_date = _as_numbers(values)
     if numbers is None:
         return classes.labels(som, values, X, sample_weight=sample_weight, ax=ax, **style)
-    units = canvas.units_of(som, X)
+    units = canvas.find_units(som, X)
     if numbers.shape != units.shape:
-        raise ValueError(f"Expected one value for each of the {len(units):,} rows; got shape {numbers.shape}.")
+        raise InputError(f"Expected one value for each of the {len(units):,} rows; got shape {numbers.shape}.")
     if np.isinf(numbers).any():
-        raise ValueError(f"Row {np.isinf(numbers).argmax()} holds infinity. Make it NaN to leave it out.")
-    weights = row_weights(sample_weight, len(units))
+        raise InputError(f"Row {np.isinf(numbers).argmax()} holds infinity. Make it NaN to leave it out.")
+    weights = check_weights(sample_weight, len(units))
     rows = Sample(numbers[:, None], np.ones(len(units)) if weights is None else weights)
     means = rows.group_means(units, np.full((som.grid_.n_units, 1), np.nan))
     defaults = {"title": canvas.name_of(values, ""), "label": "Mean of the unit's rows"}
@@ -177,7 +172,7 @@ def column(
     return drawing
 
 
-def unit_values(som: Any, values: Any, *, ax: Axes | None = None, **style: Any) -> Drawing:
+def unit_values(som: FittedMap, values: ArrayLike, *, ax: Axes | None = None, **style: Any) -> Drawing:
     """Colour the map by a number for each unit.
 
     Parameters
@@ -187,30 +182,26 @@ def unit_values(som: Any, values: Any, *, ax: Axes | None = None, **style: Any) 
         A unit with NaN is blank.
     ax : Axes, optional
         By default, those of a new figure.
-    title, label : str, optional
-        The text above the map, and that beside the colour bar.
-    cmap : str or Colormap, default="viridis"
-    vmin, vmax : float, optional
-        The ends of the colour bar. By default it spans all values, but for a few far ones that get an arrow.
-    norm : Normalize or str, optional
-        Its scale, such as "log".
-    colorbar : bool, default=True
-
-    Examples
-    --------
-    >>> plot.unit_values(som, som.hits(X_2024) - som.hits(X_2023), cmap="RdBu", vmin=-9, vmax=9)  # doctest: +SKIP
+    **style
+        - ``title`` and ``label``: the text above the map, and that beside the colour bar.
+        - ``cmap``: the colour map, by default "viridis".
+        - ``vmin`` and ``vmax``: the colour bar's ends. By default it spans all values but outliers, which get an arrow.
+        - ``norm``: its scale, such as "log".
+        - ``colorbar=False`` leaves it out.
     """
     check_map(som)
     numbers = canvas.per_unit(som.grid_, values, "values").astype(np.float64)
     return shade(som.grid_, numbers, ax, **{"title": canvas.name_of(values, "")} | style)
 
 
-def _links(som: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The places and the values of the expanded U-matrix: the units, then the points midway between neighbours."""
-    grid, search = som.grid_, som._query(som.codebook_.dtype).search
+def _compute_links(som: FittedMap) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and the values of the expanded U-matrix: the units, then the points midway between neighbours."""
+    grid = som.grid_
+    search = som._metric.search(som.codebook_, grid.shape, som._threads())
     (onward,) = np.nonzero(grid.directions @ [1e-3, 1] > 0)  # down, or to the right: each link once
     others = grid.neighbors[:, onward].T
-    lengths, (side, unit) = np.array([search.between(units) for units in others]), np.nonzero(others >= 0)
+    lengths = np.array([search.unit_distances(units) for units in others])
+    side, unit = np.nonzero(others >= 0)
     other, steps = others[side, unit], grid.directions[onward[side]]
     slopes, middles = lengths[side, unit] / np.hypot(*steps.T), grid.positions[unit] + steps / 2
     middles[middles[:, 0] < -0.1, 0] += grid.periods[0]
@@ -222,27 +213,27 @@ def _links(som: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([grid.positions, middles[first]]), np.concatenate([at_units, between])
 
 
-def _feature_numbers(features: Any, titles: list[Any]) -> list[int]:
+def _find_features(features: str | int | Iterable[str | int] | None, titles: list[Any]) -> list[int]:
     if features is None:
         if len(titles) > _MOST_PLANES:
-            raise ValueError(f"The map has {len(titles):,} features. Choose some, as in features=range(12).")
+            raise InputError(f"The map has {len(titles):,} features. Choose some, as in features=range(12).")
         return list(range(len(titles)))
     numbers = []
-    for feature in [features] if np.isscalar(features) else features:
+    for feature in [features] if isinstance(features, str | int | np.integer) else features:
         if isinstance(feature, int | np.integer) and -len(titles) <= feature < len(titles):
             numbers.append(int(feature))
         elif feature in titles:
             numbers.append(titles.index(feature))
         else:
-            raise ValueError(f"There is no feature {feature!r}. Give a name or a number below {len(titles):,}.")
+            raise InputError(f"There is no feature {feature!r}. Give a name or a number below {len(titles):,}.")
     if not numbers:
-        raise ValueError("features is empty.")
+        raise InputError("features is empty.")
     return numbers
 
 
-def _as_numbers(values: Any) -> tuple[np.ndarray | None, bool]:
+def _as_numbers(values: ArrayLike) -> tuple[np.ndarray | None, bool]:
     """A column as floats, or None if it holds categories, and whether they stand for dates."""
-    given = np.asarray(values.tolist() if np.ma.isMaskedArray(values) else values)
+    given = np.asarray(values.tolist() if isinstance(values, np.ma.MaskedArray) else values)
     if given.dtype.kind == "m":
         return given / np.timedelta64(1, "s"), False
     if str(getattr(values, "dtype", "")) == "category" or given.dtype.kind not in "iufMO":

@@ -1,11 +1,11 @@
 """Cells coloured by a number, with their colour bar."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
+from matplotlib.collections import Collection
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import Colormap, Normalize
 
 from somatlas.grid import Grid
 from somatlas.plot import canvas
@@ -17,32 +17,33 @@ def shade(
     values: np.ndarray,
     ax: Axes | None,
     *,
-    places: np.ndarray | None = None,
-    title: Any = "",
-    label: Any = "",
-    cmap: Any = "viridis",
+    positions: np.ndarray | None = None,
+    title: object = "",
+    label: object = "",
+    cmap: str | Colormap = "viridis",
     vmin: float | None = None,
     vmax: float | None = None,
     norm: Normalize | str | None = None,
     colorbar: bool = True,
 ) -> Drawing:
-    """Colour the units' cells by `values`, or cells of half their size at `places`."""
+    """Colour the units' cells by `values`, or cells of half their size at `positions`."""
     ax = canvas.map_axes(grid, ax, title)
-    size, cmap = 1.0 if places is None else 0.5, colormaps.get_cmap(cmap).with_extremes(bad=canvas.BLANK)
-    cells = canvas.draw_cells(ax, grid, places, size, array=values.ravel(), cmap=cmap, norm=norm)
-    if places is not None and grid.wrap:  # the links across a seam lie beyond the last units
+    size = 1.0 if positions is None else 0.5
+    cmap = colormaps.get_cmap(cmap).with_extremes(bad=canvas.BLANK)
+    cells = canvas.draw_cells(ax, grid, positions, size, array=values.ravel(), cmap=cmap, norm=norm)
+    if positions is not None and grid.wrap:  # the links across a seam lie beyond the last units
         ax.set(xlim=np.add(ax.get_xlim(), [0, 0.25]), ylim=np.add(ax.get_ylim(), [0.25, 0]))
     if norm is None and vmin is None and vmax is None:
-        vmin, vmax = _telling_range(values)
+        vmin, vmax = _find_robust_limits(values)
     cells.set_clim(vmin, vmax)
-    drawing = Drawing(ax, values.reshape(grid.shape) if places is None else values, cells)
+    drawing = Drawing(ax, values.reshape(grid.shape) if positions is None else values, cells)
     if colorbar:
         drawing.colorbar = add_colorbar(ax, cells, label)
     return drawing
 
 
-def _telling_range(values: np.ndarray) -> tuple[float | None, float | None]:
-    """Ends for the colour bar where a few wild units would leave all others one colour, and None elsewhere."""
+def _find_robust_limits(values: np.ndarray) -> tuple[float | None, float | None]:
+    """Ends for the colour bar where a few outliers would leave all others one colour, and None elsewhere."""
     known = values[np.isfinite(values)]
     if len(known) < 50:
         return None, None
@@ -51,12 +52,13 @@ def _telling_range(values: np.ndarray) -> tuple[float | None, float | None]:
     return low if low - known.min() > far else None, high if known.max() - high > far else None
 
 
-def add_colorbar(ax: Axes, cells: Any, label: Any) -> Any:
+def add_colorbar(ax: Axes, cells: Collection, label: object) -> Colorbar:
     """A bar of the map's own height, within reason, that says with arrows where values lie beyond it."""
     cells.autoscale_None()
-    values, (low, high) = np.ma.compressed(cells.get_array()), cells.get_clim()
-    beyond = (bool((values < low).any()), bool((values > high).any())) if len(values) else (False, False)
-    extend = ("neither", "max", "min", "both")[2 * beyond[0] + beyond[1]]
+    values = np.ma.compressed(np.ma.asarray(cells.get_array()))
+    low, high = cells.get_clim()
+    below, above = ((values < low).any(), (values > high).any()) if len(values) else (False, False)
+    extend = "both" if below and above else "min" if below else "max" if above else "neither"
     if canvas.is_flat(ax):
         bar = ax.figure.colorbar(cells, ax=ax, location="bottom", shrink=0.6, aspect=30, extend=extend)
     else:

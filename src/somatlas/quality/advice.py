@@ -13,32 +13,34 @@ class Evidence(NamedTuple):
     measures: dict[str, Measure]
     grid: Grid
     n_rows: int
-    loudest_feature: tuple[str, float] | None  # its name, and its share of the squared distances
+    dominant_feature: tuple[str, float] | None  # its name, and its share of the squared distances
 
 
 def judge(evidence: Evidence) -> tuple[str, list[Finding]]:
     """The verdict on the whole, and the findings with the worst first."""
-    rules = (_scales, _fit, _order, _neighbors, _use, _labels)
+    rules = (_judge_scales, _judge_fit, _judge_order, _judge_neighbors, _judge_use, _judge_labels)
     findings = [finding for rule in rules if (finding := rule(evidence))]
     findings.sort(key=lambda finding: VERDICTS.index(finding.verdict))
     return findings[0].verdict, findings
 
 
-def _fit(evidence: Evidence) -> Finding:
-    share, rival = evidence.measures["explained_variance"][:2]
-    if rival is None or math.isnan(share):
+def _judge_fit(evidence: Evidence) -> Finding:
+    share, baseline = evidence.measures["explained_variance"][:2]
+    if baseline is None or math.isnan(share):
         return Finding("fit", "poor", "The rows are all the same.", "Map columns that vary.")
-    text = f"The units explain {max(share, 0):.0%} of the variance; k-means with as many centres explains {rival:.0%}."
-    if share < 0.7 * rival:
+    text = (
+        f"The units explain {max(share, 0):.0%} of the variance; k-means with as many centres explains {baseline:.0%}."
+    )
+    if share < 0.7 * baseline:
         advice = "Lower the final radius (sigma_end) or enlarge the map. If the rows are new, train on some like them."
-        return Finding("fit", "poor" if share < 0.4 * rival else "fair", text, advice)
+        return Finding("fit", "poor" if share < 0.4 * baseline else "fair", text, advice)
     if share < 0.5:
         advice = "Most of what sets rows apart is not on the map. Enlarge it, or leave out columns that are noise."
         return Finding("fit", "poor" if share < 0.25 else "fair", text, advice)
     return Finding("fit", "good", text)
 
 
-def _order(evidence: Evidence) -> Finding | None:
+def _judge_order(evidence: Evidence) -> Finding | None:
     if evidence.grid.n_units == 1:
         return None
     error = evidence.measures["topographic_error"].value
@@ -49,7 +51,7 @@ def _order(evidence: Evidence) -> Finding | None:
     return Finding("order", "poor" if error > 0.5 else "fair", text, advice)
 
 
-def _neighbors(evidence: Evidence) -> Finding | None:
+def _judge_neighbors(evidence: Evidence) -> Finding | None:
     trust, continuity = evidence.measures["trustworthiness"], evidence.measures["continuity"]
     if trust.linear is None or continuity.linear is None:
         return None
@@ -77,7 +79,7 @@ def _neighbors(evidence: Evidence) -> Finding | None:
     return Finding("neighbors", "poor" if worst < 0.7 else "fair", f"{text} {figures}", advice)
 
 
-def _use(evidence: Evidence) -> Finding | None:
+def _judge_use(evidence: Evidence) -> Finding | None:
     dead, n_units = evidence.measures["dead_units"].value, evidence.grid.n_units
     if dead <= 0.5:
         return None
@@ -88,15 +90,15 @@ def _use(evidence: Evidence) -> Finding | None:
     return Finding("use", "fair", text, advice)
 
 
-def _scales(evidence: Evidence) -> Finding | None:
-    if evidence.loudest_feature is None or evidence.loudest_feature[1] < 0.9:
+def _judge_scales(evidence: Evidence) -> Finding | None:
+    if evidence.dominant_feature is None or evidence.dominant_feature[1] < 0.9:
         return None
-    name, share = evidence.loudest_feature
+    name, share = evidence.dominant_feature
     text = f"Column {name} makes up {share:.0%} of the squared distances, so the map shows little else."
     return Finding("scales", "fair", text, "Unless that is intended, standardize the columns.")
 
 
-def _labels(evidence: Evidence) -> Finding | None:
+def _judge_labels(evidence: Evidence) -> Finding | None:
     purity = evidence.measures.get("purity")
     if purity is None or math.isnan(purity.value):
         return None

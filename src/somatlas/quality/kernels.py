@@ -1,4 +1,4 @@
-"""What the measures of quality need from each line of a matrix of distances."""
+"""What the measures of quality need from each row of a matrix of distances."""
 
 import math
 
@@ -15,11 +15,11 @@ def count_nearer(distances: np.ndarray, columns: np.ndarray, out: np.ndarray) ->
     """For each of a line's `columns`, write how many of its distances are less than that one."""
     for row in range(len(distances)):
         line = distances[row]
-        for place in range(columns.shape[1]):
-            limit, count = line[columns[row, place]], 0
+        for index in range(columns.shape[1]):
+            limit, count = line[columns[row, index]], 0
             for other in range(np.uintp(len(line))):
                 count += line[other] < limit
-            out[row, place] = count
+            out[row, index] = count
 
 
 @kernel

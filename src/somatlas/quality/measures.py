@@ -1,44 +1,61 @@
 """Single measures of a fitted map on some rows.
 
-All use the map's own metric, take NaN as a gap, and leave out the rows that cannot be placed.
+All use the map's own metric, take NaN as a missing value, and leave out the rows that cannot be placed.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from somatlas._limits import require_memory
-from somatlas.quality.distortion_measure import distortions
-from somatlas.quality.metric import check_map, unnamed, winners, with_units
-from somatlas.quality.neighborhoods import Ranking, row_distances
+from somatlas.errors import InputError, Parameter
+from somatlas.grid import FittedMap
+from somatlas.quality.distortion_measure import compute_distortions
+from somatlas.quality.metric import check_map, index_points
+from somatlas.quality.neighborhoods import Ranking, compute_pairwise_distances
 from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
-from somatlas.quality.rows import Sample, number_labels, row_weights, sample_of
+from somatlas.quality.rows import MapInput, Sample, check_weights, draw_sample, number_labels, predict_units
 
 
-def quantization_error(som: Any, X: Any, *, sample_weight: Any = None) -> float:
-    """The mean distance of the rows to their winners, as the map's own method of that name gives it."""
+def quantization_error(som: FittedMap, X: MapInput, *, sample_weight: ArrayLike | None = None) -> float:
+    """The mean distance of the rows to their best-matching units.
+
+    Parameters
+    ----------
+    som, X, sample_weight
+        As for `summary`.
+    """
     check_map(som)
     return som.quantization_error(X, sample_weight)
 
 
-def topographic_error(som: Any, X: Any, *, sample_weight: Any = None) -> float:
-    """The share of rows whose two nearest units are not neighbours, as the map's own method of that name gives it."""
+def topographic_error(som: FittedMap, X: MapInput, *, sample_weight: ArrayLike | None = None) -> float:
+    """The share of rows whose two nearest units are not neighbours.
+
+    Parameters
+    ----------
+    som, X, sample_weight
+        As for `summary`.
+    """
     check_map(som)
     return som.topographic_error(X, sample_weight)
 
 
 def explained_variance(
-    som: Any, X: Any, *, sample_weight: Any = None, max_rows: int | None = 100_000, random_state: Any = 0
+    som: FittedMap,
+    X: MapInput,
+    *,
+    sample_weight: ArrayLike | None = None,
+    max_rows: int | None = 100_000,
+    random_state: int | None = 0,
 ) -> float:
-    """The share of the rows' variance that their winners account for.
+    """The share of the rows' variance that their best-matching units account for.
 
-    It is 1 less the ratio of two mean squared distances: to the winner, and to the mean of the rows.
+    It is 1 less the ratio of two mean squared distances: to that unit, and to the mean of the rows.
 
     Parameters
     ----------
-    som : fitted map
-    X : array or DataFrame of shape (n, n_features)
-    sample_weight : array of shape (n,), optional
+    som, X, sample_weight
+        As for `summary`.
     max_rows : int or None, default=100_000
         Of more rows, a random sample of this size is measured. None measures all.
     random_state : int, default=0
@@ -55,23 +72,24 @@ def explained_variance(
     >>> explained_variance(SOM.from_codebook([[-1.0], [1.0]], (1, 2)), [[-2.0], [2.0]])
     0.75
     """
-    sample = sample_of(som, X, sample_weight, max_rows, random_state)
-    return variance_share(sample, winning_distances(som, sample), distances_to_mean(som, sample))
+    sample = draw_sample(som, X, sample_weight, max_rows, random_state)
+    to_mean = measure_to_nearest(som, sample, sample.centre(som.codebook_[0]))
+    return variance_share(sample, measure_to_nearest(som, sample), to_mean)
 
 
 def distortion(
-    som: Any,
-    X: Any,
+    som: FittedMap,
+    X: MapInput,
     *,
     sigma: float = 1.0,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     max_rows: int | None = 10_000,
-    random_state: Any = 0,
+    random_state: int | None = 0,
 ) -> float:
     """The mean over rows of ``sum(h * d**2)``, which rises both with a loose fit and with disorder.
 
     The sum is over all units: d is the row's distance to a unit, and h is ``exp(-t**2 / (2 * sigma**2))`` for a unit
-    t grid steps from the row's winner.
+    t grid steps from the row's best-matching unit.
 
     Parameters
     ----------
@@ -87,18 +105,24 @@ def distortion(
     50.13
     """
     if not 0 < sigma < np.inf:
-        raise ValueError(f"sigma must be a positive number; got {sigma!r}.")
-    sample = sample_of(som, X, sample_weight, max_rows, random_state)
-    return sample.mean(distortions(som, sample.values, sigma)[0])
+        raise InputError(Parameter("sigma"), f" must be a positive number; got {sigma!r}.")
+    sample = draw_sample(som, X, sample_weight, max_rows, random_state)
+    return sample.mean(compute_distortions(som, sample.values, sigma)[0])
 
 
 def trustworthiness(
-    som: Any, X: Any, *, k: int = 10, sample_weight: Any = None, max_rows: int | None = 2000, random_state: Any = 0
+    som: FittedMap,
+    X: MapInput,
+    *,
+    k: int = 10,
+    sample_weight: ArrayLike | None = None,
+    max_rows: int | None = 2000,
+    random_state: int | None = 0,
 ) -> float:
     """Whether rows that lie together on the map are alike: 1 at best, and about 0.5 by chance.
 
     Each of a row's `k` nearest rows on the map costs as much as its rank in the data exceeds `k` (the measure of
-    Venna and Kaski). Places on the map are those of `transform`, and distances between them follow its wrap.
+    Venna and Kaski). Positions on the map are those of ``transform``, and distances between them follow its wrap.
 
     Parameters
     ----------
@@ -114,17 +138,28 @@ def trustworthiness(
     >>> trustworthiness(SOM(shape=(1, 10), random_state=0).fit(X), X, k=3) > 0.98
     True
     """
-    sample = sample_of(som, X, sample_weight, max_rows, random_state)
-    in_data, on_map = _rankings(som, sample, k)
+    sample = draw_sample(som, X, sample_weight, max_rows, random_state)
+    in_data, on_map = _rank_rows(som, sample, k)
     return in_data.agreement(on_map.nearest, sample)
 
 
 def continuity(
-    som: Any, X: Any, *, k: int = 10, sample_weight: Any = None, max_rows: int | None = 2000, random_state: Any = 0
+    som: FittedMap,
+    X: MapInput,
+    *,
+    k: int = 10,
+    sample_weight: ArrayLike | None = None,
+    max_rows: int | None = 2000,
+    random_state: int | None = 0,
 ) -> float:
     """Whether rows that are alike lie together on the map: 1 at best, and about 0.5 by chance.
 
-    It is `trustworthiness` with the data and the map exchanged, and takes the same parameters.
+    It is `trustworthiness` with the data and the map exchanged.
+
+    Parameters
+    ----------
+    som, X, k, sample_weight, max_rows, random_state
+        As for `trustworthiness`.
 
     Examples
     --------
@@ -133,15 +168,20 @@ def continuity(
     >>> continuity(SOM(shape=(1, 10), random_state=0).fit(X), X, k=3) > 0.98
     True
     """
-    sample = sample_of(som, X, sample_weight, max_rows, random_state)
-    in_data, on_map = _rankings(som, sample, k)
+    sample = draw_sample(som, X, sample_weight, max_rows, random_state)
+    in_data, on_map = _rank_rows(som, sample, k)
     return on_map.agreement(in_data.nearest, sample)
 
 
-def purity(som: Any, X: Any, labels: Any, *, sample_weight: Any = None) -> float:
+def purity(som: FittedMap, X: MapInput, labels: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """The share of rows whose label is the commonest one in their unit. Rows without a label are left out.
 
     It nears 1 for any map with few rows to a unit. `summary` shows what shuffled labels would score.
+
+    Parameters
+    ----------
+    som, X, labels, sample_weight
+        As for `summary`.
 
     Examples
     --------
@@ -149,13 +189,18 @@ def purity(som: Any, X: Any, labels: Any, *, sample_weight: Any = None) -> float
     >>> purity(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[0], [1], [2], [9]], ["a", "a", "b", "b"])
     0.75
     """
-    units = winners(som, X)
+    units = predict_units(som, X)
     classes, _ = number_labels(labels, len(units))
-    return share_in_commonest_class(som.grid_, units, classes, row_weights(sample_weight, len(units)))
+    return share_in_commonest_class(som.grid_, units, classes, check_weights(sample_weight, len(units)))
 
 
-def dead_units(som: Any, X: Any, *, sample_weight: Any = None) -> float:
+def dead_units(som: FittedMap, X: MapInput, *, sample_weight: ArrayLike | None = None) -> float:
     """The share of units that win none of the rows. ``som.hits(X) == 0`` tells which they are.
+
+    Parameters
+    ----------
+    som, X, sample_weight
+        As for `summary`.
 
     Examples
     --------
@@ -163,16 +208,13 @@ def dead_units(som: Any, X: Any, *, sample_weight: Any = None) -> float:
     >>> dead_units(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[1.0], [2.0]])
     0.5
     """
-    units = winners(som, X)
-    return share_of_dead_units(som.grid_, units, row_weights(sample_weight, len(units)))
+    units = predict_units(som, X)
+    return share_of_dead_units(som.grid_, units, check_weights(sample_weight, len(units)))
 
 
-def winning_distances(som: Any, sample: Sample) -> np.ndarray:
-    return unnamed(som).kneighbors(sample.values, 1)[0][:, 0].astype(np.float64)
-
-
-def distances_to_mean(som: Any, sample: Sample) -> np.ndarray:
-    return winning_distances(with_units(som, sample.centre(som.codebook_[0])), sample)
+def measure_to_nearest(som: FittedMap, sample: Sample, points: np.ndarray | None = None) -> np.ndarray:
+    """Return each row's distance to the nearest of `points`, by default the units, of shape (n_rows,)."""
+    return index_points(som, points).nearest(sample.values)[1][:, 0].astype(np.float64)
 
 
 def variance_share(sample: Sample, distances: np.ndarray, to_mean: np.ndarray) -> float:
@@ -188,10 +230,12 @@ def _all_alike(sample: Sample) -> bool:
     return not (abs(sample.values[1:] - sample.values[:-1]) > 0).sum()
 
 
-def _rankings(som: Any, sample: Sample, k: int) -> tuple[Ranking, Ranking]:
+def _rank_rows(som: FittedMap, sample: Sample, k: int) -> tuple[Ranking, Ranking]:
     n_rows = len(sample.weights)
     if not isinstance(k, int | np.integer) or not 0 < k < n_rows / 2:
-        raise ValueError(f"k must be a whole number above 0 and below half of the {n_rows:,} rows; got {k!r}.")
+        raise InputError(
+            Parameter("k"), f" must be a whole number above 0 and below half of the {n_rows:,} rows; got {k!r}."
+        )
     require_memory(48 * n_rows**2, f"Ranking {n_rows:,} rows against each other", "Lower max_rows.")
-    in_data, on_map = row_distances(som, sample)
+    in_data, on_map = compute_pairwise_distances(som, sample)
     return Ranking(in_data, k), Ranking(on_map, k)

@@ -1,43 +1,43 @@
-"""A map's own metric, between points that are not its units.
-
-A map measures only from rows to its units. So other points become the units of a copy, which keeps whatever else the
-metric rests on, and the copy is asked the usual questions.
-"""
+"""A fitted map's metric, between rows and any points: its units, k-means centres or other rows."""
 
 import copy
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from somatlas.grid import Grid
+from somatlas._core.point_index import PointIndex
+from somatlas.errors import InputError, InputTypeError
+from somatlas.grid import FittedMap, Grid
 
-# Each question prepares the units anew, which takes about as long as measuring some dozens of rows.
-_BLOCK_DISTANCES, _LEAST_BLOCK_ROWS = 2**20, 64
+_BLOCK_DISTANCES = 2**20
 
 
-def check_map(som: Any) -> None:
+def check_map(som: object) -> None:
     """Raise unless `som` is a fitted map."""
     if hasattr(som, "codebook_") and hasattr(som, "grid_"):
         return
     if hasattr(som, "u_matrix"):
-        raise ValueError(f"This {type(som).__name__} is not fitted yet. Call fit first.")
+        raise InputError(f"This {type(som).__name__} is not fitted yet. Call fit first.")
     hint = " Pass its map, som_." if hasattr(som, "som_") else ""
-    raise TypeError(f"Expected a fitted map such as SOM().fit(X), not {type(som).__name__}.{hint}")
+    raise InputTypeError(f"Expected a fitted map such as SOM().fit(X), not {type(som).__name__}.{hint}")
 
 
-def winners(som: Any, X: Any) -> np.ndarray:
-    """Each row's unit on a fitted map, in memory wherever the rows lie."""
-    check_map(som)
-    return np.asarray(som.predict(X))
+def index_points(som: FittedMap, points: np.ndarray | None = None) -> PointIndex:
+    """Return a nearest-neighbour index of `points`, by default the map's units, under the map's metric."""
+    if points is None:
+        return PointIndex(som.codebook_, som._metric, som._threads(), som.grid_.shape)
+    return PointIndex(np.ascontiguousarray(points), som._metric, som._threads())
 
 
-def placeable(som: Any, X: Any) -> np.ndarray:
-    """Which rows a fitted map can place. A map of one of its units tells that as well, and sooner."""
-    check_map(som)
-    single = copy.copy(som)
-    single.codebook_, single.grid_ = som.codebook_[:1], Grid((1, 1))
-    return winners(single, X) >= 0
+def iter_distances(
+    index: PointIndex, rows: np.ndarray | csr_array, n_points: int
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield slices of `rows`, each with its distances to the indexed points, of shape (n_in_slice, n_points)."""
+    step = max(16, _BLOCK_DISTANCES // n_points)
+    for start in range(0, rows.shape[0], step):
+        yield slice(start, start + step), index.distances(rows[start : start + step])
 
 
 def unnamed(som: Any) -> Any:
@@ -45,13 +45,9 @@ def unnamed(som: Any) -> Any:
     return with_units(som, som.codebook_, som.grid_)
 
 
-def threads_of(som: Any) -> int:
-    return som._threads() if hasattr(som, "_threads") else 1
-
-
 def distance_blocks(som: Any, rows: Any) -> Iterator[tuple[slice, np.ndarray]]:
     """Some of the `rows` at a time, with their distances to all units."""
-    som, step = unnamed(som), max(_LEAST_BLOCK_ROWS, _BLOCK_DISTANCES // som.grid_.n_units)
+    som, step = unnamed(som), max(64, _BLOCK_DISTANCES // som.grid_.n_units)
     for start in range(0, rows.shape[0], step):
         yield slice(start, start + step), som.distances(rows[start : start + step])
 

@@ -1,49 +1,65 @@
 """Whether rows that are neighbours in the data are neighbours on a display, and the other way round."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
+from scipy.sparse.linalg import eigsh
 from sklearn.preprocessing import normalize
 
 from somatlas._core.search.normalization import directions
 from somatlas._core.search.top_k import least
+from somatlas.grid import FittedMap
 from somatlas.quality.kernels import count_nearer
-from somatlas.quality.metric import unnamed, with_units
+from somatlas.quality.metric import index_points
 from somatlas.quality.rows import Sample, dense
 
 _WIDE = 100  # features: from here on, one matrix product is much faster than all the differences
 _CANCELLED = 1e-6  # a squared distance below this share of a squared length has lost too many digits in the product
 
 
-def row_distances(som: Any, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' distances under the map's metric, up to a factor, and their squared distances on the map."""
-    places = unnamed(som).transform(sample.values)
-    return _in_data(som, sample), som.grid_.squared_distances(places, places)
+def compute_pairwise_distances(som: FittedMap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' distances in the data, up to a factor, and their squared distances on the map, both (n, n)."""
+    rows = sample.values.astype(np.result_type(sample.values.dtype, som.codebook_.dtype), copy=False)
+    positions = som._query(rows.dtype, issparse(rows)).places(rows, index_points(som).units(rows))
+    return _measure_in_data(som, sample), som.grid_.squared_distances(positions, positions)
 
 
-def _in_data(som: Any, sample: Sample) -> np.ndarray:
-    rows, metric = sample.values, getattr(som, "metric", None)
-    by_products = metric in ("euclidean", "cosine") and som.feature_weights is None
-    if by_products and issparse(rows):  # as a map's units, they would be dense
-        return _by_products(rows, metric == "cosine")[0]
-    rows = filled = dense(rows)
-    if (gaps := np.isnan(rows)).any():
-        # Units may have no gaps, so the row at the far end of each distance has its own filled. Filling them from the
-        # map would make the rows resemble their neighbours on it, and flatter it.
-        filled = np.where(gaps, sample.centre(som.codebook_[0]), rows)
-    elif by_products and rows.shape[1] >= _WIDE:
-        distances, doubtful = _by_products(rows, metric == "cosine")
-        if doubtful.any():
-            distances[doubtful] = with_units(som, rows).distances(rows[doubtful])
-        return distances
-    return with_units(som, filled).distances(rows)
+def embed_linearly(distances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return classical scaling of the (n, n) `distances`, of shape (n, 2). For Euclidean ones, that is PCA."""
+    squares = np.nan_to_num(distances).astype(np.float64)
+    squares = np.square((squares + squares.T) / (squares.max() or 1))
+    if not squares.any():
+        return np.zeros((len(squares), 2))
+    squares -= squares.mean(axis=0)
+    gram = squares.mean(axis=1, keepdims=True) - squares
+    variances, axes = eigsh(gram, 2, which="LA", v0=rng.normal(size=len(gram)), tol=1e-6)
+    return axes * np.sqrt(np.maximum(variances, 0))
+
+
+def _measure_in_data(som: FittedMap, sample: Sample) -> np.ndarray:
+    rows = sample.values
+    cosine = som.metric == "cosine"
+    by_products = (cosine or som.metric == "euclidean") and som.feature_weights is None
+    if by_products and issparse(rows):  # as the points of an index, they would be dense
+        return _measure_by_products(rows, cosine)[0]
+    rows = dense(rows)
+    missing = np.isnan(rows)
+    if missing.any():
+        # Indexed points must be complete, so the row at the far end of each distance gets the column means. Imputing
+        # from the map would make the rows resemble their neighbours on it, and flatter it.
+        return index_points(som, np.where(missing, sample.centre(som.codebook_[0]), rows)).distances(rows)
+    if not by_products or rows.shape[1] < _WIDE:
+        return index_points(som, rows).distances(rows)
+    distances, inexact = _measure_by_products(rows, cosine)
+    if inexact.any():
+        distances[inexact] = index_points(som, rows).distances(rows[inexact])
+    return distances
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _by_products(rows: Any, cosine: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The distances, and the rows for which they may be wrong: those too near another, or beyond the squares' range."""
+def _measure_by_products(rows: np.ndarray | csr_array, cosine: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return distances from the Gram matrix, (n, n), and the rows where cancellation or overflow may spoil them."""
     if issparse(rows):
         rows = rows.astype(np.float64)
         rows = normalize(normalize(rows, "max")) if cosine else rows / (abs(rows).max() or 1)
@@ -72,19 +88,21 @@ class Ranking:
     """
 
     def __init__(self, distances: np.ndarray, k: int) -> None:
-        self._distances, self._k = np.ascontiguousarray(distances), k
+        self._distances = np.ascontiguousarray(distances)
+        self._k = k
         self._distances[np.isnan(distances)] = np.inf
         np.fill_diagonal(self._distances, np.nan)
 
     @cached_property
     def nearest(self) -> np.ndarray:
-        """Each row's k nearest."""
+        """Each row's k nearest rows, of shape (n, k)."""
         nearest = np.empty((len(self._distances), self._k), np.intp)
         least(self._distances, nearest, np.empty(nearest.shape))
         return nearest
 
     def agreement(self, nearest: np.ndarray, sample: Sample) -> float:
         """1 less the amount by which the rows `nearest` rank beyond k here, as a share of the most that they could."""
-        (n, k), nearer = nearest.shape, np.empty_like(nearest)
+        n, k = nearest.shape
+        nearer = np.empty_like(nearest)
         count_nearer(self._distances, nearest, nearer)
         return 1 - sample.mean(np.maximum(0, nearer + 1 - k).sum(axis=1)) * 2 / (k * (2 * n - 3 * k - 1))

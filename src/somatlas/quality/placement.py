@@ -1,4 +1,4 @@
-"""Measures that need only the rows' winners and distances, as arrays."""
+"""Measures that need only the rows' best-matching units and distances, as arrays."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -7,24 +7,12 @@ from somatlas.grid import Grid
 
 
 def mean_distance(distances: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The mean distance of rows to their winners. Rows that could not be placed (NaN) are left out.
-
-    Examples
-    --------
-    >>> mean_distance(np.array([8.0, 2.0, np.nan]))
-    5.0
-    """
+    """The mean distance of rows to their units. Rows that could not be placed (NaN) are left out."""
     return _mean(distances, ~np.isnan(distances), weights)
 
 
 def share_apart(grid: Grid, first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The share of rows whose two best units are not neighbours. Rows that could not be placed (-1) are left out.
-
-    Examples
-    --------
-    >>> share_apart(Grid((1, 3)), np.array([0, 0]), np.array([1, 2]))
-    0.5
-    """
+    """The share of rows whose two best units are not neighbours. Rows that could not be placed (-1) are left out."""
     return _mean(grid.apart(first, second), first >= 0, weights)
 
 

@@ -9,7 +9,14 @@ _SHARES = ("explained_variance", "topographic_error", "dead_units", "purity")
 
 
 class Measure(NamedTuple):
-    """A map's score and those of its baselines. A baseline that does not apply is None."""
+    """A map's score and those of its baselines.
+
+    Attributes
+    ----------
+    value : float
+    k_means, linear, chance : float or None
+        A baseline that does not apply is None.
+    """
 
     value: float
     k_means: float | None = None
@@ -18,7 +25,14 @@ class Measure(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One thing that the measures say. If it is a fault, `advice` says what to change."""
+    """One thing that the measures say.
+
+    Attributes
+    ----------
+    topic, verdict, text : str
+    advice : str
+        What to change, unless the verdict is "good".
+    """
 
     topic: str
     verdict: str
@@ -57,7 +71,7 @@ class Summary:
     def table(self) -> list[tuple[str, ...]]:
         """The figures as text: a row of headings, then a row for each measure."""
         rows = [
-            (name.replace("_", " ").capitalize(), *(_spell(name, score) for score in measure))
+            (name.replace("_", " ").capitalize(), *(_format_score(name, score) for score in measure))
             for name, measure in self.measures.items()
         ]
         return [("", "Map", "K-means", "Linear", "Chance"), *rows]
@@ -65,7 +79,7 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """All of it as plain data that is valid JSON: a score that is not defined is None."""
         measures = {
-            name: {key: float(score) if _defined(score) else None for key, score in measure._asdict().items()}
+            name: {key: float(score) if _is_defined(score) else None for key, score in measure._asdict().items()}
             for name, measure in self.measures.items()
         }
         return vars(self) | {"findings": [finding._asdict() for finding in self.findings], "measures": measures}
@@ -77,11 +91,11 @@ class Summary:
         return "\n".join([*table, "", verdict, *points])
 
 
-def _defined(score: float | None) -> bool:
+def _is_defined(score: float | None) -> bool:
     return score is not None and math.isfinite(score)
 
 
-def _spell(name: str, score: float | None) -> str:
-    if not _defined(score):
+def _format_score(name: str, score: float | None) -> str:
+    if not _is_defined(score):
         return "" if score is None else "n/a"
     return format(score, ".1%" if name in _SHARES else ".3f" if name in ("trustworthiness", "continuity") else ".3g")
