@@ -107,7 +107,7 @@ def _measure_fit(
     # better than it is on all the rows.
     values, weights = sampler.draw_by_error(max(_SCORED_ROWS, _ROWS_PER_CENTRE * n_units), distances, rng)
     centres = kmeans(
-        values, n_units, weights, rng, metric=som._metric, max_iter=3, seeding_rounds=4, n_threads=som._threads()
+        values, n_units, weights, rng, metric=som._metric, max_iter=4, seeding_rounds=4, n_threads=som._threads()
     ).centres
     to_unit = measures.measure_to_nearest(som, sample)
     to_centre = measures.measure_to_nearest(som, sample, centres)

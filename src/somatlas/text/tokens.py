@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array, vstack
 
-from somatlas._core.simd.tasks import each_of
-from somatlas._core.simd.threads import available_threads
+from somatlas._core.simd.threads import available_threads, map_in_threads
 
 # Polars and the page's scripts both read these patterns, so that a query is split as the documents were.
 # Chinese and Japanese count in pairs of letters, and the alphabets written without spaces in threes.
@@ -120,7 +119,7 @@ def split_blocks(texts: pl.Series) -> list[pl.Series]:
 
 def map_blocks(function: Callable[[pl.Series], T], blocks: Sequence[pl.Series]) -> list[T]:
     """Return the function's result for each block, of which a few are worked on at once."""
-    return each_of(function, blocks, min(4, available_threads()), cost=1e9)
+    return map_in_threads(function, blocks, min(4, available_threads()), cost=1e9)
 
 
 def normalize_at(texts: pl.Series, indices: Sequence[int] | pl.Series, form: Literal["NFC", "NFKC"]) -> pl.Series:
