@@ -54,7 +54,12 @@ class CellReader:
     """
 
     def __init__(
-        self, table: Table, decimal: str | None = None, dates: str | None = None, usual_decimal: str | None = None
+        self,
+        table: Table,
+        decimal: str | None = None,
+        dates: str | None = None,
+        usual_decimal: str | None = None,
+        missing: Any = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be '.' or ',', not {quoted(decimal)}.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import Category, Column, ColumnData, Quantity, too_large
+from somatlas.atlas.encode.columns import Category, Column, ColumnData, Quantity, make_overflow_error
 from somatlas.atlas.encode.inference import read_column, years_as_waves
 from somatlas.atlas.encode.options import EVERY_COLUMN, ResolvedOptions
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings
@@ -99,7 +99,7 @@ def _scaled(
                 column = found.column
                 assert isinstance(column, Quantity)
                 if not scaling.is_valid():
-                    raise too_large(column.name)
+                    raise make_overflow_error(column.name)
                 yield (
                     ColumnData(replace(column, weight=_weight(column.name, choices), scaling=scaling), found.values),
                     wild,

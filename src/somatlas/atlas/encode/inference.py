@@ -13,7 +13,6 @@ from somatlas.io.tables.dates import dates_from_numbers
 from somatlas.io.tables.numbers import CURRENCY_CODES
 from somatlas.io.words import MISSING, quoted
 
-TYPES = (*QUANTITIES, "category", "code")
 MAX_LEVELS = 1000
 _FEW_LEVELS = 20
 _MOST_WAVES = 5
