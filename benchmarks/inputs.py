@@ -40,7 +40,7 @@ def load(name):
 
     path = Path(os.environ.get("SOMATLAS_DATA", "."), "tables", FILES[name]) if name in FILES else Path(name)
     if not path.is_file():
-        raise MissingInputError(f"{path} is missing; docs/performance.md says what SOMATLAS_DATA must hold")
+        raise MissingInputError(f"{path} is missing; benchmarks/README.md says what SOMATLAS_DATA must hold")
     table = pyarrow.parquet.read_table(path)
     numeric = [f.name for f in table.schema if pyarrow.types.is_integer(f.type) or pyarrow.types.is_floating(f.type)]
     rows = np.column_stack([table[column].to_numpy() for column in numeric if column not in _NOT_FEATURES])

@@ -1,5 +1,8 @@
-"""The manual's code runs, its links lead somewhere, and it names all that is public."""
+"""The code in the manual and in the docstrings runs, links lead somewhere, and all that is public is documented."""
 
+import doctest
+import importlib
+import inspect
 import re
 import runpy
 import shutil
@@ -7,13 +10,20 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
+from numpydoc.docscrape import NumpyDocString
 
 import somatlas
 from somatlas.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *(page for folder in ("docs", "examples", "benchmarks") for page in sorted((ROOT / folder).rglob("*.md"))),
+]
+MODULES = somatlas, somatlas.errors, somatlas.io, somatlas.plot, somatlas.quality, somatlas.text
+SOURCES = sorted((ROOT / "src").rglob("*.py"))
 
 
 def code_of(page):
@@ -57,19 +67,43 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"docs/(\w+\.md)", prose_of(ROOT / "README.md")))
-    assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
+    listed = set(re.findall(r"docs/[\w/]+\.md", prose_of(ROOT / "README.md")))
+    assert listed == {name_of(page) for page in (ROOT / "docs").rglob("*.md")}
 
 
 def test_the_reference_has_every_public_name():
-    text, modules = (
-        prose_of(ROOT / "docs/api.md"),
-        (somatlas, somatlas.io, somatlas.plot, somatlas.quality, somatlas.text),
-    )
-    names = [name for module in modules for name in module.__all__] + [
-        command.name for command in app.registered_commands
-    ]
-    assert not set(names) - set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
+    names = {name for module in MODULES for name in module.__all__}
+    names |= {command.name for command in app.registered_commands}
+    assert not names - set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", prose_of(ROOT / "docs/api.md")))))
+
+
+def undocumented(function):
+    """What a function or class lacks in its docstring. The fields of a result may stand under Attributes."""
+    text = inspect.getdoc(function)
+    if not text:
+        return ["a docstring"]
+    sections = NumpyDocString(text)
+    entries = [entry.name or entry.type for title in ("Parameters", "Attributes") for entry in sections[title]]
+    documented = {"self", "cls", *re.findall(r"\w+", " ".join(entries))}
+    return [name for name in inspect.signature(function).parameters if name not in documented]
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_every_public_parameter_is_documented(module):
+    public = {name: getattr(module, name) for name in module.__all__}
+    for owner in filter(inspect.isclass, [*public.values()]):
+        for name, method in inspect.getmembers(owner, inspect.isroutine):
+            if not name.startswith("_") and (getattr(method, "__module__", None) or "").startswith("somatlas"):
+                public[method.__qualname__] = method
+    lacking = {name: undocumented(value) for name, value in public.items()}
+    assert not {name: names for name, names in lacking.items() if names}
+
+
+@pytest.mark.parametrize("path", [path for path in SOURCES if b">>> " in path.read_bytes()], ids=name_of)
+def test_docstring_examples_run(path, clone):
+    name = ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    module = importlib.import_module(name)
+    assert not doctest.testmod(module, extraglobs={"np": np}, optionflags=doctest.NORMALIZE_WHITESPACE).failed
 
 
 @pytest.fixture
