@@ -1,5 +1,8 @@
 """The site's configuration. Its source is the repository's root, so that a relative link works in both."""
 
+import re
+from pathlib import Path
+
 import somatlas
 
 project = "somatlas"
@@ -11,7 +14,7 @@ extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autos
 
 myst_heading_anchors = 4
 default_role = "py:obj"
-templates_path = ["_templates"]
+templates_path = [str(Path(__file__).with_name("_templates"))]
 autosummary_context = {"public_names": somatlas.__all__}
 autodoc_default_options = {
     "members": True,
@@ -35,5 +38,11 @@ def is_skipped(app, what, name, member, skip, options):
     return True if name.endswith("_request") or type(member).__name__ == "_tuplegetter" else None
 
 
+def unlink_scikit_learn(app, what, name, member, options, lines):
+    """Docstrings that are inherited from scikit-learn link into its own manual. Keep only those links' text."""
+    lines[:] = [re.sub(r":(?:ref|term):`([^`<]*?)(?: <[^`]*>)?`", r"\1", line) for line in lines]
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", unlink_scikit_learn)
     app.connect("autodoc-skip-member", is_skipped)
