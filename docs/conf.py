@@ -13,6 +13,7 @@ exclude_patterns = [".*", "build", "node_modules", "src", "tests", "docs/_*"]
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
 
 myst_heading_anchors = 4
+smartquotes = False  # or the two hyphens of an option would become a dash
 default_role = "py:obj"
 templates_path = [str(Path(__file__).with_name("_templates"))]
 autosummary_context = {"public_names": somatlas.__all__}

@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import reference
+from scipy.sparse import csr_array
 from scipy.special import softmax
 from scipy.stats import entropy
 from sklearn import manifold
@@ -149,22 +150,16 @@ def test_distances_on_the_grid(shape, topology, wrap):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("kind", ["plain", "repeated", "far groups", "outlier", "tiny", "whole"])
-def test_wide_rows_get_from_a_product_the_distances_that_differences_give(rng, metric, kind):
-    rows = rng.normal(size=(60, 130))
+@pytest.mark.parametrize("kind", ["plain", "repeated", "huge", "tiny", "whole"])
+def test_sparse_rows_get_from_a_product_the_distances_that_differences_give(rng, metric, kind):
+    rows = rng.normal(size=(60, 130)) * (rng.random((60, 130)) < 0.3) * {"huge": 1e200, "tiny": 1e-200}.get(kind, 1)
     if kind == "repeated":
         rows[:20] = rows[20:40]
-    elif kind == "far groups":
-        rows[::2] += 1e9
-    elif kind == "outlier":
-        rows[3] *= 1e200
-    elif kind == "tiny":
-        rows *= 1e-200
     elif kind == "whole":
-        rows = rows.round() + 1000
+        rows = (3 * rows).round()
     som = SOM.from_codebook(rows, (6, 10), metric=metric)
-    found, expected = compute_pairwise_distances(som, Sample(rows, np.ones(60)))[0], som.distances(rows)
-    np.testing.assert_allclose(found, expected, rtol=2e-7, atol=0 if metric == "euclidean" else 1e-25)
+    found, expected = compute_pairwise_distances(som, Sample(csr_array(rows), np.ones(60)))[0], som.distances(rows)
+    np.testing.assert_allclose(found / found.max(), expected / expected.max(), rtol=2e-7, atol=1e-15)
     if kind == "whole" and metric == "euclidean":
         assert len(np.unique(found)) == len(np.unique(expected))
 

@@ -34,8 +34,6 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_VECTOR_SHAPES = 10_000
 _MARGIN = 0.12
 _SLIMMEST = 25  # a map that is more times as long as it is broad is stretched, or it would vanish
-_MOST_ARRANGED = 9  # maps in a figure: a layout engine doubles the time, so more have fixed margins
-_SMALL_MARGINS = 0.1, 0.35, 0.25  # inches beside, above and below each
 
 
 @dataclass(eq=False)
@@ -97,19 +95,7 @@ def small_axes(grid: Grid, count: int, ax: Axes | Sequence[Axes] | None, noun: s
     width, height = np.add(np.maximum(size_in_inches(grid, 2.6 if count > 1 else 5), [1.6, 0.9]), [0.95, 0.55])
     n_rows = math.ceil(count / math.ceil(math.sqrt(count * 1.3 * height / width)))
     n_cols = math.ceil(count / n_rows)
-    size = n_cols * width, n_rows * height
-    if count <= _MOST_ARRANGED or grid.shape[1] > 3 * grid.shape[0]:  # a flat map has its key below it
-        figure = new_figure(*size)
-    else:
-        figure, (side, top, bottom) = plt.figure(figsize=size, layout="none"), _SMALL_MARGINS
-        figure.subplots_adjust(
-            left=side / size[0],
-            right=1 - side / size[0],
-            wspace=2 * side / (width - 2 * side),
-            top=1 - top / size[1],
-            bottom=bottom / size[1],
-            hspace=(top + bottom) / (height - top - bottom),
-        )
+    figure = new_figure(n_cols * width, n_rows * height)
     return [figure.add_subplot(n_rows, n_cols, number + 1) for number in range(count)]
 
 

@@ -5,17 +5,14 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import eigsh
+from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 
-from somatlas._core.search.normalization import directions
 from somatlas._core.search.top_k import least
 from somatlas.grid import FittedMap
 from somatlas.quality.kernels import count_nearer
 from somatlas.quality.metric import index_points
 from somatlas.quality.rows import Sample, dense
-
-_WIDE = 100  # features: from here on, one matrix product is much faster than all the differences
-_CANCELLED = 1e-6  # a squared distance below this share of a squared length has lost too many digits in the product
 
 
 def compute_pairwise_distances(som: FittedMap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
@@ -38,47 +35,25 @@ def embed_linearly(distances: np.ndarray, rng: np.random.Generator) -> np.ndarra
 
 
 def _measure_in_data(som: FittedMap, sample: Sample) -> np.ndarray:
-    rows = sample.values
-    cosine = som.metric == "cosine"
-    by_products = (cosine or som.metric == "euclidean") and som.feature_weights is None
-    if by_products and issparse(rows):  # as the points of an index, they would be dense
-        return _measure_by_products(rows, cosine)[0]
-    rows = dense(rows)
-    missing = np.isnan(rows)
-    if missing.any():
+    if issparse(sample.values) and som.metric in ("euclidean", "cosine") and som.feature_weights is None:
+        return _measure_sparse(sample.values, som.metric == "cosine")  # as indexed points, they would be dense
+    rows = points = dense(sample.values)
+    if np.isnan(rows).any():
         # Indexed points must be complete, so the row at the far end of each distance gets the column means. Imputing
         # from the map would make the rows resemble their neighbours on it, and flatter it.
-        return index_points(som, np.where(missing, sample.centre(som.codebook_[0]), rows)).distances(rows)
-    if not by_products or rows.shape[1] < _WIDE:
-        return index_points(som, rows).distances(rows)
-    distances, inexact = _measure_by_products(rows, cosine)
-    if inexact.any():
-        distances[inexact] = index_points(som, rows).distances(rows[inexact])
-    return distances
+        points = np.where(np.isnan(rows), sample.centre(som.codebook_[0]), rows)
+    return index_points(som, points).distances(rows)
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _measure_by_products(rows: np.ndarray | csr_array, cosine: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return distances from the Gram matrix, (n, n), and the rows where cancellation or overflow may spoil them."""
-    if issparse(rows):
-        rows = rows.astype(np.float64)
-        rows = normalize(normalize(rows, "max")) if cosine else rows / (abs(rows).max() or 1)
-    else:
-        rows = directions(rows, np.ones(rows.shape[1]), spare=False) if cosine else rows
-        # Centred on values that they hold, whole numbers stay whole.
-        rows = np.subtract(rows, np.quantile(rows[:9], 0.5, axis=0, method="lower"), dtype=np.float64)
-    squares = dense(rows @ rows.T)
-    lengths = squares.diagonal()[:, None].copy()
-    squares *= -2
-    squares += lengths
-    squares += lengths.T
-    clear = np.count_nonzero(squares > _CANCELLED * lengths + 1e-280, axis=1) == len(squares) - 1
-    squares[squares < 1e-13 * lengths] = 0
-    digits = squares.view(np.int64)  # rounded to 26 binary digits, equal distances stay tied
-    digits += 1 << 25
-    digits &= -1 << 26
-    distances = np.divide(squares, 2, out=squares) if cosine else np.sqrt(squares, out=squares)
-    return distances, ~clear | (lengths.max() > 1e300)
+def _measure_sparse(rows: csr_array, cosine: bool) -> np.ndarray:
+    """Return distances from the Gram matrix, of shape (n, n), rounded so that equal ones stay tied."""
+    rows = rows.astype(np.float64)
+    rows = normalize(normalize(rows, "max")) if cosine else rows / (abs(rows).max() or 1)
+    squares = euclidean_distances(rows, squared=True)
+    squares[squares < 1e-13 * rows.power(2).sum(axis=1)[:, None]] = 0
+    mantissas, exponents = np.frexp(squares)
+    squares = np.ldexp(np.rint(mantissas * 2**26), exponents - 26)
+    return squares / 2 if cosine else np.sqrt(squares)
 
 
 class Ranking:
