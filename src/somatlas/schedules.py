@@ -81,7 +81,7 @@ class Kernel(NamedTuple):
     """A neighbourhood of the online rule, which unlike the batch rule's need not separate along the grid's axes."""
 
     weigh: Callable[[np.ndarray, np.ndarray, float], np.ndarray]  # of the distances across and down, and sigma
-    last_sigma: float  # the default final radius, at which the winner's neighbours still follow it
+    last_sigma: float  # the default final radius, at which a unit's neighbours still move with it
     cut: bool = True
 
 
@@ -116,7 +116,7 @@ KERNELS = {
 
 
 class Cover(NamedTuple):
-    """The units that follow a winner: those at which a kernel is positive, and at least `level`."""
+    """The units that move with a best-matching unit: those where a kernel is positive, and at least `level`."""
 
     level: float = 0.0
     kernel: Kernel | None = None  # None for the one that weights the update
@@ -124,10 +124,10 @@ class Cover(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """A neighbourhood on a grid, by the steps from the winner."""
+    """A neighbourhood on a grid, by the steps from the best-matching unit."""
 
     lines: np.ndarray  # the steps down, in rising order, at which any unit follows
-    weights: np.ndarray  # (2, lines, 2 * n_cols - 1): from an even row and an odd one, the winner's column midmost
+    weights: np.ndarray  # (2, lines, 2 * n_cols - 1): from an even row and an odd one, its own column midmost
 
 
 @lru_cache(maxsize=1)  # a stream asks for the same one with every batch

@@ -110,8 +110,7 @@ def training_curve(som: FittedMap, *, title: str = "Training", ax: Axes | None =
     handles, size = [], float(np.clip(150 / len(history), 2, 5))
     for chosen, face, name in ((rows == rows.max(), BLUE, "on all rows"), (rows < rows.max(), "white", "on a sample")):
         if chosen.any():
-            options = {"color": BLUE, "markerfacecolor": face, "markersize": size, "label": f"Error {name}"}
-            handles += ax.plot(passes[chosen], errors[chosen], "o", **options)
+            handles += ax.plot(passes[chosen], errors[chosen], "o", c=BLUE, mfc=face, ms=size, label=f"Error {name}")
     ax.set(xlabel="Pass", ylabel="Quantization error", xlim=(0.5, len(history) + 0.5))
     ax.set_ylim(0, 1.3 * np.nanmax(errors) or 1)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
@@ -130,7 +129,7 @@ def training_curve(som: FittedMap, *, title: str = "Training", ax: Axes | None =
 def _describe_stage(som: FittedMap, record: dict[str, Any]) -> str:
     """What a pass ran on, but for its rows."""
     n_rows, n_cols = record.get("shape", som.grid_.shape)
-    n_features = record.get("features", som.codebook_.shape[1])
+    n_features = record.get("features") or som.codebook_.shape[1]
     kind = "feature" if n_features == som.codebook_.shape[1] else "component"
     return f"{n_rows}\N{MULTIPLICATION SIGN}{n_cols} units\n{counted(n_features, kind)}"
 

@@ -164,7 +164,7 @@ def column(
     weights = check_weights(sample_weight, len(units))
     rows = Sample(numbers[:, None], np.ones(len(units)) if weights is None else weights)
     means = rows.group_means(units, np.full((som.grid_.n_units, 1), np.nan))
-    defaults = {"title": canvas.name_of(values, ""), "label": "Mean of the unit's rows"}
+    defaults: dict[str, Any] = {"title": canvas.name_of(values, ""), "label": "Mean of the unit's rows"}
     drawing = shade(som.grid_, means, ax, **defaults | style)
     if is_date and drawing.colorbar:
         drawing.colorbar.locator = dates.AutoDateLocator()
@@ -191,7 +191,8 @@ def unit_values(som: FittedMap, values: ArrayLike, *, ax: Axes | None = None, **
     """
     check_map(som)
     numbers = canvas.per_unit(som.grid_, values, "values").astype(np.float64)
-    return shade(som.grid_, numbers, ax, **{"title": canvas.name_of(values, "")} | style)
+    style.setdefault("title", canvas.name_of(values, ""))
+    return shade(som.grid_, numbers, ax, **style)
 
 
 def _compute_links(som: FittedMap) -> tuple[np.ndarray, np.ndarray]:

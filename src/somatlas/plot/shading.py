@@ -55,7 +55,7 @@ def _find_robust_limits(values: np.ndarray) -> tuple[float | None, float | None]
 def add_colorbar(ax: Axes, cells: Collection, label: object) -> Colorbar:
     """A bar of the map's own height, within reason, that says with arrows where values lie beyond it."""
     cells.autoscale_None()
-    values = np.ma.compressed(np.ma.asarray(cells.get_array()))
+    values: np.ndarray = np.ma.asarray(cells.get_array()).compressed()
     low, high = cells.get_clim()
     below, above = ((values < low).any(), (values > high).any()) if len(values) else (False, False)
     extend = "both" if below and above else "min" if below else "max" if above else "neither"

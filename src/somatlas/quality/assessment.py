@@ -11,7 +11,7 @@ from somatlas.quality import measures, placement
 from somatlas.quality.advice import Evidence, judge
 from somatlas.quality.distortion_measure import compute_distortions, expect_shuffled_distortions
 from somatlas.quality.metric import check_map, index_points
-from somatlas.quality.neighborhoods import Ranking, compute_pairwise_distances, embed_linearly
+from somatlas.quality.neighborhoods import NeighborRanks, compute_pairwise_distances, embed_linearly
 from somatlas.quality.report import Measure, Summary
 from somatlas.quality.rows import MapInput, RowSampler, Sample, dense, number_labels
 
@@ -134,8 +134,8 @@ def _measure_neighborhoods(som: FittedMap, sample: Sample, rng: np.random.Genera
     k = min(_NEIGHBORS, max(1, n_rows // 10))
     distances, squares = compute_pairwise_distances(som, sample)
     projected = embed_linearly(distances, rng)
-    in_data, on_map = Ranking(distances, k), Ranking(squares, k)
-    on_plane = Ranking(Grid((1, 1)).squared_distances(projected, projected), k)
+    in_data, on_map = NeighborRanks(distances, k), NeighborRanks(squares, k)
+    on_plane = NeighborRanks(Grid((1, 1)).squared_distances(projected, projected), k)
     at_random = (np.arange(n_rows)[:, None] + rng.integers(1, n_rows, (n_rows, k))) % n_rows
     trust = [in_data.agreement(nearest, sample) for nearest in (on_map.nearest, on_plane.nearest, at_random)]
     continuity = [shown.agreement(in_data.nearest, sample) for shown in (on_map, on_plane)]

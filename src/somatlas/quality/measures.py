@@ -11,7 +11,7 @@ from somatlas.errors import InputError, Parameter
 from somatlas.grid import FittedMap
 from somatlas.quality.distortion_measure import compute_distortions
 from somatlas.quality.metric import check_map, index_points
-from somatlas.quality.neighborhoods import Ranking, compute_pairwise_distances
+from somatlas.quality.neighborhoods import NeighborRanks, compute_pairwise_distances
 from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
 from somatlas.quality.rows import MapInput, Sample, check_weights, draw_sample, number_labels, predict_units
 
@@ -230,12 +230,12 @@ def _all_alike(sample: Sample) -> bool:
     return not (abs(sample.values[1:] - sample.values[:-1]) > 0).sum()
 
 
-def _rank_rows(som: FittedMap, sample: Sample, k: int) -> tuple[Ranking, Ranking]:
+def _rank_rows(som: FittedMap, sample: Sample, k: int) -> tuple[NeighborRanks, NeighborRanks]:
     n_rows = len(sample.weights)
     if not isinstance(k, int | np.integer) or not 0 < k < n_rows / 2:
         raise InputError(
             Parameter("k"), f" must be a whole number above 0 and below half of the {n_rows:,} rows; got {k!r}."
         )
-    require_memory(48 * n_rows**2, f"Ranking {n_rows:,} rows against each other", "Lower max_rows.")
+    require_memory(48 * n_rows**2, f"NeighborRanks {n_rows:,} rows against each other", "Lower max_rows.")
     in_data, on_map = compute_pairwise_distances(som, sample)
-    return Ranking(in_data, k), Ranking(on_map, k)
+    return NeighborRanks(in_data, k), NeighborRanks(on_map, k)

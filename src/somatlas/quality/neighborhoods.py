@@ -56,7 +56,7 @@ def _measure_sparse(rows: csr_array, cosine: bool) -> np.ndarray:
     return squares / 2 if cosine else np.sqrt(squares)
 
 
-class Ranking:
+class NeighborRanks:
     """For each row, the other rows by their distance. Rows at one distance share the best of their ranks.
 
     It takes over the matrix of `distances`.

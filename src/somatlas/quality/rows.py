@@ -121,7 +121,7 @@ def _take_from_chunk(chunk: Block, indices: np.ndarray) -> np.ndarray:
 
 
 def dense(values: np.ndarray | csr_array) -> np.ndarray:
-    return values.toarray() if issparse(values) else values
+    return values if isinstance(values, np.ndarray) else values.toarray()
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:

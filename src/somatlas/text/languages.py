@@ -71,15 +71,18 @@ def languages_of(words: pl.Series, uses: np.ndarray) -> list[str]:
     "die", "man" and "war" in English texts do not add German.
     """
     known = words.is_in([word for language in LANGUAGES for word in function_words()[language]])
-    words, left, found = words.filter(known), uses[known.to_numpy()].astype(np.float64), list[str]()
+    words = words.filter(known)
+    unclaimed = uses[known.to_numpy()].astype(np.float64)
     lists = {language: words.is_in(function_words()[language]).to_numpy() for language in LANGUAGES}
+    detected: list[str] = []
     while True:
-        evidence = {language: np.sort(left[own])[::-1][3 * bool(found) :].sum() for language, own in lists.items()}
+        n_ignored, least_share = (3, _LEAST_SHARE / 2) if detected else (0, _LEAST_SHARE)
+        evidence = {name: np.sort(unclaimed[listed])[::-1][n_ignored:].sum() for name, listed in lists.items()}
         best = max(evidence, key=evidence.__getitem__)
-        if evidence[best] <= _LEAST_SHARE / (1 + bool(found)) * uses.sum():
-            return found
-        found.append(best)
-        left[lists[best]] = 0
+        if evidence[best] <= least_share * uses.sum():
+            return detected
+        detected.append(best)
+        unclaimed[lists[best]] = 0
 
 
 def stems_of(words: pl.Series, languages: Sequence[str]) -> pl.Series:

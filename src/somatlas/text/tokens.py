@@ -122,7 +122,7 @@ def map_blocks(function: Callable[[pl.Series], T], blocks: Sequence[pl.Series]) 
     return map_in_threads(function, blocks, min(4, available_threads()), cost=1e9)
 
 
-def normalize_at(texts: pl.Series, indices: Sequence[int] | pl.Series, form: Literal["NFC", "NFKC"]) -> pl.Series:
+def normalize_at(texts: pl.Series, indices: pl.Series, form: Literal["NFC", "NFKC"]) -> pl.Series:
     """Bring only some of the texts into a normal form of Unicode, which is slow."""
     return texts.clone().scatter(indices, texts.gather(indices).str.normalize(form)) if len(indices) else texts
 

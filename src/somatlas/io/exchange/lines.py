@@ -100,9 +100,9 @@ class Lines:
         lengths = fields.list.len().to_numpy().astype(np.int64)
         wrong = lengths < width if or_more else lengths != width
         if wrong.any():
-            found = counted(int(lengths[wrong.argmax()]), "field")
+            n_fields = counted(int(lengths[wrong.argmax()]), "field")
             reason = reason if isinstance(reason, str) else f"line {reason.number} calls for"
-            raise self[wrong.argmax()].error(f"has {found}, but {reason} {width:,}")
+            raise self[wrong.argmax()].error(f"has {n_fields}, but {reason} {width:,}")
 
     def parse_floats(self, fields: pl.Series, width: int, missing: Collection[str] | None) -> np.ndarray:
         """The `width` fields of each line as a matrix. `missing` lists the codes beside NaN; None allows no NaN."""
