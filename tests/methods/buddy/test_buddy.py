@@ -95,7 +95,7 @@ def test_report_and_queries(rng):
     assert_array_equal([som.labels_, som.predict(X)], [own, own])
 
 
-def test_gaps_move_nothing():
+def test_missing_values_move_nothing():
     som = BuddySOM(init=[[0, 0], [9, 9]], rule="winner").fit([[1, np.nan], [np.nan, np.nan], [8, 7]])
     assert_allclose(som.codebook_, [[1, 0], [8, 7]], atol=0.02)
     assert som.labels_.tolist() == [0, -1, 1]
@@ -164,9 +164,9 @@ def test_saved_and_loaded(tmp_path):
         ({"buddy_rate": 2}, [[1, 2]], "buddy_rate must be a number from 0 to 1"),
         ({"n_units": 10**12}, [[1, 2]], "GB"),
         ({}, [[1, np.inf]], "Column 1 contains infinity"),
-        ({}, [[1, np.nan]], "Column 1 holds only gaps"),
+        ({}, [[1, np.nan]], "Column 1 holds only missing values"),
         ({}, csr_array([[1, 2]]), "sparse"),
-        ({"polish": True}, [[1, np.nan], [1, 2]], "gaps"),
+        ({"polish": True}, [[1, np.nan], [1, 2]], "missing values"),
         ({"metric": "haversine"}, [[1, 2, 3]], "2 columns"),
         ({"metric": "haversine"}, [[139.7, 35.7]], r"X\[0, 0\] is 139.7, .* may be swapped"),
         ({"metric": "haversine"}, [[10, 200]], "subtract 360"),
@@ -176,6 +176,6 @@ def test_saved_and_loaded(tmp_path):
 )
 def test_mistakes_leave_it_unfitted(params, X, cause):
     som = BuddySOM(**params)
-    with pytest.raises((ValueError, TypeError), match=cause):
+    with pytest.raises(ValueError, match=cause):
         som.fit(X)
     assert not hasattr(som, "n_features_in_")

@@ -15,8 +15,9 @@ from sklearn.cluster import KMeans
 
 from somatlas import Relocation, load
 from somatlas.methods.buddy import moves
+from somatlas.methods.buddy.demand import Demand
+from somatlas.methods.buddy.geometry import Geometry
 from somatlas.methods.buddy.polish import Polisher
-from somatlas.methods.buddy.space import Demand, Space
 
 ITALY = Path(__file__).parents[3] / "examples" / "italy"
 DEGREES = ("latitude", "longitude")
@@ -36,12 +37,14 @@ def problem(seed, spherical, n_points=70, n_sites=7):
 
 def test_italy_is_served_better_than_by_kmeans():
     plan = Relocation("population").fit(ITALY / "sites.csv", ITALY / "cities.csv")
-    cities, earth = pl.read_csv(ITALY / "cities.csv"), Space(True)
+    cities, earth = pl.read_csv(ITALY / "cities.csv"), Geometry(True)
     points, weights = cities.select(DEGREES).to_numpy(), cities["population"].to_numpy()
-    centres = KMeans(20, n_init=10, random_state=0).fit(earth.places(points), sample_weight=weights).cluster_centers_
+    centres = (
+        KMeans(20, n_init=10, random_state=0).fit(earth.to_positions(points), sample_weight=weights).cluster_centers_
+    )
     ours, theirs = (
         naive.mean_distance(points, sites, weights, naive.kilometres)
-        for sites in (plan.places_, earth.coordinates(centres))
+        for sites in (plan.places_, earth.to_coordinates(centres))
     )
     assert ours == pytest.approx(plan.summary_["after"]["mean_distance"])
     assert ours < 0.96 * theirs
@@ -94,19 +97,20 @@ def test_every_figure_of_a_plan(spherical, limits):
 
 
 @pytest.mark.parametrize(("spherical", "n_sites"), [(False, 1), (False, 30), (True, 2), (True, 30)])
-def test_the_price_of_an_exchange(rng, spherical, n_sites):
+def test_a_swap_gain_is_the_fall_in_cost(rng, spherical, n_sites):
     starts, points, weights = problem(0, spherical, 600, n_sites)
-    space = Space.of(spherical, starts, points)
-    demand, sites = Demand(space, space.places(points), weights, n_sites, 1), space.places(starts)
-    polisher, state = (
-        Polisher(demand, moves.leash_of(space, sites, np.ones(n_sites, bool)), rng),
-        demand.served_by(sites),
-    )
-    for place in space.places(points[:12]):
-        lengths = space.between(demand.points[:, None], np.r_[state.sites, [place]])
-        costs = [demand.mean(np.delete(lengths, site, 1).min(1)) for site in range(n_sites + 1)]
-        assert polisher._try(state, place[None], -np.inf)[0] == pytest.approx(costs[-1] - min(costs[:-1]), abs=1e-12)
-        assert_allclose(state.tallies[:4], demand.served_by(state.sites).tallies[:4], atol=1e-12)
+    geometry = Geometry.fit(spherical, starts, points)
+    demand, sites = Demand(geometry, geometry.to_positions(points), weights, n_sites, 1), geometry.to_positions(starts)
+    polisher = Polisher(demand, moves.make_limits(geometry, sites, np.ones(n_sites, bool)), rng)
+    state = demand.build_assignment(sites)
+    for candidate in geometry.to_positions(points[:12]):
+        distances = geometry.measure(demand.points[:, None], np.r_[state.sites, [candidate]])
+        costs = [demand.weights @ np.delete(distances, site, 1).min(1) for site in range(n_sites + 1)]
+        (gain,) = polisher._try_swaps(state, candidate[None], -np.inf)
+        assert gain == pytest.approx(costs[-1] - min(costs[:-1]), abs=1e-12)
+        fresh = demand.build_assignment(state.sites)
+        for name in ("loads", "costs", "counts", "removal_losses"):
+            assert_allclose(getattr(state, name), getattr(fresh, name), atol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -149,12 +153,12 @@ def test_much_demand_is_sampled_and_then_all_served(rng):
 
 def test_many_sites_are_matched_in_groups(rng, monkeypatch):
     homes, ends = rng.random((2, 120, 2))
-    leash, space = moves.leash_of(Space(False), homes, np.ones(120, bool)), Space(False)
-    least = space.between(homes, moves.rematched(space, leash, ends)).sum()
-    monkeypatch.setattr(moves, "_MOST_MATCHED", 40)
-    matched = moves.rematched(space, leash, ends)
+    limits, geometry = moves.make_limits(Geometry(False), homes, np.ones(120, bool)), Geometry(False)
+    least = geometry.measure(homes, moves.rematch(geometry, limits, ends)).sum()
+    monkeypatch.setattr(moves, "_MAX_MATCHED", 40)
+    matched = moves.rematch(geometry, limits, ends)
     assert sorted(map(tuple, matched)) == sorted(map(tuple, ends))
-    assert least <= space.between(homes, matched).sum() < 1.2 * least
+    assert least <= geometry.measure(homes, matched).sum() < 1.2 * least
 
 
 def test_over_the_date_line_and_the_pole():

@@ -8,7 +8,7 @@ import pytest
 from methods.buddy import naive
 
 from somatlas import Relocation
-from somatlas.methods.buddy.relocate.wording import distance
+from somatlas.methods.buddy.relocate.wording import format_distance
 
 ITALY = Path(__file__).parents[3] / "examples" / "italy"
 
@@ -32,8 +32,8 @@ def test_the_page_follows_the_number_of_moves(show, save):
     places[best["som_unit"]] = plan.places_[best["som_unit"]]
     apart, weights = naive.kilometres(cities[:, 1:3], places), cities["population"].to_numpy()
     tiles = page.inner_text("#tiles")
-    assert distance(np.average(apart.min(1), weights=weights), True) in tiles
-    assert distance(apart.min(1).max(), True) in tiles
+    assert format_distance(np.average(apart.min(1), weights=weights), True) in tiles
+    assert format_distance(apart.min(1).max(), True) in tiles
     assert page.inner_text("#reach-text").startswith(f"{np.average(apart.min(1) <= 50, weights=weights):.0%} of")
     cells = page.locator("#site-table tbody tr").first.locator("td").all_inner_texts()
     load = weights[apart.argmin(1) == best["som_unit"][0]].sum()
@@ -49,7 +49,7 @@ def test_the_page_follows_the_number_of_moves(show, save):
     assert pl.read_csv(save(page, "#save-moves"))["mean_distance"].to_list() == [pytest.approx(means[first])]
 
     page.click("#show-plain")
-    assert distance(plan.summary_["plain_rule"]["mean_distance"], True) in page.inner_text("#tiles")
+    assert format_distance(plan.summary_["plain_rule"]["mean_distance"], True) in page.inner_text("#tiles")
     page.fill("#search", "aos")
     page.click("#site-table tbody tr")
     assert page.locator("#site-table tbody tr.marked").count() == 1

@@ -1,56 +1,64 @@
-"""What moving the units has done for the points that they serve."""
+"""The report on a relocation: each unit's load and distances, before and after. All are in the user's unit."""
 
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import Bunch
 
-from somatlas.methods.buddy.space import Space
+from somatlas.methods.buddy.geometry import Geometry
 
 
 class Coverage(NamedTuple):
-    """How some units serve the points."""
+    """How units at some `coordinates` serve the points."""
 
-    units: np.ndarray  # each point's nearest, or -1 if it has only gaps
-    distances: np.ndarray
-    loads: np.ndarray  # each unit's weight of points
-    unit_means: np.ndarray  # their weighted mean distance; NaN for a dead unit
-    mean: float
-    longest: float
-
-    @classmethod
-    def of(
-        cls, space: Space, points: np.ndarray, weights: np.ndarray | None, coordinates: np.ndarray, n_threads: int
-    ) -> "Coverage":
-        """Of units at `coordinates`, for `points` that are places already."""
-        units, lengths = (found[:, 0] for found in space.nearest(points, space.places(coordinates), 1, n_threads))
-        counted = (units >= 0) if weights is None else (units >= 0) & (weights > 0)
-        own, amounts = units[counted], np.ones(counted.sum()) if weights is None else weights[counted]
-        shares = amounts / amounts.max()
-        loads, masses, costs = (
-            np.bincount(own, w, len(coordinates)) for w in (amounts, shares, shares * lengths[counted])
-        )
-        means = np.divide(costs, masses, out=np.full(len(masses), np.nan), where=masses > 0) * space.unit
-        mean, longest = costs.sum() / masses.sum() * space.unit, lengths[counted].max() * space.unit
-        return cls(units, lengths * space.unit, loads, means, float(mean), float(longest))
+    coordinates: np.ndarray  # (n_units, n_features)
+    nearest: np.ndarray  # (n_points,): each point's unit, or -1 if all its values are missing
+    distances: np.ndarray  # (n_points,)
+    loads: np.ndarray  # (n_units,): the weight of each unit's points
+    unit_means: np.ndarray  # (n_units,): their weighted mean distance; NaN for a dead unit
+    mean_distance: float
+    max_distance: float
 
 
-def relocation(space: Space, starts: np.ndarray, ends: np.ndarray, before: Coverage, after: Coverage) -> Bunch:
-    """The report on units that went from the coordinates `starts` to `ends`. `BuddySOM` lists its fields."""
-    moved = space.between(space.places(starts), space.places(ends)) * space.unit
+def measure_coverage(
+    geometry: Geometry, points: np.ndarray, weights: np.ndarray | None, coordinates: np.ndarray, n_threads: int
+) -> Coverage:
+    """Allocate the `points`, which are positions, to units at `coordinates`."""
+    units = geometry.to_positions(coordinates)
+    nearest, distances = (column[:, 0] for column in geometry.find_nearest(points, units, 1, n_threads))
+    weights = np.ones(len(points)) if weights is None else weights
+    served = (nearest >= 0) & (weights > 0)
+    shares = weights[served] / weights[served].max()  # so that the costs cannot overflow
+    loads, masses, costs = (
+        np.bincount(nearest[served], amounts, len(units))
+        for amounts in (weights[served], shares, shares * distances[served])
+    )
+    unit_means = np.divide(costs, masses, out=np.full(len(units), np.nan), where=masses > 0) * geometry.scale
+    distances = distances * geometry.scale
+    mean = float(costs.sum() / masses.sum() * geometry.scale)
+    return Coverage(coordinates, nearest, distances, loads, unit_means, mean, float(distances[served].max()))
+
+
+def report_relocation(geometry: Geometry, before: Coverage, after: Coverage) -> Bunch:
+    """Return the fields of `BuddySOM.relocation_` that do not depend on how the units were trained."""
+    starts, ends = before.coordinates, after.coordinates
+    moved = geometry.measure(geometry.to_positions(starts), geometry.to_positions(ends)) * geometry.scale
+    displacement = ends - starts
+    if geometry.spherical:  # the shorter way round
+        displacement[:, 1] -= 360 * np.round(displacement[:, 1] / 360)
     return Bunch(
         start=starts,
         end=ends,
-        displacement=space.displacements(starts, ends),
+        displacement=displacement,
         moved=moved,
         load_before=before.loads,
         load_after=after.loads,
         distance_before=before.unit_means,
         distance_after=after.unit_means,
         dead=after.loads == 0,
-        mean_before=before.mean,
-        mean_after=after.mean,
-        max_before=before.longest,
-        max_after=after.longest,
+        mean_before=before.mean_distance,
+        mean_after=after.mean_distance,
+        max_before=before.max_distance,
+        max_after=after.max_distance,
         travel=float(moved.sum()),
     )

@@ -1,43 +1,45 @@
-"""The map without a grid."""
+"""`BuddySOM`, the map without a grid."""
 
 import copy
 import re
 from contextlib import closing
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Bunch
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas._core.online import loop
 from somatlas._limits import require_memory
+from somatlas.errors import InputError, InputTypeError, Message, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.base import BaseMap
 from somatlas.estimators.dense import refuse_large, thread_count
 from somatlas.estimators.progress import with_progress
 from somatlas.estimators.som import SOM
 from somatlas.estimators.storage import Storable, stored_array, stored_history
 from somatlas.io.archive import State
 from somatlas.methods.buddy import moves, training
-from somatlas.methods.buddy.coverage import Coverage, relocation
+from somatlas.methods.buddy.coverage import measure_coverage, report_relocation
+from somatlas.methods.buddy.demand import Demand, group_by_label
+from somatlas.methods.buddy.geometry import Geometry, find_invalid_degrees
 from somatlas.methods.buddy.polish import Polisher
-from somatlas.methods.buddy.space import EARTH_RADIUS, Demand, Space, degree_fault, grouped
-from somatlas.methods.buddy.training import Points, Rule, Team
+from somatlas.methods.buddy.training import BuddyRule, TrainingPoints
 from somatlas.quality.placement import mean_distance
 
-METRICS = ("euclidean", "haversine")
 _DEFAULT_UNITS = 16
+_DEFAULT_MARGIN = 1e-4  # of the diagonal of the rows' bounding box
 
 
 class BuddySOM(Storable, TransformerMixin, BaseEstimator):
     """A self-organizing map without a grid: units start anywhere, and their nearest neighbours follow them.
 
-    Each row draws its nearest unit by ``rate * (row - unit)``, and that unit's buddies by a share of the rate, so few
-    units are left where they serve nothing. The input is not scaled. NaN is a gap, and moves nothing. A row of weight
-    w turns a rate r into ``1 - (1 - r) ** (w / mean weight)``.
+    Each row moves its best-matching unit by ``rate * (row - unit)``, and that unit's buddies by a share of the rate, so
+    few units are left where they serve nothing. The input is not scaled. NaN is a missing value, and moves nothing.
+    A row of weight w turns a rate r into ``1 - (1 - r) ** (w / mean weight)``.
 
     Parameters
     ----------
@@ -47,9 +49,10 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         Who follows a winner: the `n_buddies` units that were nearest to it at the start (Buddy System), the eight
         around it when the units are laid out row by row in a square (Block Party), or nobody (winner-take-all).
     init : {"auto", "uniform", "grid", "sample"} or array of shape (n_units, n_features), default="auto"
-        Random places in the rows' bounding box, the centres of its cells along its two widest features, random rows,
-        or the given places. "auto" is "grid" for the rule "block", and "uniform" for the others.
+        Random points in the rows' bounding box, the centres of its cells along its two widest features, random rows,
+        or the given points. "auto" is "grid" for the rule "block", and "uniform" for the others.
     n_buddies : int, default=1
+        How many units follow each, under the rule "buddy".
     fixed : array of bool or of indices, optional
         The units that may not move. They win rows and draw their buddies, but are nobody's buddy.
     metric : {"euclidean", "haversine"}, default="euclidean"
@@ -65,13 +68,14 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         Stop after an epoch without an adoption in which every unit moved less than this. By default 1e-4 of the
         diagonal of the rows' bounding box.
     max_epochs : int, default=300
+        Stop after this many in any case.
     order : {"fixed", "shuffled", "reversed"}, default="fixed"
-        As for `OnlineSOM`. Rows that are sorted by place should be shuffled.
+        As for `OnlineSOM`. Rows that are sorted by location should be shuffled.
     polish : bool, default=False
-        Then lower the weighted mean distance further, by Weiszfeld's steps and by reseating the units of least use.
-        The result is never worse than the start. It takes no gaps.
+        Then lower the weighted mean distance by a local search for k-medians: Weiszfeld steps, and swaps of the units
+        that are missed least. The result is never worse than the start. It takes no missing values.
     rematch : bool, default=False
-        Treat the units as interchangeable, and share out their last places so that they travel least in all.
+        Treat the units as interchangeable, and match starts to ends so that they travel least in all.
     n_threads, random_state, verbose
         As for `OnlineSOM`.
 
@@ -105,9 +109,9 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         n_units: int | None = None,
         *,
         rule: str = "buddy",
-        init: Any = "auto",
+        init: str | ArrayLike = "auto",
         n_buddies: int = 1,
-        fixed: Any = None,
+        fixed: ArrayLike | None = None,
         metric: str = "euclidean",
         learning_rate: float = 0.5,
         decay: float = 0.9,
@@ -119,7 +123,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         polish: bool = False,
         rematch: bool = False,
         n_threads: int | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.Generator | np.random.RandomState | None = None,
         verbose: bool | str = "auto",
     ) -> None:
         self.n_units = n_units
@@ -141,7 +145,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Move the units to the rows. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -149,192 +153,262 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         X : array or DataFrame of shape (n, n_features)
         y : ignored
         sample_weight : array of shape (n,), optional
-            Rows of weight 0 are passed over.
+            Rows of weight 0 are skipped.
         """
         fitted = copy.copy(self)
         fitted._fit(X, sample_weight)
         self.__dict__ = fitted.__dict__
         return self
 
-    def fit_predict(self, X: Any, y: None = None, sample_weight: Any = None) -> np.ndarray:
-        """Fit the map and return `labels_`."""
+    def fit_predict(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
+        """Fit the map and return `labels_`.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        y : ignored
+        sample_weight : array of shape (n,), optional
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's nearest unit. Ties go to the lowest; -1 for a row with nothing but gaps."""
-        line, rows = self._line(X)
-        return line.predict(rows)
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's nearest unit. Ties go to the lowest; -1 for a row whose values are all missing.
 
-    def kneighbors(self, X: Any, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and the indices of each row's `k` nearest units, nearest first, each of shape (n, k)."""
-        line, rows = self._line(X)
-        chords, units = line.kneighbors(rows, k)
-        return self._distances(chords), units
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        """
+        return self._as_som().predict(self._check_query(X))
 
-    def distances(self, X: Any) -> np.ndarray:
-        """The distance of every row to every unit, shape (n, n_units)."""
-        line, rows = self._line(X)
-        return self._distances(line.distances(rows))
+    def kneighbors(self, X: ArrayLike, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distances and the indices of each row's nearest units, nearest first, each of shape (n, k).
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The same as `distances`, since there is no grid to place a row on."""
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        k : int, default=2
+        """
+        chords, units = self._as_som().kneighbors(self._check_query(X), k)
+        return self._convert_chords(chords), units
+
+    def distances(self, X: ArrayLike) -> np.ndarray:
+        """Return the distance of every row to every unit, shape (n, n_units).
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        """
+        return self._convert_chords(self._as_som().distances(self._check_query(X)))
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Return the `distances`, since there is no grid to place a row on.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        """
         return self.distances(X)
 
-    def hits(self, X: Any = None, sample_weight: Any = None) -> np.ndarray:
-        """How many rows each unit wins, or their weight, shape (n_units,). Without `X`, of the training rows."""
-        line, rows = self._line(X)
-        return line.hits(rows, sample_weight).ravel()
+    def hits(self, X: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
+        """Return how many rows each unit wins, or their weight, shape (n_units,).
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        """Minus each row's distance to its nearest unit."""
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features), optional
+            By default the training rows.
+        sample_weight : array of shape (n,), optional
+        """
+        check_is_fitted(self)
+        if X is None and not hasattr(self, "labels_"):
+            raise InputError("This map does not hold its training rows' units. Pass the rows: hits(X).")
+        labels = self.labels_ if X is None else self.predict(X)
+        weights = checks.check_weights(sample_weight, len(labels), "sample_weight")
+        return np.bincount(labels + 1, weights, len(self.codebook_) + 1)[1:]
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """Return minus each row's distance to its nearest unit.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        """
         return -self.kneighbors(X, 1)[0][:, 0]
 
-    def quantization_error(self, X: Any, sample_weight: Any = None) -> float:
-        """The mean distance of the rows to their nearest units."""
+    def quantization_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean distance of the rows to their nearest units.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        sample_weight : array of shape (n,), optional
+        """
         distances = -self.score_samples(X)
         return mean_distance(distances, checks.check_sample_weight(sample_weight, len(distances)))
 
-    def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
-        """Minus the quantization error. It favours many units, so compare only maps of one size with it."""
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the quantization error. It favours many units, so compare only maps of one size with it.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n, n_features)
+        y : ignored
+        sample_weight : array of shape (n,), optional
+        """
         return -self.quantization_error(X, sample_weight)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns that `transform` returns."""
-        line = self._line(None)[0]
-        line.__dict__ |= {name: value for name, value in vars(self).items() if name.endswith("_in_")}
-        line.get_feature_names_out(input_features)  # for its checks
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Return the names of the columns that `transform` returns.
+
+        Parameters
+        ----------
+        input_features : array of str, optional
+            Only checked against the fitted names.
+        """
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # for its checks
         return np.array([f"som_distance_{unit}" for unit in range(len(self.codebook_))], object)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = not self.polish
         return tags
 
-    def _fit(self, X: Any, sample_weight: Any) -> None:
-        checks.check_choice(self.metric, METRICS, "metric")
-        self._spherical, n_threads = self.metric == "haversine", thread_count(self.n_threads)
-        rows, rng = self._rows(X, reset=True), checks.check_generator(self.random_state)
-        weights, given = checks.check_weights(sample_weight, len(rows), "sample_weight"), self._given(rows.shape[1])
-        space = Space.of(self._spherical, rows, *([] if given is None else [given]))
-        places = space.places(rows)
-        points = self._points(space, places, weights)
-        rule, starts = self._rule(points), self._starts(points, rng) if given is None else given
-        homes, free = space.places(starts), ~self._fixed(len(starts))
-        team = Team(homes, free, self._pairs(space, homes, free, n_threads), n_threads)
-        n_epochs = checks.check_count(self.max_epochs, 0, "max_epochs")
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> None:
+        checks.check_choice(self.metric, ("euclidean", "haversine"), "metric")
+        self._spherical = self.metric == "haversine"
+        n_threads, rng = thread_count(self.n_threads), checks.check_generator(self.random_state)
+        rows = self._check_rows(X, reset=True)
+        weights = checks.check_weights(sample_weight, len(rows), "sample_weight")
+        starts = self._check_init(rows.shape[1])
+        geometry = Geometry.fit(self._spherical, rows, *([] if starts is None else [starts]))
+        positions = geometry.to_positions(rows)
+        points = self._select_points(geometry, positions, weights)
+        rule = self._check_rule(points)
+        starts = self._make_starts(points, rng) if starts is None else starts
+        origins, movable = geometry.to_positions(starts), ~self._check_fixed(len(starts))
+        pairs = self._pair_units(geometry, origins, movable, n_threads)
+
+        n_epochs, seed = checks.check_count(self.max_epochs, 0, "max_epochs"), int(rng.integers(2**63))
         # The movement falls with the rate, so the early epochs are most of what a fit will take.
         with closing(with_progress(range(n_epochs), (0.96 ** np.arange(n_epochs)).tolist(), self.verbose)) as epochs:
-            team.train(points, rule, epochs, int(rng.integers(2**63)))
-
-        ends, leash = team.places, moves.leash_of(space, homes, free)
+            trained = training.train_units(points, origins, movable, pairs, rule, epochs, seed, n_threads)
+        ends, limits = trained.positions, moves.make_limits(geometry, origins, movable)
         if self.polish:
-            demand = Demand(space, points.places, points.weights, len(homes), n_threads)
-            ends = Polisher(demand, leash, rng).polish(ends, homes)
-        self.codebook_ = space.moved_coordinates(starts, moves.rematched(space, leash, ends) if self.rematch else ends)
-        before, after = (Coverage.of(space, places, weights, at, n_threads) for at in (starts, self.codebook_))
-        self.relocation_ = relocation(space, starts, self.codebook_.copy(), before, after)
-        self.relocation_.update(adopter=team.adopters, epochs=len(team.history), converged=team.converged)
-        self.labels_, self.history_, self.converged_ = after.units, team.history, team.converged
-        self._adopt_pairs(team.pairs)
+            demand = Demand(geometry, points.positions, points.weights, len(origins), n_threads)
+            ends = Polisher(demand, limits, rng).polish(ends, origins)
+        if self.rematch:
+            ends = moves.rematch(geometry, limits, ends)
 
-    def _adopt_pairs(self, pairs: np.ndarray) -> None:
-        order, bounds = grouped(pairs[:, 0], len(self.codebook_))
-        self._followed, self.buddies_ = pairs, np.split(pairs[order, 1], bounds[1:-1])
+        self.codebook_ = geometry.update_coordinates(starts, ends)
+        before = measure_coverage(geometry, positions, weights, starts, n_threads)
+        after = measure_coverage(geometry, positions, weights, self.codebook_.copy(), n_threads)
+        self.relocation_ = report_relocation(geometry, before, after)
+        self.relocation_.update(adopter=trained.adopters, epochs=len(trained.history), converged=trained.converged)
+        self.labels_, self.history_, self.converged_ = after.nearest, trained.history, trained.converged
+        self._set_pairs(trained.pairs)
 
-    def _rows(self, X: Any, *, reset: bool) -> np.ndarray:
+    def _set_pairs(self, pairs: np.ndarray) -> None:
+        order, bounds = group_by_label(pairs[:, 0], len(self.codebook_))
+        self._pairs, self.buddies_ = pairs, np.split(pairs[order, 1], bounds[1:-1])
+
+    def _check_rows(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
         if issparse(X):
-            raise TypeError("BuddySOM takes no sparse matrix. Pass X.toarray().")
+            raise InputTypeError("BuddySOM takes no sparse matrix. Pass X.toarray().")
         rows = checks.check_rows(self, X, reset=reset)
         if reset or hasattr(self, "feature_names_in_"):  # a search finds infinity too, but knows no column's name
             with checks.infinity_named(self):
                 refuse_large(rows)
         if self.polish and np.isnan(rows).any():
-            raise ValueError("X has gaps (NaN), which polish=True cannot take. Fill them in, or leave those rows out.")
+            advice = " cannot take. Fill them in, or leave those rows out."
+            raise InputError("X has missing values (NaN), which ", Parameter("polish", True), advice)
         if self._spherical:
             _check_degrees(rows, "X", X)
         return rows
 
-    def _given(self, n_features: int) -> np.ndarray | None:
+    def _check_init(self, n_features: int) -> np.ndarray | None:
+        """Return the coordinates that `init` gives, (n_units, n_features), or None if it names a kind of start."""
         if isinstance(self.init, str):
-            checks.check_choice(self.init, training.STARTS, "init")
+            checks.check_choice(self.init, ("auto", "uniform", "grid", "sample"), "init")
             return None
-        shape = np.shape(self.init)
+        init, shape = Parameter("init"), np.shape(self.init)
         if len(shape) != 2 or shape[1] != n_features or not shape[0]:
-            raise ValueError(f"init must have a row of {n_features} features for each unit; got shape {shape}.")
+            raise InputError(init, f" must have a row of {n_features} features for each unit; got shape {shape}.")
         if self.n_units not in (None, shape[0]):
-            raise ValueError(f"init has {shape[0]} units, but n_units is {self.n_units!r}.")
+            raise InputError(init, f" has {shape[0]} units, but ", Parameter("n_units"), f" is {self.n_units!r}.")
         names, known = list(getattr(self.init, "columns", ())), list(getattr(self, "feature_names_in_", ()))
         if names != known and set(names) == set(known):
-            raise ValueError(f"init has the columns {names}, but X has {known}, in that order.")
-        given = checks.check_codebook(self.init, (1, shape[0]), "init").astype(np.float64)
+            raise InputError(init, f" has the columns {names}, but X has {known}, in that order.")
+        starts = checks.check_codebook(self.init, (1, shape[0]), "init").astype(np.float64)
         if self._spherical:
-            _check_degrees(given, "init", self.init)
-        return given
+            _check_degrees(starts, "init", self.init)
+        return starts
 
-    def _points(self, space: Space, places: np.ndarray, weights: np.ndarray | None) -> Points:
+    def _select_points(self, geometry: Geometry, positions: np.ndarray, weights: np.ndarray | None) -> TrainingPoints:
         if weights is not None and not weights.all():
-            places, weights = places[weights > 0], weights[weights > 0]
-        limits = np.stack([np.fmin.reduce(places), np.fmax.reduce(places)])
-        if (unseen := np.isnan(limits[0])).any():
-            raise ValueError(f"{checks.column_name(self, unseen.argmax())} holds only gaps. Leave it out.")
-        return Points(space, places, loop.Position(len(places), 0).weigh(weights, len(places)), limits)
+            positions, weights = positions[weights > 0], weights[weights > 0]
+        box = np.stack([np.fmin.reduce(positions), np.fmax.reduce(positions)])
+        if (empty := np.isnan(box[0])).any():
+            raise InputError(f"{checks.column_name(self, empty.argmax())} holds only missing values. Leave it out.")
+        return TrainingPoints(geometry, positions, loop.Position(len(positions), 0).weigh(weights, len(positions)), box)
 
-    def _rule(self, points: Points) -> Rule:
-        checks.check_choice(self.rule, training.RULES, "rule")
+    def _check_rule(self, points: TrainingPoints) -> BuddyRule:
+        checks.check_choice(self.rule, ("buddy", "block", "winner"), "rule")
         checks.check_choice(self.order, loop.ORDERS, "order")
-        for name in ("learning_rate", "decay", "buddy_rate"):
-            if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) <= 1:
-                raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}.")
+        rates = {"learning_rate": self.learning_rate, "decay": self.decay, "buddy_rate": self.buddy_rate}
+        for name, value in rates.items():
+            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+                raise InputError(Parameter(name), f" must be a number from 0 to 1; got {value!r}.")
         if self.margin is None:
-            margin = training.MARGIN * float(np.linalg.norm(np.ptp(points.limits, axis=0))) * points.space.unit
+            margin = _DEFAULT_MARGIN * float(np.linalg.norm(np.ptp(points.box, axis=0))) * points.geometry.scale
         else:
             margin = checks.check_positive(self.margin, "margin")
         adoption = self.rule == "buddy" if self.adoption is None else bool(self.adoption)
-        return Rule(float(self.learning_rate), float(self.decay), float(self.buddy_rate), adoption, margin, self.order)
+        rate, decay, buddy_rate = map(float, rates.values())
+        return BuddyRule(rate, decay, buddy_rate, adoption, margin, self.order)
 
-    def _starts(self, points: Points, rng: np.random.Generator) -> np.ndarray:
+    def _make_starts(self, points: TrainingPoints, rng: np.random.Generator) -> np.ndarray:
         n_units = _DEFAULT_UNITS if self.n_units is None else checks.check_count(self.n_units, 1, "n_units")
-        n_bytes = n_units * (200 + 64 * points.places.shape[1])
+        n_bytes = n_units * (200 + 64 * points.positions.shape[1])
         require_memory(n_bytes, f"A map of {n_units:,} units", "Choose fewer units.")
-        kind = {"auto": "grid" if self.rule == "block" else "uniform"}.get(self.init, self.init)
-        return points.space.coordinates(training.start(kind, n_units, points, rng))
+        default = "grid" if self.rule == "block" else "uniform"
+        init = default if self.init == "auto" else str(self.init)
+        return points.geometry.to_coordinates(training.make_starts(init, n_units, points, rng))
 
-    def _fixed(self, n_units: int) -> np.ndarray:
-        given = np.asarray([] if self.fixed is None else self.fixed)
-        if given.dtype == bool and given.shape == (n_units,):
-            return given
-        if given.size and not (
-            given.ndim == 1 and given.dtype.kind in "iu" and 0 <= given.min() <= given.max() < n_units
-        ):
-            raise ValueError(f"fixed must be {n_units} booleans, or indices from 0 to {n_units - 1}; got {given!r}.")
-        if given.size == n_units > 2 and given.max() <= 1:
-            raise ValueError("fixed has a 0 or a 1 for each unit, which would be indices. Pass booleans.")
-        return np.isin(np.arange(n_units), given)
+    def _check_fixed(self, n_units: int) -> np.ndarray:
+        """Return `fixed` as a mask, shape (n_units,)."""
+        name, fixed = Parameter("fixed"), np.asarray([] if self.fixed is None else self.fixed)
+        if fixed.dtype == bool and fixed.shape == (n_units,):
+            return fixed
+        if fixed.size and not (fixed.ndim == 1 and fixed.dtype.kind in "iu" and np.isin(fixed, range(n_units)).all()):
+            raise InputError(name, f" must be {n_units} booleans, or indices from 0 to {n_units - 1}; got {fixed!r}.")
+        if fixed.size == n_units > 2 and fixed.max() <= 1:
+            raise InputError(name, " has a 0 or a 1 for each unit, which would be indices. Pass booleans.")
+        return np.isin(np.arange(n_units), fixed)
 
-    def _pairs(self, space: Space, homes: np.ndarray, free: np.ndarray, n_threads: int) -> np.ndarray:
-        count = checks.check_count(self.n_buddies, 0, "n_buddies") * (self.rule == "buddy")
+    def _pair_units(self, geometry: Geometry, origins: np.ndarray, movable: np.ndarray, n_threads: int) -> np.ndarray:
+        n_buddies = checks.check_count(self.n_buddies, 0, "n_buddies")
         if self.rule == "block":
-            pairs = training.block_pairs(*homes.shape)
-            return pairs[free[pairs[:, 1]]]
-        require_memory(64 * len(homes) * min(count, len(homes)), "The lists of buddies", "Lower n_buddies.")
-        return training.buddy_pairs(space, homes, free, count, n_threads)
+            return training.pair_block_neighbors(len(origins), origins.shape[1], movable)
+        count = min(n_buddies, len(origins)) if self.rule == "buddy" else 0
+        require_memory(64 * len(origins) * count, "The lists of buddies", "Choose fewer buddies.")
+        return training.pair_buddies(geometry, origins, movable, count, n_threads)
 
-    def _line(self, X: Any) -> tuple[BaseMap, np.ndarray | None]:
-        """The units as one row of an ordinary map, which answers the questions, and `X` as that map takes it."""
+    def _as_som(self) -> SOM:
+        """Return the units as the one row of an ordinary map, which answers the queries. On the Earth, by chords."""
         check_is_fitted(self)
-        space, rows = Space(self._spherical), None if X is None else self._rows(X, reset=False)
-        units = space.places(self.codebook_)
-        line = SOM.from_codebook(units, (1, len(units)), n_threads=self.n_threads)
-        if hasattr(self, "labels_"):
-            line.labels_ = self.labels_
-        return line, space.places(rows) if self._spherical and rows is not None else rows
+        units = Geometry(self._spherical).to_positions(self.codebook_)
+        return SOM.from_codebook(units, (1, len(units)), n_threads=self.n_threads)
 
-    def _distances(self, chords: np.ndarray) -> np.ndarray:
-        return Space(True).lengths(chords) * EARTH_RADIUS if self._spherical else chords
+    def _check_query(self, X: ArrayLike) -> np.ndarray:
+        rows = self._check_rows(X, reset=False)
+        return Geometry(True).to_positions(rows) if self._spherical else rows
+
+    def _convert_chords(self, chords: np.ndarray) -> np.ndarray:
+        earth = Geometry.fit(spherical=True)
+        return earth.chords_to_distances(chords) * earth.scale if self._spherical else chords
 
     def _to_state(self) -> State:
         check_is_fitted(self)
-        fitted = {"codebook": self.codebook_, "spherical": self._spherical, "pairs": self._followed}
+        fitted = {"codebook": self.codebook_, "spherical": self._spherical, "pairs": self._pairs}
         return super()._to_state() | fitted | {"history": self.history_, "relocation": dict(self.relocation_)}
 
     @classmethod
@@ -344,26 +418,26 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         n_units, n_features = som.codebook_.shape
         som._adopt_width(n_features)
         if som._spherical:
-            _check_degrees(som.codebook_, "its codebook", None)
-        som._line(None)  # for its checks
-        som._adopt_pairs(stored_array(state, "pairs", (None, 2), below=n_units))
+            _check_degrees(som.codebook_, "its codebook", som.codebook_)
+        som._as_som()  # for its checks
+        som._set_pairs(stored_array(state, "pairs", (None, 2), below=n_units))
         som.relocation_, som.history_ = Bunch(**state["relocation"]), stored_history(state)
         if any(len(field) != n_units for field in som.relocation_.values() if np.ndim(field)):
-            raise ValueError("its report does not match its codebook")
+            raise InputError("its report does not match its codebook")
         som.converged_ = bool(som.relocation_["converged"])
         return som
 
 
-def _check_degrees(rows: np.ndarray, name: str, given: Any) -> None:
+def _check_degrees(rows: np.ndarray, name: str, source: ArrayLike) -> None:
+    """Raise unless `rows` are (latitude, longitude). `source` is what the user passed, perhaps with column names."""
+    needs = Message("With ", Parameter("metric", "haversine"), f", {name} needs")
     if rows.shape[1] != 2:
-        raise ValueError(
-            f"With metric='haversine', {name} needs 2 columns, latitude and longitude; got {rows.shape[1]}."
-        )
-    first, second = map(str, getattr(given, "columns", ("", "")))
+        raise InputError(needs, f" 2 columns, latitude and longitude; got {rows.shape[1]}.")
+    first, second = map(str, getattr(source, "columns", ("", "")))
     if re.search("(?i)lon|lng", first) and re.search("(?i)lat", second) and not re.search("(?i)lat", first):
-        raise ValueError(f"With metric='haversine', {name} needs the latitude first; got {first!r}, then {second!r}.")
+        raise InputError(needs, f" the latitude first; got {first!r}, then {second!r}.")
     if np.isnan(rows).any():
-        raise ValueError(f"{name} has gaps (NaN), which metric='haversine' cannot take. Leave those rows out.")
-    if fault := degree_fault(rows):
-        row, axis, problem = fault
-        raise ValueError(f"{name}[{row}, {axis}] is {rows[row, axis]:g}, {problem}")
+        raise InputError(needs, " both coordinates, and has missing values (NaN). Leave those rows out.")
+    if invalid := find_invalid_degrees(rows):
+        row, axis, problem = invalid
+        raise InputError(f"{name}[{row}, {axis}] is {rows[row, axis]:g}, {problem}")

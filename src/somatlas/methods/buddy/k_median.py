@@ -1,8 +1,11 @@
-"""Sites that serve weighted points, each from the nearest: what a move would gain, and where a site stands best.
+"""Kernels for the weighted k-median problem: swap gains, the gains of planned moves, and Weiszfeld steps.
 
-Places lie in a flat space or on the unit sphere, where a distance is an arc. A chord is never longer than its arc, so
-chords rule places out in both. The points are grouped in blocks that lie close together, and a move visits only the
-blocks for which the old or the new place can be among the two nearest.
+Each demand point is served by its nearest site, and the cost is the weighted sum of those distances. With each point's
+two nearest sites on record, the gain of moving one site follows without a new search.
+
+The points lie in blocks, each within a ball. By the triangle inequality, a position that is farther from a block's
+centre than its radius plus its longest second-nearest distance is among no point's two nearest, so the block is
+skipped. On the sphere a distance is an arc, which is never shorter than its chord, so chords prune safely there too.
 """
 
 import math
@@ -12,316 +15,328 @@ import numpy as np
 
 from somatlas._core.simd.jit import inlined, inner, kernel
 
-# Of a site's points: their weight, their weighted distance, their number, and what they would lose without it.
-LOAD, COST, COUNT, LOSS, _SCRATCH = range(5)
-_MOST_STEPS = 8  # Weiszfeld's, between two searches
+_MAX_WEISZFELD_STEPS = 8  # between two allocations of the points
+_WIDEN = 1 + 1e-9  # a pruning bound, so that rounding prunes nothing that matters
 
 
-class Blocks(NamedTuple):
-    """Distinct points with positive weights, block after block."""
+class PointBlocks(NamedTuple):
+    """The demand. Block b is ``points[bounds[b] : bounds[b + 1]]``."""
 
     spherical: bool
-    points: np.ndarray
-    weights: np.ndarray
-    bounds: np.ndarray  # (blocks + 1,)
-    centres: np.ndarray
-    radii: np.ndarray  # chords
+    points: np.ndarray  # (n_points, n_axes)
+    weights: np.ndarray  # (n_points,)
+    bounds: np.ndarray  # (n_blocks + 1,)
+    centres: np.ndarray  # (n_blocks, n_axes)
+    radii: np.ndarray  # (n_blocks,), as chords
 
 
-class Service(NamedTuple):
-    sites: np.ndarray
-    near: np.ndarray  # (points, 2): the two nearest sites
-    lengths: np.ndarray  # (points, 2): the distances to them
-    reach: np.ndarray  # (blocks,): beyond this chord from the centre, a site is not among any point's two
-    longest: np.ndarray  # (blocks,): the distance of the point that is served worst
-    marked: np.ndarray  # (blocks,): those that the move in hand may change
-    tallies: np.ndarray  # (5, sites)
-    far: float  # more than any distance. It stands for the second nearest of a single site
+class Assignment(NamedTuple):
+    """Which sites serve which points. The kernels keep all of it up to date as they move a site."""
+
+    sites: np.ndarray  # (n_sites, n_axes)
+    nearest: np.ndarray  # (n_points, 2): the nearest and the second-nearest site
+    distances: np.ndarray  # (n_points, 2): to those
+    ceiling: float  # above any distance; it stands for the second-nearest where there is one site
+    affected: np.ndarray  # (n_blocks,): whether the current move can change the block
+    loads: np.ndarray  # (n_sites,): the weight of each site's points
+    costs: np.ndarray  # (n_sites,): their weighted distance
+    counts: np.ndarray  # (n_sites,): their number
+    removal_losses: np.ndarray  # (n_sites,): the rise in cost if they went to their second-nearest sites
+    pruning_radii: np.ndarray  # (n_blocks,): the bound in the module's docstring
+    max_distances: np.ndarray  # (n_blocks,): the longest distance from a point to its nearest site
 
 
-class Leash(NamedTuple):
+class MoveLimits(NamedTuple):
     """Where the sites may go."""
 
-    homes: np.ndarray
-    free: np.ndarray
-    length: float
+    origins: np.ndarray  # (n_sites, n_axes)
+    movable: np.ndarray  # (n_sites,)
+    max_move: float  # from the origin
 
 
 @inlined
-def _square(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
+def _sq_chord(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
-    for axis in range(np.uintp(first.shape[1])):
-        total += (first[np.uintp(i), axis] - second[np.uintp(j), axis]) ** 2
+    for axis in range(np.uintp(len(first))):
+        total += (first[axis] - second[axis]) ** 2
     return total
 
 
 @inlined
-def _length(square: float, spherical: bool) -> float:
-    chord = math.sqrt(square)
+def _to_distance(sq_chord: float, spherical: bool) -> float:
+    chord = math.sqrt(sq_chord)
     return 2 * math.asin(min(1.0, chord / 2)) if spherical else chord
 
 
 @inlined
-def _reaches(blocks: Blocks, service: Service, block: int, places: np.ndarray, place: int) -> bool:
-    return _square(blocks.centres, block, places, place) <= service.reach[block] ** 2
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
 
 
 @inlined
-def _count(service: Service, point: int, weight: float, sign: float) -> None:
-    site, first, second = service.near[point, 0], service.lengths[point, 0], service.lengths[point, 1]
-    service.tallies[LOAD, site] += sign * weight
-    service.tallies[COST, site] += sign * weight * first
-    service.tallies[COUNT, site] += sign
-    service.tallies[LOSS, site] += sign * weight * (second - first)
+def _can_affect(blocks: PointBlocks, state: Assignment, block: int, position: np.ndarray) -> bool:
+    return _sq_chord(blocks.centres[np.uintp(block)], position) <= state.pruning_radii[block] ** 2
 
 
 @inlined
-def _measure(blocks: Blocks, service: Service, block: int) -> None:
+def _add_to_totals(state: Assignment, point: int, weight: float, sign: float) -> None:
+    """Add a point to the totals of its site, or with a `sign` of -1 take it out."""
+    site, first, second = state.nearest[point, 0], state.distances[point, 0], state.distances[point, 1]
+    state.loads[site] += sign * weight
+    state.costs[site] += sign * weight * first
+    state.counts[site] += sign
+    state.removal_losses[site] += sign * weight * (second - first)
+
+
+@inlined
+def _update_block(blocks: PointBlocks, state: Assignment, block: int) -> None:
     first = second = 0.0
     for point in range(blocks.bounds[block], blocks.bounds[block + 1]):
-        first, second = max(first, service.lengths[point, 0]), max(second, service.lengths[point, 1])
-    service.longest[block], service.reach[block] = first, (blocks.radii[block] + second) * (1 + 1e-9)
+        first, second = max(first, state.distances[point, 0]), max(second, state.distances[point, 1])
+    state.max_distances[block] = first
+    state.pruning_radii[block] = (blocks.radii[block] + second) * _WIDEN
 
 
 @kernel
-def tally(blocks: Blocks, service: Service) -> None:
-    """Fill in `reach`, `longest` and the `tallies`, which are 0."""
+def fill_totals(blocks: PointBlocks, state: Assignment) -> None:
+    """Compute the figures of each site, which start at 0, and of each block from `nearest` and `distances`."""
     for point in range(len(blocks.points)):
-        _count(service, point, blocks.weights[point], 1.0)
+        _add_to_totals(state, point, blocks.weights[point], 1.0)
     for block in range(len(blocks.centres)):
-        _measure(blocks, service, block)
+        _update_block(blocks, state, block)
 
 
 @inlined
-def _rank(service: Service, point: int, site: int, length: float) -> None:
-    """Let `site` take its place among the point's two. Ties go to the lowest, as in the search."""
-    near, lengths = service.near, service.lengths
-    if length < lengths[point, 0] or (length == lengths[point, 0] and site < near[point, 0]):
-        near[point, 1], lengths[point, 1] = near[point, 0], lengths[point, 0]
-        near[point, 0], lengths[point, 0] = site, length
-    elif length < lengths[point, 1] or (length == lengths[point, 1] and site < near[point, 1]):
-        near[point, 1], lengths[point, 1] = site, length
+def _push_site(state: Assignment, point: int, site: int, distance: float) -> None:
+    """Enter `site` among the point's two nearest, if it belongs there. Ties go to the lowest index."""
+    nearest, distances = state.nearest, state.distances
+    if (distance, site) < (distances[point, 0], nearest[point, 0]):
+        nearest[point, 1], distances[point, 1] = nearest[point, 0], distances[point, 0]
+        nearest[point, 0], distances[point, 0] = site, distance
+    elif (distance, site) < (distances[point, 1], nearest[point, 1]):
+        nearest[point, 1], distances[point, 1] = site, distance
 
 
 @inner
-def _mark(blocks: Blocks, service: Service, site: int, places: np.ndarray, place: int) -> None:
-    for block in range(len(service.marked)):
-        old, new = (
-            _reaches(blocks, service, block, service.sites, site),
-            _reaches(blocks, service, block, places, place),
-        )
-        service.marked[block] = old | new
+def _mark_affected(blocks: PointBlocks, state: Assignment, site: int, target: np.ndarray) -> None:
+    for block in range(len(state.affected)):
+        by_leaving = _can_affect(blocks, state, block, state.sites[site])
+        state.affected[block] = by_leaving | _can_affect(blocks, state, block, target)
 
 
 @inner
-def _move(blocks: Blocks, service: Service, site: int, places: np.ndarray, place: int) -> None:
-    """Make the move whose blocks are marked."""
-    sites, near, lengths = service.sites, service.near, service.lengths
-    for axis in range(sites.shape[1]):
-        sites[site, axis] = places[place, axis]
-    for block in range(len(service.marked)):
-        if not service.marked[block]:
+def _move_site(blocks: PointBlocks, state: Assignment, site: int, target: np.ndarray) -> None:
+    """Put `site` at `target`, and reassign the points of the blocks that `_mark_affected` has marked."""
+    sites, distances = state.sites, state.distances
+    _copy(target, sites[site])
+    for block in range(len(state.affected)):
+        if not state.affected[block]:
             continue
-        for point in range(blocks.bounds[block], blocks.bounds[block + 1]):
-            square, served = _square(blocks.points, point, sites, site), site in (near[point, 0], near[point, 1])
-            if not served and square > lengths[point, 1] ** 2 * (1 + 1e-9):
+        for point in range(np.uintp(blocks.bounds[block]), np.uintp(blocks.bounds[block + 1])):
+            position = blocks.points[point]
+            was_near = site in (state.nearest[point, 0], state.nearest[point, 1])
+            if not was_near and _sq_chord(position, target) > distances[point, 1] ** 2 * _WIDEN:
                 continue
-            _count(service, point, blocks.weights[point], -1.0)
-            if served:
-                lengths[point, 0] = lengths[point, 1] = service.far
+            _add_to_totals(state, point, blocks.weights[point], -1.0)
+            if was_near:  # the point has lost one of its two, so all sites are searched, and not just the moved one
+                distances[point, 0] = distances[point, 1] = state.ceiling
             bound = np.inf
-            for other in range(0 if served else site, len(sites) if served else site + 1):
-                square = _square(blocks.points, point, sites, other)
-                if square <= bound:
-                    _rank(service, point, other, _length(square, blocks.spherical))
-                    bound = lengths[point, 1] ** 2 * (1 + 1e-9)
-            _count(service, point, blocks.weights[point], 1.0)
-        _measure(blocks, service, block)
+            for other in range(0 if was_near else site, len(sites) if was_near else site + 1):
+                sq_chord = _sq_chord(position, sites[np.uintp(other)])
+                if sq_chord <= bound:
+                    _push_site(state, point, other, _to_distance(sq_chord, blocks.spherical))
+                    bound = distances[point, 1] ** 2 * _WIDEN
+            _add_to_totals(state, point, blocks.weights[point], 1.0)
+        _update_block(blocks, state, block)
 
 
 @kernel
-def try_places(
-    blocks: Blocks,
-    service: Service,
-    leash: Leash,
-    places: np.ndarray,
-    worthwhile: float,
+def try_swaps(
+    blocks: PointBlocks,
+    state: Assignment,
+    limits: MoveLimits,
+    candidates: np.ndarray,
+    min_gain: float,
+    losses: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """For each of `places`, the most that a site would gain by going there. It goes if that is `worthwhile`.
+    """Write the best swap gain of each of the `candidates`, (n, n_axes), and make at once a swap above `min_gain`.
 
-    One pass over the points near a place prices its exchange with every site at once.
+    A swap closes one site and opens it at the candidate. As in FastPAM, one pass evaluates that for all sites. With a
+    point's distances d1 and d2 to its two sites, and d to the candidate, opening gains it max(d1 - d, 0) whichever site
+    closes, and closing its own site loses it min(max(d, d1), d2) - d1. That loss is in `removal_losses` already, except
+    where d < d2. `losses`, (n_sites,), is scratch space.
     """
-    losses = service.tallies[_SCRATCH]
-    for place in range(len(places)):
-        for site in range(len(losses)):
-            losses[site] = service.tallies[LOSS, site]
-        shared = 0.0
-        for block in range(len(service.reach)):
-            if _reaches(blocks, service, block, places, place):
-                for point in range(np.uintp(blocks.bounds[block]), np.uintp(blocks.bounds[block + 1])):
-                    square, second = _square(blocks.points, point, places, place), service.lengths[point, 1]
-                    if square < second * second:
-                        length, first = min(_length(square, blocks.spherical), second), service.lengths[point, 0]
-                        shared += blocks.weights[point] * max(first - length, 0.0)
-                        losses[np.uintp(service.near[point, 0])] -= blocks.weights[point] * (
-                            second - max(length, first)
-                        )
-        taker, least = -1, np.inf
-        for site in range(len(losses)):
-            if losses[site] < least and leash.free[site]:
-                away = _length(_square(leash.homes, site, places, place), blocks.spherical)
-                if away <= leash.length * (1 + 1e-10):
-                    taker, least = site, losses[site]
-        gains[place] = shared - least
-        if gains[place] > worthwhile:
-            _mark(blocks, service, taker, places, place)
-            _move(blocks, service, taker, places, place)
-
-
-@inner
-def _price(blocks: Blocks, service: Service, block: int, ends: np.ndarray, sign: float, gains: np.ndarray) -> None:
-    """Add what each site would gain in one block, by going alone to its place in `ends`."""
-    for site in range(len(ends)):
-        if gains[site] == -np.inf:
-            continue
-        if _reaches(blocks, service, block, ends, site) | _reaches(blocks, service, block, service.sites, site):
-            gain = 0.0
+    for i in range(len(candidates)):
+        candidate, opening_gain = candidates[i], 0.0
+        _copy(state.removal_losses, losses)
+        for block in range(len(blocks.centres)):
+            if not _can_affect(blocks, state, block, candidate):
+                continue
             for point in range(np.uintp(blocks.bounds[block]), np.uintp(blocks.bounds[block + 1])):
-                first, square = service.lengths[point, 0], _square(blocks.points, point, ends, site)
-                length = service.lengths[point, 1] if service.near[point, 0] == site else first
-                if square < length * length:
-                    length = min(length, _length(square, blocks.spherical))
-                gain += blocks.weights[point] * (first - length)
-            gains[site] += sign * gain
+                sq_chord, d2 = _sq_chord(blocks.points[point], candidate), state.distances[point, 1]
+                if sq_chord < d2 * d2:
+                    d, d1 = min(_to_distance(sq_chord, blocks.spherical), d2), state.distances[point, 0]
+                    opening_gain += blocks.weights[point] * max(d1 - d, 0.0)
+                    losses[np.uintp(state.nearest[point, 0])] -= blocks.weights[point] * (d2 - max(d, d1))
+        best_site, least_loss = -1, np.inf
+        for site in range(len(losses)):
+            if losses[site] < least_loss and limits.movable[site]:
+                travel = _to_distance(_sq_chord(limits.origins[site], candidate), blocks.spherical)
+                if travel <= limits.max_move * (1 + 1e-10):
+                    best_site, least_loss = site, losses[site]
+        gains[i] = opening_gain - least_loss
+        if gains[i] > min_gain:
+            _mark_affected(blocks, state, best_site, candidate)
+            _move_site(blocks, state, best_site, candidate)
 
 
 @kernel
-def price_moves(blocks: Blocks, service: Service, some: np.ndarray, ends: np.ndarray, gains: np.ndarray) -> None:
-    """Add what each site's move to `ends` gains in `some` blocks. A gain of minus infinity marks one that stays."""
-    for block in some:
-        _price(blocks, service, block, ends, 1.0, gains)
+def add_move_gains(
+    blocks: PointBlocks, state: Assignment, chosen: np.ndarray, targets: np.ndarray, sign: float, gains: np.ndarray
+) -> None:
+    """Add `sign` times what the `chosen` blocks, a mask, gain if one site alone goes to its own one of `targets`.
+
+    `targets` is (n_sites, n_axes) and `gains` (n_sites,). A site whose gain is minus infinity is skipped.
+    """
+    for block in range(len(chosen)):
+        for site in range(np.uintp(len(targets) if chosen[block] else 0)):
+            if gains[site] == -np.inf:
+                continue
+            if _can_affect(blocks, state, block, targets[site]) | _can_affect(blocks, state, block, state.sites[site]):
+                gain = 0.0
+                for point in range(np.uintp(blocks.bounds[block]), np.uintp(blocks.bounds[block + 1])):
+                    before, sq_chord = state.distances[point, 0], _sq_chord(blocks.points[point], targets[site])
+                    after = state.distances[point, 1] if state.nearest[point, 0] == np.intp(site) else before
+                    if sq_chord < after * after:
+                        after = min(after, _to_distance(sq_chord, blocks.spherical))
+                    gain += blocks.weights[point] * (before - after)
+                gains[site] += sign * gain
 
 
 @kernel
-def make_move(blocks: Blocks, service: Service, ends: np.ndarray, site: int, gains: np.ndarray) -> None:
-    """Move `site` to its place in `ends`, and bring the `gains` of the other moves up to date."""
-    _mark(blocks, service, site, ends, site)
-    for block in range(len(service.marked)):
-        if service.marked[block]:
-            _price(blocks, service, block, ends, -1.0, gains)
-    _move(blocks, service, site, ends, site)
-    for block in range(len(service.marked)):
-        if service.marked[block]:
-            _price(blocks, service, block, ends, 1.0, gains)
+def make_move(blocks: PointBlocks, state: Assignment, site: int, targets: np.ndarray, gains: np.ndarray) -> None:
+    """Move `site` to its target, and recompute the affected blocks' part in the `gains` of the other moves."""
+    _mark_affected(blocks, state, site, targets[site])
+    add_move_gains(blocks, state, state.affected, targets, -1.0, gains)
+    _move_site(blocks, state, site, targets[site])
+    add_move_gains(blocks, state, state.affected, targets, 1.0, gains)
 
 
 @inner
-def _normalize(places: np.ndarray, place: int) -> None:
-    size = 0.0
-    for axis in range(places.shape[1]):
-        size += places[place, axis] ** 2
-    for axis in range(places.shape[1]):
-        places[place, axis] /= math.sqrt(size)
-
-
-@inner
-def _rein_in(places: np.ndarray, place: int, homes: np.ndarray, home: int, length: float, spherical: bool) -> bool:
-    """Draw a place back towards its home until it is within `length`. Returns whether it had to."""
-    square = _square(places, place, homes, home)
-    away = _length(square, spherical)
-    if away <= length:
+def _clip_move(position: np.ndarray, origin: np.ndarray, max_move: float, spherical: bool) -> bool:
+    """Project `position`, in place, on the ball or spherical cap around `origin`. Return whether it lay outside."""
+    sq_chord = _sq_chord(position, origin)
+    travel = _to_distance(sq_chord, spherical)
+    if travel <= max_move:
         return False
-    share, fall = length / away, 0.0
-    if spherical:
-        share = math.sin(length) / math.sin(away) if square < 4 - 1e-9 else 0.0  # no one way leads to the antipode
-        fall = share and share * square / 2 - 2 * math.sin(length / 2) ** 2
-    for axis in range(places.shape[1]):
-        places[place, axis] = homes[home, axis] + (
-            share * (places[place, axis] - homes[home, axis]) + fall * homes[home, axis]
-        )
+    share, radial = max_move / travel, 0.0
+    if spherical:  # spherical linear interpolation, as an offset from the origin, which keeps short moves precise
+        share = math.sin(max_move) / math.sin(travel) if sq_chord < 4 - 1e-9 else 0.0  # the antipode has no direction
+        radial = share * sq_chord / 2 - 2 * math.sin(max_move / 2) ** 2 if share else 0.0
+    for axis in range(len(origin)):
+        position[axis] = origin[axis] + (share * (position[axis] - origin[axis]) + radial * origin[axis])
     return True
 
 
 @kernel
-def rein_in(places: np.ndarray, homes: np.ndarray, length: float, spherical: bool) -> None:
-    """Draw each of `places` back to within `length` of its one of `homes`."""
-    for place in range(len(places)):
-        _rein_in(places, place, homes, place, length, spherical)
+def clip_moves(positions: np.ndarray, origins: np.ndarray, max_move: float, spherical: bool) -> None:
+    """Bring each of `positions`, in place, within `max_move` of its own one of `origins`. Both are (n, n_axes)."""
+    for i in range(len(positions)):
+        _clip_move(positions[i], origins[i], max_move, spherical)
 
 
 @inlined
-def _add_direction(blocks: Blocks, point: int, work: np.ndarray, row: int, square: float, factor: float) -> None:
-    """Add `factor` times the direction from the site in ``work[0]`` to a point, along the sphere if there is one."""
-    bend = square / 2 if blocks.spherical else 0.0
-    factor /= math.sqrt(max(square * (1 - bend / 2), 1e-20 * square))
-    for axis in range(np.uintp(work.shape[1])):
-        work[row, axis] += factor * (blocks.points[point, axis] - work[0, axis] + bend * work[0, axis])
+def _add_direction(
+    start: np.ndarray, end: np.ndarray, sq_chord: float, length: float, spherical: bool, total: np.ndarray
+) -> None:
+    """Add to `total` a vector of this `length` that points from `start` to `end`; on the sphere, along its tangent."""
+    versine = sq_chord / 2 if spherical else 0.0
+    factor = length / math.sqrt(max(sq_chord * (1 - versine / 2), 1e-20 * sq_chord))
+    for axis in range(np.uintp(len(start))):
+        total[axis] += factor * (end[axis] - start[axis] + versine * start[axis])
 
 
 @inner
-def _step(blocks: Blocks, members: np.ndarray, leash: Leash, site: int, work: np.ndarray) -> float:
-    """From ``work[0]`` to a better place for the `members` in ``work[1]``. Returns their harmonic mean distance.
+def _take_weiszfeld_step(
+    blocks: PointBlocks, members: np.ndarray, origin: np.ndarray, max_move: float, site: np.ndarray, work: np.ndarray
+) -> float:
+    """Move `site`, (n_axes,), towards the weighted geometric median of the points `members`. Return the step's size.
 
-    Weiszfeld's step bounds each distance by a parabola. The point that draws hardest keeps its true cone instead, so
-    the site can stand on it, land on it exactly, and leave it.
+    Weiszfeld's step bounds each distance d from above by a parabola of curvature 1 / d, and goes to the minimum of
+    their sum. That fails at d = 0, and a median often lies on a point. So the point with the greatest weight / d, the
+    anchor, keeps its exact cone. The minimum is then that of the others' parabolas, soft-thresholded towards the
+    anchor, which lets the site land exactly on a point and leave it again.
+
+    The size is the squared step over the squared harmonic mean of the distances: about the share of cost gained.
     """
-    points, weights, n_axes = blocks.points, blocks.weights, work.shape[1]
-    anchor, strongest = members[0], -1.0
+    points, weights, spherical = blocks.points, blocks.weights, blocks.spherical
+    start, descent, to_anchor = work[0], work[1], work[2]
+    for axis in range(len(site)):
+        start[axis], descent[axis], to_anchor[axis] = site[axis], 0.0, 0.0
+    anchor, anchor_curvature = members[0], -1.0
     for point in members:
-        square = _square(points, point, work, 0)
-        draw = weights[point] / math.sqrt(square) if square else np.inf
-        if draw > strongest:
-            anchor, strongest = point, draw
-    for axis in range(n_axes):
-        work[2, axis] = work[3, axis] = 0.0
-    stiffness = load = 0.0
+        curvature = weights[point] / math.sqrt(_sq_chord(points[np.uintp(point)], start))  # infinite on the point
+        if curvature > anchor_curvature:
+            anchor, anchor_curvature = point, curvature
+
+    curvature = load = 0.0  # of the other points, whose negative gradient is `descent`
     for point in members:
-        square = _square(points, point, work, 0)
-        if point != anchor and square:
-            stiffness, load = stiffness + weights[point] / math.sqrt(square), load + weights[point]
-            _add_direction(blocks, point, work, 2, square, weights[point])
-    square = _square(points, anchor, work, 0)
-    if square:
-        _add_direction(blocks, anchor, work, 3, square, _length(square, blocks.spherical))
-    force = 0.0  # of the others, on a site at the anchor
-    for axis in range(n_axes):
-        force += (work[2, axis] - stiffness * work[3, axis]) ** 2
-    share = 1 - weights[anchor] / math.sqrt(force) if force else 0.0
-    for attempt in range(2):
-        for axis in range(n_axes):
-            pull, offset = work[2, axis], work[3, axis]
-            if attempt:  # only a parabola's best place on the leash is the one nearest to its best place of all
-                work[1, axis] = work[0, axis] + (pull + strongest * offset) / (stiffness + strongest)
-            elif share > 0:
-                work[1, axis] = work[0, axis] + offset + share * (pull / stiffness - offset)
-            else:
-                work[1, axis] = points[anchor, axis]
-        if blocks.spherical and (attempt or share > 0):
-            _normalize(work, 1)
-        if not _rein_in(work, 1, leash.homes, site, leash.length, blocks.spherical) or len(members) == 1 or not square:
-            break
-    return load / stiffness if stiffness else 0.0
+        sq_chord = _sq_chord(points[np.uintp(point)], start)
+        if point != anchor and sq_chord:
+            curvature += weights[point] / math.sqrt(sq_chord)
+            load += weights[point]
+            _add_direction(start, points[np.uintp(point)], sq_chord, weights[point], spherical, descent)
+    sq_chord = _sq_chord(points[anchor], start)
+    if sq_chord:
+        _add_direction(start, points[anchor], sq_chord, _to_distance(sq_chord, spherical), spherical, to_anchor)
+    sq_slope = 0.0  # of their parabolas at the anchor
+    for axis in range(len(site)):
+        sq_slope += (descent[axis] - curvature * to_anchor[axis]) ** 2
+
+    share = 1 - weights[anchor] / math.sqrt(sq_slope) if sq_slope else 0.0
+    if share > 0:
+        for axis in range(len(site)):
+            site[axis] = start[axis] + to_anchor[axis] + share * (descent[axis] / curvature - to_anchor[axis])
+        _project_on_sphere(site, spherical)
+    else:
+        _copy(points[anchor], site)
+    if _clip_move(site, origin, max_move, spherical) and len(members) > 1 and sq_chord:
+        # Projection gives the constrained minimum only of a parabola, so take the plain Weiszfeld step instead.
+        for axis in range(len(site)):
+            step = (descent[axis] + anchor_curvature * to_anchor[axis]) / (curvature + anchor_curvature)
+            site[axis] = start[axis] + step
+        _project_on_sphere(site, spherical)
+        _clip_move(site, origin, max_move, spherical)
+    return _sq_chord(start, site) * (curvature / load) ** 2 if load else 0.0
+
+
+@inner
+def _project_on_sphere(position: np.ndarray, spherical: bool) -> None:
+    if spherical:
+        norm = math.sqrt(position[0] ** 2 + position[1] ** 2 + position[2] ** 2)
+        for axis in range(3):
+            position[axis] /= norm
 
 
 @kernel
-def step_to_medians(
-    blocks: Blocks,
-    listed: np.ndarray,
+def move_to_medians(
+    blocks: PointBlocks,
+    order: np.ndarray,
     bounds: np.ndarray,
     movers: np.ndarray,
-    leash: Leash,
+    limits: MoveLimits,
     tolerance: float,
     sites: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Move each of the sites `movers` towards the median of its points, ``listed[bounds[site] : bounds[site + 1]]``."""
+    """Take Weiszfeld steps for ``sites[movers]``, in place, until a step gains less than the share `tolerance`.
+
+    Site s serves the points ``order[bounds[s] : bounds[s + 1]]``. `work`, (3, n_axes), is scratch space.
+    """
     for site in movers:
-        for _ in range(_MOST_STEPS):
-            for axis in range(sites.shape[1]):
-                work[0, axis] = sites[site, axis]
-            size = _step(blocks, listed[bounds[site] : bounds[site + 1]], leash, site, work)
-            for axis in range(sites.shape[1]):
-                sites[site, axis] = work[1, axis]
-            if _square(work, 0, work, 1) <= tolerance * size**2:  # about the share that the step has gained
+        members, origin = order[bounds[site] : bounds[site + 1]], limits.origins[site]
+        for _ in range(_MAX_WEISZFELD_STEPS):
+            if _take_weiszfeld_step(blocks, members, origin, limits.max_move, sites[site], work) <= tolerance:
                 break

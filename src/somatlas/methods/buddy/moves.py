@@ -1,4 +1,7 @@
-"""From new places for the sites to a plan: which site goes where, in what order, and within which limits."""
+"""From new positions to a plan: which site goes where, in what order, and within which limits.
+
+`origins` and `targets` are the sites' old and new positions, of shape (n_sites, n_axes).
+"""
 
 import math
 from typing import NamedTuple
@@ -8,112 +11,116 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from somatlas.methods.buddy import k_median
-from somatlas.methods.buddy.k_median import COST, COUNT, LOAD, Leash, Service
+from somatlas.methods.buddy.demand import Demand
+from somatlas.methods.buddy.geometry import DEGREE_DECIMALS, Geometry, differ
+from somatlas.methods.buddy.k_median import MoveLimits
 from somatlas.methods.buddy.polish import Polisher
-from somatlas.methods.buddy.space import DEGREE_DIGITS, Demand, Space, differ
 
-_MOST_MATCHED = 1000  # sites in one assignment, whose time grows with their cube
-_NEGLIGIBLE = 1e-6  # of the mean distance: no site is moved for less, unless one would be dead
+_MAX_MATCHED = 1000  # sites in one assignment problem, whose time grows with their cube
+_NEGLIGIBLE_GAIN = 1e-6  # of the cost: no site is moved for less, unless one would be dead
 
 
-class Moves(NamedTuple):
-    """Moves in the order in which each gains most, given those before it."""
+class RankedMoves(NamedTuple):
+    """Moves in greedy order: each gains most, given those before it."""
 
-    sites: np.ndarray
-    costs: np.ndarray  # the mean length before the first, and after each
-    longest: np.ndarray  # likewise, the longest
-    n_dead: np.ndarray
-    # For each move, the sites whose service it changes, and their (2, sites) loads and weighted lengths after it.
+    sites: np.ndarray  # (n_moves,)
+    costs: np.ndarray  # (n_moves + 1,): the mean distance before the first move, and after each
+    max_distances: np.ndarray  # (n_moves + 1,)
+    n_dead: np.ndarray  # (n_moves + 1,)
+    # For each move, the n sites whose points it changes, and their new loads and costs, of shape (2, n).
     changes: list[tuple[np.ndarray, np.ndarray]]
 
-    def first(self, count: int) -> "Moves":
-        figures = self.costs[: count + 1], self.longest[: count + 1], self.n_dead[: count + 1]
-        return Moves(self.sites[:count], *figures, self.changes[:count])
+    def head(self, count: int) -> "RankedMoves":
+        figures = self.costs[: count + 1], self.max_distances[: count + 1], self.n_dead[: count + 1]
+        return RankedMoves(self.sites[:count], *figures, self.changes[:count])
 
-    def worthwhile(self) -> "Moves":
-        """The first moves that reach the lowest cost, which may be none."""
-        (good,) = np.nonzero(self.costs <= min(self.costs.min() * (1 + _NEGLIGIBLE), self.costs[0]))
-        return self.first(int(good[self.n_dead[good].argmin()]))
+    def drop_useless(self) -> "RankedMoves":
+        """Return the shortest prefix, perhaps empty, that reaches the lowest cost with the fewest dead sites."""
+        (good,) = np.nonzero(self.costs <= min(self.costs.min() * (1 + _NEGLIGIBLE_GAIN), self.costs[0]))
+        return self.head(int(good[self.n_dead[good].argmin()]))
 
-    def made(self, homes: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        result = homes.copy()
-        result[self.sites] = ends[self.sites]
-        return result
-
-
-class Plan(NamedTuple):
-    ends: np.ndarray
-    moves: Moves
-    plain: np.ndarray  # the rule's places, within the limits
+    def apply(self, origins: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the positions after these moves, and no others."""
+        return np.where(np.isin(np.arange(len(origins)), self.sites)[:, None], targets, origins)
 
 
-def leash_of(space: Space, homes: np.ndarray, free: np.ndarray, max_move: float | None = None) -> Leash:
-    """A leash a hair short of `max_move`, so that a move is within it however its coordinates are rounded."""
-    hair = 2 * math.radians(10.0**-DEGREE_DIGITS) if space.spherical else 1e-15
-    return Leash(homes, free, math.inf if max_move is None else max(0.0, max_move / space.unit * (1 - 1e-9) - hair))
+def make_limits(geometry: Geometry, origins: np.ndarray, movable: np.ndarray, max_move: float = math.inf) -> MoveLimits:
+    """Return limits just short of `max_move`, in the user's unit, so that rounded coordinates are within it too."""
+    rounding = 2 * math.radians(10.0**-DEGREE_DECIMALS) if geometry.spherical else 1e-15
+    return MoveLimits(origins, movable, max(0.0, max_move / geometry.scale * (1 - 1e-9) - rounding))
 
 
-def rematched(space: Space, leash: Leash, ends: np.ndarray) -> np.ndarray:
-    """The same places, shared out among the free sites so that they travel least in all.
+def rematch(geometry: Geometry, limits: MoveLimits, targets: np.ndarray) -> np.ndarray:
+    """Permute the movable sites' `targets` for the least total travel, by minimum-cost assignment.
 
-    More than a thousand sites are matched in groups that lie side by side, which comes close to that.
+    Too many sites for one assignment are matched in strips, four times over, which comes close to the optimum.
     """
-    ends, homes, (free,) = ends.copy(), leash.homes, np.nonzero(leash.free)
-    n_groups = -(-len(free) // _MOST_MATCHED)
-    axes = np.argsort(-np.ptp(homes, axis=0))[:2]
-    for places, axis in [(homes, axes[0]), (ends, axes[-1]), (homes, axes[-1]), (ends, axes[0])][: 4 ** (n_groups > 1)]:
-        for group in np.array_split(free[np.argsort(places[free, axis], kind="stable")], max(1, n_groups)):
-            lengths = space.lengths(cdist(homes[group], ends[group]))
-            lengths[lengths > np.maximum(leash.length * (1 + 1e-10), lengths.diagonal()[:, None])] = np.inf
+    targets, origins = targets.copy(), limits.origins
+    (movable,) = np.nonzero(limits.movable)
+    n_strips = max(1, -(-len(movable) // _MAX_MATCHED))
+    axes = np.argsort(-np.ptp(origins, axis=0))[:2]
+    passes = [(origins, axes[0]), (targets, axes[-1]), (origins, axes[-1]), (targets, axes[0])]
+    for positions, axis in passes if n_strips > 1 else passes[:1]:
+        for strip in np.array_split(movable[np.argsort(positions[movable, axis], kind="stable")], n_strips):
+            travel = geometry.chords_to_distances(cdist(origins[strip], targets[strip]))
+            travel[travel > np.maximum(limits.max_move * (1 + 1e-10), travel.diagonal()[:, None])] = np.inf
             # Along a line, one long move is as long as a chain of short ones, and disturbs fewer sites.
-            lengths[lengths > 0] += 1e-12
-            ends[group] = ends[group[linear_sum_assignment(lengths)[1]]]
-    return ends
+            travel[travel > 0] += 1e-12
+            targets[strip] = targets[strip[linear_sum_assignment(travel)[1]]]
+    return targets
 
 
-def ranked(
-    demand: Demand, homes: np.ndarray, ends: np.ndarray, most: int | None = None, *, by_length: bool = False
-) -> Moves:
-    """Put the moves from `homes` to `ends` in order, or the best `most` of them: by gain, or by gain for length."""
-    state, waiting = demand.served_by(homes), differ(homes, ends)
-    gains = np.where(waiting, 0.0, -np.inf)
-    prices = np.maximum(demand.space.between(homes, ends), 1e-100) if by_length else 1.0
-    for run in demand.runs(len(state.reach)):
-        k_median.price_moves(demand.blocks, state, np.arange(len(state.reach))[run], ends, gains)
-    sites, changes, tallies = [], [], state.tallies
-    figures = [_figures(state)]
-    for _ in range(min(int(waiting.sum()), len(homes) if most is None else most)):
-        site, before = int((gains / prices).argmax()), tallies[[LOAD, COST]]
+def rank_moves(
+    demand: Demand, origins: np.ndarray, targets: np.ndarray, count: int | None = None, *, per_distance: bool = False
+) -> RankedMoves:
+    """Order the moves greedily by their gain, or by their gain per distance moved. Stop after `count` of them."""
+    state, pending = demand.build_assignment(origins), differ(origins, targets)
+    gains = np.where(pending, 0.0, -np.inf)
+    travel = np.maximum(demand.geometry.measure(origins, targets), 1e-100) if per_distance else 1.0
+    for part in demand.split_work(len(state.affected)):
+        chosen = np.zeros_like(state.affected)
+        chosen[part] = True
+        k_median.add_move_gains(demand.blocks, state, chosen, targets, 1.0, gains)
+
+    def summarize() -> tuple[float, float, int]:
+        return max(0.0, state.costs.sum()), state.max_distances.max(), (state.counts == 0).sum()
+
+    sites, changes, figures = [], [], [summarize()]
+    for _ in range(min(int(pending.sum()), len(origins) if count is None else count)):
+        site = int((gains / travel).argmax())
         gains[site] = -np.inf
-        k_median.make_move(demand.blocks, state, ends, site, gains)
-        tallies[:, tallies[COUNT] == 0] = 0  # and not what rounding has left
-        (changed,) = np.nonzero((tallies[[LOAD, COST]] != before).any(0))
+        before = np.stack([state.loads, state.costs])
+        k_median.make_move(demand.blocks, state, site, targets, gains)
+        state.loads[state.counts == 0] = state.costs[state.counts == 0] = 0  # and not what rounding has left
+        after = np.stack([state.loads, state.costs])
+        (changed,) = np.nonzero((after != before).any(0))
         sites.append(site)
-        changes.append((changed, tallies[[LOAD, COST]][:, changed].clip(0)))
-        figures.append(_figures(state))
-    costs, longest, n_dead = np.array(figures).T
-    return Moves(np.array(sites, np.intp), costs, longest, n_dead, changes)
-
-
-def _figures(state: Service) -> tuple[float, float, float]:
-    return max(0.0, state.tallies[COST].sum()), state.longest.max(), (state.tallies[COUNT] == 0).sum()
+        changes.append((changed, after[:, changed].clip(0)))
+        figures.append(summarize())
+    costs, max_distances, n_dead = np.array(figures).T
+    return RankedMoves(np.array(sites, np.intp), costs, max_distances, n_dead, changes)
 
 
 def make_plan(
-    demand: Demand, leash: Leash, by_rule: np.ndarray, max_sites: int | None, rng: np.random.Generator | None
-) -> Plan:
-    """A plan from the places that the rule found, polished if there is an `rng`. It is never worse than no move."""
-    space, homes = demand.space, leash.homes
-    count = max_sites if max_sites is not None and max_sites < leash.free.sum() else None
-    reined = rematched(space, leash._replace(length=math.inf), by_rule)
-    k_median.rein_in(reined, homes, leash.length, space.spherical)
-    ends = plain = reined if count is None else ranked(demand, homes, reined, count).made(homes, reined)
+    demand: Demand, limits: MoveLimits, trained: np.ndarray, max_sites: int | None, rng: np.random.Generator | None
+) -> tuple[np.ndarray, RankedMoves, np.ndarray]:
+    """Plan moves from the positions that the online rule has `trained`, with the polish if there is an `rng`.
+
+    Return the plan's positions, which never cost more than the origins; its moves; and the "plain" positions, which are
+    the rule's own, held to the limits.
+    """
+    geometry, origins = demand.geometry, limits.origins
+    budget = max_sites if max_sites is not None and max_sites < limits.movable.sum() else None
+    clipped = rematch(geometry, limits._replace(max_move=math.inf), trained)
+    k_median.clip_moves(clipped, origins, limits.max_move, geometry.spherical)
+    plain = clipped if budget is None else rank_moves(demand, origins, clipped, budget).apply(origins, clipped)
+    targets = plain
     if rng is not None:
-        polisher = Polisher(demand, leash, rng)
-        ends = rematched(space, leash, polisher.polish(homes, reined))
-        if count is not None and differ(homes, ends).sum() > count:
-            best = ranked(demand, homes, ends).first(count).worthwhile().made(homes, ends)
-            ends = polisher.polish_few(min([best, plain], key=demand.cost), count)
-            ends = rematched(space, leash._replace(free=differ(homes, ends)), ends)
-    moves = ranked(demand, homes, ends).worthwhile()
-    return Plan(moves.made(homes, ends), moves, plain)
+        polisher = Polisher(demand, limits, rng)
+        targets = rematch(geometry, limits, polisher.polish(origins, clipped))
+        if budget is not None and differ(origins, targets).sum() > budget:
+            best = rank_moves(demand, origins, targets).head(budget).drop_useless().apply(origins, targets)
+            targets = polisher.polish_with_budget(min([best, plain], key=demand.compute_cost), budget)
+            targets = rematch(geometry, limits._replace(movable=differ(origins, targets)), targets)
+    moves = rank_moves(demand, origins, targets).drop_useless()
+    return moves.apply(origins, targets), moves, plain

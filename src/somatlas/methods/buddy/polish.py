@@ -1,171 +1,197 @@
-"""Lowering the weighted mean distance from points to their nearest sites.
+"""The polish: iterated local search for the weighted k-median problem, with sites that may stand anywhere.
 
-Weiszfeld's steps take each site to the median of its points. A site that is of little use where it stands, or of
-none, is reseated where it gains more. No step makes the sites worse.
+The cost is the weighted mean distance from the demand points to their nearest sites. Three kinds of step lower it:
+
+1. *Locate-allocate*: allocate each point to its nearest site, move each site towards the geometric median of its points
+   by Weiszfeld steps, and repeat. This is Lloyd's algorithm for distances that are not squared.
+2. *Swap*: close the site that is missed least, and reopen it at a badly served point, where that gains. This leaves the
+   local minima of step 1, and puts dead sites to work.
+3. *Perturb*: put up to three sites on random points, repeat steps 1 and 2, and keep the result if it is better. Only a
+   small problem gets this.
+
+The search runs on a sample of a large demand, and ends with step 1 on all of it. The result never costs more than the
+start, and keeps to the `MoveLimits`. All arrays of sites have the shape (n_sites, n_axes).
 """
 
 import math
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
 from somatlas.methods.buddy import k_median
-from somatlas.methods.buddy.k_median import Leash, Service
-from somatlas.methods.buddy.space import Demand, differ, grouped
+from somatlas.methods.buddy.demand import Demand, group_by_label
+from somatlas.methods.buddy.geometry import differ
+from somatlas.methods.buddy.k_median import Assignment, MoveLimits
 
-_MOST_ROUNDS, _MOST_SWEEPS = 200, 30
-# The shares of the mean distance that are not worth another round of steps, or another sweep of exchanges.
-_ROUGH, _FINE, _SWEEP_GAIN = 1e-4, 1e-11, 2e-4
-_MOST_SHAKES, _SHAKEN_POINTS = 40, 60_000  # a small problem is shaken often, and a large one not at all
-_FEWEST_PLACES, _PLACES_A_SITE = 128, 8  # that a sweep tries
-_MOST_GREEDY = 32  # moves that are chosen one at a time
+_MAX_ALLOCATIONS, _MAX_SWEEPS = 200, 30
+# A gain below these shares of the cost ends locate-allocate, in the search and at its end, or the sweeps of swaps.
+_COARSE_TOLERANCE, _FINE_TOLERANCE, _SWEEP_TOLERANCE = 1e-4, 1e-11, 2e-4
+_MAX_PERTURBATIONS = 40
+_MAX_PERTURBED_SIZE = 60_000  # points times axes; the larger a problem, the fewer perturbations it gets
+_MIN_CANDIDATES, _CANDIDATES_PER_SITE = 128, 8  # in a sweep
+_MAX_GREEDY_MOVES = 32
 
 
+@dataclass(frozen=True)
 class Polisher:
-    """Improves sites for a `demand`, within a `leash`."""
+    """Lowers the cost of sites for a `demand`, within `limits`."""
 
-    def __init__(self, demand: Demand, leash: Leash, rng: np.random.Generator) -> None:
-        self._demand, self._leash, self._rng = demand, leash, rng
+    demand: Demand
+    limits: MoveLimits
+    rng: np.random.Generator
 
     def polish(self, *starts: np.ndarray) -> np.ndarray:
-        """The best sites that it finds from any of the `starts`, which are within the leash."""
-        rough = Polisher(self._demand.thinned, self._leash, self._rng)
-        tried_starts = starts if rough._n_shakes() else [min(starts, key=rough._demand.cost)]
-        sites, cost = min(map(rough._descend, tried_starts), key=lambda found: found[1])
-        for _ in range(rough._n_shakes() * bool(self._leash.free.any())):
-            tried, tried_cost = rough._descend(rough._shaken(sites))
-            if tried_cost < cost * (1 - _ROUGH):
-                sites, cost = tried, tried_cost
-        if rough._demand is not self._demand:  # what is best for the sample need not be so for all
-            sites = min([sites, *starts], key=self._demand.cost)
+        """Return the best sites that it finds from any of the `starts`, which must be within the limits."""
+        coarse = replace(self, demand=self.demand.coreset)
+        n_perturbations = coarse._count_perturbations()
+        searched = starts if n_perturbations else [min(starts, key=coarse.demand.compute_cost)]
+        sites, cost = min(map(coarse._search_locally, searched), key=itemgetter(1))
+        for _ in range(n_perturbations if self.limits.movable.any() else 0):
+            trial, trial_cost = coarse._search_locally(coarse._perturb(sites))
+            if trial_cost < cost * (1 - _COARSE_TOLERANCE):
+                sites, cost = trial, trial_cost
+        if coarse.demand is not self.demand:  # what is best for the sample need not be best for all
+            sites = min([sites, *starts], key=self.demand.compute_cost)
         return self._finish(sites)
 
-    def polish_few(self, start: np.ndarray, count: int) -> np.ndarray:
-        """Like `polish`, where no more than `count` sites may be away from home, as in `start`."""
-        rough, homes = Polisher(self._demand.thinned, self._leash, self._rng), self._leash.homes
-        found = [rough._fill(sites, count) for sites in ([start, homes] if count <= _MOST_GREEDY else [start])]
-        sites, cost = min(found, key=lambda found: found[1])
-        for _ in range(rough._n_shakes() * bool(differ(sites, homes).any())):
-            # Send some home, and see whether their moves are better spent on others.
-            tried, back = sites.copy(), self._rng.choice(np.flatnonzero(differ(sites, homes)), self._rng.integers(1, 4))
-            tried[back] = homes[back]
-            tried, tried_cost = rough._fill(tried, count, barred=back[: self._rng.integers(2)])
-            if tried_cost < cost * (1 - _ROUGH):
-                sites, cost = tried, tried_cost
-        sites = min([sites, start], key=self._demand.cost)
-        return self._only(differ(sites, homes))._finish(sites)
+    def polish_with_budget(self, start: np.ndarray, max_sites: int) -> np.ndarray:
+        """Like `polish`, where at most `max_sites` may be away from their origins, as they are in `start`.
 
-    def _only(self, chosen: np.ndarray) -> "Polisher":
-        return Polisher(self._demand, self._leash._replace(free=self._leash.free & chosen), self._rng)
+        Here a perturbation takes back up to three moves, and spends them again greedily.
+        """
+        coarse, origins = replace(self, demand=self.demand.coreset), self.limits.origins
+        starts = [start, origins] if max_sites <= _MAX_GREEDY_MOVES else [start]
+        sites, cost = min((coarse._move_greedily(sites, max_sites) for sites in starts), key=itemgetter(1))
+        for _ in range(coarse._count_perturbations() if differ(sites, origins).any() else 0):
+            undone = self.rng.choice(np.flatnonzero(differ(sites, origins)), self.rng.integers(1, 4))
+            trial = sites.copy()
+            trial[undone] = origins[undone]
+            trial, trial_cost = coarse._move_greedily(trial, max_sites, barred=undone[: self.rng.integers(2)])
+            if trial_cost < cost * (1 - _COARSE_TOLERANCE):
+                sites, cost = trial, trial_cost
+        sites = min([sites, start], key=self.demand.compute_cost)
+        return self._restrict(differ(sites, origins))._finish(sites)
 
-    def _n_shakes(self) -> int:
-        return min(_MOST_SHAKES, _SHAKEN_POINTS // self._demand.points.size * 2)
-
-    def _descend(self, sites: np.ndarray) -> tuple[np.ndarray, float]:
-        """Steps and exchanges in turn, while they gain. Returns the sites and their cost."""
-        sites, cost = self._settle(sites, 10 * _ROUGH)
-        for _ in range(_MOST_SWEEPS if cost and self._leash.free.any() else 0):
-            state = self._demand.served_by(sites)
-            places = self._candidates(state, max(_FEWEST_PLACES, _PLACES_A_SITE * int(self._leash.free.sum())))
-            self._try(state, places, worthwhile=1e-9 * cost)
-            tried, tried_cost = self._settle(state.sites, _ROUGH)
-            gain = cost - tried_cost
+    def _search_locally(self, sites: np.ndarray) -> tuple[np.ndarray, float]:
+        """Alternate locate-allocate and sweeps of swaps, while they gain. Return the sites and their cost."""
+        sites, cost = self._locate_allocate(sites, 10 * _COARSE_TOLERANCE)
+        n_movable = int(self.limits.movable.sum())
+        for _ in range(_MAX_SWEEPS if cost and n_movable else 0):
+            state = self.demand.build_assignment(sites)
+            candidates = self._draw_candidates(state, max(_MIN_CANDIDATES, _CANDIDATES_PER_SITE * n_movable))
+            self._try_swaps(state, candidates, min_gain=1e-9 * cost)
+            trial, trial_cost = self._locate_allocate(state.sites, _COARSE_TOLERANCE)
+            gain = cost - trial_cost
             if gain > 0:
-                sites, cost = tried, tried_cost
-            if gain <= _SWEEP_GAIN * cost or not cost:
+                sites, cost = trial, trial_cost
+            if gain <= _SWEEP_TOLERANCE * cost or not cost:
                 break
         return sites, cost
 
-    def _fill(self, sites: np.ndarray, count: int, barred: np.ndarray | None = None) -> tuple[np.ndarray, float]:
-        """Make the best move of a site that is at home and not `barred`, until `count` are away. Then descend."""
-        state, homes = self._demand.served_by(sites), self._leash.homes
-        places = homes[:0]
-        while (away := differ(state.sites, homes)).sum() < count and state.lengths[:, 0].any():
-            away[[] if barred is None else barred] = True
-            others = self._only(~away)
-            places = np.r_[places, others._candidates(state, 2 * _FEWEST_PLACES)]
-            gains = others._try(state, places, worthwhile=math.inf)
-            if gains.max() <= 0:
-                break
-            places = places[_least(-gains, _FEWEST_PLACES)]  # the next move is likely among the best for this one
-            others._try(state, places[:1], worthwhile=0.0)
-        return self._only(differ(state.sites, homes))._descend(state.sites)
-
-    def _finish(self, sites: np.ndarray) -> np.ndarray:
-        """Settle the sites closely, and leave none dead that could serve a point."""
-        demand, leash = self._demand, self._leash
-        tolerance = min(max((len(demand.points) / 1e8) ** 2, _FINE), _ROUGH)  # the more points, the dearer a round
-        for _ in range(len(sites) + 1):
-            sites, _ = self._settle(sites, tolerance)
-            near, lengths = demand.nearest(sites)
-            dead = np.flatnonzero(leash.free & (np.bincount(near, minlength=len(sites)) == 0))
-            seated, costs = sites.copy(), demand.weights * lengths
-            for site in dead:
-                # What the site could save each point, by going as far towards it as it may.
-                short = np.maximum(demand.space.between(demand.points, leash.homes[site]) - leash.length, 0)
-                savings = costs - demand.weights * short * (1 + 1e-6)
-                if savings[point := savings.argmax()] > 0:
-                    seated[site], costs[point] = self._within(demand.points[[point]], np.array([site]))[0], 0
-            if not differ(seated, sites).any():
-                break
-            sites = seated
-        return sites
-
-    def _settle(self, sites: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
-        """Move each site towards the median of its points, and share the points out again, while that gains."""
-        demand, work = self._demand, np.empty((4, sites.shape[1]))
-        near, lengths = demand.nearest(sites)
-        cost = demand.mean(lengths)
-        for _ in range(_MOST_ROUNDS):
-            tried, (listed, bounds) = sites.copy(), grouped(near, len(sites))
-            movers = np.flatnonzero(self._leash.free & (bounds[1:] > bounds[:-1]))
-            for run in np.array_split(movers, 1 + demand.points.size // 10**6):
-                k_median.step_to_medians(demand.blocks, listed, bounds, run, self._leash, tolerance / 10, tried, work)
-            near, lengths = demand.nearest(tried)
-            gain = cost - demand.mean(lengths)
+    def _locate_allocate(self, sites: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
+        """Repeat step 1 until it gains less than the share `tolerance`. Return the sites and their cost."""
+        demand, work = self.demand, np.empty((3, sites.shape[1]))
+        nearest, _, cost = demand.allocate(sites)
+        for _ in range(_MAX_ALLOCATIONS):
+            order, bounds = group_by_label(nearest, len(sites))
+            movers = np.flatnonzero(self.limits.movable & (np.diff(bounds) > 0))
+            trial = sites.copy()
+            for part in np.array_split(movers, 1 + demand.points.size // 10**6):  # short calls, for Ctrl-C
+                k_median.move_to_medians(demand.blocks, order, bounds, part, self.limits, tolerance / 10, trial, work)
+            nearest, _, trial_cost = demand.allocate(trial)
+            gain = cost - trial_cost
             if gain > 0:
-                sites, cost = tried, demand.mean(lengths)
+                sites, cost = trial, trial_cost
             if gain <= tolerance * cost:
                 break
         return sites, cost
 
-    def _candidates(self, state: Service, count: int) -> np.ndarray:
-        """Places to try: points drawn by their share of the cost, and on a leash, places at its end."""
-        demand, leash, rng = self._demand, self._leash, self._rng
-        costs = demand.weights * state.lengths[:, 0]
-        (unserved,) = np.nonzero(costs)
-        if not len(unserved):
+    def _draw_candidates(self, state: Assignment, count: int) -> np.ndarray:
+        """Return positions to swap in: `count` points, drawn without replacement by their share of the cost."""
+        demand, limits = self.demand, self.limits
+        costs = demand.weights * state.distances[:, 0]
+        (costly,) = np.nonzero(costs)
+        if not len(costly):
             return demand.points[:1]
-        keys = np.log(rng.exponential(size=len(unserved))) - np.log(costs[unserved])
-        places = demand.points[unserved[_least(keys, count)]]
-        if leash.length == math.inf or not leash.free.any():
-            return places
-        # Each place draws the homes that are nearest to it, and one at random.
-        (free,) = np.nonzero(leash.free)
-        near = demand.space.nearest(places, leash.homes[free], min(2, len(free)), demand.n_threads)[0]
-        drawn = free[np.c_[near, rng.integers(len(free), size=len(places))]]
-        return self._within(places.repeat(drawn.shape[1], 0), drawn.ravel())
+        keys = np.log(self.rng.exponential(size=len(costly))) - np.log(costs[costly])
+        candidates = demand.points[costly[_select_smallest(keys, count)]]
+        if limits.max_move == math.inf or not limits.movable.any():
+            return candidates
+        # A point may be beyond every site's limit, so offer how near its two nearest sites and a random one can get.
+        (movable,) = np.nonzero(limits.movable)
+        origins = limits.origins[movable]
+        nearest, _ = demand.geometry.find_nearest(candidates, origins, min(2, len(movable)), demand.n_threads)
+        movers = movable[np.c_[nearest, self.rng.integers(len(movable), size=len(candidates))]]
+        return self._clip(candidates.repeat(movers.shape[1], 0), movers.ravel())
 
-    def _shaken(self, sites: np.ndarray) -> np.ndarray:
-        """The sites, with a few of them on points drawn at random."""
-        chosen = self._rng.choice(np.flatnonzero(self._leash.free), self._rng.integers(1, 4))
-        result, points = sites.copy(), self._rng.integers(len(self._demand.points), size=len(chosen))
-        result[chosen] = self._within(self._demand.points[points], chosen)
-        return result
-
-    def _within(self, places: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        """Draw `places` back to where their `sites` may go."""
-        k_median.rein_in(places, self._leash.homes[sites], self._leash.length, self._demand.space.spherical)
-        return places
-
-    def _try(self, state: Service, places: np.ndarray, worthwhile: float) -> np.ndarray:
-        """What the best move to each of `places` gains. One after the other, those that are `worthwhile` are made."""
-        gains = np.empty(len(places))
-        for run in self._demand.runs(len(places)):
-            k_median.try_places(self._demand.blocks, state, self._leash, places[run], worthwhile, gains[run])
+    def _try_swaps(self, state: Assignment, candidates: np.ndarray, min_gain: float) -> np.ndarray:
+        """Return each candidate's best swap gain. Swaps above `min_gain` are made in `state`, one after the other."""
+        gains, losses = np.empty(len(candidates)), np.empty(len(state.sites))
+        for part in self.demand.split_work(len(candidates)):
+            k_median.try_swaps(self.demand.blocks, state, self.limits, candidates[part], min_gain, losses, gains[part])
         return gains
 
+    def _perturb(self, sites: np.ndarray) -> np.ndarray:
+        """Return the sites with up to three of them on random points."""
+        movers = self.rng.choice(np.flatnonzero(self.limits.movable), self.rng.integers(1, 4))
+        points = self.rng.integers(len(self.demand.points), size=len(movers))
+        perturbed = sites.copy()
+        perturbed[movers] = self._clip(self.demand.points[points], movers)
+        return perturbed
 
-def _least(values: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the `count` least values, in their order."""
-    some = np.argpartition(values, min(count, len(values) - 1))[:count]
-    return some[np.argsort(values[some], kind="stable")]
+    def _count_perturbations(self) -> int:
+        return min(_MAX_PERTURBATIONS, _MAX_PERTURBED_SIZE // self.demand.points.size * 2)
+
+    def _move_greedily(
+        self, sites: np.ndarray, max_sites: int, barred: np.ndarray | None = None
+    ) -> tuple[np.ndarray, float]:
+        """Make the best swap of an unmoved site that is not `barred`, until `max_sites` have moved; then search."""
+        state, origins = self.demand.build_assignment(sites), self.limits.origins
+        candidates = origins[:0]
+        while differ(state.sites, origins).sum() < max_sites and state.distances[:, 0].any():
+            eligible = ~differ(state.sites, origins)
+            eligible[[] if barred is None else barred] = False
+            restricted = self._restrict(eligible)
+            candidates = np.r_[candidates, restricted._draw_candidates(state, 2 * _MIN_CANDIDATES)]
+            gains = restricted._try_swaps(state, candidates, min_gain=math.inf)
+            if gains.max() <= 0:
+                break
+            candidates = candidates[_select_smallest(-gains, _MIN_CANDIDATES)]  # the next move is likely among these
+            restricted._try_swaps(state, candidates[:1], min_gain=0.0)
+        return self._restrict(differ(state.sites, origins))._search_locally(state.sites)
+
+    def _finish(self, sites: np.ndarray) -> np.ndarray:
+        """Run locate-allocate to a fine tolerance, and send each dead site to the point that it would save most."""
+        demand, limits = self.demand, self.limits
+        tolerance = min(max((len(demand.points) / 1e8) ** 2, _FINE_TOLERANCE), _COARSE_TOLERANCE)  # looser if large
+        for _ in range(len(sites) + 1):
+            sites, _ = self._locate_allocate(sites, tolerance)
+            nearest, distances, _ = demand.allocate(sites)
+            revived, costs = sites.copy(), demand.weights * distances
+            for dead in np.flatnonzero(limits.movable & (np.bincount(nearest, minlength=len(sites)) == 0)):
+                shortfalls = (demand.geometry.measure(demand.points, limits.origins[dead]) - limits.max_move).clip(0)
+                savings = costs - demand.weights * shortfalls * (1 + 1e-6)
+                point = savings.argmax()
+                if savings[point] > 0:
+                    revived[dead] = self._clip(demand.points[[point]], np.array([dead]))[0]
+                    costs[point] = 0
+            if not differ(revived, sites).any():
+                break
+            sites = revived
+        return sites
+
+    def _restrict(self, movable: np.ndarray) -> "Polisher":
+        """Return a polisher that moves only the sites in this mask."""
+        return replace(self, limits=self.limits._replace(movable=self.limits.movable & movable))
+
+    def _clip(self, positions: np.ndarray, movers: np.ndarray) -> np.ndarray:
+        """Bring each of `positions`, in place, to where its own one of the sites `movers` may go."""
+        k_median.clip_moves(positions, self.limits.origins[movers], self.limits.max_move, self.demand.blocks.spherical)
+        return positions
+
+
+def _select_smallest(values: np.ndarray, count: int) -> np.ndarray:
+    """Return the indices of the `count` smallest values, in ascending order of value."""
+    smallest = np.argpartition(values, min(count, len(values) - 1))[:count]
+    return smallest[np.argsort(values[smallest], kind="stable")]

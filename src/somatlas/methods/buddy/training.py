@@ -1,8 +1,11 @@
-"""Maps without a grid: where the units start, who follows whom, and the epochs of the online rule."""
+"""The published online rules: where the units start, who follows a best-matching unit, and the epochs.
+
+Who follows whom is an array `pairs` of shape (n_pairs, 2): a leader, and a unit that moves along when the leader wins.
+"""
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,128 +14,121 @@ from somatlas._core.online.dense_steps import DenseUpdater
 from somatlas._core.online.steps import Setting, followers_of
 from somatlas._core.search.metrics import Metric
 from somatlas.grid import Grid
-from somatlas.methods.buddy.space import Space, grouped
-
-RULES = ("buddy", "block", "winner")
-STARTS = ("auto", "uniform", "grid", "sample")
-MARGIN = 1e-4  # of the diagonal of the points' bounding box
+from somatlas.methods.buddy.demand import group_by_label
+from somatlas.methods.buddy.geometry import Geometry
 
 
-class Rule(NamedTuple):
-    rate: float  # the winner's, in the first epoch
+class TrainingPoints(NamedTuple):
+    geometry: Geometry
+    positions: np.ndarray  # (n_points, n_axes)
+    weights: np.ndarray | None  # (n_points,): positive, with a mean of 1
+    box: np.ndarray  # (2, n_axes): the bounding box
+
+
+class BuddyRule(NamedTuple):
+    """The checked parameters of `BuddySOM` that steer the epochs."""
+
+    learning_rate: float
     decay: float
-    share: float  # of that rate, for those who follow
+    buddy_rate: float
     adoption: bool
     margin: float
     order: str
 
 
-class Points(NamedTuple):
-    space: Space
-    places: np.ndarray
-    weights: np.ndarray | None  # in their mean, and none is 0
-    limits: np.ndarray  # (2, features): the bounding box
+class TrainedUnits(NamedTuple):
+    positions: np.ndarray  # (n_units, n_axes)
+    pairs: np.ndarray  # with the adoptions at the end
+    adopters: np.ndarray  # (n_units,): the unit that last adopted each, or -1
+    history: list[dict[str, float]]
+    converged: bool
 
 
-def block_shape(n_units: int) -> tuple[int, int]:
-    """The squarest block that holds the units. Its last row may be short."""
-    n_rows = round(math.sqrt(n_units))
-    return n_rows, -(-n_units // n_rows)
-
-
-def start(kind: str, n_units: int, points: Points, rng: np.random.Generator) -> np.ndarray:
-    """Places of one of the kinds in `STARTS`. A grid spans the two widest features, and is centred in the others."""
-    low, high = points.limits
-    if kind == "sample":
+def make_starts(init: str, n_units: int, points: TrainingPoints, rng: np.random.Generator) -> np.ndarray:
+    """Return positions, (n_units, n_axes). A grid spans the two widest axes, and is centred in the others."""
+    low, high = points.box
+    if init == "sample":
         chances = None if points.weights is None else points.weights / points.weights.sum()
-        picks = points.places[rng.choice(len(points.places), n_units, n_units > len(points.places), chances)]
-        places = np.where(np.isnan(picks), (low + high) / 2, picks)
-    elif kind == "uniform":
-        places = rng.uniform(low, high, (n_units, len(low)))
+        n_points = len(points.positions)
+        drawn = points.positions[rng.choice(n_points, n_units, replace=n_units > n_points, p=chances)]
+        starts = np.where(np.isnan(drawn), (low + high) / 2, drawn)
+    elif init == "uniform":
+        starts = rng.uniform(low, high, (n_units, len(low)))
     else:
-        n_rows, n_cols = block_shape(n_units) if len(low) > 1 else (1, n_units)
+        n_rows, n_cols = _choose_block_shape(n_units, len(low))
         row, col = np.divmod(np.arange(n_units), n_cols)
-        shares, axes = np.full((n_units, len(low)), 0.5), np.sort(np.argsort(low - high, kind="stable")[:2])
-        shares[:, axes[-1]], shares[:, axes[0]] = (row + 0.5) / n_rows, (col + 0.5) / n_cols
-        places = low + shares * (high - low)
-    return _on_surface(places, points.places[0]) if points.space.spherical else places
+        widest = np.sort(np.argsort(low - high, kind="stable")[:2])
+        shares = np.full((n_units, len(low)), 0.5)
+        shares[:, widest[-1]], shares[:, widest[0]] = (row + 0.5) / n_rows, (col + 0.5) / n_cols
+        starts = low + shares * (high - low)
+    return _project_on_sphere(starts, points.positions[0]) if points.geometry.spherical else starts
 
 
-def block_pairs(n_units: int, n_features: int) -> np.ndarray:
-    """(leader, follower) for each unit and those around it in the block."""
-    neighbors = Grid(block_shape(n_units) if n_features > 1 else (1, n_units), "rectangular").neighbors[:n_units]
-    leaders, sides = np.nonzero((neighbors >= 0) & (neighbors < n_units))
+def pair_block_neighbors(n_units: int, n_axes: int, movable: np.ndarray) -> np.ndarray:
+    """Return the pairs of Block Party: each unit leads the `movable` ones among the eight around it."""
+    neighbors = Grid(_choose_block_shape(n_units, n_axes), "rectangular").neighbors[:n_units]
+    leaders, sides = np.nonzero(np.isin(neighbors, np.flatnonzero(movable)))
     return np.c_[leaders, neighbors[leaders, sides]]
 
 
-def buddy_pairs(space: Space, starts: np.ndarray, free: np.ndarray, count: int, n_threads: int) -> np.ndarray:
-    """(leader, follower) for each unit and the `count` others that are nearest to it, of those that are `free`."""
-    (others,) = np.nonzero(free)
-    if not count or not len(others):
+def pair_buddies(geometry: Geometry, starts: np.ndarray, movable: np.ndarray, count: int, n_threads: int) -> np.ndarray:
+    """Return the pairs of the Buddy System: each unit leads the `count` nearest others that are `movable`."""
+    (followers,) = np.nonzero(movable)
+    if not count or not len(followers):
         return np.empty((0, 2), np.intp)
-    near = others[space.nearest(starts, starts[others], min(count + 1, len(others)), n_threads)[0]]
-    another = near != np.arange(len(starts))[:, None]
-    leaders, ranks = np.nonzero(another & (another.cumsum(1) <= count))
-    return np.c_[leaders, near[leaders, ranks]]
+    nearest = followers[geometry.find_nearest(starts, starts[followers], min(count + 1, len(followers)), n_threads)[0]]
+    is_other = nearest != np.arange(len(starts))[:, None]
+    leaders, ranks = np.nonzero(is_other & (is_other.cumsum(1) <= count))
+    return np.c_[leaders, nearest[leaders, ranks]]
 
 
-class Team:
-    """Units that follow the points, and each other.
+def train_units(
+    points: TrainingPoints,
+    units: np.ndarray,
+    movable: np.ndarray,
+    pairs: np.ndarray,
+    rule: BuddyRule,
+    epochs: Iterable[int],
+    seed: int,
+    n_threads: int,
+) -> TrainedUnits:
+    """Train from the positions `units`, until an epoch adopts no unit and moves none by the margin."""
+    geometry, n_units = points.geometry, len(units)
+    setting = Setting((1, n_units), Metric(), points.box, None)
+    order_of = loop.presentation(np.arange(len(points.positions)), rule.order, seed, 1)
+    adopters, history = np.full(n_units, -1), []
+    for epoch in epochs:
+        rate = rule.learning_rate * rule.decay**epoch
+        by_leader, bounds = group_by_label(pairs[:, 0], n_units)
+        followers = followers_of(bounds, pairs[by_leader, 1], movable, (rate, rate * rule.buddy_rate))
+        updater = DenseUpdater(units, setting)
+        error = loop.present(updater, points.positions, points.weights, order_of(epoch), followers) * geometry.scale
+        updated = followers.won.copy()
+        updated[pairs[followers.won[pairs[:, 0]], 1]] = True
+        moved = _project_on_sphere(updater.codebook(), units) if geometry.spherical else updater.codebook()
+        moved = np.where((updated & movable)[:, None], moved, units)  # the others stay to the last bit
+        movement = float(geometry.measure(units, moved).max()) * geometry.scale
+        units = moved
 
-    Attributes
-    ----------
-    places : ndarray
-    pairs : ndarray of shape (n, 2)
-        Each leader with a follower.
-    adopters : ndarray
-        The unit that last adopted each, or -1.
-    history : list of dict
-    """
-
-    def __init__(self, starts: np.ndarray, free: np.ndarray, pairs: np.ndarray, n_threads: int) -> None:
-        self.places, self.pairs, self._free, self._n_threads = starts.copy(), pairs, free, n_threads
-        self.adopters, self.converged = np.full(len(starts), -1), False
-        self.history: list[dict[str, Any]] = []
-
-    def train(self, points: Points, rule: Rule, epochs: Iterable[int], seed: int) -> None:
-        """Make `epochs` until one adopts nobody and moves no unit by the margin."""
-        space, n_units = points.space, len(self.places)
-        setting = Setting((1, n_units), Metric(), points.limits, None)
-        picks = loop.presentation(np.arange(len(points.places)), rule.order, seed, 1)
-        for epoch in epochs:
-            rate, walk = rule.rate * rule.decay**epoch, DenseUpdater(self.places, setting)
-            order, bounds = grouped(self.pairs[:, 0], n_units)
-            followers = followers_of(bounds, self.pairs[order, 1], self._free, (rate, rate * rule.share))
-            error, won = loop.present(walk, points.places, points.weights, picks(epoch), followers), followers.won
-            updated = won.copy()
-            updated[self.pairs[won[self.pairs[:, 0]], 1]] = True
-            moved = _on_surface(walk.codebook(), self.places) if space.spherical else walk.codebook()
-            # The others are exactly where they were, and not just to rounding.
-            moved = np.where((updated & self._free)[:, None], moved, self.places)
-            movement, self.places = float(space.between(self.places, moved).max()) * space.unit, moved
-            lost = np.flatnonzero(self._free & ~updated & rule.adoption)
-            self._adopt(space, lost, np.flatnonzero(won))
-            self.history.append(
-                {
-                    "learning_rate": rate,
-                    "quantization_error": error * space.unit,
-                    "movement": movement,
-                    "adopted": len(lost),
-                }
-            )
-            self.converged = not len(lost) and (movement < rule.margin or movement == 0)
-            if self.converged:
-                break
-
-    def _adopt(self, space: Space, lost: np.ndarray, winners: np.ndarray) -> None:
-        """Each of the `lost` follows the nearest winner from now on. Only a winner pulls anybody."""
-        if len(lost):
-            nearest = space.nearest(self.places[lost], self.places[winners], 1, self._n_threads)[0]
-            self.adopters[lost] = winners[nearest[:, 0]]
-            self.pairs = np.r_[self.pairs, np.c_[self.adopters[lost], lost]]
+        orphans = np.flatnonzero(movable & ~updated & rule.adoption)
+        if len(orphans):  # only a unit that has won can adopt, since a mere follower pulls nobody
+            (winners,) = np.nonzero(followers.won)
+            adopters[orphans] = winners[geometry.find_nearest(units[orphans], units[winners], 1, n_threads)[0][:, 0]]
+            pairs = np.r_[pairs, np.c_[adopters[orphans], orphans]]
+        record = {"learning_rate": rate, "quantization_error": error, "movement": movement, "adopted": len(orphans)}
+        history.append(record)
+        if not len(orphans) and (movement < rule.margin or movement == 0):
+            return TrainedUnits(units, pairs, adopters, history, converged=True)
+    return TrainedUnits(units, pairs, adopters, history, converged=False)
 
 
-def _on_surface(places: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """The nearest places on the sphere, or `otherwise` for its very centre."""
-    sizes = np.linalg.norm(places, axis=1, keepdims=True)
-    return np.where(sizes > 1e-100, places / np.maximum(sizes, 1e-100), otherwise)
+def _choose_block_shape(n_units: int, n_axes: int) -> tuple[int, int]:
+    """Return the squarest grid that holds the units, whose last row may be short, or on one axis a single row."""
+    n_rows = round(math.sqrt(n_units)) if n_axes > 1 else 1
+    return n_rows, -(-n_units // n_rows)
+
+
+def _project_on_sphere(positions: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    """Return the nearest positions on the unit sphere, or `fallback` for its very centre."""
+    norms = np.linalg.norm(positions, axis=1, keepdims=True)
+    return np.where(norms > 1e-100, positions / np.maximum(norms, 1e-100), fallback)

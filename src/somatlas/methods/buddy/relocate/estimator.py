@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,28 +14,37 @@ from somatlas.atlas.base import assigned
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.placement import append_places
 from somatlas.atlas.workflow import Workflow
+from somatlas.errors import InputError, InputTypeError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.dense import thread_count
 from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
 from somatlas.io.tables.read import load_table
 from somatlas.io.tables.table import Table
-from somatlas.io.words import counted
-from somatlas.methods.buddy import moves
-from somatlas.methods.buddy.coverage import Coverage, relocation
+from somatlas.io.words import counted, listed, name_key, name_keys, quoted
+from somatlas.methods.buddy.coverage import measure_coverage, report_relocation
+from somatlas.methods.buddy.demand import Demand
 from somatlas.methods.buddy.estimator import BuddySOM
-from somatlas.methods.buddy.relocate import geojson, tables
-from somatlas.methods.buddy.relocate.coordinates import common_unit, read_coordinates, recognized
-from somatlas.methods.buddy.relocate.inputs import Inputs, forget_placeholders, read_inputs, unplaced_note
-from somatlas.methods.buddy.relocate.view import render_plan
-from somatlas.methods.buddy.space import Demand, Space, degree_fault
+from somatlas.methods.buddy.geometry import Geometry, find_invalid_degrees
+from somatlas.methods.buddy.moves import make_limits, make_plan
+from somatlas.methods.buddy.relocate import geojson, tables, view
+from somatlas.methods.buddy.relocate.coordinates import (
+    PairOption,
+    check_same_unit,
+    drop_null_island,
+    find_columns,
+    read_coordinates,
+    recognize_pair,
+)
+from somatlas.methods.buddy.relocate.inputs import RelocationInputs, note_unplaced, read_inputs
 
 
 class Relocation(Workflow):
     """A plan that moves sites, such as depots or towers, to shorten the demand's weighted mean distance to the nearest.
 
-    The Buddy System moves the sites to the demand, and a polish improves on that. The new places are shared out so
-    that the sites travel least, and the moves are ranked by what they gain. No plan is worse than moving nothing.
+    The Buddy System moves the sites to the demand, and a polish improves on that. Sites are matched to the new places
+    so that they travel least, and the moves are ranked by what they gain. No plan is worse than moving nothing.
+    One from `somatlas.load` has `places_` and `summary_`, and can `assign`.
 
     Parameters
     ----------
@@ -48,18 +58,23 @@ class Relocation(Workflow):
         A column of the sites that says yes, true, 1 or x for those that must stay.
     label : str, optional
         The column that names the sites. By default one called "name", or the like.
+    ignore : str or list of str, optional
+        Columns of either table that are not to name its rows, and so are not in the page.
     latlon, xy : str or pair of str, or a list of two of those, optional
         The columns of latitude and longitude, or of x and y, if their names do not say so. One pair serves each table
         that has it; of two, the first is for the sites.
     polish : bool, default=True
         Without it, the plan is those of the rule's own moves that help.
     rule : {"buddy", "block", "winner"}, default="buddy"
+        As for `BuddySOM`.
     n_buddies : int, default=1
         As for `BuddySOM`.
     decimal : {".", ","}, optional
         The decimal mark, for text in which it cannot be told.
     n_threads : int, optional
+        By default all cores. The result does not depend on it.
     random_state : int, default=0
+        The seed.
 
     Attributes
     ----------
@@ -72,8 +87,6 @@ class Relocation(Workflow):
     notes_ : list of str
         What was skipped or guessed.
 
-    One from `somatlas.load` has `places_` and `summary_`, and can `assign`.
-
     Examples
     --------
     >>> plan = Relocation(weight="population", max_sites=1).fit("examples/italy/sites.csv", "examples/italy/cities.csv")
@@ -81,7 +94,7 @@ class Relocation(Workflow):
     (1, ['rank', 'som_unit', 'site', 'near', 'moved'])
     """
 
-    _REPORT = "_outcome"
+    _REPORT = "_result"
 
     def __init__(
         self,
@@ -91,20 +104,22 @@ class Relocation(Workflow):
         max_sites: int | None = None,
         fixed: str | None = None,
         label: str | None = None,
-        latlon: str | Sequence[Any] | None = None,
-        xy: str | Sequence[Any] | None = None,
+        ignore: str | Sequence[str] | None = None,
+        latlon: PairOption = None,
+        xy: PairOption = None,
         polish: bool = True,
         rule: str = "buddy",
         n_buddies: int = 1,
         decimal: str | None = None,
         n_threads: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.Generator | None = 0,
     ) -> None:
         self.weight = weight
         self.max_move = max_move
         self.max_sites = max_sites
         self.fixed = fixed
         self.label = label
+        self.ignore = ignore
         self.latlon = latlon
         self.xy = xy
         self.polish = polish
@@ -120,7 +135,7 @@ class Relocation(Workflow):
         Parameters
         ----------
         sites, demand : data frame, dict of columns, path or list of paths
-            For a file that needs options such as its sheet, pass what `somatlas.io.read.read_table` returns.
+            For a file that needs options such as its sheet, pass what `somatlas.io.read_table` returns.
         """
         fitted = copy.copy(self)
         fitted._fit(load_table(sites), load_table(demand))
@@ -128,115 +143,144 @@ class Relocation(Workflow):
         return self
 
     def assign(self, X: Any, *, decimal: str | None = None) -> Any:
-        """Return the rows of `X` with the site that serves each under the plan, and the distance to it."""
+        """Return the rows of `X` with the site that serves each under the plan, and the distance to it.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns, path or list of paths
+        decimal : {".", ","}, optional
+            The decimal mark of its text.
+        """
         return assigned(X, *self._assign(load_table(X), decimal, None))
 
-    def to_geojson(self, what: str = "sites") -> dict[str, Any]:
-        """Return a feature collection of the "sites" at their new places, or of the "moves" as lines."""
+    def to_geojson(self, what: str = "sites") -> State:
+        """Return a GeoJSON feature collection.
+
+        Parameters
+        ----------
+        what : {"sites", "moves"}, default="sites"
+            The sites as points at their new places, or the moves as lines.
+        """
         checks.check_choice(what, ("sites", "moves"), "what")
-        outcome = self._require_outcome()
+        result = self._get_result()
         if not self._spherical:
-            raise ValueError("GeoJSON takes latitude and longitude, and this plan has x and y.")
-        plan, typed = outcome.plan, outcome.inputs.sites.table.typed
+            raise InputError("GeoJSON takes latitude and longitude, and this plan has x and y.")
+        plan, typed = result.plan, result.inputs.sites.table.typed
         if what == "sites":
-            return geojson.site_points(self.sites_, plan.end, typed)
-        return geojson.move_lines(self.sites_, plan.start, plan.end, outcome.moves.sites, typed)
+            return geojson.make_points(self.sites_, plan.end, typed)
+        return geojson.make_lines(self.sites_, plan.start, plan.end, result.moves.sites, typed)
 
     def _page(self, title: str | None, command: str = "") -> str:
-        return render_plan(self._require_outcome(), self.summary_, self.notes_, title or "Relocation plan", command)
+        return view.render_plan(self._get_result(), self.summary_, self.notes_, title or "Relocation plan", command)
 
-    def _require_outcome(self) -> tables.Outcome:
+    def _describe_page(self) -> str:
+        return view.describe_contents(self._get_result(), self.summary_["weight"])
+
+    def _get_result(self) -> tables.RelocationResult:
         check_is_fitted(self)
-        if not hasattr(self, "_outcome"):
-            raise ValueError("A plan from a model file holds only the new places. Fit it again for its report.")
-        return self._outcome
+        if not hasattr(self, "_result"):
+            raise InputError("A plan from a model file holds only the new places. Fit it again for its report.")
+        return self._result
 
     def _fit(self, site_table: Table, demand_table: Table) -> None:
-        for name in ("weight", "fixed", "label"):
-            if not isinstance(column := getattr(self, name), str | None):
-                raise ValueError(f"{name} takes the name of a column; got a value of type {type(column).__name__}.")
         max_move = None if self.max_move in (None, np.inf) else checks.check_positive(self.max_move, "--max-move")
-        max_sites = None if self.max_sites is None else checks.check_count(self.max_sites, 0, "--max-sites")
+        max_sites = None if self.max_sites is None else checks.check_count(self.max_sites, 0, "max_sites")
         n_threads, rng = thread_count(self.n_threads), checks.check_generator(self.random_state)
-        inputs = read_inputs(site_table, demand_table, self)
-        space, starts, weights = inputs.space, inputs.sites.coordinates, inputs.weights
-        points, homes = space.places(inputs.demand.coordinates), space.places(starts)
-        demand = Demand(space, points, weights, len(starts), n_threads)
+        inputs = self._read_inputs(site_table, demand_table)
+        geometry, starts = inputs.geometry, inputs.sites.coordinates
+        points = geometry.to_positions(inputs.demand.coordinates)
+        demand = Demand(geometry, points, inputs.weights, len(starts), n_threads)
         if len(demand.points) < len(starts):
-            raise ValueError(
+            raise InputError(
                 f"There are more sites than points: {counted(len(starts), 'site')}, but demand at only "
                 f"{counted(len(demand.points), 'place')}. Are the tables the right way round? The sites come first."
             )
 
-        som = self._follow_rule(inputs, demand.thinned, rng)
-        leash = moves.leash_of(space, homes, inputs.free, max_move)
-        found = moves.make_plan(demand, leash, space.places(som.codebook_), max_sites, rng if self.polish else None)
-        ends, by_rule = (space.moved_coordinates(starts, places) for places in (found.ends, found.plain))
-        before, after, alone = (Coverage.of(space, points, weights, at, n_threads) for at in (starts, ends, by_rule))
-        plan, plain = relocation(space, starts, ends, before, after), relocation(space, starts, by_rule, before, alone)
+        som = self._run_online_rule(inputs, demand.coreset, rng)
+        limits = make_limits(geometry, geometry.to_positions(starts), inputs.movable, max_move or np.inf)
+        trained = geometry.to_positions(som.codebook_)
+        targets, moves, plain_targets = make_plan(demand, limits, trained, max_sites, rng if self.polish else None)
+        before, after, after_plain = (
+            measure_coverage(geometry, points, inputs.weights, geometry.update_coordinates(starts, sites), n_threads)
+            for sites in (limits.origins, targets, plain_targets)
+        )
+        plan, plain = report_relocation(geometry, before, after), report_relocation(geometry, before, after_plain)
         plain.adopter = som.relocation_.adopter
-        self._outcome = tables.Outcome(inputs, demand, found.moves, plan, plain, _names_near(inputs, found.ends))
-        self.places_, self._spherical, self._unit = ends, space.spherical, inputs.unit
+        self._result = tables.RelocationResult(inputs, demand, moves, plan, plain, _find_names_near(inputs, targets))
+        self.places_, self._spherical, self._unit = plan.end, geometry.spherical, inputs.unit
         self._names, self._columns = inputs.sites.names, inputs.demand.columns
 
-        self.sites_, site_notes = append_places(site_table, tables.site_columns(self._outcome), lacking=None)
-        self.demand_, notes = append_places(
-            demand_table, tables.demand_columns(before, after, self._names), lacking=None
-        )
-        self.moves_ = tables.move_table(self._outcome)
-        self.notes_ = [*inputs.notes, *site_notes, *notes, *self._dead_note(site_table, plan.dead)]
-        self.summary_: dict[str, Any] = {
+        self.sites_, site_notes = append_places(site_table, tables.make_site_columns(self._result), lacking=None)
+        served = tables.make_demand_columns(before, after, self._names)
+        self.demand_, demand_notes = append_places(demand_table, served, lacking=None)
+        self.moves_ = tables.make_move_table(self._result)
+        self.notes_ = [*inputs.notes, *site_notes, *demand_notes]
+        if len(dead := np.flatnonzero(plan.dead)):
+            reason, rows = "The limits keep" if self.polish else "The plan leaves", site_table.places(dead)
+            self.notes_.append(f"{reason} {counted(len(dead), 'site')} where no demand is served: {rows}.")
+        self.summary_: State = {
             "sites": len(starts),
             "points": len(points),
-            "unplaced_points": int((after.units < 0).sum()),
-            "weight": None if self.weight is None else demand_table.require(self.weight, ""),
-            "unit": "km" if space.spherical else None,
+            "unplaced_points": int((after.nearest < 0).sum()),
+            "weight": None if self.weight is None else demand_table.find(self.weight),
+            "unit": "km" if geometry.spherical else None,
             "max_move": max_move,
             "max_sites": max_sites,
             "rule": self.rule,
             "polish": bool(self.polish),
-            "before": tables.figures(plan, "before"),
-            "plain_rule": tables.figures(plain, "after") | {"epochs": len(som.history_), "converged": som.converged_},
-            "after": tables.figures(plan, "after"),
-            "improvement": 1 - after.mean / before.mean if before.mean else 0.0,
+            "before": tables.summarize(plan, "before"),
+            "plain_rule": tables.summarize(plain, "after") | {"epochs": len(som.history_), "converged": som.converged_},
+            "after": tables.summarize(plan, "after"),
+            "improvement": 1 - after.mean_distance / before.mean_distance if before.mean_distance else 0.0,
         }
 
-    def _follow_rule(self, inputs: Inputs, demand: Demand, rng: np.random.Generator) -> BuddySOM:
-        """The rule's own result. The points are shuffled once, since a table is often sorted by place."""
+    def _read_inputs(self, sites: Table, demand: Table) -> RelocationInputs:
+        named = {"weight": self.weight, "fixed": self.fixed, "label": self.label}
+        for name, column in named.items():
+            if not isinstance(column, str | None):
+                kind = type(column).__name__
+                raise InputTypeError(Parameter(name), f" takes the name of a column; got a value of type {kind}.")
+        by_role = {"sites": sites, "demand": demand}
+        for role, table in by_role.items():
+            if not table.frame.height:
+                raise InputError(f"The {role} table has no rows.")
+        columns = find_columns(by_role, self.latlon, self.xy)
+        ignored = _check_ignore(self.ignore, [*sites.names, *demand.names])
+        if used := [name for name in chain(named.values(), *columns.pairs) if name and name_key(name) in ignored]:
+            raise InputError(f"The plan needs the column {quoted(used[0])}, which is in ", Parameter("ignore"), ".")
+        site_reader, demand_reader = CellReader(sites, self.decimal), CellReader(demand, self.decimal)
+        return read_inputs(site_reader, demand_reader, columns, self.weight, self.fixed, self.label, ignored)
+
+    def _run_online_rule(self, inputs: RelocationInputs, demand: Demand, rng: np.random.Generator) -> BuddySOM:
+        """Train from the sites as they are. The points are shuffled once, since a table is often sorted by place."""
         som = BuddySOM(
             rule=self.rule,
             init=inputs.sites.coordinates,
             n_buddies=self.n_buddies,
-            fixed=~inputs.free,
-            metric="haversine" if inputs.space.spherical else "euclidean",
+            fixed=~inputs.movable,
+            metric="haversine" if inputs.geometry.spherical else "euclidean",
             n_threads=self.n_threads,
             random_state=0,
         )
         order = rng.permutation(len(demand.points))
-        return som.fit(inputs.space.coordinates(demand.points[order]), sample_weight=demand.weights[order])
-
-    def _dead_note(self, sites: Table, dead: np.ndarray) -> list[str]:
-        if not len(rows := np.flatnonzero(dead)):
-            return []
-        reason = "The limits keep" if self.polish else "The plan leaves"
-        return [f"{reason} {counted(len(rows), 'site')} where no demand is served: {sites.places(rows)}."]
+        return som.fit(inputs.geometry.to_coordinates(demand.points[order]), sample_weight=demand.weights[order])
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
         check_is_fitted(self)
         first, second = map(table.find, self._columns)
-        pair = (first, second) if first and second else recognized(table, self._spherical, "new")
+        pair = (first, second) if first and second else recognize_pair(table, self._spherical, "new")
         reader = CellReader(table, decimal, usual_decimal=self.decimal)
         coordinates, unit = read_coordinates(reader, pair, self._spherical)
-        common_unit({"the plan": self._unit, "the new table": unit})
+        check_same_unit({"the plan": self._unit, "the new table": unit})
         if self._spherical:
-            forget_placeholders(reader, coordinates, self.places_)
-        space = Space.of(self._spherical, self.places_, coordinates)
-        n_threads = thread_count(self.n_threads)
-        units, lengths = space.nearest(space.places(coordinates), space.places(self.places_), 1, n_threads)
-        rows, notes = append_places(
-            table, tables.served_columns(units[:, 0], lengths[:, 0] * space.unit, self._names), lacking=None
-        )
-        return rows, [*table.notes, *reader.notes, *unplaced_note(table, coordinates), *notes]
+            drop_null_island(reader, coordinates, self.places_)
+        note_unplaced(reader, coordinates)
+        geometry = Geometry.fit(self._spherical, self.places_, coordinates)
+        points, sites = geometry.to_positions(coordinates), geometry.to_positions(self.places_)
+        nearest, distances = geometry.find_nearest(points, sites, 1, thread_count(self.n_threads))
+        served = tables.make_assignment_columns(nearest[:, 0], distances[:, 0] * geometry.scale, self._names)
+        rows, notes = append_places(table, served, lacking=None)
+        return rows, [*table.notes, *reader.notes, *notes]
 
     def _to_state(self) -> State:
         check_is_fitted(self)
@@ -249,19 +293,30 @@ class Relocation(Workflow):
         plan = super()._from_state(state)
         plan.places_, plan._spherical = stored_array(state, "places", (None, 2)), bool(state["spherical"])
         plan._names = None if state["names"] is None else pl.Series(state["names"], dtype=pl.String)
-        (first, second), plan.summary_ = map(str, state["columns"]), dict(state["summary"])
-        plan._columns, plan._unit = (first, second), None if state["unit"] is None else str(state["unit"])
-        if not len(plan.places_) or (plan._spherical and degree_fault(plan.places_)):
-            raise ValueError("its places are impossible")
+        first, second = map(str, state["columns"])
+        plan._columns, plan.summary_ = (first, second), dict(state["summary"])
+        plan._unit = None if state["unit"] is None else str(state["unit"])
+        if not len(plan.places_) or (plan._spherical and find_invalid_degrees(plan.places_)):
+            raise InputError("its places are impossible")
         if plan._names is not None and len(plan._names) != len(plan.places_):
-            raise ValueError("its names do not match its places")
+            raise InputError("its names do not match its places")
         return plan
 
 
-def _names_near(inputs: Inputs, places: np.ndarray) -> pl.Series | None:
-    """The name of the row of demand that is nearest to each of `places`."""
+def _check_ignore(ignore: str | Sequence[str] | None, columns: list[str]) -> set[str]:
+    """Return the `name_key` of each ignored column. A misspelt name is refused, or its column would reach the page."""
+    names, known = [ignore] if isinstance(ignore, str) else [*map(str, ignore or ())], {*map(name_key, columns)}
+    for name in names:
+        if name_key(name) not in known and not name_keys(name.split(",")) <= known:
+            existing = f". The columns are {listed([*map(quoted, dict.fromkeys(columns))], 20)}."
+            raise InputError(f"There is no column {quoted(name)} for ", Parameter("ignore"), existing)
+    return name_keys(names)
+
+
+def _find_names_near(inputs: RelocationInputs, positions: np.ndarray) -> pl.Series | None:
+    """Return the name of the row of demand that is nearest to each of `positions`."""
     if inputs.demand.names is None:
         return None
     (rows,) = np.nonzero(inputs.weights)
-    near = KDTree(inputs.space.places(inputs.demand.coordinates[rows]), balanced_tree=False).query(places)[1]
-    return inputs.demand.names.gather(rows[near])
+    index = KDTree(inputs.geometry.to_positions(inputs.demand.coordinates[rows]), balanced_tree=False)
+    return inputs.demand.names.gather(rows[index.query(positions)[1]])

@@ -1,9 +1,8 @@
 """The two tables of a relocation, read and checked."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,169 +10,163 @@ import polars as pl
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.encoder import read_weights
 from somatlas.atlas.encode.inference import name_words
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.output.write import as_text
 from somatlas.io.tables.table import Table
-from somatlas.io.words import MISSING, counted, match_key, quoted
-from somatlas.methods.buddy.relocate.coordinates import Pair, common_unit, find_columns, read_coordinates, seem_swapped
-from somatlas.methods.buddy.relocate.wording import distance
-from somatlas.methods.buddy.space import Space
+from somatlas.io.words import MISSING, counted, match_key, name_key, quoted
+from somatlas.methods.buddy.geometry import Geometry
+from somatlas.methods.buddy.relocate.coordinates import (
+    CoordinateColumns,
+    Pair,
+    check_same_unit,
+    detect_swapped_axes,
+    drop_null_island,
+    read_coordinates,
+)
+from somatlas.methods.buddy.relocate.wording import format_distance
 
-if TYPE_CHECKING:
-    from somatlas.methods.buddy.relocate.estimator import Relocation
-
-_NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location", "id")
+_NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location")
 _WEIGHT_WORDS = {"weight", "population", "pop", "demand", "customers", "orders"}
-_OPEN_SEA = 4  # degrees around latitude 0 and longitude 0
 _YES, _NO = {"1", "1.0", "true", "t", "yes", "y", "x", "fixed"}, {"0", "0.0", "false", "f", "no", "n"}
 
 
-@dataclass
-class Places:
-    """A table whose rows lie somewhere."""
-
+class LocatedTable(NamedTuple):
     table: Table
     columns: Pair
-    coordinates: np.ndarray
-    unit: str | None  # of length, if its cells or its header name one
-    names: pl.Series | None
+    coordinates: np.ndarray  # (n_rows, 2); NaN for a row that lacks one
+    names: pl.Series | None  # called as the column that they come from
 
 
-@dataclass
-class Inputs:
-    space: Space
-    sites: Places
-    demand: Places
-    free: np.ndarray  # which sites may move
-    weights: np.ndarray  # 0 for a row without a place
-    unit: str | None
+class RelocationInputs(NamedTuple):
+    geometry: Geometry
+    sites: LocatedTable
+    demand: LocatedTable
+    movable: np.ndarray  # (n_sites,)
+    weights: np.ndarray  # (n_points,); 0 for a row without coordinates
+    unit: str | None  # of length, if cells or headers name one
     notes: list[str]
 
 
-def read_inputs(sites: Table, demand: Table, options: "Relocation") -> Inputs:
-    tables = {"sites": sites, "demand": demand}
-    for role, table in tables.items():
-        if not table.frame.height:
-            raise ValueError(f"The {role} table has no rows.")
-    spherical, pairs, named = find_columns(tables, options.latlon, options.xy)
-    readers = {role: CellReader(table, options.decimal) for role, table in tables.items()}
-    with _about("sites"):
-        reader, label = readers["sites"], None if options.label is None else sites.require(options.label, "--label")
-        own = Places(sites, pairs[0], *read_coordinates(reader, pairs[0], spherical), _names(sites, pairs[0], label))
-        _require_places(reader, own)
-        free = np.ones(len(own.coordinates), bool) if options.fixed is None else ~_flags(reader, options.fixed)
-    with _about("demand"):
-        reader = readers["demand"]
-        points = Places(
-            demand, pairs[1], *read_coordinates(reader, pairs[1], spherical), _names(demand, pairs[1], None)
-        )
+def read_inputs(
+    site_reader: CellReader,
+    demand_reader: CellReader,
+    columns: CoordinateColumns,
+    weight: str | None,
+    fixed: str | None,
+    label: str | None,
+    ignored: Collection[str],
+) -> RelocationInputs:
+    """Read both tables. `weight`, `fixed` and `label` name columns, and `ignored` holds the `name_key` of others."""
+    spherical, (site_pair, demand_pair), _ = columns
+    with _blame_table("sites"):
+        table = site_reader.table
+        coordinates, site_unit = read_coordinates(site_reader, site_pair, spherical)
+        if len(lost := np.flatnonzero(np.isnan(coordinates[:, 0]))):
+            first, second = map(quoted, site_pair)
+            raise InputError(f"Every site needs numbers in {first} and {second}. Mend {table.places(lost)}.")
+        if label is None:
+            label = _find_name_column(table, site_pair, ignored, allow_id=True)
+        sites = LocatedTable(table, site_pair, coordinates, _read_names(table, label))
+        movable = np.ones(len(coordinates), bool) if fixed is None else ~_read_fixed(site_reader, fixed)
+    with _blame_table("demand"):
+        table = demand_reader.table
+        coordinates, demand_unit = read_coordinates(demand_reader, demand_pair, spherical)
         if spherical:
-            forget_placeholders(reader, points.coordinates, own.coordinates)
-        weights = _weights(reader, points, options.weight)
+            drop_null_island(demand_reader, coordinates, sites.coordinates)
+        # A customer's or patient's number says nothing of where a site goes, so it stays out of the page.
+        names = _read_names(table, _find_name_column(table, demand_pair, ignored, allow_id=False))
+        demand = LocatedTable(table, demand_pair, coordinates, names)
+        weights = _read_weights(demand_reader, coordinates, weight)
 
-    unit = common_unit({"the sites table": own.unit, "the demand table": points.unit})
-    wanted = points.coordinates[weights > 0]
-    space = Space.of(spherical, own.coordinates, wanted)
-    notes = [_columns_note(pairs, spherical, named, wanted)]
-    if distances := seem_swapped(space, own.coordinates, wanted):
-        given, swapped = (distance(length, spherical) for length in distances)
+    unit = check_same_unit({"the sites table": site_unit, "the demand table": demand_unit})
+    points = demand.coordinates[weights > 0]
+    geometry = Geometry.fit(spherical, sites.coordinates, points)
+    notes = [_describe_columns(columns, points)]
+    if distances := detect_swapped_axes(geometry, sites.coordinates, points):
+        given, swapped = (format_distance(distance, spherical) for distance in distances)
         doubt = (
             f"{'Latitude and longitude' if spherical else 'x and y'} seem to be swapped in one table: a typical site "
             f"is {given} from the nearest demand, and would be {swapped} from it the other way round."
         )
-        if spherical and not named:
-            raise ValueError(f"{doubt} Mend the table, or name its columns with --latlon LAT,LON, once for each table.")
+        if spherical and not columns.named:
+            advice = " Mend the table, or name its columns with ", Parameter("latlon", "LAT,LON")
+            raise InputError(doubt, *advice, ", once for each table.")
         notes.append(doubt)
-    for (role, reader), places in zip(readers.items(), (own, points), strict=True):
-        found = [*reader.table.notes, *reader.notes, *(_null_island(places) if spherical else ())]
-        notes += [f"{role.capitalize()}: {note}" for note in found]
-    return Inputs(space, own, points, free, weights, unit, notes)
+    for role, reader, located in (("Sites", site_reader, sites), ("Demand", demand_reader, demand)):
+        if spherical and len(zeros := np.flatnonzero((located.coordinates == 0).all(1))):
+            rows = reader.table.places(zeros)
+            reader.notes.append(f"Latitude 0 and longitude 0 is at sea, and often stands for an unknown place: {rows}.")
+        notes += [Message(f"{role}: ", note) for note in (*reader.table.notes, *reader.notes)]
+    return RelocationInputs(geometry, sites, demand, movable, weights, unit, notes)
 
 
-def forget_placeholders(reader: CellReader, degrees: np.ndarray, sites: np.ndarray) -> None:
-    """Put NaN for the 0, 0 that a geocoder writes where it fails: far out at sea, among places that have decimals."""
-    zeros, others = (degrees == 0).all(1), np.r_[degrees, sites]
-    if not zeros.any():
-        return
-    others = others[np.abs(others).max(1) > 0]  # and without those that lack a coordinate
-    if 2 * (others % 1).all(1).sum() > max(len(others), 10) and np.abs(others).max(1).min() > _OPEN_SEA:
-        degrees[zeros] = np.nan
-        rows = reader.table.places(np.flatnonzero(zeros))
-        reader.notes.append(f"Latitude 0 and longitude 0 is far out at sea, so it counts as no place: {rows}.")
-
-
-def unplaced_note(table: Table, coordinates: np.ndarray) -> list[str]:
-    if not len(lost := np.flatnonzero(np.isnan(coordinates[:, 0]))):
-        return []
-    return [f"Unit -1 marks {counted(len(lost), 'row')} without both coordinates: {table.places(lost)}."]
+def note_unplaced(reader: CellReader, coordinates: np.ndarray) -> None:
+    if len(lost := np.flatnonzero(np.isnan(coordinates[:, 0]))):
+        rows = reader.table.places(lost)
+        reader.notes.append(f"Unit -1 marks {counted(len(lost), 'row')} without both coordinates: {rows}.")
 
 
 @contextmanager
-def _about(role: str) -> Iterator[None]:
+def _blame_table(role: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
-        raise ValueError(f"Cannot use the {role} table. {error}") from error
+    except InputError as error:
+        raise InputError(f"Cannot use the {role} table. ", error.message) from error
 
 
-def _require_places(reader: CellReader, sites: Places) -> None:
-    if len(lost := np.flatnonzero(np.isnan(sites.coordinates[:, 0]))):
-        first, second = map(quoted, sites.columns)
-        raise ValueError(f"Every site needs numbers in {first} and {second}. Mend {reader.table.places(lost)}.")
-
-
-def _weights(reader: CellReader, demand: Places, name: str | None) -> np.ndarray:
-    table, placed = demand.table, ~np.isnan(demand.coordinates[:, 0])
+def _read_weights(reader: CellReader, coordinates: np.ndarray, name: str | None) -> np.ndarray:
     if name is None:
-        weights = np.ones(len(placed))
-        if likely := [column for column in table.frame.columns if _WEIGHT_WORDS & set(name_words(column))]:
-            reader.notes.append(f"Every row counts the same. To weigh them by {quoted(likely[0])}, pass --weight.")
+        weights = np.ones(len(coordinates))
+        if likely := [column for column in reader.table.names if _WEIGHT_WORDS & set(name_words(column))]:
+            advice = "To weigh them, pass ", Parameter("weight", likely[0])
+            reader.notes.append(Message("Every row counts the same. ", *advice, "."))
     else:
-        weights = read_weights(reader, table.require(name, "--weight"))
+        name = reader.table.require(name, Message(Parameter("weight")))
+        weights = read_weights(reader, name)
         if weights.max() > 1e290:
-            raise ValueError(f"The weight {reader.cell(table.require(name, ''), int(weights.argmax()))} is too large.")
-    if not (weights * placed).any():
-        raise ValueError(f"No row has both coordinates{'' if name is None else ' and a weight above 0'}.")
-    reader.notes += unplaced_note(table, demand.coordinates)
-    return weights * placed
+            raise InputError(f"The weight {reader.cell(name, int(weights.argmax()))} is too large.")
+    weights = np.where(np.isnan(coordinates[:, 0]), 0, weights)
+    if not weights.any():
+        raise InputError(f"No row has both coordinates{'' if name is None else ' and a weight above 0'}.")
+    note_unplaced(reader, coordinates)
+    return weights
 
 
-def _flags(reader: CellReader, name: str) -> np.ndarray:
-    name = reader.table.require(name, "--fixed")
+def _read_fixed(reader: CellReader, name: str) -> np.ndarray:
+    name = reader.table.require(name, Message(Parameter("fixed")))
     cells = [match_key(cell or "") for cell in as_text(reader.table.cells(name))]
     for row, cell in enumerate(cells):
         if cell not in _YES and cell not in _NO and cell not in MISSING:
-            raise ValueError(
-                f"--fixed takes yes, true, 1 or x for a site that stays, and no, false, 0 or nothing for one that may "
-                f"move. The column {quoted(name)} has {reader.cell(name, row)}."
+            raise InputError(
+                Parameter("fixed"),
+                " takes yes, true, 1 or x for a site that stays, and no, false, 0 or nothing for one that may move. "
+                f"The column {quoted(name)} has {reader.cell(name, row)}.",
             )
     return np.array([cell in _YES for cell in cells])
 
 
-def _names(table: Table, pair: Pair, chosen: str | None) -> pl.Series | None:
-    """The `chosen` column, or the one whose own name says best that it names the rows."""
-    others = {
-        name: name_words(name) for name in table.frame.columns if name not in pair and "som" not in name_words(name)
-    }
-    exact = [name for word in _NAME_WORDS[:-1] for name, words in others.items() if words == [word]]
-    partly = [name for word in _NAME_WORDS for name, words in others.items() if words[-1] == word]
-    found = chosen or next(iter(exact + partly), None)
-    return None if found is None else as_text(table.cells(found)).str.slice(0, 200)
+def _find_name_column(table: Table, pair: Pair, ignored: Collection[str], allow_id: bool) -> str | None:
+    """Return the column that is called "name" or the like, or else the first whose name ends in such a word."""
+    words_of = {name: name_words(name) for name in table.names if name not in pair and name_key(name) not in ignored}
+    exact = [name for word in _NAME_WORDS for name, words in words_of.items() if words == [word]]
+    endings = (*_NAME_WORDS, "id") if allow_id else _NAME_WORDS
+    partial = [name for end in endings for name, words in words_of.items() if words[-1] == end and "som" not in words]
+    return next(iter(exact + partial), None)
 
 
-def _columns_note(pairs: list[Pair], spherical: bool, named: bool, demand: np.ndarray) -> str:
-    own, other = (" and ".join(map(quoted, pair)) for pair in pairs)
-    names = own if own == other else f"{own} of the sites, {other} of the demand"
-    if spherical:
+def _read_names(table: Table, name: str | None) -> pl.Series | None:
+    if name is None:
+        return None
+    name = table.require(name, Message(Parameter("label")))
+    return as_text(table.cells(name)).str.slice(0, 200).alias(name)
+
+
+def _describe_columns(columns: CoordinateColumns, points: np.ndarray) -> str:
+    of_sites, of_demand = (" and ".join(map(quoted, pair)) for pair in columns.pairs)
+    names = of_sites if of_sites == of_demand else f"{of_sites} of the sites, {of_demand} of the demand"
+    if columns.spherical:
         return f"Latitude and longitude: {names}. Distances are kilometres along great circles."
     note = f"Coordinates: {names}. Distances are straight lines, in their unit."
-    if not named and (np.abs(demand) <= [180, 90]).all():
-        note += f" If they are degrees, pass --latlon {','.join(pairs[1][::-1])}."
+    if not columns.named and (np.abs(points) <= [180, 90]).all():
+        return Message(note, " If they are degrees, pass ", Parameter("latlon", columns.pairs[1][::-1]), ".")
     return note
-
-
-def _null_island(places: Places) -> list[str]:
-    if not len(rows := np.flatnonzero((places.coordinates == 0).all(1))):
-        return []
-    return [
-        f"Latitude 0 and longitude 0 is at sea, and often stands for an unknown place: {places.table.places(rows)}."
-    ]

@@ -1,7 +1,6 @@
 """The tables of a plan: its sites, its moves in their order, and who serves the demand."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,27 +8,26 @@ from scipy.special import cosdg, sindg
 from sklearn.utils import Bunch
 
 from somatlas.methods.buddy.coverage import Coverage
-from somatlas.methods.buddy.moves import Moves
-from somatlas.methods.buddy.relocate.inputs import Inputs
-from somatlas.methods.buddy.space import Demand
+from somatlas.methods.buddy.demand import Demand
+from somatlas.methods.buddy.moves import RankedMoves
+from somatlas.methods.buddy.relocate.inputs import RelocationInputs
 
 AXES = {True: ("latitude", "longitude"), False: ("x", "y")}
 
 
-@dataclass
-class Outcome:
-    """All that a fit found."""
+class RelocationResult(NamedTuple):
+    """All that a fit found, from which the tables and the page are made."""
 
-    inputs: Inputs
+    inputs: RelocationInputs
     demand: Demand
-    moves: Moves
+    moves: RankedMoves
     plan: Bunch  # as `BuddySOM.relocation_`
-    plain: Bunch  # the same for the rule alone
-    near: pl.Series | None  # the name of the demand that is nearest to each site's new place
+    plain: Bunch  # the same for the online rule alone
+    near: pl.Series | None  # the name of the demand point that is nearest to each site's end
 
 
-def figures(report: Bunch, side: str) -> dict[str, Any]:
-    """How the sites serve the demand "before" or "after" the moves of a `report`."""
+def summarize(report: Bunch, side: str) -> dict[str, float]:
+    """Return how the sites serve the demand "before" or "after" the moves of a `report`."""
     return {
         "mean_distance": report[f"mean_{side}"],
         "max_distance": report[f"max_{side}"],
@@ -39,68 +37,69 @@ def figures(report: Bunch, side: str) -> dict[str, Any]:
     }
 
 
-def site_columns(outcome: Outcome) -> pl.DataFrame:
-    plan, moves, space = outcome.plan, outcome.moves, outcome.inputs.space
+def make_site_columns(result: RelocationResult) -> pl.DataFrame:
+    plan, moves, geometry = result.plan, result.moves, result.inputs.geometry
     ranks, gains = np.full((2, len(plan.moved)), np.nan)
-    ranks[moves.sites], gains[moves.sites] = np.arange(len(moves.sites)) + 1, -np.diff(moves.costs) * space.unit
-    if space.spherical:
-        direction = {"bearing": np.where(plan.moved > 0, _bearings(plan.start, plan.end), np.nan)}
+    ranks[moves.sites] = np.arange(len(moves.sites)) + 1
+    gains[moves.sites] = -np.diff(moves.costs) * geometry.scale
+    if geometry.spherical:
+        direction = {"bearing": np.where(plan.moved > 0, _compute_bearings(plan.start, plan.end), np.nan)}
     else:
         direction = dict(zip(("dx", "dy"), plan.displacement.T, strict=True))
     columns = {
         "unit": np.arange(len(ranks)),
-        **dict(zip(AXES[space.spherical], plan.end.T, strict=True)),
-        **({} if outcome.near is None else {"near": outcome.near}),
+        **dict(zip(AXES[geometry.spherical], plan.end.T, strict=True)),
+        **({} if result.near is None else {"near": result.near}),
         "moved": plan.moved,
         **direction,
-        "rank": _whole(ranks),
+        "rank": _to_integers(ranks),
         "gain": gains,
         **{name: plan[name] for name in ("load_before", "load_after", "distance_before", "distance_after", "dead")},
-        **{f"rule_{axis}": values for axis, values in zip(AXES[space.spherical], outcome.plain.end.T, strict=True)},
-        "rule_adopter": _whole(np.where(outcome.plain.adopter < 0, np.nan, outcome.plain.adopter)),
+        **{f"rule_{axis}": values for axis, values in zip(AXES[geometry.spherical], result.plain.end.T, strict=True)},
+        "rule_adopter": _to_integers(np.where(result.plain.adopter < 0, np.nan, result.plain.adopter)),
     }
-    return _frame(columns)
+    return _make_som_columns(columns)
 
 
-def move_table(outcome: Outcome) -> pl.DataFrame:
-    moves, unit, names = outcome.moves, outcome.inputs.space.unit, outcome.inputs.sites.names
-    moved, gained = outcome.plan.moved[moves.sites], moves.costs[0] - moves.costs[1:]
+def make_move_table(result: RelocationResult) -> pl.DataFrame:
+    moves, scale, names = result.moves, result.inputs.geometry.scale, result.inputs.sites.names
+    moved = result.plan.moved[moves.sites]
     return pl.DataFrame(
         {
             "rank": np.arange(len(moved)) + 1,
             "som_unit": moves.sites,
             **({} if names is None else {"site": names.gather(moves.sites)}),
-            **({} if outcome.near is None else {"near": outcome.near.gather(moves.sites)}),
+            **({} if result.near is None else {"near": result.near.gather(moves.sites)}),
             "moved": moved,
-            "gain": -np.diff(moves.costs) * unit,
+            "gain": -np.diff(moves.costs) * scale,
             "total_moved": moved.cumsum(),
-            "total_gain": gained * unit,
-            "mean_distance": moves.costs[1:] * unit,
-            "max_distance": moves.longest[1:] * unit,
+            "total_gain": (moves.costs[0] - moves.costs[1:]) * scale,
+            "mean_distance": moves.costs[1:] * scale,
+            "max_distance": moves.max_distances[1:] * scale,
         }
     )
 
 
-def served_columns(units: np.ndarray, distances: np.ndarray, names: pl.Series | None) -> pl.DataFrame:
+def make_assignment_columns(units: np.ndarray, distances: np.ndarray, names: pl.Series | None) -> pl.DataFrame:
     named = {} if names is None else {"site": names.clone().extend_constant(None, 1).gather(units)}
-    return _frame({"unit": units, **named, "distance": distances})
+    return _make_som_columns({"unit": units, **named, "distance": distances})
 
 
-def demand_columns(before: Coverage, after: Coverage, names: pl.Series | None) -> pl.DataFrame:
-    earlier = served_columns(before.units, before.distances, names).select(pl.all().name.suffix("_before"))
-    return served_columns(after.units, after.distances, names).hstack(earlier)
+def make_demand_columns(before: Coverage, after: Coverage, names: pl.Series | None) -> pl.DataFrame:
+    earlier = make_assignment_columns(before.nearest, before.distances, names).select(pl.all().name.suffix("_before"))
+    return make_assignment_columns(after.nearest, after.distances, names).hstack(earlier)
 
 
-def _frame(columns: dict[str, Any]) -> pl.DataFrame:
+def _make_som_columns(columns: dict[str, np.ndarray | pl.Series]) -> pl.DataFrame:
     return pl.DataFrame({f"som_{name}": values for name, values in columns.items()}, nan_to_null=True)
 
 
-def _whole(values: np.ndarray) -> pl.Series:
+def _to_integers(values: np.ndarray) -> pl.Series:
     return pl.Series(values, nan_to_null=True).cast(pl.Int64)
 
 
-def _bearings(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The direction in which each move sets out, in degrees clockwise from north."""
+def _compute_bearings(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return the direction in which each move sets out, in degrees clockwise from north."""
     first, last, across = starts[:, 0], ends[:, 0], ends[:, 1] - starts[:, 1]
     north = cosdg(first) * sindg(last) - sindg(first) * cosdg(last) * cosdg(across)
     return np.degrees(np.arctan2(sindg(across) * cosdg(last), north)).round(6) % 360
