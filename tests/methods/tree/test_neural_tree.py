@@ -15,8 +15,9 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 from somatlas import NeuralNTree, TreeAtlas, plot
-from somatlas.methods.tree import nearest_leaf_kernels as kernels
-from somatlas.methods.tree.structure import side_by_side
+from somatlas.errors import InputError
+from somatlas.methods.tree import online_kmeans
+from somatlas.methods.tree.structure import order_leaves
 
 
 def tanimoto(a, b):
@@ -69,8 +70,8 @@ def test_nodes_are_numbered_in_post_order(rule):
     for k in (1, 2, 7, 21):
         tree = NeuralNTree(k, rule=rule, n_epochs=2, random_state=k).fit(X)
         assert (tree.nodes_.shape, tree.clusters_.tolist()) == ((2 * k - 1, 4), list(range(k)))
-        below = tree._version.tree.summed(np.ones(k))
-        assert all(below[left] == -(-below[fork] // 2) for fork, left, _ in tree._version.tree.forks)
+        below = tree._tree.sum_subtrees(np.ones(k))
+        assert all(below[left] == -(-below[fork] // 2) for fork, left, _ in tree._tree.forks)
         np.testing.assert_array_equal(tree.apply(X), tree.leaves_[tree.labels_])
 
 
@@ -87,19 +88,20 @@ def test_the_original_rule_is_the_published_one(metric, rng):
     assert tree.apply(X).tolist() == [published(tree.children_, nodes, x, 0, distance) for x in X]
 
 
-@pytest.mark.parametrize(("k", "width", "gaps"), [(3, 1, False), (16, 4, True), (37, 19, False), (37, 19, True)])
-def test_a_row_moves_only_its_nearest_leaf(k, width, gaps, rng):
+@pytest.mark.parametrize(("k", "width", "missing"), [(3, 1, False), (16, 4, True), (37, 19, False), (37, 19, True)])
+def test_a_row_moves_only_its_nearest_leaf(k, width, missing, rng):
     points, leaves = np.zeros((200, 32), np.float32), np.zeros((k, 32), np.float32)
     points[:, :width], leaves[:, :width] = rng.normal(size=(200, width)), rng.normal(size=(k, width))
-    points[::3, 0] = np.nan if gaps else 0.5
-    tiles, order, expected = kernels.tiles_of(leaves, width), rng.permutation(200), []
-    winners, _ = kernels.follow(points, gaps, order, 0.1, tiles)
-    for group in points[order].reshape(-1, kernels.GROUP, 32):
+    points[::3, 0] = np.nan if missing else 0.5
+    tiles, order, expected = online_kmeans.make_tiles(leaves, width), rng.permutation(200), []
+    winners = np.empty(200, np.intp)
+    online_kmeans.run_steps(points, missing, order, 0.1, tiles, winners, np.empty(200, np.float32))
+    for group in points[order].reshape(-1, online_kmeans.BATCH, 32):
         expected += np.nansum(np.square(group[:, None] - leaves), axis=2).argmin(1).tolist()
-        for x, winner in zip(group, expected[-kernels.GROUP :], strict=True):
+        for x, winner in zip(group, expected[-online_kmeans.BATCH :], strict=True):
             leaves[winner] += 0.1 * np.nan_to_num(x - leaves[winner])
-    assert winners.tolist() == expected
-    np.testing.assert_allclose(tiles, kernels.tiles_of(leaves, width), atol=1e-5)
+    assert winners[order].tolist() == expected
+    np.testing.assert_allclose(tiles, online_kmeans.make_tiles(leaves, width), atol=1e-5)
 
 
 @pytest.mark.parametrize("metric", [*DISTANCES, "function"])
@@ -127,14 +129,14 @@ def test_each_node_is_the_mean_of_its_rows(rng):
     (X, _), weights = blobs(), rng.uniform(0, 3, 300)
     tree = NeuralNTree(7, random_state=0).fit(X, sample_weight=weights)
     for node in range(13):
-        inside = np.isin(tree.apply(X), tree._version.tree.leaves_under(node))
+        inside = np.isin(tree.apply(X), tree._tree.find_leaves(node))
         np.testing.assert_allclose(tree.nodes_[node], np.average(X[inside], 0, weights[inside]))
         assert tree.node_sizes_[node] == pytest.approx(weights[inside].sum())
 
 
 def test_alike_leaves_share_a_fork():
-    assert side_by_side(np.array([[10.0], [0.0], [9.0]])) == [2, 0, 1]
-    assert side_by_side(np.array([[10.0], [0.0], [1.0]])) == [1, 2, 0]
+    assert order_leaves(np.array([[10.0], [0.0], [9.0]])).tolist() == [2, 0, 1]
+    assert order_leaves(np.array([[10.0], [0.0], [1.0]])).tolist() == [1, 2, 0]
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "digits", "pendigits", "letter"])
@@ -157,7 +159,7 @@ def test_a_small_far_group_is_not_lost_in_the_sample(rng):
 
 
 @pytest.mark.parametrize("rule", ["nearest", "original"])
-def test_gaps_stay_gaps(rule, rng):
+def test_missing_values_are_left_out_of_distances(rule, rng):
     X, truth = blobs(k=2, width=6)
     X[rng.random(X.shape) < 0.2], X[7], X[:, 2] = np.nan, np.nan, np.nan
     tree = NeuralNTree(2, rule=rule, random_state=0).fit(X)
@@ -249,7 +251,7 @@ def test_an_explanation_names_the_feature_that_decides(metric):
     for row in (X.iloc[[1]], X.iloc[1][::-1], {"debt": 4, "age": 0}, [0, 4]):
         assert [fork.reasons[0].feature for fork in tree.explain(row).forks] == ["age", "debt"]
     assert "debt is 4: 4 on this side, 0 on the other" in str(tree.explain([0, 4]))
-    with pytest.raises(ValueError, match="cannot be placed"):
+    with pytest.raises(InputError, match="cannot be placed"):
         tree.explain({})
 
 
@@ -279,7 +281,7 @@ def test_the_unit_of_the_weights_does_not_matter(params, rng):
     with np.errstate(over="ignore"):  # of the inertia
         for unit in (2.0**-1000, 2.0**800):
             np.testing.assert_allclose(tree.fit(X, sample_weight=weights * unit).nodes_, usual)
-    with pytest.raises(ValueError, match="sample_weight must be at most"):
+    with pytest.raises(InputError, match="sample_weight must be at most"):
         tree.fit(X, sample_weight=weights * 1e307)
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from somatlas import NeuralNTree, load
+from somatlas.errors import InputError
 from somatlas.io.archive import ModelFileError, read_archive, write_archive
 
 X = np.random.default_rng(0).normal(size=(400, 3))
@@ -115,7 +116,7 @@ def test_a_merge_keeps_the_taught_examples():
 
 def test_a_descent_merges_only_the_leaves_of_a_fork():
     tree = NeuralNTree(6, rule="original", n_epochs=5, random_state=0).fit(X)
-    with pytest.raises(ValueError, match="Clusters 1, 4 are not the leaves of one fork"):
+    with pytest.raises(InputError, match="Clusters 1, 4 are not the leaves of one fork"):
         tree.merge([4, 1])
     tree.merge([2, 0, 1])
     assert tree.clusters_.tolist() == [0, 3, 4, 5]
@@ -133,7 +134,7 @@ def test_an_edit_keeps_what_a_stream_has_learned():
 
 
 def test_training_on_rows_without_values_is_refused(tree):
-    with pytest.raises(ValueError, match="No row"):
+    with pytest.raises(InputError, match="No row"):
         tree.set_params(warm_start=True).fit(X * np.nan)
     assert tree.node_sizes_[-1] == len(X)
 
@@ -146,7 +147,7 @@ def test_a_stream_gives_running_means():
 def test_a_loaded_tree_asks_for_rows(tree, tmp_path):
     tree.save(tmp_path / "tree.somatlas")
     loaded = load(tmp_path / "tree.somatlas")
-    with pytest.raises(ValueError, match="Pass the rows as X"):
+    with pytest.raises(InputError, match="Pass the rows as X"):
         loaded.split(0)
     for edit in ("merge", "split", "move"):
         np.testing.assert_array_equal(EDITS[edit](loaded, X).rows, EDITS[edit](tree).rows)
@@ -194,7 +195,7 @@ def test_any_run_of_edits_leaves_a_sound_tree(seed):
 )
 def test_a_refused_edit_changes_nothing(tree, edit, message):
     nodes, labels = tree.nodes_, tree.labels_.copy()
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         edit(tree)
     np.testing.assert_array_equal(tree.nodes_, nodes)
     np.testing.assert_array_equal(tree.labels_, labels)

@@ -1,17 +1,17 @@
 """Why a row lies in its cluster: the forks on the way to its leaf, and the features that decide each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from somatlas._core.search.dispatch import read_only
+from somatlas.errors import InputError
 from somatlas.io.words import listed
-from somatlas.methods.tree.rows import Rows
-from somatlas.methods.tree.structure import Branches
+from somatlas.methods.tree.rows import MetricRows
+from somatlas.methods.tree.structure import BinaryTree
 
-_MOST_REASONS, _LEAST_SHARE = 3, 0.1
+_MAX_REASONS, _MIN_SHARE = 3, 0.1
 _BLOCK_VALUES = 2**20
 
 
@@ -25,7 +25,7 @@ class Reason:
         Its name, or its index if the features have no names.
     share : float
         Its part of all that speaks for that side.
-    value, own, rival
+    value, own, rival : float or str
         What the row has there, and what the two nodes have that are compared.
     """
 
@@ -55,7 +55,7 @@ class Fork:
     contributions : ndarray of shape (n_features,)
         How much each feature speaks for the side taken, or if negative against it. They add up to the difference of
         the squared Euclidean distances, or of the Manhattan or cosine distances. Under other metrics, each is how much
-        nearer the rival would be if it agreed with `own` in that feature. A gap has 0.
+        nearer the rival would be if it agreed with `own` in that feature. A missing value has 0.
     reasons : list of Reason
         The features that speak most for it, up to three.
     """
@@ -98,48 +98,51 @@ class Explanation:
         return "\n".join([heading, *map(str, self.forks)])
 
 
-def explain_row(tree: Branches, row: Rows, by_descent: bool, names: Sequence[str | int]) -> Explanation:
-    (place,), (distance,) = row.placed(tree, by_descent)
-    if place < 0:
-        raise ValueError("The row cannot be placed: it is all gaps, or has no direction.")
-    leaf, distances, values = int(tree.leaves[place]), row.distances(tree.vectors)[0], row.values[0]
-    path, forks = tree.path(leaf).tolist(), []
+def explain_row(tree: BinaryTree, row: MetricRows, names: Sequence[str | int]) -> Explanation:
+    """Explain a single `row` of float64 values, whose features have these `names`."""
+    (position,), (distance,) = row.assign(tree)
+    if position < 0:
+        raise InputError("The row cannot be placed: all its values are missing, or it has no direction.")
+    leaf, distances = int(tree.leaves[position]), row.compute_distances(tree.vectors)[0]
+    path, forks = tree.find_path(leaf).tolist(), []
     for node, child in pairwise(path):
         own, rival = child, int(tree.children[node].sum() - child)
-        if not by_descent:
-            others = tree.leaves_under(rival)
+        if not row.by_descent:
+            others = tree.find_leaves(rival)
             own, rival = leaf, int(others[distances[others].argmin()])
-        ours, theirs = tree.vectors[[own, rival]]
-        parts = _contributions(row, ours, theirs)
-        reasons = [
-            Reason(names[j], share, float(values[j]), float(ours[j]), float(theirs[j])) for j, share in strongest(parts)
-        ]
+        compared = np.stack([row.values[0], tree.vectors[own], tree.vectors[rival]])
+        parts = _compute_contributions(row, compared)
+        reasons = [Reason(names[j], share, *compared[:, j].tolist()) for j, share in rank_contributions(parts)]
         side = "right" if child == node - 1 else "left"
         forks.append(Fork(node, side, own, rival, float(distances[own]), float(distances[rival]), parts, reasons))
     return Explanation(int(tree.labels[leaf]), path, forks, float(distance))
 
 
-def strongest(contributions: np.ndarray) -> list[tuple[int, float]]:
-    """The largest of the positive contributions, each with its share of them all."""
+def rank_contributions(contributions: np.ndarray) -> list[tuple[int, float]]:
+    """Return the indices of the largest positive `contributions`, each with its share of all positive ones."""
     positive = contributions.clip(0)
     shares = positive / (positive.sum() or 1)
-    order = np.argsort(-shares, kind="stable")[:_MOST_REASONS].tolist()
-    return [(j, float(shares[j])) for j in order if shares[j] > (0 if j == order[0] else _LEAST_SHARE)]
+    order = np.argsort(-shares, kind="stable")[:_MAX_REASONS].tolist()
+    return [(j, float(shares[j])) for j in order if shares[j] > (0 if j == order[0] else _MIN_SHARE)]
 
 
-def _contributions(row: Rows, own: np.ndarray, rival: np.ndarray) -> np.ndarray:
-    kind, n_features = row.metric.kind, len(own)
-    (seen,) = np.nonzero(~np.isnan(row.values[0]))
-    parts = np.zeros(n_features)
-    if kind in ("euclidean", "manhattan", "cosine"):
-        point, ours, theirs = row.images(np.stack([row.values[0], own, rival])[:, seen])
-        power, factor = 1 if kind == "manhattan" else 2, 0.5 if kind == "cosine" else n_features / len(seen)
-        parts[seen] = factor * (np.abs(point - theirs) ** power - np.abs(point - ours) ** power)
-        return parts
-    precise = replace(row, values=read_only(row.values, np.dtype(float)))
-    for some in np.array_split(seen, 1 + len(seen) * n_features // _BLOCK_VALUES):
-        changed = np.tile(rival, (len(some) + 1, 1))
-        changed[np.arange(len(some)), some] = own[some]
-        distances = precise.distances(changed)[0]
-        parts[some] = distances[-1] - distances[:-1]
-    return parts
+def _compute_contributions(row: MetricRows, compared: np.ndarray) -> np.ndarray:
+    """Return `Fork.contributions`. `compared`, (3, n_features), holds the row, its own node and the rival."""
+    kind, (values, own, rival) = row.metric.kind, compared
+    (observed,) = np.nonzero(~np.isnan(values))
+    contributions = np.zeros(len(values))
+    if kind in ("euclidean", "manhattan", "cosine"):  # sums over the features
+        values, own, rival = row.embed(compared[:, observed])
+        power = 1 if kind == "manhattan" else 2
+        factor = 0.5 if kind == "cosine" else len(contributions) / len(observed)
+        contributions[observed] = factor * (np.abs(values - rival) ** power - np.abs(values - own) ** power)
+        return contributions
+    for features in np.array_split(observed, 1 + len(observed) * len(values) // _BLOCK_VALUES):
+        variants = np.tile(rival, (len(features) + 1, 1))  # each has one feature of `own`, and the last none
+        variants[np.arange(len(features)), features] = own[features]
+        distances = row.compute_distances(variants)[0]
+        contributions[features] = distances[-1] - distances[:-1]
+    return contributions
+
+
+strongest = rank_contributions

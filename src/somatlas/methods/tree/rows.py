@@ -1,4 +1,4 @@
-"""Rows under a metric, and what a tree asks of them. Every answer comes from the exact search."""
+"""Rows under a metric: their leaves, their inertia and their means. Every answer comes from the exact search."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,124 +7,125 @@ from typing import NamedTuple
 import numpy as np
 
 from somatlas._core.batch.unit_sums import UnitSums, add_rows
-from somatlas._core.search.dispatch import Search, read_only
+from somatlas._core.point_index import PointIndex
+from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.normalization import directions
-from somatlas.methods.tree.structure import Branches
+from somatlas.methods.tree.structure import BinaryTree
 
+NO_ROWS = "No row of X can be placed: each has only missing values, no weight, or no direction."
 _BLOCK_VALUES = 2**22  # a descent copies this many values at a time
 
 
-class Placement(NamedTuple):
-    """Each row's leaf, counted from the left, and its distance. They are -1 and NaN if it cannot be placed."""
-
-    leaves: np.ndarray
-    distances: np.ndarray
+class LeafAssignment(NamedTuple):
+    leaves: np.ndarray  # (n_rows,): each row's leaf, counted from the left, or -1 if it cannot be placed
+    distances: np.ndarray  # (n_rows,): to that leaf, or NaN
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    values: np.ndarray  # read-only floats in C order
-    weights: np.ndarray | None
+class MetricRows:
+    """Weighted rows, with the way in which they find their leaves. Centroids have the shape (n_leaves, n_features)."""
+
+    values: np.ndarray  # (n_rows, n_features): read-only floats in C order; NaN is a missing value
+    weights: np.ndarray | None  # (n_rows,)
     metric: Metric
+    by_descent: bool  # from the root to the nearer child, rather than straight to the nearest leaf
     n_threads: int
 
     @cached_property
-    def gaps(self) -> bool:
+    def has_missing(self) -> bool:
         return bool(np.isnan(self.values.min()))
 
     @cached_property
-    def lengths(self) -> np.ndarray:
-        """Each row's Euclidean length, made up for its gaps."""
-        lengths = np.sqrt(np.einsum("ij,ij->i", self.values, self.values, dtype=np.float64))
-        (odd,) = np.nonzero(~((lengths > 1e-100) & (lengths < 1e100)))  # gaps, or squares out of range
-        values = self.values[odd].astype(np.float64)
-        shares = np.maximum(np.count_nonzero(values == values, axis=1), 1) / values.shape[1]
-        lengths[odd] = np.hypot.reduce(np.nan_to_num(values), axis=1, initial=0) / np.sqrt(shares)
-        return lengths
+    def mean(self) -> np.ndarray:
+        """The centroid of all rows, (1, n_features)."""
+        origin = np.zeros((1, self.values.shape[1]), self.values.dtype)
+        return self.compute_centroids(np.zeros(len(self.values), np.intp), origin)
 
-    @cached_property
-    def pulls(self) -> np.ndarray | None:
-        """Each row's say in a mean. Under the cosine a long row has no more than a short one."""
-        shares = None if self.weights is None else self.weights / (self.weights.max() or 1)  # sums cannot overflow
-        if self.metric.kind != "cosine":
-            return shares
-        inverses = (self.lengths > 0) / np.maximum(self.lengths, 1e-290)
-        return inverses if shares is None else inverses * shares
+    def take(self, indices: np.ndarray) -> "MetricRows":
+        weights = None if self.weights is None else self.weights[indices]
+        return self.with_values(self.values[indices], weights)
 
-    def take(self, which: np.ndarray, weights: np.ndarray | None = None) -> "Rows":
-        """Some of the rows, with their own weights or with new ones."""
-        weights = self.weights[which] if weights is None and self.weights is not None else weights
-        return replace(self, values=read_only(self.values[which], self.values.dtype), weights=weights)
+    def with_values(self, values: np.ndarray, weights: np.ndarray | None = None) -> "MetricRows":
+        """Return other rows with the same metric, rule and float type."""
+        return replace(self, values=read_only(values, self.values.dtype), weights=weights)
 
-    def others(self, values: np.ndarray) -> "Rows":
-        """Other rows under the same metric, without weights."""
-        return replace(self, values=read_only(values, self.values.dtype), weights=None)
+    def find_nearest(self, centroids: np.ndarray) -> LeafAssignment:
+        leaves, distances = self._index(centroids).nearest(self.values)
+        return LeafAssignment(leaves[:, 0], distances[:, 0])
 
-    def nearest(self, vectors: np.ndarray) -> Placement:
-        found, distances = self._search(vectors).nearest(self.values)
-        return Placement(found[:, 0], distances[:, 0])
+    def compute_distances(self, vectors: np.ndarray) -> np.ndarray:
+        """Return the distance of every row to every vector, (n_rows, n_vectors)."""
+        return self._index(vectors).distances(self.values)
 
-    def distances(self, vectors: np.ndarray) -> np.ndarray:
-        out = np.empty((len(self.values), len(vectors)))
-        self._search(vectors).distances(self.values, out)
-        return out
+    def assign(self, tree: BinaryTree) -> LeafAssignment:
+        return self._descend(tree) if self.by_descent and tree.forks else self.find_nearest(tree.vectors[tree.leaves])
 
-    def placed(self, tree: Branches, by_descent: bool) -> Placement:
-        return self._descended(tree) if by_descent and tree.forks else self.nearest(tree.vectors[tree.leaves])
+    def predict(self, tree: BinaryTree) -> np.ndarray:
+        return tree.get_labels(self.assign(tree).leaves)
 
-    def winners(self, tree: Branches, by_descent: bool) -> np.ndarray:
-        """The `leaves` of `placed`, which are found sooner without their distances."""
-        if by_descent:
-            return self.placed(tree, by_descent).leaves
-        return self._search(tree.vectors[tree.leaves]).units(self.values)[:, 0]
-
-    def clusters(self, tree: Branches, by_descent: bool) -> np.ndarray:
-        return tree.clusters_at(self.winners(tree, by_descent))
-
-    def _descended(self, tree: Branches) -> Placement:
-        """Where the rows end if each steps from the root to the nearer child, again and again."""
-        n_rows, length = len(self.values), max(1, _BLOCK_VALUES // self.values.shape[1])
-        result = Placement(np.full(n_rows, -1), np.full(n_rows, np.nan))
-        for start in range(0, n_rows, length):
-            waiting = [(len(tree.labels) - 1, np.arange(start, min(start + length, n_rows)))]
-            while waiting:
-                node, which = waiting.pop()
-                if tree.firsts[node] == node:
-                    result.leaves[which] = np.searchsorted(tree.leaves, node)
-                elif len(which):
-                    sides, result.distances[which] = self.take(which).nearest(tree.vectors[tree.children[node]])
-                    waiting += [(child, which[sides == side]) for side, child in enumerate(tree.children[node])]
-        return result
-
-    def costs(self, distances: np.ndarray) -> np.ndarray:
-        """What distances add to the inertia: their squares, unless they are 1 minus a similarity."""
+    def compute_costs(self, distances: np.ndarray) -> np.ndarray:
+        """Return each row's term of the inertia: its weight times its squared distance, or times 1 - similarity."""
         with np.errstate(over="ignore"):
-            return distances if self.metric.kind in ("cosine", "tanimoto") else np.square(distances)
-
-    def weighted_costs(self, distances: np.ndarray) -> np.ndarray:
-        """Each row's part of the inertia."""
-        costs = np.fmax(self.costs(distances), 0)  # none for NaN
+            costs = distances if self.metric.kind in ("cosine", "tanimoto") else np.square(distances)
+        costs = np.fmax(costs, 0)  # 0 for NaN
         return costs if self.weights is None else np.where(self.weights > 0, costs, 0) * self.weights
 
-    def inertia(self, placement: Placement) -> float:
-        return float(self.weighted_costs(placement.distances).sum())
+    def compute_inertia(self, assignment: LeafAssignment) -> float:
+        return float(self.compute_costs(assignment.distances).sum())
 
-    def masses(self, placement: Placement, n_leaves: int) -> np.ndarray:
-        return np.bincount(placement.leaves + 1, self.weights, n_leaves + 1)[1:].astype(np.float64)
+    def compute_masses(self, leaves: np.ndarray, n_leaves: int) -> np.ndarray:
+        """Return the weight of the rows in each leaf, (n_leaves,), given each row's leaf."""
+        return np.bincount(leaves + 1, self.weights, n_leaves + 1)[1:].astype(np.float64)
 
-    def means(self, leaves: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-        """The mean of the rows in each leaf. Where they have no value, that of `otherwise` stands."""
-        sums, n_features = UnitSums.zeros(otherwise, self.gaps), otherwise.shape[1]
-        add_rows(sums, self.values, self.pulls, leaves, np.empty(0), self.gaps, self.n_threads)
-        totals, weights = sums.totals[:, :n_features], sums.totals[:, n_features:]
-        return np.divide(totals, weights, out=otherwise.astype(np.float64), where=weights > 0).astype(otherwise.dtype)
+    def compute_centroids(self, leaves: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+        """Return the mean of the rows in each leaf, or where they have no value that of the centroids `fallback`."""
+        sums = UnitSums.zeros(fallback, self.has_missing)
+        add_rows(sums, self.values, self._mean_weights, leaves, np.empty(0), self.has_missing, self.n_threads)
+        totals, weights = sums.totals[:, : fallback.shape[1]], sums.totals[:, fallback.shape[1] :]
+        return np.divide(totals, weights, out=fallback.astype(np.float64), where=weights > 0).astype(fallback.dtype)
 
-    def images(self, vectors: np.ndarray) -> np.ndarray:
-        """Vectors as points that lie close together where the metric calls them alike."""
+    def embed(self, vectors: np.ndarray) -> np.ndarray:
+        """Return `vectors` in float64, and under the cosine with length 1, so that close points are alike."""
         if self.metric.kind != "cosine":
             return vectors.astype(np.float64)
         return np.nan_to_num(directions(read_only(vectors, vectors.dtype), np.ones(vectors.shape[1]), False))
 
-    def _search(self, vectors: np.ndarray) -> Search:
-        return self.metric.search(vectors.astype(self.values.dtype, copy=False), (1, len(vectors)), self.n_threads)
+    @cached_property
+    def _mean_weights(self) -> np.ndarray | None:
+        """Each row's weight in a centroid. Under the cosine it is divided by its norm, as in spherical k-means."""
+        shares = None if self.weights is None else self.weights / (self.weights.max() or 1)  # sums cannot overflow
+        if self.metric.kind != "cosine":
+            return shares
+        norms = np.sqrt(np.einsum("ij,ij->i", self.values, self.values, dtype=np.float64))
+        (unsafe,) = np.nonzero(~((norms > 1e-100) & (norms < 1e100)))  # missing values, or squares out of range
+        values = self.values[unsafe].astype(np.float64)
+        observed = np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1) / values.shape[1]
+        norms[unsafe] = np.hypot.reduce(np.nan_to_num(values), axis=1, initial=0) / np.sqrt(observed)
+        return np.where(norms > 0, 1 / np.maximum(norms, 1e-290), 0) * (1 if shares is None else shares)
+
+    def _descend(self, tree: BinaryTree) -> LeafAssignment:
+        """Send the rows from the root to a leaf, at each fork to the nearer child. A fork's rows go as one batch."""
+        n_rows, length = len(self.values), max(1, _BLOCK_VALUES // self.values.shape[1])
+        leaves, distances = np.full(n_rows, -1), np.full(n_rows, np.nan)
+        for start in range(0, n_rows, length):
+            stack = [(len(tree.labels) - 1, np.arange(start, min(start + length, n_rows)))]
+            while stack:
+                node, members = stack.pop()
+                if tree.subtree_starts[node] == node:
+                    leaves[members] = np.searchsorted(tree.leaves, node)
+                elif len(members):
+                    sides, distances[members] = self.take(members).find_nearest(tree.vectors[tree.children[node]])
+                    stack += [(child, members[sides == side]) for side, child in enumerate(tree.children[node])]
+        return LeafAssignment(leaves, distances)
+
+    def _index(self, vectors: np.ndarray) -> PointIndex:
+        return PointIndex(vectors.astype(self.values.dtype, copy=False), self.metric, self.n_threads)
+
+    means, inertia, nearest = compute_centroids, compute_inertia, find_nearest
+
+    def placed(self, tree: BinaryTree, _: bool) -> LeafAssignment:
+        return self.assign(tree)
+
+
+Placement = LeafAssignment

@@ -1,0 +1,169 @@
+"""Online k-means in SIMD: several starts, each seeded by greedy k-means++ and trained row by row at a falling rate.
+
+The rows are prescaled to float32, and the centroids lie in *tiles* of shape (n_tiles, n_features, LANES), one to a
+lane. The result is only a start for Lloyd's iterations, so rounding does no harm.
+"""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from somatlas._core.data.kmeans import kmeans_plusplus
+from somatlas._core.data.sampling import systematic_sample
+from somatlas._core.search.dispatch import read_only
+from somatlas._core.search.prescaling import frame_of, sketch
+from somatlas._core.simd.jit import inlined, kernel
+from somatlas._core.simd.threads import map_in_threads
+from somatlas._core.simd.vectors import (
+    LANES,
+    Vector,
+    aligned_empty,
+    fma,
+    least,
+    load,
+    minimum,
+    padded,
+    store,
+    where,
+    zeros_like,
+)
+from somatlas.methods.tree.rows import MetricRows
+
+BATCH = 8  # rows find their centroids this many at a time, so that no search waits for the update before it
+_MAX_STEPS_PER_CENTROID = 192  # in an epoch
+_PADDING = 2.0**50  # in the spare lanes: beyond every prescaled row, and with a square that float32 holds
+_LANE_INDICES = np.arange(LANES, dtype=np.float32)
+
+
+class Schedule(NamedTuple):
+    n_init: int
+    n_epochs: int
+    learning_rate: float
+
+
+def shuffle_by_weight(rows: MetricRows, rng: np.random.Generator) -> np.ndarray:
+    """Return an epoch's row indices, (n_rows,), in random order. Each row has its share of them by weight."""
+    n_rows = len(rows.values)
+    return rng.permutation(np.arange(n_rows) if rows.weights is None else systematic_sample(rows.weights, n_rows, rng))
+
+
+def run_starts(rows: MetricRows, n_centroids: int, schedule: Schedule, rng: np.random.Generator) -> np.ndarray:
+    """Return the centroids of the start with the least inertia, under the Euclidean or the cosine distance."""
+    assert rows.weights is not None
+    (n_rows, n_features), missing, weights = rows.values.shape, rows.has_missing, rows.weights
+    filled = np.where(np.isnan(rows.values), rows.mean, rows.values) if missing else rows.values
+    embedded = read_only(rows.embed(filled) if rows.metric.kind == "cosine" else filled, filled.dtype)
+    prescaler = frame_of(embedded, None)
+    points = seed_points = sketch(embedded, prescaler).points
+    if missing:  # a distance over the observed features is scaled up to all of them
+        with_missing = np.where(np.isnan(rows.values), np.nan, embedded)
+        points, _, n_observed = sketch(read_only(with_missing, filled.dtype), prescaler)
+        weights = weights * (n_features / n_observed)
+    orders = [shuffle_by_weight(rows, rng)[: _MAX_STEPS_PER_CENTROID * n_centroids] for _ in range(schedule.n_epochs)]
+    rates = [schedule.learning_rate * (1 - epoch / schedule.n_epochs) for epoch in range(schedule.n_epochs)]
+    interrupted = threading.Event()  # only the main thread sees Ctrl-C, and the others must not finish their starts
+
+    def check_interrupted() -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+
+    def write_costs(candidates: np.ndarray, out: np.ndarray) -> None:
+        check_interrupted()
+        _write_sq_distances(points, missing, make_tiles(seed_points[candidates], n_features), out)
+
+    def run_start(draws: np.ndarray) -> tuple[float, np.ndarray]:
+        try:
+            seeds = kmeans_plusplus(write_costs, weights, draws, np.float32)
+            tiles = make_tiles(seed_points[seeds], n_features)
+            winners, sq_distances = np.empty(n_rows, np.intp), np.empty(n_rows, np.float32)
+            length = max(1, 2**31 // tiles.size)  # about a tenth of a second
+            for order, rate in zip([*orders, np.arange(n_rows)], [*rates, 0.0], strict=True):  # the last only assigns
+                for start in range(0, len(order), length):
+                    check_interrupted()
+                    run_steps(points, missing, order[start : start + length], rate, tiles, winners, sq_distances)
+        except KeyboardInterrupt:
+            interrupted.set()
+            raise
+        return float((sq_distances * weights).sum()), rows.compute_centroids(winners, filled[seeds])
+
+    draws = list(rng.random((schedule.n_init, n_centroids, LANES)))
+    try:
+        starts = map_in_threads(run_start, draws, rows.n_threads, 40 * filled.size * (n_centroids + LANES))
+    finally:
+        interrupted.set()
+    lowest = min(inertia for inertia, _ in starts)
+    return next(centroids for inertia, centroids in starts if inertia <= lowest * (1 + 1e-6))  # ties go to the first
+
+
+def make_tiles(centroids: np.ndarray, n_features: int) -> np.ndarray:
+    """Return prescaled `centroids`, which have no missing values, as tiles. Features are padded to a multiple of 4."""
+    width = -(-n_features // 4) * 4
+    lanes = np.full((padded(len(centroids)), width), _PADDING, np.float32)
+    lanes[: len(centroids)] = centroids[:, :width]
+    tiles = aligned_empty((len(lanes) // LANES, width, LANES))
+    tiles[:] = lanes.reshape(-1, LANES, width).swapaxes(1, 2)
+    return tiles
+
+
+@kernel
+def run_steps(
+    points: np.ndarray,
+    missing: bool,
+    order: np.ndarray,
+    rate: float,
+    tiles: np.ndarray,
+    winners: np.ndarray,
+    sq_distances: np.ndarray,
+) -> None:
+    """Move the nearest centroid towards each of ``points[order]``. Write it and its distance at the point's index."""
+    lanes = load(_LANE_INDICES, 0)
+    for first in range(0, len(order), BATCH):
+        last = min(first + BATCH, len(order))
+        for step in range(first, last):
+            row = np.uintp(order[step])
+            best, indices = zeros_like(lanes) + np.inf, lanes
+            for tile in range(len(tiles)):
+                squares = _sq_distances(points, row, missing, tiles, tile)
+                best, indices = minimum(squares, best), where(best <= squares, indices, lanes + LANES * tile)
+            sq_distances[row] = lowest = least(best)
+            winners[row] = least(where(best == lowest, indices, np.inf))
+        for step in range(first, last if rate else first):
+            row = np.uintp(order[step])
+            tile, lane = np.uintp(winners[row] // LANES), np.float32(winners[row] % LANES)
+            rates = where(lanes == lane, zeros_like(lanes) - np.float32(rate), 0.0)
+            for j in range(np.uintp(tiles.shape[1])):
+                differences = _differences(points, row, missing, tiles, tile, j)
+                store(tiles, (tile, j), fma(differences, rates, load(tiles, (tile, j))))
+
+
+@kernel
+def _write_sq_distances(points: np.ndarray, missing: bool, tiles: np.ndarray, out: np.ndarray) -> None:
+    """Write each point's squared distances to the centroids of one tile into `out`, (n_points, LANES)."""
+    for row in range(np.uintp(len(points))):
+        store(out, row, _sq_distances(points, row, missing, tiles, 0))
+
+
+@inlined
+def _sq_distances(points: np.ndarray, row: int, missing: bool, tiles: np.ndarray, tile: int) -> Vector:
+    """The branch stands outside the loop, which is thus compiled once with the test for NaN and once without."""
+    return _sum_squares(points, row, True, tiles, tile) if missing else _sum_squares(points, row, False, tiles, tile)
+
+
+@inlined
+def _sum_squares(points: np.ndarray, row: int, missing: bool, tiles: np.ndarray, tile: int) -> Vector:
+    a = b = c = d = zeros_like(load(tiles, 0))  # four sums, so that none waits for the one before
+    for quarter in range(np.uintp(tiles.shape[1] // 4)):
+        j = np.uintp(4) * quarter
+        p = _differences(points, row, missing, tiles, tile, j)
+        q = _differences(points, row, missing, tiles, tile, j + np.uintp(1))
+        r = _differences(points, row, missing, tiles, tile, j + np.uintp(2))
+        s = _differences(points, row, missing, tiles, tile, j + np.uintp(3))
+        a, b, c, d = fma(p, p, a), fma(q, q, b), fma(r, r, c), fma(s, s, d)
+    return (a + b) + (c + d)
+
+
+@inlined
+def _differences(points: np.ndarray, row: int, missing: bool, tiles: np.ndarray, tile: int, feature: int) -> Vector:
+    differences = load(tiles, (tile, feature)) - points[row, feature]
+    return where(differences == differences, differences, 0.0) if missing else differences  # 0 for NaN
