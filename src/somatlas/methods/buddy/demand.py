@@ -10,8 +10,6 @@ from somatlas.methods.buddy import k_median
 from somatlas.methods.buddy.geometry import Geometry, differ
 from somatlas.methods.buddy.k_median import Assignment, PointBlocks
 
-_VISITS_PER_CALL = 2e7  # pairs of a point and a position in one call of a kernel, so that Ctrl-C is answered
-
 
 class Demand:
     """The distinct `points`, (n_points, n_axes), with positive `weights` that sum to 1, in an order of their own.
@@ -73,11 +71,6 @@ class Demand:
         state = Assignment(sites.copy(), nearest, distances, ceiling, affected, *per_site, *per_block)
         k_median.fill_totals(self.blocks, state)
         return state
-
-    def split_work(self, count: int) -> list[slice]:
-        """Cut `count` items, each of which may visit every point, into short calls of a kernel."""
-        length = max(1, int(_VISITS_PER_CALL / len(self.points)))
-        return [slice(start, start + length) for start in range(0, count, length)]
 
 
 def group_by_label(labels: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:

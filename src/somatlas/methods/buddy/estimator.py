@@ -192,7 +192,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         return self._convert_chords(chords), units
 
     def distances(self, X: ArrayLike) -> np.ndarray:
-        """Return the distance of every row to every unit, shape (n, n_units).
+        """Return the distance of every row to every unit, shape (n, n_units). This is also the `transform`.
 
         Parameters
         ----------
@@ -200,14 +200,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         """
         return self._convert_chords(self._as_som().distances(self._check_query(X)))
 
-    def transform(self, X: ArrayLike) -> np.ndarray:
-        """Return the `distances`, since there is no grid to place a row on.
-
-        Parameters
-        ----------
-        X : array or DataFrame of shape (n, n_features)
-        """
-        return self.distances(X)
+    transform = distances
 
     def hits(self, X: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
         """Return how many rows each unit wins, or their weight, shape (n_units,).

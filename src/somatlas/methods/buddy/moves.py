@@ -77,10 +77,7 @@ def rank_moves(
     state, pending = demand.build_assignment(origins), differ(origins, targets)
     gains = np.where(pending, 0.0, -np.inf)
     travel = np.maximum(demand.geometry.measure(origins, targets), 1e-100) if per_distance else 1.0
-    for part in demand.split_work(len(state.affected)):
-        chosen = np.zeros_like(state.affected)
-        chosen[part] = True
-        k_median.add_move_gains(demand.blocks, state, chosen, targets, 1.0, gains)
+    k_median.add_move_gains(demand.blocks, state, np.ones_like(state.affected), targets, 1.0, gains)
 
     def summarize() -> tuple[float, float, int]:
         return max(0.0, state.costs.sum()), state.max_distances.max(), (state.counts == 0).sum()

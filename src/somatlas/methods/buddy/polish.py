@@ -30,7 +30,8 @@ _COARSE_TOLERANCE, _FINE_TOLERANCE, _SWEEP_TOLERANCE = 1e-4, 1e-11, 2e-4
 _MAX_PERTURBATIONS = 40
 _MAX_PERTURBED_SIZE = 60_000  # points times axes; the larger a problem, the fewer perturbations it gets
 _MIN_CANDIDATES, _CANDIDATES_PER_SITE = 128, 8  # in a sweep
-_MAX_GREEDY_MOVES = 32
+_MAX_GREEDY_MOVES = 32  # up to this budget, moves are also chosen one by one from the origins
+_VISITS_PER_CALL = 20_000_000  # pairs of a point and a candidate in one call of a kernel, so that Ctrl-C is answered
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,9 @@ class Polisher:
     def _try_swaps(self, state: Assignment, candidates: np.ndarray, min_gain: float) -> np.ndarray:
         """Return each candidate's best swap gain. Swaps above `min_gain` are made in `state`, one after the other."""
         gains, losses = np.empty(len(candidates)), np.empty(len(state.sites))
-        for part in self.demand.split_work(len(candidates)):
+        length = max(1, _VISITS_PER_CALL // len(self.demand.points))
+        for start in range(0, len(candidates), length):
+            part = slice(start, start + length)
             k_median.try_swaps(self.demand.blocks, state, self.limits, candidates[part], min_gain, losses, gains[part])
         return gains
 
