@@ -171,7 +171,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         ----------
         X : array or DataFrame of shape (n, n_features)
         """
-        return self._tree.get_labels(self._assign_leaves(X).leaves)
+        with checks.infinity_named(self):
+            return self._check_rows(X, query=True).predict(self._tree)
 
     def apply(self, X: ArrayLike) -> np.ndarray:
         """Return the node number of each row's leaf, which names its cluster in the published method, or -1.

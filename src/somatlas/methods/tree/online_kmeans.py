@@ -1,10 +1,10 @@
-"""Online k-means in SIMD: several starts, each seeded by greedy k-means++ and trained row by row at a falling rate.
+"""Online k-means in SIMD: a start is seeded by greedy k-means++ and trained row by row at a falling rate.
 
 The rows are prescaled to float32, and the centroids lie in *tiles* of shape (n_tiles, n_features, LANES), one to a
-lane. The result is only a start for Lloyd's iterations, so rounding does no harm.
+lane. Lloyd's iterations refine the result, so rounding does no harm.
 """
 
-import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from somatlas._core.data.sampling import systematic_sample
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.prescaling import frame_of, sketch
 from somatlas._core.simd.jit import inlined, kernel
-from somatlas._core.simd.threads import map_in_threads
 from somatlas._core.simd.vectors import (
     LANES,
     Vector,
     aligned_empty,
+    bits,
+    first_bit,
     fma,
     least,
     load,
@@ -35,6 +36,10 @@ _MAX_STEPS_PER_CENTROID = 192  # in an epoch
 _PADDING = 2.0**50  # in the spare lanes: beyond every prescaled row, and with a square that float32 holds
 _LANE_INDICES = np.arange(LANES, dtype=np.float32)
 
+# One run of k-means. It takes the seeding's random numbers, (n_centroids, LANES), and a function that raises after
+# Ctrl-C. It returns the inertia and the centroids.
+Start = Callable[[np.ndarray, Callable[[], None]], tuple[float, np.ndarray]]
+
 
 class Schedule(NamedTuple):
     n_init: int
@@ -48,11 +53,12 @@ def shuffle_by_weight(rows: MetricRows, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(np.arange(n_rows) if rows.weights is None else systematic_sample(rows.weights, n_rows, rng))
 
 
-def run_starts(rows: MetricRows, n_centroids: int, schedule: Schedule, rng: np.random.Generator) -> np.ndarray:
-    """Return the centroids of the start with the least inertia, under the Euclidean or the cosine distance."""
+def prepare_start(
+    rows: MetricRows, filled: np.ndarray, n_centroids: int, schedule: Schedule, rng: np.random.Generator
+) -> Start:
+    """Return a start under the Euclidean or cosine distance. `filled` is the rows' values with missing ones imputed."""
     assert rows.weights is not None
-    (n_rows, n_features), missing, weights = rows.values.shape, rows.has_missing, rows.weights
-    filled = np.where(np.isnan(rows.values), rows.mean, rows.values) if missing else rows.values
+    (n_rows, n_features), missing, weights = filled.shape, rows.has_missing, rows.weights
     embedded = read_only(rows.embed(filled) if rows.metric.kind == "cosine" else filled, filled.dtype)
     prescaler = frame_of(embedded, None)
     points = seed_points = sketch(embedded, prescaler).points
@@ -62,38 +68,23 @@ def run_starts(rows: MetricRows, n_centroids: int, schedule: Schedule, rng: np.r
         weights = weights * (n_features / n_observed)
     orders = [shuffle_by_weight(rows, rng)[: _MAX_STEPS_PER_CENTROID * n_centroids] for _ in range(schedule.n_epochs)]
     rates = [schedule.learning_rate * (1 - epoch / schedule.n_epochs) for epoch in range(schedule.n_epochs)]
-    interrupted = threading.Event()  # only the main thread sees Ctrl-C, and the others must not finish their starts
 
-    def check_interrupted() -> None:
-        if interrupted.is_set():
-            raise KeyboardInterrupt
+    def run_start(draws: np.ndarray, check_interrupt: Callable[[], None]) -> tuple[float, np.ndarray]:
+        def write_costs(candidates: np.ndarray, out: np.ndarray) -> None:
+            check_interrupt()
+            _write_sq_distances(points, missing, make_tiles(seed_points[candidates], n_features), out)
 
-    def write_costs(candidates: np.ndarray, out: np.ndarray) -> None:
-        check_interrupted()
-        _write_sq_distances(points, missing, make_tiles(seed_points[candidates], n_features), out)
-
-    def run_start(draws: np.ndarray) -> tuple[float, np.ndarray]:
-        try:
-            seeds = kmeans_plusplus(write_costs, weights, draws, np.float32)
-            tiles = make_tiles(seed_points[seeds], n_features)
-            winners, sq_distances = np.empty(n_rows, np.intp), np.empty(n_rows, np.float32)
-            length = max(1, 2**31 // tiles.size)  # about a tenth of a second
-            for order, rate in zip([*orders, np.arange(n_rows)], [*rates, 0.0], strict=True):  # the last only assigns
-                for start in range(0, len(order), length):
-                    check_interrupted()
-                    run_steps(points, missing, order[start : start + length], rate, tiles, winners, sq_distances)
-        except KeyboardInterrupt:
-            interrupted.set()
-            raise
+        seeds = kmeans_plusplus(write_costs, weights, draws, np.float32)
+        tiles = make_tiles(seed_points[seeds], n_features)
+        winners, sq_distances = np.empty(n_rows, np.intp), np.empty(n_rows, np.float32)
+        length = max(1, 2**31 // tiles.size)  # about a tenth of a second
+        for order, rate in zip([*orders, np.arange(n_rows)], [*rates, 0.0], strict=True):  # the last only assigns
+            for start in range(0, len(order), length):
+                check_interrupt()
+                run_steps(points, missing, order[start : start + length], rate, tiles, winners, sq_distances)
         return float((sq_distances * weights).sum()), rows.compute_centroids(winners, filled[seeds])
 
-    draws = list(rng.random((schedule.n_init, n_centroids, LANES)))
-    try:
-        starts = map_in_threads(run_start, draws, rows.n_threads, 40 * filled.size * (n_centroids + LANES))
-    finally:
-        interrupted.set()
-    lowest = min(inertia for inertia, _ in starts)
-    return next(centroids for inertia, centroids in starts if inertia <= lowest * (1 + 1e-6))  # ties go to the first
+    return run_start
 
 
 def make_tiles(centroids: np.ndarray, n_features: int) -> np.ndarray:
@@ -127,7 +118,7 @@ def run_steps(
                 squares = _sq_distances(points, row, missing, tiles, tile)
                 best, indices = minimum(squares, best), where(best <= squares, indices, lanes + LANES * tile)
             sq_distances[row] = lowest = least(best)
-            winners[row] = least(where(best == lowest, indices, np.inf))
+            winners[row] = least(where(lanes == np.float32(first_bit(bits(best == lowest))), indices, np.inf))
         for step in range(first, last if rate else first):
             row = np.uintp(order[step])
             tile, lane = np.uintp(winners[row] // LANES), np.float32(winners[row] % LANES)

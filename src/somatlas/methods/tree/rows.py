@@ -62,7 +62,10 @@ class MetricRows:
         return self._descend(tree) if self.by_descent and tree.forks else self.find_nearest(tree.vectors[tree.leaves])
 
     def predict(self, tree: BinaryTree) -> np.ndarray:
-        return tree.get_labels(self.assign(tree).leaves)
+        """Return each row's cluster, (n_rows,), or -1. The search is faster where it need not give distances."""
+        if self.by_descent:
+            return tree.get_labels(self.assign(tree).leaves)
+        return tree.get_labels(self._index(tree.vectors[tree.leaves]).units(self.values)[:, 0])
 
     def compute_costs(self, distances: np.ndarray) -> np.ndarray:
         """Return each row's term of the inertia: its weight times its squared distance, or times 1 - similarity."""
