@@ -1,6 +1,7 @@
 """`somatlas relocate`: what it reads, refuses and writes."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose
 from rich.cells import cell_len
 
 from somatlas import Relocation
+from somatlas.errors import InputError
 
 ITALY = Path(__file__).parents[3] / "examples" / "italy"
 SITES = "name,lat,lon\nNorth,53.5,10\nSouth,48.1,11.6\n"
@@ -172,3 +174,26 @@ def test_named_or_flat_columns_are_believed(relocate):
     result = relocate("x,y\n5000,10\n", "x,y\n10,5000\n12,5003\n")
     assert result.status == 0
     assert "x and y seem to be swapped" in result.err
+
+
+def test_the_page_holds_only_the_columns_that_it_lists(unpack):
+    sites = {"name": ["depot-a", "depot-b"], "x": [0, 9], "y": [0, 0], "manager": ["secret-1", "secret-2"]}
+    demand = {"customer id": ["secret-3", "secret-4"], "x": [1, 8], "y": [2, 3], "orders": [5, 6], "debt": [71717, 0]}
+
+    def read_page(plan):
+        return plan.to_html() + str(unpack(plan.to_html()))
+
+    plan = Relocation("orders").fit(sites, demand)
+    assert "depot-a" in read_page(plan)
+    assert not re.search("secret-|71717", read_page(plan))
+    assert plan._describe_page() == (
+        "The page holds 2 sites ('name', 'x', 'y') and 2 points of demand ('x', 'y', 'orders'), and no other column."
+    )
+    demand["Full Name"] = ["person-1", "person-2"]
+    assert "person-1" in read_page(plan.fit(sites, demand))
+    assert "'Full Name'" in plan._describe_page()
+    assert not re.search("person-|depot-", read_page(plan.set_params(ignore="name,full_name").fit(sites, demand)))
+    assert plan.demand_["Full Name"].to_list() == demand["Full Name"]
+    for ignore, cause in [("nmae", "no column 'nmae' for ignore"), ("orders", "needs the column 'orders'")]:
+        with pytest.raises(InputError, match=cause):
+            plan.set_params(ignore=ignore).fit(sites, demand)

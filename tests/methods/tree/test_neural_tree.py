@@ -1,5 +1,8 @@
 """Training, prediction and explanations, against plain NumPy."""
 
+import threading
+import time
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,8 +18,9 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 from somatlas import NeuralNTree, TreeAtlas, plot
+from somatlas._core.data.kmeans import kmeans_plusplus
 from somatlas.errors import InputError
-from somatlas.methods.tree import online_kmeans
+from somatlas.methods.tree import nearest_leaf, online_kmeans
 from somatlas.methods.tree.structure import order_leaves
 
 
@@ -293,3 +297,25 @@ def test_a_fill_value_costs_one_cluster_and_spoils_no_other(fill, metric, rng):
     X[5:60:8, 1], groups[5:60:8] = fill, 8
     labels = NeuralNTree(9, metric=metric, random_state=0).fit(X).labels_
     assert len(set(zip(groups, labels, strict=True))) == len(set(labels)) == 9
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_an_interrupted_fit_stops_the_other_starts_and_keeps_the_tree(metric, monkeypatch, rng):
+    X, tree, seed = rng.normal(size=(3000, 40)), NeuralNTree(2).fit([[0], [9]]), kmeans_plusplus
+    module, finished = online_kmeans if metric == "euclidean" else nearest_leaf, []
+    pressed = threading.Event()
+
+    def interrupt(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            pressed.set()
+            raise KeyboardInterrupt
+        pressed.wait(5)
+        time.sleep(0.05)
+        finished.append(seed(*arguments))
+        return finished[-1]
+
+    monkeypatch.setattr(module, "kmeans_plusplus", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tree.set_params(n_clusters=30, metric=metric, n_threads=2).fit(X)
+    assert not finished
+    assert tree.predict([[1], [8]]).tolist() == [0, 1]

@@ -105,6 +105,9 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     (array([0, 2]), True)
     """
 
+    inertia_: float
+    _version: TreeVersion
+    _undo_stack: tuple[TreeVersion, ...]
     _fitted_rows: tuple[MetricRows, LeafAssignment] | None  # the last that the tree was given
 
     def __init__(
@@ -475,7 +478,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         start = self._check_init(rows, n_leaves)
         with serial_blas():
             tree = (descent if self._by_descent else nearest_leaf).grow_tree(rows, n_leaves, start, schedule, rng)
-        self._undo_stack: tuple[TreeVersion, ...] = ()
+        self._undo_stack = ()
         self._finish_training(TreeVersion(tree, np.empty((0, n_features)), n_leaves), rows)
         n_empty = np.count_nonzero(self._tree.masses[tree.leaves] == 0)
         if n_empty and not self._by_descent:

@@ -121,11 +121,11 @@ def run_steps(
             winners[row] = least(where(lanes == np.float32(first_bit(bits(best == lowest))), indices, np.inf))
         for step in range(first, last if rate else first):
             row = np.uintp(order[step])
-            tile, lane = np.uintp(winners[row] // LANES), np.float32(winners[row] % LANES)
+            won, lane = np.uintp(winners[row] // LANES), np.float32(winners[row] % LANES)
             rates = where(lanes == lane, zeros_like(lanes) - np.float32(rate), 0.0)
             for j in range(np.uintp(tiles.shape[1])):
-                differences = _differences(points, row, missing, tiles, tile, j)
-                store(tiles, (tile, j), fma(differences, rates, load(tiles, (tile, j))))
+                differences = _differences(points, row, missing, tiles, won, j)
+                store(tiles, (won, j), fma(differences, rates, load(tiles, (won, j))))
 
 
 @kernel

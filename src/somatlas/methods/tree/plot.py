@@ -53,7 +53,7 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
         ax = canvas.new_figure(min(_MAX_INCHES, 2.6 + _INCHES_PER_LEVEL * depth), height).add_subplot()
     width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi
     names = getattr(model, "cluster_names_", None) or [""] * len(fitted.cluster_centers_)
-    text_share = min(0.5, (130 if any(names) else 75) / width)  # the share that the leaves' texts take
+    text_share = min(0.5, (130 if any(names) else 75) / width)  # of the width, for the leaves' texts
     ax.set(xlim=(-0.15, depth / (1 - text_share)), ylim=(n_leaves - 0.4, -0.6))
     ax.set_axis_off()
     canvas.set_title(ax, title)
@@ -71,7 +71,7 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
     rims = np.where(np.isin(np.arange(len(positions)), path), canvas.INK, "white")
     for chosen, marker, side in ((nodes.labels >= 0, "o", diameter), (nodes.labels < 0, "s", 0.7 * diameter)):
         look = {"edgecolors": rims[chosen], "linewidths": diameter / 16, "zorder": 3, "clip_on": False}
-        ax.scatter(*positions[chosen].T, side**2, colours[chosen], marker=marker, **look)  # type: ignore[arg-type]
+        ax.scatter(positions[chosen, 0], positions[chosen, 1], side**2, colours[chosen], marker=marker, **look)  # type: ignore[arg-type]
     if font < 4:
         return drawing
 
