@@ -1,20 +1,30 @@
 """A model file to the class that wrote it."""
 
 import os
-from typing import Any
+
+from sklearn.base import BaseEstimator
 
 from somatlas.estimators.storage import restore
 from somatlas.io.archive import damage_reported, read_archive
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> BaseEstimator:
     """Open a model that ``save`` or ``somatlas map`` wrote.
 
     The file holds only arrays and JSON, so opening it runs no code from it.
 
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    estimator
+        Of the class that wrote the file.
+
     Raises
     ------
-    ValueError
+    InputError
         If the file is damaged, is no model, or needs a later release.
     """
     state = read_archive(path)

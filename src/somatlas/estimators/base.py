@@ -6,30 +6,32 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
+from somatlas._core.batch.loop import History
 from somatlas._core.batch.unit_sums import UnitSums, add_distances
 from somatlas._core.data.engines.choice import engine_for
 from somatlas._core.data.engines.chunks import Chunks
-from somatlas._core.data.statistics import PIECE_VALUES
-from somatlas._core.devices.cpu import Block, Cpu
+from somatlas._core.devices.cpu import Cpu
+from somatlas._core.devices.protocol import Block, Device, DeviceArray, SumsT
 from somatlas._core.devices.sparse.device import SparseCpu
-from somatlas._core.search import brute_force
-from somatlas._core.search.dispatch import read_only
+from somatlas._core.devices.sparse.search import densify_if_few
 from somatlas._core.search.metrics import WITHOUT_GAPS, Metric
-from somatlas._core.simd.threads import WORTH_A_THREAD
 from somatlas._limits import require_memory
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.dense import thread_count
-from somatlas.estimators.metric import stored_metric
+from somatlas.estimators.checks import CheckedRows, MatrixLike, MetricLike
+from somatlas.estimators.metric import read_metric
 from somatlas.estimators.query import Query, SparseQuery
-from somatlas.estimators.storage import Storable, storable, stored_history
+from somatlas.estimators.storage import Storable, stored_history, to_storable
 from somatlas.grid import Grid
 from somatlas.io.archive import State
 
-Answer = Callable[[Query, Any], tuple[np.ndarray, ...]]
+Answer = Callable[[Query, DeviceArray], tuple[np.ndarray, ...]]  # from a block's rows to arrays with an entry for each
 
 
 class Location(NamedTuple):
@@ -41,34 +43,46 @@ class Location(NamedTuple):
     second: np.ndarray  # the second-best unit; on a map of one unit, that one again
 
 
+class Matches(NamedTuple):
+    """Each row's k nearest units, nearest first."""
+
+    units: np.ndarray  # (n_rows, k)
+    distances: np.ndarray  # (n_rows, k)
+    positions: np.ndarray | None = None  # (n_rows, 2)
+
+    def location(self) -> Location:
+        assert self.positions is not None
+        return Location(self.units[:, 0].copy(), self.distances[:, 0].copy(), self.positions, self.units[:, -1].copy())
+
+
 class BaseMap(Storable, TransformerMixin, BaseEstimator):
-    """A codebook on a grid. In every query NaN is a gap, and a row with nothing but gaps cannot be placed."""
+    """A codebook on a grid. In every query NaN is a missing value, and a row of only those cannot be placed."""
 
     shape: tuple[int, int] | None
     topology: str
     wrap: str | None
-    metric: Any
+    metric: MetricLike
     metric_params: dict[str, Any] | None
-    feature_weights: Any
+    feature_weights: ArrayLike | None
     n_threads: int | None
 
     codebook_: np.ndarray
     grid_: Grid
     labels_: np.ndarray
-    history_: list[dict[str, Any]]
+    history_: History
     n_features_in_: int
     row_shape_: tuple[int, ...]  # only if the rows are matrices
-    _finds_labels = True  # a fit may leave `labels_` to an owner that searches for the same rows next
 
     @classmethod
-    def from_codebook(cls, codebook: Any, shape: tuple[int, int], **params: Any) -> Self:
-        """A fitted map with the given units.
+    def from_codebook(cls, codebook: ArrayLike, shape: tuple[int, int], **params: Any) -> Self:
+        """Return a fitted map with the given units.
 
         Parameters
         ----------
         codebook : array of shape (n_units, n_features) or (n_rows, n_cols, n_features)
             For rows that are matrices, (p, q) takes the place of n_features.
         shape : (int, int)
+            The grid's rows and columns.
         **params
             The estimator's other parameters, such as `topology`.
 
@@ -85,131 +99,182 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         som._adopt(codebook, grid, checks.check_metric(som.metric, som.metric_params, som.feature_weights, row_shape))
         return som
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's nearest unit, ``row * n_cols + col``. Ties go to the lowest; -1 if it cannot be placed."""
-        return self._winners(self._rows(X))
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return each row's best-matching unit, ``row * n_cols + col``.
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
-        """Fit the map and return each row's unit."""
+        Ties go to the lowest, and a row that cannot be placed gets -1.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+            Anything that `SOM.fit` takes, here and in every other query.
+        """
+        return self._winners(self._check_rows(X))
+
+    def fit_predict(
+        self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Fit the map and return each row's unit.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        """
         self.fit(X, y, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Each row's (x, y) on the map, shape (n, 2), continuous within its winner's cell."""
-        return self._ask(X, lambda query, rows: (query.places(rows, query.units(rows)),))[0]
+    def transform(self, X: MatrixLike) -> np.ndarray:
+        """Return each row's (x, y) on the map, shape (n, 2), continuous within its winner's cell.
 
-    def locate(self, X: Any) -> Location:
-        """Each row's winner, distance, position and second-best unit, from one search."""
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
+        return self._query_blocks(self._check_rows(X), lambda query, rows: (query.locate(rows, query.units(rows)),))[0]
 
-        def answer(query: Query, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-            units, distances = query.nearest(rows, min(2, query.grid.n_units))
-            return units[:, 0].copy(), distances[:, 0].copy(), query.places(rows, units), units[:, -1].copy()
+    def locate(self, X: MatrixLike) -> Location:
+        """Return each row's winner, distance, position and second-best unit, from one search.
 
-        return Location(*self._ask(X, answer))
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
+        return self._match(X, 2, positions=True).location()
 
-    def kneighbors(self, X: Any, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and the indices of each row's `k` nearest units, nearest first, each of shape (n, k)."""
-        rows = self._rows(X)
+    def kneighbors(self, X: MatrixLike, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distances and the indices of each row's nearest units, nearest first, each of shape (n, k).
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        k : int, default=2
+        """
+        self._require_fitted()
         if checks.check_count(k, 1, "k") > self.grid_.n_units:
-            raise ValueError(f"k={k} is more than the map's {self.grid_.n_units} units.")
-        if found := self._at_once(rows, k):
-            return found[::-1]
-        if not getattr(rows, "lazy", False):
-            n_rows = rows.shape[0]
-            require_memory(32 * n_rows * k, f"Listing {k:,} units for {n_rows:,} rows", "Pass fewer rows at a time.")
-        units, distances = self._ask_rows(rows, lambda query, rows: query.nearest(rows, k))
-        return distances, units
+            raise InputError(Parameter("k", k), f" is more than the map's {self.grid_.n_units} units.")
+        matches = self._match(X, k)
+        return matches.distances, matches.units
 
-    def distances(self, X: Any) -> np.ndarray:
-        """The distance of every row to every unit, shape (n, n_units)."""
-        rows, n_units = self._rows(X), self.grid_.n_units
+    def distances(self, X: MatrixLike) -> np.ndarray:
+        """Return the distance of every row to every unit, shape (n, n_units).
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
+        rows, n_units = self._check_rows(X), self.grid_.n_units
         dtype = checks.float_type(rows, self.codebook_)
-        if (norm := self._direct_norm(rows)) and len(rows) <= brute_force.FEW_ROWS:
-            result = np.empty((len(rows), n_units), dtype)
-            if brute_force.all_distances(rows, self.codebook_, norm, result):
-                return result
-
-        def of_chunk(query: Query, block: np.ndarray) -> tuple[np.ndarray]:
-            query.distances(block, matrix := np.empty((len(block), n_units), dtype))
-            return (matrix,)
-
         if not getattr(rows, "lazy", False):
             what = f"A matrix of {rows.shape[0]:,} rows by {n_units:,} units"
             advice = "Use kneighbors, or pass fewer rows at a time."
             require_memory(rows.shape[0] * n_units * dtype.itemsize, what, advice)
+
+        def measure_chunk(query: Query, block: np.ndarray) -> tuple[np.ndarray]:
+            matrix = np.empty((len(block), n_units), dtype)
+            query.distances(block, matrix)
+            return (matrix,)
+
         if isinstance(rows, Chunks):
-            return self._ask_rows(rows, of_chunk)[0]
-        result, done = np.empty((rows.shape[0], n_units), dtype), 0
+            return self._query_blocks(rows, measure_chunk)[0]
+        result = np.empty((rows.shape[0], n_units), dtype)  # joining the blocks' own would take twice the memory
 
-        def answer(query: Query, block: np.ndarray) -> tuple[()]:
-            nonlocal done
-            query.distances(block, result[done : done + block.shape[0]])
-            done += block.shape[0]
-            return ()
+        def measure_block(query: Query, block: Block, start: int | None) -> int:
+            stop = (start or 0) + block.rows.shape[0]
+            query.distances(block.rows, result[start:stop])
+            return stop
 
-        self._ask_rows(rows, answer)
+        self._sum_blocks(rows, None, measure_block)
         return result
 
-    def hits(self, X: Any = None, sample_weight: Any = None) -> np.ndarray:
-        """How many rows each unit wins, or their weight, shape (n_rows, n_cols). Without `X`, of the training rows."""
+    def hits(self, X: MatrixLike | None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
+        """Return how many rows each unit wins, or their weight, shape (n_rows, n_cols).
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features), optional
+            By default the training rows.
+        sample_weight : array of shape (n,), optional
+        """
         self._require_fitted()
         if X is None and not hasattr(self, "labels_"):
-            raise ValueError("This map does not hold its training rows' units. Pass the rows: hits(X).")
-        if X is None:
-            weights = checks.check_weights(sample_weight, len(self.labels_), "sample_weight")
-            return _hits(self.grid_, self.labels_, weights)
-        rows, grid = self._rows(X), self.grid_
+            raise InputError("This map does not hold its training rows' units. Pass the rows: hits(X).")
+        rows, grid = None if X is None else self._check_rows(X), self.grid_
         if not isinstance(rows, Chunks):
-            weights = checks.check_weights(sample_weight, rows.shape[0], "sample_weight")
-            return _hits(grid, self._winners(rows), weights)
+            winners = self.labels_ if rows is None else self._winners(rows)
+            return _count_hits(grid, winners, checks.check_weights(sample_weight, len(winners), "sample_weight"))
 
-        def add(query: Query, block: Block, sums: Any) -> np.ndarray:
-            return _hits(grid, query.units(block.rows).reshape(-1), block.weights) + (0 if sums is None else sums)
+        def add(query: Query, block: Block, sums: np.ndarray | None) -> np.ndarray:
+            return _count_hits(grid, query.units(block.rows).reshape(-1), block.weights) + (0 if sums is None else sums)
 
-        rows = checks.weighted(rows, sample_weight)[0]
-        hits = self._add_up(rows, None, add)
-        return hits if sample_weight is None else hits / rows.weight_factor
+        chunks = checks.weighted(rows, sample_weight)[0]
+        hits = self._sum_blocks(chunks, None, add)
+        return hits if sample_weight is None else hits / chunks.weight_factor
 
-    def impute(self, X: Any) -> Any:
-        """A copy of `X` whose gaps hold the winners' values. A row that cannot be placed stays as it is.
+    def impute(self, X: MatrixLike) -> MatrixLike:
+        """Return a copy of `X` with its winners' values for its missing ones. A row that cannot be placed stays.
 
-        Sparse rows have no gaps, as an absent value is 0: they come back as they are, in CSR format.
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+            Sparse rows have no missing values, as an absent one is 0: they come back as they are, in CSR format.
         """
         if issparse(X):
             self._require_fitted()
             dtype = checks.float_type(checks.check_rows(self, X, reset=False), self.codebook_)
             return X.tocsr(copy=True).astype(dtype, copy=False)
 
-        def answer(query: Query, rows: np.ndarray) -> tuple[np.ndarray]:
-            units, rows = query.units(rows), query.on_host(rows)
-            filled, gaps = np.array(rows), np.isnan(rows)
-            (gapped,) = np.nonzero(gaps.any(1))
-            units = units[gapped]
-            filled[gapped] = np.where(gaps[gapped] & (units >= 0), query.search.codebook[units[:, 0]], rows[gapped])
+        def fill(query: Query, rows: DeviceArray) -> tuple[np.ndarray]:
+            winners, filled = query.units(rows)[:, 0], np.array(query.to_host(rows))
+            missing = np.isnan(filled)
+            (some,) = np.nonzero(missing.any(1) & (winners >= 0))
+            filled[some] = np.where(missing[some], query.search.codebook[winners[some]], filled[some])
             return (filled,)
 
-        (filled,) = self._ask(X, answer)
-        given = np.shape(X) if isinstance(X, list | tuple) else getattr(X, "shape", ())
-        return filled.reshape(-1, *self.row_shape_) if len(given) == 3 else filled
+        (filled,) = self._query_blocks(self._check_rows(X), fill)
+        shape = np.shape(X) if isinstance(X, list | tuple) else getattr(X, "shape", ())
+        return filled.reshape(-1, *self.row_shape_) if len(shape) == 3 else filled
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        """Minus each row's distance to its winner: the higher, the more normal the row."""
-        if found := self._at_once(rows := self._rows(X), 1):
-            return -found[1].ravel()
-        return self._ask_rows(rows, lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
+    def score_samples(self, X: MatrixLike) -> np.ndarray:
+        """Return minus each row's distance to its winner: the lower, the more of an outlier the row is.
 
-    def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
-        """Minus the quantization error. It favours large maps, so compare only maps of one size with it."""
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
+        return self._query_blocks(self._check_rows(X), lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
+
+    def score(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the quantization error. It favours large maps, so compare only maps of one size with it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        y : ignored
+        sample_weight : array of shape (n,), optional
+        """
         return -self.quantization_error(X, sample_weight)
 
-    def quantization_error(self, X: Any, sample_weight: Any = None) -> float:
-        """The mean distance of the rows to their winners."""
-        return self._error(X, sample_weight, lambda query, rows: query.nearest(rows)[1].reshape(-1))
+    def quantization_error(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean distance of the rows to their winners.
 
-    def topographic_error(self, X: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose two nearest units are not neighbours: of 6 on hexagons, of 8 on squares."""
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        sample_weight : array of shape (n,), optional
+        """
+        return self._average_over_rows(X, sample_weight, lambda query, rows: query.nearest(rows)[1].reshape(-1))
 
-        def apart(query: Query, rows: Any) -> np.ndarray:
+    def topographic_error(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of rows whose two nearest units are not neighbours: of 6 on hexagons, of 8 on squares.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        sample_weight : array of shape (n,), optional
+        """
+
+        def flag_apart(query: Query, rows: DeviceArray) -> np.ndarray:
             units = query.units(rows, min(2, query.grid.n_units))
             flags = np.empty(len(units))
             for start in range(0, len(units), 2**13):  # larger temporaries would cost a good part of the search
@@ -217,15 +282,15 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
                 flags[start : start + 2**13] = np.where(first >= 0, query.grid.apart(first, second), np.nan)
             return flags
 
-        return self._error(X, sample_weight, apart)
+        return self._average_over_rows(X, sample_weight, flag_apart)
 
     def u_matrix(self) -> np.ndarray:
-        """Each unit's mean distance to its neighbours, shape (n_rows, n_cols). High values are borders."""
+        """Return each unit's mean distance to its neighbours, shape (n_rows, n_cols). High values are borders."""
         self._require_fitted()
         search, neighbors = self._query(self.codebook_.dtype).search, self.grid_.neighbors
         sums = np.zeros(self.grid_.n_units)
         for side in neighbors.T:
-            sums += np.where(side >= 0, search.between(side), 0)
+            sums += np.where(side >= 0, search.unit_distances(side), 0)
         return (sums / np.maximum(1, (neighbors >= 0).sum(1))).reshape(self.grid_.shape)
 
     @property
@@ -238,17 +303,23 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             raise AttributeError(f"metric={self._metric.kind!r} has no metric_matrix_.")
         return whitening @ whitening.T
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns that `transform` returns."""
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Return the names of the columns that `transform` returns.
+
+        Parameters
+        ----------
+        input_features : array of str, optional
+            Only checked against the fitted columns.
+        """
         self._require_fitted()
         if input_features is not None:
             if not np.array_equal(input_features, getattr(self, "feature_names_in_", input_features)):
-                raise ValueError("input_features is not equal to feature_names_in_")
-            if len(input_features) != self.n_features_in_:
-                raise ValueError(f"input_features should have length equal to {self.n_features_in_}")
+                raise InputError("input_features is not equal to feature_names_in_")
+            if np.size(input_features) != self.n_features_in_:
+                raise InputError(f"input_features should have length equal to {self.n_features_in_}")
         return np.array(["som_x", "som_y"], object)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = getattr(self, "metric", None) not in WITHOUT_GAPS
         tags.input_tags.three_d_array = True
@@ -263,123 +334,137 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _threads(self) -> int:
-        return thread_count(self.n_threads)
+        return checks.thread_count(self.n_threads)
 
     def _adopt(self, codebook: np.ndarray, grid: Grid, metric: Metric) -> None:
         """Become the fitted map with this codebook."""
         if not metric.complete:
             needs = {"mahalanobis": "metric_params={'VI': ...}", "tensor": "metric_params={'N': ...}"}
             other = "its matrix: pass a fitted map's metric_matrix_ as metric='mahalanobis', metric_params={'VI': ...}"
-            raise ValueError(
-                f"Without rows to learn it from, metric={metric.kind!r} needs {needs.get(str(metric.kind), other)}."
+            raise InputError(
+                "Without rows to learn it from, ",
+                Parameter("metric", metric.kind),
+                f" needs {needs.get(str(metric.kind), other)}.",
             )
         self.codebook_, self.grid_, self._metric = codebook, grid, metric
         self.n_features_in_, self.history_ = codebook.shape[1], []
         if len(metric.row_shape) == 2:
             self.row_shape_ = metric.row_shape
 
-    def _device(self) -> Cpu:
+    def _device(self) -> Device:
         return Cpu(self._threads())
 
     def _query(self, dtype: np.dtype, sparse: bool = False) -> Query:
         codebook = self.codebook_.astype(dtype, copy=False)
         if codebook.shape != (self.grid_.n_units, self.n_features_in_):  # the kernels check no bounds
-            raise ValueError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
+            raise InputError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
         if sparse:
             return SparseQuery(codebook, self.grid_, self._metric, SparseCpu(self._threads()))
         return Query(codebook, self.grid_, self._metric, self._device())
 
-    def _rows(self, X: Any) -> Any:
+    def _check_rows(self, X: MatrixLike) -> CheckedRows:
         self._require_fitted()
         rows = checks.check_rows(self, X, reset=False, chunks=True)
-        # Laying the codebook out for sparse rows takes several times as long as reading it for a few dense ones.
-        few = type(rows) is not np.ndarray and issparse(rows) and rows.shape[0] <= brute_force.FEW_ROWS
-        return rows.toarray() if few and self._metric.plain_norm else rows
+        return densify_if_few(rows, self._metric) if issparse(rows) else rows
 
-    def _winners(self, rows: Any) -> np.ndarray:
-        if found := self._at_once(rows, 1):
-            return found[0].ravel()
-        return self._ask_rows(rows, lambda query, rows: (query.units(rows).reshape(-1),))[0]
+    _rows = property(lambda self: self._check_rows)  # TEMP
+    _ask_rows = property(lambda self: self._query_blocks)  # TEMP
+    _error = property(lambda self: self._average_over_rows)  # TEMP
 
-    def _direct_norm(self, rows: Any) -> tuple[int, ...] | None:
-        """The metric's norm, if `direct` can take these checked rows as they are, and needs no threads for them."""
-        codebook = self.codebook_
-        small = type(rows) is np.ndarray and len(rows) * codebook.size < WORTH_A_THREAD
-        ready = small and brute_force.takes(rows, codebook) and len(codebook) == self.grid_.n_units
-        return self._metric.plain_norm if ready else None
+    def _winners(self, rows: CheckedRows) -> np.ndarray:
+        return self._query_blocks(rows, lambda query, rows: (query.units(rows).reshape(-1),))[0]
 
-    def _at_once(self, rows: Any, k: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The `k` nearest units and their distances, if `direct` gives them."""
-        if (norm := self._direct_norm(rows)) and brute_force.suits(len(rows), self.codebook_, k):
-            return brute_force.nearest(rows, self.codebook_, norm, k)
-        return None
+    def _match(self, X: MatrixLike, k: int = 1, positions: bool = False) -> Matches:
+        """Find each row's `k` nearest units, or all if the map has fewer, and if wanted its position."""
+        rows, k = self._check_rows(X), min(k, self.grid_.n_units)
+        if not getattr(rows, "lazy", False):
+            n_rows = rows.shape[0]
+            require_memory(32 * n_rows * k, f"Listing {k:,} units for {n_rows:,} rows", "Pass fewer rows at a time.")
 
-    def _ask(self, X: Any, answer: Answer) -> tuple[np.ndarray, ...]:
-        return self._ask_rows(self._rows(X), answer)
+        def match(query: Query, rows: DeviceArray) -> tuple[np.ndarray, ...]:
+            units, distances = query.nearest(rows, k)
+            return (units, distances, query.locate(rows, units)) if positions else (units, distances)
 
-    def _ask_rows(self, rows: Any, answer: Answer) -> tuple[np.ndarray, ...]:
-        """The arrays that `answer` gives for each block of the rows, joined. For Dask's rows they are lazy."""
+        return Matches(*self._query_blocks(rows, match))
+
+    def _fit_and_match(
+        self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None, k: int, positions: bool
+    ) -> Matches | None:
+        """Fit, and `_match` the same rows unless they come in chunks. A subclass may save a search by that."""
+        self.fit(X, y, sample_weight=sample_weight)
+        return self._match_in_memory(X, k, positions)
+
+    def _match_in_memory(self, X: MatrixLike, k: int, positions: bool) -> Matches | None:
+        return self._match(X, k, positions) if checks.chunks_or_none(self, X) is None else None
+
+    def _query_blocks(self, rows: CheckedRows, answer: Answer) -> tuple[np.ndarray, ...]:
+        """Return the arrays that `answer` gives for each block of the rows, joined. For Dask's rows they are lazy."""
         dtype = checks.float_type(rows, self.codebook_)
         query = self._query(dtype, issparse(rows))
-        if type(rows) is np.ndarray and rows.size <= PIECE_VALUES and type(query.device) is Cpu:  # one block
-            with checks.infinity_named(self):
-                return answer(query, read_only(rows, dtype))
-        names = checks.names_of(self)
+        names = checks.copy_column_names(self)  # a lazy result must not depend on what becomes of the map
 
-        def ask(rows: Any) -> tuple[np.ndarray, ...]:
-            with checks.infinity_named(names), query.device.in_use():
+        def answer_in_memory(rows: CheckedRows) -> tuple[np.ndarray, ...]:
+            with checks.infinity_named(names), query.device.activate():
                 engine = engine_for(rows, None, dtype, query.device, passes=False)
                 return engine.map_blocks(lambda block: answer(query, block.rows))
 
-        return rows.answers(ask, self.codebook_[:1]) if isinstance(rows, Chunks) else ask(rows)
+        return (
+            rows.answers(answer_in_memory, self.codebook_[:1]) if isinstance(rows, Chunks) else answer_in_memory(rows)
+        )
 
-    def _add_up(self, rows: Any, weights: np.ndarray | None, add: Callable[[Query, Block, Any], Any]) -> Any:
-        """The sums that `add` makes of all the blocks of the rows, as in `MemoryEngine.sum_blocks`."""
+    def _sum_blocks(
+        self, rows: CheckedRows, weights: np.ndarray | None, add: Callable[[Query, Block, SumsT | None], SumsT]
+    ) -> SumsT:
+        """Return the sums that `add` makes of all the blocks of the rows, as in `Engine.sum_blocks`."""
         dtype = checks.float_type(rows, self.codebook_)
         query = self._query(dtype, issparse(rows))
-        with checks.infinity_named(self), query.device.in_use():
+        with checks.infinity_named(self), query.device.activate():
             return engine_for(rows, weights, dtype, query.device, passes=False).sum_blocks(partial(add, query))
 
-    def _error(self, X: Any, sample_weight: Any, measure: Callable[[Query, Any], np.ndarray]) -> float:
-        """The mean of a `measure` of each row. It is NaN for a row that cannot be placed, which is left out."""
+    def _average_over_rows(
+        self, X: MatrixLike, sample_weight: ArrayLike | None, measure: Callable[[Query, DeviceArray], np.ndarray]
+    ) -> float:
+        """Return the mean of a `measure` of each row. It is NaN for a row that cannot be placed, which is left out."""
 
-        def add(query: Query, block: Block, sums: Any) -> np.ndarray:
+        def add(query: Query, block: Block, sums: np.ndarray | None) -> np.ndarray:
             sums = np.zeros(2) if sums is None else sums
             add_distances(sums, measure(query, block.rows), block.weights)
             return sums
 
-        sums = self._add_up(*checks.weighted(self._rows(X), sample_weight), add)
+        sums = self._sum_blocks(*checks.weighted(self._check_rows(X), sample_weight), add)
         return float(sums[0] / sums[1]) if sums is not None and sums[1] else math.nan
 
     def _unit_means(
-        self, X: Any, weights: np.ndarray | None, units: np.ndarray | None = None
+        self, X: MatrixLike, weights: np.ndarray | None, units: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """The mean of each unit's rows, or its prototype where they have no value. Given their `units`, it is faster.
+        """Return the mean of each unit's rows, or its prototype where they have no value. Their `units` save a search.
 
         Also returns the means as points between which Euclidean distance is the map's own up to a factor, and the
         rows' mean distance to their winners on that scale, as measured on some thousands of them.
         """
-        given = checks.check_rows(self, X, reset=False, chunks=weights is None and units is None)
-        done, (n_units, n_features) = 0, self.codebook_.shape
-        stride = max(1, given.shape[0] // 4096)
+        rows = checks.check_rows(self, X, reset=False, chunks=weights is None and units is None)
+        n_units, n_features = self.codebook_.shape
+        done = 0
+        stride = max(1, rows.shape[0] // 4096)
 
         def add(query: Query, block: Block, sums: UnitSums | None) -> UnitSums:
             nonlocal done
             sums = sums or UnitSums(np.zeros((n_units, 2 * n_features)), np.zeros(2))
-            span = slice(done, done := done + block.rows.shape[0])
-            query.add(sums, block, query.units(block.rows) if units is None else np.array(units[span]), stride)
+            span = slice(done, done + block.rows.shape[0])
+            done = span.stop
+            query.accumulate(sums, block, query.units(block.rows) if units is None else np.array(units[span]), stride)
             return sums
 
-        sums = self._add_up(given, weights, add)
-        totals, seen = np.hsplit(sums.totals, 2)
-        means = np.divide(totals, seen, out=self.codebook_.astype(np.float64), where=seen > 0)
+        sums = self._sum_blocks(rows, weights, add)
+        totals, weight_sums = np.hsplit(sums.totals, 2)
+        means = np.divide(totals, weight_sums, out=self.codebook_.astype(np.float64), where=weight_sums > 0)
         scatter = sums.errors[0] / max(sums.errors[1], 1e-300)
         return means, *self._query(self.codebook_.dtype).search.embed(means, scatter)
 
     def _to_state(self) -> State:
         self._require_fitted()
         grid = {"shape": self.grid_.shape, "topology": self.grid_.topology, "wrap": self.grid_.wrap}
-        metric = self._metric._asdict() | {"kind": storable("metric", self._metric.kind)}
+        metric = self._metric._asdict() | {"kind": to_storable("metric", self._metric.kind)}
         fitted = {"codebook": self.codebook_, "metric": metric, "history": self.history_}
         return super()._to_state() | grid | fitted
 
@@ -388,11 +473,11 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         som = super()._from_state(state)
         grid = Grid(state["shape"], state["topology"], state["wrap"])
         codebook = checks.check_codebook(state["codebook"], grid.shape, "The codebook")
-        som._adopt(codebook, grid, stored_metric(state["metric"], codebook.shape[1]))
+        som._adopt(codebook, grid, read_metric(state["metric"], codebook.shape[1]))
         som._adopt_width(codebook.shape[1])
         som.history_ = stored_history(state)
         return som
 
 
-def _hits(grid: Grid, units: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def _count_hits(grid: Grid, units: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return np.bincount(units + 1, weights, grid.n_units + 1)[1:].reshape(grid.shape)

@@ -1,22 +1,30 @@
 """Class labels as users give them, some of them missing, and as a model file holds them."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from somatlas.errors import InputError, Message, Parameter
+from somatlas.estimators.checks import as_input_error
 from somatlas.io.archive import State
 from somatlas.quality.rows import number_labels
 
 
-def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's index among them, or -1 if it has no label."""
+def encode_labels(y: ArrayLike, unlabeled: object = None, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's index among them, shape (n_rows,), or -1 if it has no label.
+
+    None, NaN and a mask always mark a row without a label, and `unlabeled` names one more mark.
+    """
     y = y.tolist() if np.ma.isMaskedArray(y) else y  # a masked label becomes None
     if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # NumPy would spell out a -1 or NaN among texts
         y = np.array(y, object)
-    labels = column_or_1d(np.asarray(y), warn=True)
+    with as_input_error():
+        labels = column_or_1d(np.asarray(y), warn=True)
+    if n_rows not in (None, len(labels)):
+        raise InputError(f"X has {n_rows:,} rows, but y has {len(labels):,} labels.")
     codes, present = number_labels(labels, len(labels))
     if isinstance(unlabeled, str) and unlabeled == "auto":
         others = [label for label in present if label != -1]
@@ -24,31 +32,35 @@ def encode_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
         unlabeled = None if signed else -1
     kept = [label for label in present if label != unlabeled]
     if not kept:
-        raise ValueError(f"No row has a label: all {len(labels)} values of y are missing or marked as unlabeled.")
+        raise InputError(f"No row has a label: all {len(labels)} values of y are missing or marked as unlabeled.")
     texts = [isinstance(label, str) for label in kept]
     if any(texts) and not all(texts):
-        raise ValueError(f"y mixes text and other labels, such as {kept[0]!r} and {kept[texts.index(not texts[0])]!r}.")
+        text, other = kept[texts.index(True)], kept[texts.index(False)]
+        advice = Message(" If the latter marks a row without a label, set ", Parameter("unlabeled", other), ".")
+        raise InputError(f"y mixes text and other labels, such as {text!r} and {other!r}.", advice)
 
     classes = np.array(sorted(kept), labels.dtype if labels.dtype.kind != "O" or all(texts) else None)
     if classes.dtype.kind == "f" and np.isinf(classes).any():
-        raise ValueError("y contains infinity. Mark a row without a label with NaN, None or -1.")
-    places = {label: place for place, label in enumerate(sorted(kept))}
-    codes = np.array([*(places.get(label, -1) for label in present), -1], np.intp)[codes]
+        raise InputError("y contains infinity. Mark a row without a label with NaN or None.")
+    indices = {label: index for index, label in enumerate(sorted(kept))}
+    codes = np.array([*(indices.get(label, -1) for label in present), -1], np.intp)[codes]
     if not all(texts):  # only numbers can be measurements in disguise, and the check is slow on text
-        check_classification_targets(classes[codes[codes >= 0]])
+        with as_input_error():
+            check_classification_targets(classes[codes[codes >= 0]])
     return classes, codes
 
 
-def labels_of_rows(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Like `encode_labels`, for so many rows, where -1 marks a missing label as it usually does."""
-    classes, codes = encode_labels(y, "auto")
-    if len(codes) != n_rows:
-        raise ValueError(f"X has {n_rows:,} rows, but y has {len(codes):,} labels.")
-    return classes, codes
+def codes_as_labels(codes: np.ndarray) -> np.ndarray:
+    """Return class indices, in which -1 is no label, as a `y` for another estimator: with NaN there."""
+    return np.where(codes < 0, np.nan, codes)
+
+
+def labels_of_rows(y: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:  # TEMP
+    return encode_labels(y, "auto", n_rows)
 
 
 def classes_to_state(classes: np.ndarray) -> State:
-    """Numbers as an array, and text as a list, with whether NumPy held it as objects."""
+    """Store numbers as an array, and text as a list, with whether NumPy held it as objects."""
     return {"values": classes if classes.dtype.kind in "biuf" else classes.tolist(), "objects": classes.dtype == object}
 
 

@@ -1,23 +1,24 @@
 """The online map."""
 
 import copy
-from contextlib import closing, nullcontext
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from somatlas._core.data.engines.choice import engine_for
-from somatlas._core.data.engines.memory import MemoryEngine
+from somatlas._core.data.engines.choice import engine_for, make_profile
+from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.profile import Profile
-from somatlas._core.data.sparse_profile import profile_of
-from somatlas._core.devices.cpu import Cpu
 from somatlas._core.online import loop
 from somatlas._core.online.loop import Position, Rule, Trainer
-from somatlas._core.simd.threads import serial_blas
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators import online_rule as rules
-from somatlas.estimators.checkpoint import resumed_codebook
+from somatlas.estimators.checkpoint import PathLike, resumed_codebook
+from somatlas.estimators.checks import CheckedRows, MatrixLike, MetricLike, RandomState
 from somatlas.estimators.progress import with_progress
 from somatlas.estimators.storage import stored_history
 from somatlas.estimators.trained import Setup, TrainedMap
@@ -34,7 +35,7 @@ class OnlineSOM(TrainedMap):
 
     Each step finds one row's nearest unit and moves every unit by ``rate * h * (row - unit)``, where h falls with its
     distance from that winner on the grid. The radius and the rate change from epoch to epoch. The input is not scaled.
-    NaN is a gap, and moves nothing. A row of weight w moves a unit by ``1 - (1 - rate * h) ** (w / mean weight)``.
+    A missing value (NaN) moves nothing. A row of weight w moves a unit by ``1 - (1 - rate * h) ** (w / mean weight)``.
 
     Parameters
     ----------
@@ -107,27 +108,27 @@ class OnlineSOM(TrainedMap):
         *,
         topology: str = "hexagonal",
         wrap: str | None = None,
-        metric: Any = "euclidean",
+        metric: MetricLike = "euclidean",
         metric_params: dict[str, Any] | None = None,
         neighborhood: str = "gaussian",
         sigma_start: float | None = None,
         sigma_end: float | None = None,
         n_epochs: int | None = None,
-        learning_rate: Any = "auto",
+        learning_rate: float | str | Callable[[int], float] = "auto",
         learning_rate_params: dict[str, Any] | None = None,
         order: str = "shuffled",
         cover: float | None = None,
         cover_kernel: str | None = None,
         cover_sigma: float | None = None,
-        conscience: Any = False,
+        conscience: bool | tuple[float, float] = False,
         tol: float | None = None,
-        stop: Any = None,
+        stop: Callable[["OnlineSOM", int], object] | None = None,
         epoch_size: int | None = None,
-        init: Any = "pca",
-        feature_weights: Any = None,
-        checkpoint: Any = None,
+        init: str | ArrayLike = "pca",
+        feature_weights: ArrayLike | None = None,
+        checkpoint: PathLike | None = None,
         n_threads: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool | str = "auto",
     ) -> None:
         self.shape = shape
@@ -156,7 +157,30 @@ class OnlineSOM(TrainedMap):
         self.random_state = random_state
         self.verbose = verbose
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the map afresh. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `SOM.fit`, but all the rows are read into memory.
+        """
+        if type(self)._fit is not OnlineSOM._fit:  # TEMP
+            return super().fit(X, y, sample_weight)  # TEMP
+        with self._fitting():
+            rows = checks.check_rows(self, X, reset=True)
+            self._run_epochs(rows, sample_weight, self._prepare_fit(rows, y, sample_weight, sampled=False))
+        return self
+
+    def _fit(self, rows: Any, sample_weight: Any, device: Any) -> None:  # TEMP
+        self._run_epochs(
+            rows, sample_weight, self._set_up(rows, sample_weight, device, sampled=False), self._stops
+        )  # TEMP
+
+    def _stops(self, epoch: int) -> bool:  # TEMP
+        return False  # TEMP
+
+    def partial_fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take one step for each row of a batch. If that fails or is interrupted, the estimator stays as it was.
 
         The radius and the rate follow the number of rows seen, however they are cut into batches: `epoch_size` rows
@@ -175,17 +199,22 @@ class OnlineSOM(TrainedMap):
         sample_weight : array of shape (n,), optional
             Relative to the mean weight of all the rows so far.
         """
-        fitted = self.__sklearn_is_fitted__()
-        products = not (fitted and self._metric.plain_norm) or self.learning_rate == "constant"
-        with self._all_or_nothing(), self._labelled(y), serial_blas() if products else nullcontext():
-            self._stream(checks.check_rows(self, X, reset=not fitted), sample_weight)
+        with self._fitting():
+            rows = checks.check_rows(self, X, reset=not self.__sklearn_is_fitted__())
+            self._stream(rows, y, sample_weight)
         return self
 
-    def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
+    def _run_epochs(
+        self,
+        rows: CheckedRows,
+        sample_weight: ArrayLike | None,
+        setup: Setup,
+        stop: Callable[[int], bool] | None = None,
+    ) -> None:
+        """Train from the start. A subclass's ``stop(epoch)`` is asked after each epoch, before the user's."""
         tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
         if self.stop is not None and not callable(self.stop):
-            raise ValueError(f"stop must be a function of the map and the epoch; got {self.stop!r}.")
-        setup = self._set_up(rows, sample_weight, device, sampled=False)
+            raise InputError(Parameter("stop"), f" must be a function of the map and the epoch; got {self.stop!r}.")
         self._begin(setup)
         position = self._position
         weights = position.weigh(checks.check_weights(sample_weight, rows.shape[0], "sample_weight"), rows.shape[0])
@@ -194,19 +223,23 @@ class OnlineSOM(TrainedMap):
         position.epoch_size = position.n_seen // n_parts
         if setup.resumed is not None:
             self._resume(setup.resumed)
-        rule, trainer = self._prepare(rows, weights, setup.engine, setup.profile, setup.profile.mean)
-        rows_of = loop.presentation(trainer.listed, self.order, setup.seed, n_parts)
+        rule, trainer = self._make_trainer(rows, weights, setup.engine, setup.profile, setup.profile.mean)
+        get_indices = loop.presentation(trainer.listed, self.order, setup.seed, n_parts)
 
-        left = range(self._position.epoch, self._n_epochs())
-        with closing(with_progress(left, [1] * len(left), self.verbose)) as epochs:
+        remaining = range(self._position.epoch, self._n_epochs())
+        with closing(with_progress(remaining, [1] * len(remaining), self.verbose)) as epochs:
             for epoch in epochs:
-                picks = rows_of(epoch)
+                indices = get_indices(epoch)
                 if shared_out:
-                    picks = picks[: loop.planned_rows(rule.sigmas, epoch, len(picks), n_parts, self.grid_.n_units)]
-                self.codebook_, record = trainer.epoch(self.codebook_, picks)
+                    indices = indices[
+                        : loop.planned_rows(rule.sigmas, epoch, len(indices), n_parts, self.grid_.n_units)
+                    ]
+                self.codebook_, record = trainer.epoch(self.codebook_, indices)
                 self.history_.append(record)
                 settled = tol is not None and record["sigma"] == rule.sigmas[-1] and record["movement"] < tol
-                self.converged_ = settled or self._stops(epoch)
+                self.converged_ = settled or bool(
+                    (stop and stop(epoch)) or (self.stop is not None and self.stop(self._snapshot(), epoch))
+                )
                 if self.converged_:
                     break
                 if setup.checkpoint:
@@ -216,74 +249,72 @@ class OnlineSOM(TrainedMap):
         if setup.checkpoint:
             setup.checkpoint.remove()
 
-    def _stops(self, epoch: int) -> bool:
-        return self.stop is not None and bool(self.stop(self._snapshot(), epoch))
-
-    def _stream(self, rows: Any, sample_weight: Any) -> None:
-        n_rows, device = rows.shape[0], self._device()
+    def _stream(self, rows: CheckedRows, y: ArrayLike | None, sample_weight: ArrayLike | None) -> None:
+        n_rows = rows.shape[0]
         if self.__sklearn_is_fitted__():
             self._query(self.codebook_.dtype)  # the kernels check no bounds
             self.codebook_ = self.codebook_.astype(checks.float_type(rows, self.codebook_), copy=False)
-            self._position = copy.copy(self._position) if hasattr(self, "_position") else self._settled_position()
+            self._position = copy.copy(self._position) if hasattr(self, "_position") else self._make_settled_position()
             weights = checks.check_sample_weight(sample_weight, n_rows)
-            engine = engine_for(rows, weights, self.codebook_.dtype, device, passes=False)
-            profile = profile_of(engine, self._metric, None, self._position.seed)
+            engine = engine_for(rows, weights, self.codebook_.dtype, self._device(), passes=False)
+            profile = make_profile(engine, self._metric, None, self._position.seed)
         else:
-            setup = copy.copy(self).set_params(checkpoint=None)._set_up(rows, sample_weight, device, sampled=False)
+            setup = self._prepare_fit(rows, y, sample_weight, sampled=False, resumable=False)
             self._begin(setup)
-            engine, profile, self._position.streamed = setup.engine, setup.profile, True
+            self._position.streamed = True
+            engine, profile = setup.engine, setup.profile
         position = self._position
         if self.epoch_size is not None:
             position.epoch_size = checks.check_count(self.epoch_size, 1, "epoch_size")
         weights = position.weigh(checks.check_weights(sample_weight, n_rows, "sample_weight"), n_rows)
-        _, trainer = self._prepare(rows, weights, engine, profile, None)
-        picks = trainer.listed
-        if self.order == "shuffled" and len(picks) > 1:
-            picks = np.random.default_rng([position.seed, position.n_seen, 1]).permutation(picks)
+        _, trainer = self._make_trainer(rows, weights, engine, profile, None)
+        indices = trainer.listed
+        if self.order == "shuffled" and len(indices) > 1:
+            indices = np.random.default_rng([position.seed, position.n_seen, 1]).permutation(indices)
         self.history_ = list(self.history_)
-        self.codebook_ = trainer.stream(self.codebook_, picks, self.history_)
+        self.codebook_ = trainer.stream(self.codebook_, indices, self.history_)
         self.labels_ = self._winners(rows)
 
     def _begin(self, setup: Setup) -> None:
         """Become the untrained map."""
-        self.__dict__.pop("labels_", None)
-        self._adopt(self._start(setup, setup.grid), setup.grid, setup.profile.metric)
-        self._position, self.converged_ = Position(loop.stream_epoch_size(setup.grid.n_units), setup.seed), False
+        self._set_fitted(setup.initial_codebook(setup.grid), setup.grid, setup.profile.metric, [], None)
+        self._position = Position(loop.stream_epoch_size(setup.grid.n_units), setup.seed)
+        self.converged_ = False
 
-    def _settled_position(self) -> Position:
-        seed = int(checks.check_generator(self.random_state).integers(2**63))
+    def _make_settled_position(self) -> Position:
+        seed = checks.draw_seed(self.random_state)
         return Position(loop.stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
 
     def _resume(self, stored: State) -> None:
-        with damage_reported(self.checkpoint):
+        with damage_reported(str(self.checkpoint)):
             self.codebook_ = resumed_codebook(stored, self.grid_, self.n_features_in_)
-            self._position = rules.stored_position(stored["position"], self.grid_.n_units)
+            self._position = rules.read_position(stored["position"], self.grid_.n_units)
             self.history_ = stored_history(stored, *_RECORDED)
 
-    def _prepare(
-        self, rows: Any, weights: np.ndarray | None, engine: MemoryEngine, profile: Profile, mean: np.ndarray | None
+    def _make_trainer(
+        self, rows: CheckedRows, weights: np.ndarray | None, engine: Engine, profile: Profile, mean: np.ndarray | None
     ) -> tuple[Rule, Trainer]:
-        """The rule, and a trainer for the rows. A stream's `mean` is not known, and the units' stands in for it."""
+        """Return the rule and a trainer. A stream's `mean` is not known, and the units' stands in for it."""
         checks.check_choice(self.neighborhood, KERNELS, "neighborhood")
         checks.check_choice(self.order, loop.ORDERS, "order")
         kernel, cover = KERNELS[self.neighborhood], rules.check_cover(self.cover, self.cover_kernel, self.cover_sigma)
         n_epochs, position = max(1, self._n_epochs()), self._position
         starts_wide = kernel.cut or cover.level > 0 or position.streamed
-        first, last = self._radii(self.grid_, rules.last_sigma(kernel, cover), cut=starts_wide)
+        first, last = self._radii(self.grid_, rules.choose_last_sigma(kernel, cover), cut=starts_wide)
         n_falling = n_epochs if self.tol is None else min(n_epochs, _FALLING_EPOCHS)
         if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and position.constant_rate is None:
             position.constant_rate = loop.constant_rate(rows, weights, profile.limits)
         rule = Rule(
             kernel,
             cover,
-            rules.sigmas(first, last, n_falling, n_epochs),
+            rules.schedule_sigmas(first, last, n_falling, n_epochs),
             rules.check_rate(self.learning_rate, self.learning_rate_params, n_epochs, position.constant_rate),
             rules.check_conscience(self.conscience),
         )
         if rule.conscience and mean is not None:
-            position.spread = loop.spread_about(mean, engine, self._metric)
+            position.spread = loop.spread_about(mean, engine.load(), self._metric)
         elif rule.conscience:
-            spread = loop.spread_about(self.codebook_.mean(0, np.float64), engine, self._metric)
+            spread = loop.spread_about(self.codebook_.mean(0, np.float64), engine.load(), self._metric)
             position.note_spread(spread, rows.shape[0])
         return rule, Trainer(rows, weights, profile, self.grid_, rule, position)
 
@@ -291,10 +322,10 @@ class OnlineSOM(TrainedMap):
         return loop.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
 
     def _snapshot(self) -> Self:
-        """The map so far, which the user may keep or change without disturbing the fit."""
+        """Return the map so far, which the user may keep or change without disturbing the fit."""
         som = copy.copy(self)
-        som.__dict__.pop("_y", None)
-        som.codebook_, som.history_, som._position = self.codebook_.copy(), list(self.history_), replace(self._position)
+        som.codebook_, som.history_ = self.codebook_.copy(), list(self.history_)
+        som._position = replace(self._position)
         return som
 
     def _to_state(self) -> State:
@@ -306,5 +337,5 @@ class OnlineSOM(TrainedMap):
         som = super()._from_state(state)
         som.converged_, som.history_ = bool(state["converged"]), stored_history(state, *_RECORDED)
         if state["position"] is not None:
-            som._position = rules.stored_position(state["position"], som.grid_.n_units)
+            som._position = rules.read_position(state["position"], som.grid_.n_units)
         return som

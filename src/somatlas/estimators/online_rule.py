@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from somatlas._core.online.loop import Position
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
@@ -18,39 +19,49 @@ from somatlas.schedules import KERNELS, RATES, Cover, Kernel, radii
 _CONSCIENCE = (1e-4, 10.0)
 
 
-def check_rate(rate: Any, params: Any, n_epochs: int, constant: float | None) -> Callable[[int], float] | None:
-    """The rate as a function of the epoch, capped at 1; None for "auto". `constant` is that of the name "constant"."""
+def check_rate(
+    rate: Any, params: dict[str, Any] | None, n_epochs: int, constant: float | None
+) -> Callable[[int], float] | None:
+    """Return the rate by epoch, capped at 1; None for "auto". `constant` is the rate of that name."""
     if isinstance(rate, str):
         checks.check_choice(rate, ("auto", "constant", *RATES), "learning_rate")
     scheduled = isinstance(rate, str) and rate in RATES
     if params and not scheduled:
-        raise ValueError(f"learning_rate_params needs one of the schedules {', '.join(map(repr, RATES))}.")
+        raise InputError(
+            Parameter("learning_rate_params"), f" needs one of the schedules {', '.join(map(repr, RATES))}."
+        )
     if isinstance(rate, str) and rate == "auto":
         return None
     if scheduled:
         names = list(inspect.signature(RATES[rate]).parameters)[2:]
         if not isinstance(params or {}, dict) or not set(params or {}) <= set(names):
-            raise ValueError(f"learning_rate_params for {rate!r} is a dict of {', '.join(names)}; got {params!r}.")
-        rate = partial(_scheduled, rate, n_epochs, params or {})
+            raise InputError(
+                Parameter("learning_rate_params"), f" for {rate!r} is a dict of {', '.join(names)}; got {params!r}."
+            )
+        rate = partial(_compute_scheduled_rate, rate, n_epochs, params or {})
     elif not callable(rate):
         number = checks.check_positive(constant if isinstance(rate, str) else rate, "learning_rate")
         return lambda epoch: min(1.0, number)
     return lambda epoch: min(1.0, checks.check_positive(rate(epoch), f"The learning rate at epoch {epoch}"))
 
 
-def _scheduled(name: str, n_epochs: int, params: dict[str, Any], epoch: int) -> float:
+def _compute_scheduled_rate(name: str, n_epochs: int, params: dict[str, Any], epoch: int) -> float:
     try:
         return RATES[name](epoch, n_epochs, **params)
     except (ArithmeticError, TypeError, IndexError) as error:
-        raise ValueError(f"learning_rate_params={params!r} give {name!r} no rate at epoch {epoch}: {error}") from None
+        raise InputError(
+            Parameter("learning_rate_params", params), f" give {name!r} no rate at epoch {epoch}: {error}"
+        ) from None
 
 
-def check_cover(level: Any, name: Any, sigma: Any) -> Cover:
+def check_cover(level: float | None, name: str | None, sigma: float | None) -> Cover:
     if level is not None and (not isinstance(level, Real) or not 0 <= float(level) <= 1):
-        raise ValueError(f"cover must be a number from 0 to 1; got {level!r}.")
+        raise InputError(Parameter("cover"), f" must be a number from 0 to 1; got {level!r}.")
     if name is None:
         if sigma is not None:
-            raise ValueError("cover_sigma is the radius of a cover_kernel, and none is given.")
+            raise InputError(
+                Parameter("cover_sigma"), " is the radius of a ", Parameter("cover_kernel"), ", and none is given."
+            )
         return Cover(float(level or 0))
     checks.check_choice(name, KERNELS, "cover_kernel")
     sigma = None if sigma is None else checks.check_positive(sigma, "cover_sigma")
@@ -58,8 +69,8 @@ def check_cover(level: Any, name: Any, sigma: Any) -> Cover:
 
 
 @lru_cache(maxsize=8)  # a stream asks with every batch
-def last_sigma(kernel: Kernel, cover: Cover) -> float:
-    """The default final radius: the kernel's own, or the least that keeps the winner's neighbours in the cover."""
+def choose_last_sigma(kernel: Kernel, cover: Cover) -> float:
+    """Return the kernel's final radius, or the least that keeps the winner's neighbours in the cover."""
     if cover.sigma is None:
         for sigma in np.arange(round(10 * kernel.last_sigma), 31) / 10:
             height = (cover.kernel or kernel).weigh(np.ones(1), np.zeros(1), sigma)[0]
@@ -69,22 +80,22 @@ def last_sigma(kernel: Kernel, cover: Cover) -> float:
 
 
 @lru_cache(maxsize=8)
-def sigmas(first: float, last: float, n_falling: int, n_epochs: int) -> tuple[float, ...]:
-    """Each epoch's radius."""
+def schedule_sigmas(first: float, last: float, n_falling: int, n_epochs: int) -> tuple[float, ...]:
+    """Return each epoch's radius."""
     return (*radii(first, last, n_falling), *[last] * (n_epochs - n_falling))
 
 
-def check_conscience(conscience: Any) -> tuple[float, float] | None:
+def check_conscience(conscience: object) -> tuple[float, float] | None:
     if conscience is None or isinstance(conscience, bool | np.bool_):
         return _CONSCIENCE if conscience else None
     if not isinstance(conscience, tuple | list) or len(conscience) != 2:
-        raise ValueError(f"conscience must be True, False or (rate, strength); got {conscience!r}.")
-    rate = checks.check_positive(conscience[0], "The rate of conscience")
-    return min(1.0, rate), checks.check_positive(conscience[1], "The strength of conscience")
+        raise InputError(Parameter("conscience"), f" must be True, False or (rate, strength); got {conscience!r}.")
+    rate = checks.check_positive(conscience[0], Message("The rate of ", Parameter("conscience")))
+    return min(1.0, rate), checks.check_positive(conscience[1], Message("The strength of ", Parameter("conscience")))
 
 
-def stored_position(state: State, n_units: int) -> Position:
-    """The position whose fields `state` holds."""
+def read_position(state: State, n_units: int) -> Position:
+    """Return the position whose fields `state` holds."""
     counts = {name: checks.check_count(state[name], 0, name) for name in ("seed", "epoch", "taken", "n_seen")}
     if not 0 <= state["spread"] < math.inf:
         raise ValueError("its spread is impossible")

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Generator, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _PATIENCE = 1.0  # seconds
@@ -19,7 +19,7 @@ def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool 
         yield from items
         return
     due, done = time.monotonic() + (_PATIENCE if verbose == "auto" else 0), 0.0
-    bar: Any = None
+    bar = None
     try:
         for item, size in zip(items, sizes, strict=True):
             if bar is None and time.monotonic() >= due:

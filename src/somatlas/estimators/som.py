@@ -2,32 +2,39 @@
 
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from somatlas._core.batch.loop import Progress, train
-from somatlas._core.batch.plan import Pass, planned_passes, textbook_passes
-from somatlas._core.data.engines.choice import device_named
-from somatlas._core.devices.cpu import Cpu
+from numpy.typing import ArrayLike
+
+from somatlas._core.batch.loop import TrainingState, train
+from somatlas._core.batch.plan import Pass, make_full_passes, plan_passes
+from somatlas._core.data.engines.choice import make_device
+from somatlas._core.devices.protocol import Device
 from somatlas.estimators import checks
-from somatlas.estimators.checkpoint import Checkpoint, resumed_codebook
+from somatlas.estimators.base import Matches
+from somatlas.estimators.checkpoint import Checkpoint, PathLike, resumed_codebook
+from somatlas.estimators.checks import MatrixLike, MetricLike, RandomState
 from somatlas.estimators.progress import with_progress
 from somatlas.estimators.storage import stored_history
 from somatlas.estimators.trained import Setup, TrainedMap
-from somatlas.io.archive import State, damage_reported
+from somatlas.io.archive import damage_reported
 from somatlas.schedules import NEIGHBORHOODS
+
+_MOST_PASSES, _FALLING_PASSES = 200, 20  # with `tol`
 
 
 class SOM(TrainedMap):
     """A self-organizing map, trained by Kohonen's batch rule.
 
     Each pass finds every row's nearest unit, then sets each unit to the mean of all rows, weighted by how close their
-    winners lie to it on the grid. The input is not scaled. NaN is a gap.
+    winners lie to it on the grid. The input is not scaled. NaN is a missing value.
 
     Parameters
     ----------
     shape : (int, int), optional
         Rows and columns. By default about 5√n units for n rows (at most 10,000), in the data's proportions.
     topology : {"hexagonal", "rectangular"}, default="hexagonal"
+        The shape of a unit's cell.
     wrap : {None, "cylinder", "torus"}, default=None
         A cylinder joins the left and right edges; a torus joins the top and bottom too.
     metric : str or callable, default="euclidean"
@@ -38,7 +45,8 @@ class SOM(TrainedMap):
         in every query; units move to means whatever it is.
     metric_params : dict, optional
         For "mahalanobis", ``{"VI": inverse_covariance}``. By default that of the training rows. For "tensor", "N";
-        for "proximity", "sigma"; for "learned", "shrinkage" and "floor", which are otherwise cross-validated.
+        for "proximity", "sigma"; for "learned", "shrinkage" and "floor", which are otherwise cross-validated,
+        and "unlabeled", a label such as -1 that marks a row without one.
     neighborhood : {"gaussian", "cut_gaussian", "bubble"}, default="gaussian"
         The weight of a winner t grid steps away: ``exp(-t**2 / (2 * sigma**2))``; that within sigma and 0 beyond;
         or 1 within sigma.
@@ -100,27 +108,25 @@ class SOM(TrainedMap):
     (150, 2)
     """
 
-    _takes_chunks = True
-
     def __init__(
         self,
         shape: tuple[int, int] | None = None,
         *,
         topology: str = "hexagonal",
         wrap: str | None = None,
-        metric: Any = "euclidean",
+        metric: MetricLike = "euclidean",
         metric_params: dict[str, Any] | None = None,
         neighborhood: str = "gaussian",
         sigma_start: float | None = None,
         sigma_end: float | None = None,
         n_epochs: int | None = None,
         tol: float | None = None,
-        init: Any = "pca",
-        feature_weights: Any = None,
-        checkpoint: Any = None,
+        init: str | ArrayLike = "pca",
+        feature_weights: ArrayLike | None = None,
+        checkpoint: PathLike | None = None,
         device: str = "cpu",
         n_threads: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool | str = "auto",
     ) -> None:
         self.shape = shape
@@ -141,42 +147,66 @@ class SOM(TrainedMap):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _fit(self, rows: Any, sample_weight: Any, device: Cpu) -> None:
+    def fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the map. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, DataFrame, sparse matrix or tensor of shape (n, n_features)
+            Or of shape (n, p, q), for rows that are matrices. These are read in chunks, never whole: a Dask array or
+            DataFrame, a Polars LazyFrame, a memory-mapped array, and the path of a .npy file, a Parquet file or a
+            folder of those. An index that pandas or Dask stored in a file is no feature.
+        y : array of shape (n,), optional
+            The rows' classes, for ``metric="learned"``; None or NaN where one is not known. Otherwise ignored.
+        sample_weight : array of shape (n,), optional
+            A row of weight 2 counts as two rows.
+        """
+        return self._fit(X, y, sample_weight, with_labels=True)
+
+    def _fit(self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None, with_labels: bool) -> Self:
+        with self._fitting():
+            rows = checks.check_rows(self, X, reset=True, chunks=True)
+            setup = self._prepare_fit(rows, y, sample_weight, sampled=self.n_epochs is None)
+            passes = self._plan(setup)
+            start = _start(setup, passes) if setup.resumed is None else _resume(setup, passes, self.checkpoint)
+
+            remaining = passes[len(start.history) :]
+            sizes = [step.n_rows or setup.engine.n_rows for step in remaining]
+            on_pass = partial(_write_state, setup.checkpoint) if setup.checkpoint else None
+            with closing(with_progress(remaining, sizes, self.verbose)) as steps:
+                end, labels = train(setup.engine, setup.profile, start, steps, on_pass, with_labels)
+
+            self._set_fitted(end.codebook, setup.grid, setup.profile.metric, end.history, labels)
+            if setup.checkpoint:
+                setup.checkpoint.remove()
+        return self
+
+    def _fit_and_match(
+        self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None, k: int, positions: bool
+    ) -> Matches | None:
+        matches = self._fit(X, y, sample_weight, with_labels=False)._match_in_memory(X, k, positions)
+        if matches is not None:
+            self.labels_ = matches.units[:, 0].copy()
+        return matches
+
+    def _plan(self, setup: Setup) -> list[Pass]:
         checks.check_choice(self.neighborhood, NEIGHBORHOODS, "neighborhood")
         tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
-        setup = self._set_up(rows, sample_weight, device, sampled=self.n_epochs is None)
-        passes = self._passes(setup, tol)
-        if setup.resumed is None:
-            first = passes[0].grid if passes else setup.grid
-            progress = Progress(self._start(setup, first), first, False, 0, [])
-        else:
-            with damage_reported(self.checkpoint):
-                progress = _resumed(setup.resumed, passes, setup)
-        keep = partial(_keep, setup.checkpoint) if setup.checkpoint else None
-
-        left = passes[len(progress.history) :]
-        with closing(with_progress(left, [step.n_rows or rows.shape[0] for step in left], self.verbose)) as steps:
-            progress, labels = train(setup.engine, setup.profile, progress, steps, keep, self._finds_labels)
-        self._keep_labels(labels)
-        self.codebook_, self.history_ = progress.codebook, progress.history
-        self.grid_, self._metric = setup.grid, setup.profile.metric
-        if setup.checkpoint:
-            setup.checkpoint.remove()
-
-    def _passes(self, setup: Setup, tol: float | None) -> list[Pass]:
-        kind = NEIGHBORHOODS[self.neighborhood]
-        first, last = self._radii(setup.grid, kind.last_sigma, cut=kind.cut)
+        neighborhood = NEIGHBORHOODS[self.neighborhood]
+        first, last = self._radii(setup.grid, neighborhood.last_sigma, cut=neighborhood.cut)
         if self.n_epochs is None:
-            passes, most = planned_passes(setup.grid, kind, first, last, setup.profile, setup.engine.device.pace), 200
+            most = _MOST_PASSES
+            passes = plan_passes(setup.grid, neighborhood, first, last, setup.profile, setup.engine.device.least_pass)
         else:
             most = checks.check_count(self.n_epochs, 0, "n_epochs")
-            passes = textbook_passes(setup.grid, kind, first, last, most if tol is None else min(most, 20))
+            n_falling = most if tol is None else min(most, _FALLING_PASSES)
+            passes = make_full_passes(setup.grid, neighborhood, first, last, n_falling)
         if tol is None or not passes:
             return passes
         return passes[:-1] + [passes[-1]._replace(tol=tol)] * (most - len(passes) + 1)
 
-    def _device(self) -> Cpu:
-        return device_named(self.device, self._threads())
+    def _device(self) -> Device:
+        return make_device(self.device, self._threads())
 
     @property
     def converged_(self) -> bool:
@@ -184,13 +214,21 @@ class SOM(TrainedMap):
         return self.tol is not None and last.get("movement", self.tol) < self.tol
 
 
-def _keep(checkpoint: Checkpoint, progress: Progress) -> None:
-    checkpoint.write({"codebook": progress.codebook, "taken": progress.taken, "history": progress.history})
+def _start(setup: Setup, passes: list[Pass]) -> TrainingState:
+    grid = passes[0].grid if passes else setup.grid
+    return TrainingState(setup.initial_codebook(grid), grid, reduced=False, sample_offset=0, history=[])
 
 
-def _resumed(stored: State, passes: list[Pass], setup: Setup) -> Progress:
-    history = stored_history(stored)
-    last = passes[len(history) - 1]
-    n_features = len(setup.profile.components.spreads) if last.reduced else setup.engine.n_features
-    codebook = resumed_codebook(stored, last.grid, n_features).astype(setup.engine.dtype)
-    return Progress(codebook, last.grid, last.reduced, checks.check_count(stored["taken"], 0, "taken"), history)
+def _write_state(checkpoint: Checkpoint, state: TrainingState) -> None:
+    checkpoint.write({"codebook": state.codebook, "taken": state.sample_offset, "history": state.history})
+
+
+def _resume(setup: Setup, passes: list[Pass], path: PathLike | None) -> TrainingState:
+    assert setup.resumed is not None
+    with damage_reported(str(path)):
+        history = stored_history(setup.resumed)
+        last = passes[len(history) - 1]
+        n_features = len(setup.profile.components.spreads) if last.reduced else setup.engine.n_features
+        codebook = resumed_codebook(setup.resumed, last.grid, n_features).astype(setup.engine.dtype)
+        sample_offset = checks.check_count(setup.resumed["taken"], 0, "its place in the sample")
+    return TrainingState(codebook, last.grid, last.reduced, sample_offset, history)

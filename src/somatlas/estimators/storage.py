@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 import somatlas
+from somatlas.errors import InputError, Parameter
 from somatlas.io.archive import State, write_archive
 
 # The parameters that a fitted model still reads, without checking them as a fit does.
@@ -39,7 +40,7 @@ class Storable:
 
     def _to_state(self) -> State:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__.startswith("somatlas."))
-        params = {name: storable(name, value) for name, value in self.get_params(deep=False).items()}  # type: ignore[attr-defined]
+        params = {name: to_storable(name, value) for name, value in self.get_params(deep=False).items()}  # type: ignore[attr-defined]
         names = getattr(self, "feature_names_in_", None)
         return {"kind": kind, "params": params, "feature_names": None if names is None else list(names)}
 
@@ -64,7 +65,7 @@ class Storable:
 
 
 def restore(state: State, base: type = Storable) -> Any:
-    """The estimator that wrote `state`, which must be of one of the package's public subclasses of `base`."""
+    """Return the estimator that wrote `state`, which must be of one of the package's public subclasses of `base`."""
     kind = getattr(somatlas, state["kind"]) if state["kind"] in somatlas.__all__ else None
     if not (isinstance(kind, type) and issubclass(kind, base) and issubclass(kind, Storable)):
         raise ValueError(f"this release has no model of the kind {state['kind']!r}")
@@ -72,7 +73,7 @@ def restore(state: State, base: type = Storable) -> Any:
 
 
 def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: int | None = None) -> np.ndarray:
-    """``state[name]``, checked to have this `shape` and to hold finite floats, or indices `below` a bound."""
+    """Return ``state[name]``, checked to have this `shape` and to hold finite floats, or indices `below` a bound."""
     if not isinstance(array := state[name], np.ndarray):
         raise ValueError(f"its entry {name!r} is not an array")
     if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
@@ -85,7 +86,7 @@ def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: 
 
 
 def stored_history(state: State, *needed: str) -> list[dict[str, Any]]:
-    """``state["history"]``, checked to be records of numbers, each with at least the `needed` ones."""
+    """Return ``state["history"]``, checked to be records of numbers, each with at least the `needed` ones."""
     history = [
         record | {"shape": tuple(record["shape"])} if "shape" in record else record for record in state["history"]
     ]
@@ -96,7 +97,8 @@ def stored_history(state: State, *needed: str) -> list[dict[str, Any]]:
     return history
 
 
-def storable(name: str, value: Any) -> Any:
+def to_storable(name: str, value: object) -> object:
+    """Return the parameter `name` as data that a model file can hold."""
     if name in _LOCAL_PARAMS:
         return _LOCAL_PARAMS[name]
     if isinstance(value, np.random.Generator | np.random.RandomState):
@@ -104,12 +106,13 @@ def storable(name: str, value: Any) -> Any:
     if hasattr(value, "get_params"):
         return None
     if callable(value):
-        raise ValueError(
-            f"{name}={getattr(value, '__name__', value)!s} is your own function, and a model file holds only data. "
+        raise InputError(
+            Parameter(name),
+            f"={getattr(value, '__name__', value)!s} is your own function, and a model file holds only data. "
             "Store the codebook instead, with numpy.save(path, som.codebook_), and rebuild the map with "
-            f"from_codebook(numpy.load(path), shape, {name}=...)."
+            f"from_codebook(numpy.load(path), shape, {name}=...).",
         )
     if isinstance(value, dict):
-        return {key: storable(name, item) for key, item in value.items()}
+        return {key: to_storable(name, item) for key, item in value.items()}
     is_array = isinstance(value, range) or (hasattr(value, "__array__") and not np.isscalar(value))
     return np.asarray(value) if is_array else value

@@ -1,4 +1,4 @@
-"""The one batch loop."""
+"""The one batch loop: each pass sums the rows by best-matching unit, then smooths the sums over the grid."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -7,94 +7,108 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somatlas._core.batch.plan import Pass
-from somatlas._core.data.engines.memory import MemoryEngine
+from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.profile import Profile
-from somatlas._core.devices.cpu import Cpu, CpuRule
+from somatlas._core.devices.protocol import BatchRule, Device, DeviceArray
 from somatlas.grid import Axis, Grid
 
+History = list[dict[str, Any]]  # a record for each pass
 
-class Progress(NamedTuple):
+
+class TrainingState(NamedTuple):
     """Where training stands between two passes."""
 
     codebook: np.ndarray
-    grid: Grid  # that the codebook lies on
-    reduced: bool  # whether it holds principal components
-    taken: int  # where in the sample the next pass begins
-    history: list[dict[str, Any]]
+    grid: Grid  # that the codebook lies on, which in early passes is coarser than the map's
+    reduced: bool  # whether the codebook holds principal components
+    sample_offset: int  # where in the sample the next pass begins
+    history: History
 
 
 def train(
-    engine: MemoryEngine,
+    engine: Engine,
     profile: Profile,
-    start: Progress,
+    start: TrainingState,
     passes: Iterable[Pass],
-    keep: Callable[[Progress], None] | None = None,
-    labelled: bool = True,
-) -> tuple[Progress, np.ndarray | None]:
-    """Make the `passes`, and hand `keep` the progress after each. Returns the last, and any rows' `labels`."""
-    device, (given, grid, reduced, taken, history) = engine.device, start
-    codebook, rule, errors = device.from_host(given), device.rule(profile.space(reduced), given), _Errors(device)
+    on_pass: Callable[[TrainingState], None] | None = None,
+    with_labels: bool = True,
+) -> tuple[TrainingState, np.ndarray | None]:
+    """Make the `passes`, calling `on_pass` after each. Return the final state and, if wanted, `find_labels`."""
+    device = engine.device
+    host_codebook, grid, reduced, sample_offset, history = start
+    codebook = device.from_host(host_codebook)
+    rule = device.make_rule(profile.get_space(reduced), host_codebook)
+    errors = _PendingErrors(device)
     for step in passes:
         if step.grid != grid:
-            codebook, grid = device.from_host(resample(device.to_host(codebook), grid, step.grid)), step.grid
+            codebook = device.from_host(resample(device.to_host(codebook), grid, step.grid))
+            grid = step.grid
         if step.reduced != reduced:
-            given, reduced = (
-                (profile.restore_for_pass if reduced else profile.reduce)(device.to_host(codebook)),
-                step.reduced,
-            )
-            codebook, rule = device.from_host(given), device.rule(profile.space(reduced), given)
+            reduced = step.reduced
+            host_codebook = (profile.reduce if reduced else profile.restore_for_pass)(device.to_host(codebook))
+            codebook = device.from_host(host_codebook)
+            rule = device.make_rule(profile.get_space(reduced), host_codebook)
         rows = engine
-        if step.n_rows is not None:  # each pass takes the next rows of the sample
+        if step.n_rows is not None:  # each pass takes the next run of the importance sample
             sample = profile.reduced_sample if reduced else profile.sample
-            first = min(taken % sample.n_rows, sample.n_rows - step.n_rows)
-            taken = first + step.n_rows
-            rows = sample.part(first, taken)
+            first = min(sample_offset % sample.n_rows, sample.n_rows - step.n_rows)
+            sample_offset = first + step.n_rows
+            rows = sample.part(first, sample_offset)
 
         before = None if step.tol is None else device.to_host(codebook)
-        sums = rows.sum_blocks(partial(rule.add, rule.search(codebook, grid.shape)))
+        sums = rows.sum_blocks(partial(rule.accumulate, rule.prepare(codebook, grid.shape)))
         codebook = rule.update(codebook, sums, grid, step.neighborhood, step.sigma, step.overshoot)
-        history.append({"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": rows.n_features})
-        errors.note(history[-1], sums.errors, profile.scale if reduced else 1.0)
+        record = {"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": rows.n_features}
+        history.append(record)
+        errors.add(record, sums.errors, profile.scale if reduced else 1.0)
         del sums  # before the next pass makes its own
-        if before is not None:
-            history[-1]["movement"] = profile.movement(before, device.to_host(codebook))
-            if history[-1]["movement"] < step.tol:
+        if before is not None and step.tol is not None:
+            record["movement"] = movement = profile.movement(before, device.to_host(codebook))
+            if movement < step.tol:
                 break
-        if keep:
+        if on_pass:
             errors.fetch()
-            keep(Progress(device.to_host(codebook), grid, reduced, taken, history))
+            on_pass(TrainingState(device.to_host(codebook), grid, reduced, sample_offset, history))
 
-    found = labels(engine, rule, codebook, grid) if labelled else None
+    winners = labels(engine, rule, codebook, grid) if with_labels else None
     errors.fetch()
-    return Progress(device.to_host(codebook), grid, reduced, taken, history), found
+    return TrainingState(device.to_host(codebook), grid, reduced, sample_offset, history), winners
 
 
-def labels(engine: MemoryEngine, rule: CpuRule, codebook: Any, grid: Grid) -> np.ndarray | None:
-    """Each row's unit, if the rows are in memory."""
+def find_labels(engine: Engine, profile: Profile, codebook: np.ndarray, grid: Grid) -> np.ndarray | None:
+    """Return each row's best-matching unit, shape (n_rows,), if the rows are in memory."""
+    rule = engine.device.make_rule(profile.get_space(reduced=False), codebook)
+    return labels(engine, rule, engine.device.from_host(codebook), grid)
+
+
+def labels(engine: Engine, rule: BatchRule, codebook: DeviceArray, grid: Grid) -> np.ndarray | None:
     if not engine.in_memory:
         return None
-    return engine.map_blocks(partial(rule.winners, rule.search(codebook, grid.shape)))[0]
+    return engine.map_blocks(partial(rule.find_winners, rule.prepare(codebook, grid.shape)))[0]
 
 
-class _Errors:
+class _PendingErrors:
     """The passes' quantization errors, which stay on the device until they are needed: fetching waits for a GPU."""
 
-    def __init__(self, device: Cpu) -> None:
+    def __init__(self, device: Device) -> None:
         self._device = device
-        self._waiting: list[tuple[dict[str, Any], Any, float]] = []
+        self._pending: list[tuple[dict[str, Any], DeviceArray, float]] = []
 
-    def note(self, record: dict[str, Any], errors: Any, scale: float) -> None:
-        self._waiting.append((record, errors, scale))
+    def add(self, record: dict[str, Any], errors: DeviceArray, scale: float) -> None:
+        self._pending.append((record, errors, scale))
 
     def fetch(self) -> None:
-        fetched = self._device.errors([errors for _, errors, _ in self._waiting]).tolist() if self._waiting else []
-        for (record, _, scale), (error, weight) in zip(self._waiting, fetched, strict=True):
+        """Write the errors into their records."""
+        if not self._pending:
+            return
+        fetched = self._device.fetch_errors([errors for _, errors, _ in self._pending]).tolist()
+        for (record, _, scale), (error, weight) in zip(self._pending, fetched, strict=True):
             record["quantization_error"] = error / weight / scale if weight else np.nan
-        self._waiting.clear()
+        self._pending.clear()
 
 
 def resample(codebook: np.ndarray, grid: Grid, other: Grid) -> np.ndarray:
-    """`codebook`, which lies on `grid`, interpolated at the units of another grid with the same extent."""
+    """Interpolate `codebook`, which lies on `grid`, bilinearly at the units of another grid with the same extent."""
     down, across = other.places_on(grid)
     lines = _interpolate(codebook.reshape(*grid.shape, -1), down, grid.axes[0], 0)
     result = np.empty((*other.shape, codebook.shape[1]), codebook.dtype)
@@ -103,11 +117,12 @@ def resample(codebook: np.ndarray, grid: Grid, other: Grid) -> np.ndarray:
     return result.reshape(other.n_units, -1)
 
 
-def _interpolate(cells: np.ndarray, places: np.ndarray, axis: Axis, along: int) -> np.ndarray:
+def _interpolate(cells: np.ndarray, positions: np.ndarray, axis: Axis, along: int) -> np.ndarray:
+    """Interpolate `cells`, shape (n_rows, n_cols, n_features), linearly at `positions` on the axis `along`."""
     if not axis.wraps:
-        places = np.minimum(np.maximum(places, 0), axis.size - 1)
-    before = np.floor(places).astype(np.intp)
+        positions = np.minimum(np.maximum(positions, 0), axis.size - 1)
+    before = np.floor(positions).astype(np.intp)
     first, second = cells.take(before, along, mode="wrap"), cells.take(before + 1, along, mode="wrap")
     second -= first
-    second *= (places - before).astype(cells.dtype).reshape((-1, 1) if along else (-1, 1, 1))
+    second *= (positions - before).astype(cells.dtype).reshape((-1, 1) if along else (-1, 1, 1))
     return first + second

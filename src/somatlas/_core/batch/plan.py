@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from somatlas._core.data.profile import FEW_ROWS, Profile
-from somatlas._core.devices.cpu import Pace
+from somatlas._core.devices.protocol import PassSize
 from somatlas.grid import Grid
 from somatlas.schedules import NEIGHBORHOODS, Neighborhood, radii
 
@@ -28,9 +28,9 @@ _LATE_ROWS = 2**17
 _EARLY_ROWS = 2**12
 # Principal components that hold less of the variance than this stand in for the features only at wide radii.
 _ENOUGH_VARIANCE = 0.75
-# Where a few wild rows, such as fill values, hold all but this share of the variance, planned passes give them much
+# Where a few outliers, such as fill values, hold all but this share of the variance, planned passes give them much
 # more of the map than full ones do. So full ones are made.
-_WILD, _FULL_PASSES = 0.001, 12
+_LEAST_TYPICAL_SHARE, _FULL_PASSES = 0.001, 12
 
 
 class Pass(NamedTuple):
@@ -43,53 +43,53 @@ class Pass(NamedTuple):
     tol: float | None = None  # training ends here if the units move less than this
 
 
-_coarse = lru_cache(maxsize=32)(Grid.coarse)
+_coarsen = lru_cache(maxsize=32)(Grid.coarse)
 
 
-def textbook_passes(
+def make_full_passes(
     grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, n_epochs: int
 ) -> list[Pass]:
     return [Pass(grid, neighborhood, sigma) for sigma in radii(sigma_start, sigma_end, n_epochs)]
 
 
-def sample_size(n_rows: int, n_units: int) -> int:
-    """How many rows to draw for `planned_passes` to take theirs from."""
+def choose_sample_size(n_rows: int, n_units: int) -> int:
+    """Return the size of the importance sample for `plan_passes` to take theirs from."""
     return max(FEW_ROWS, min(n_rows // 2, max(min(n_rows // 8, _LATE_ROWS), 4 * _ROWS_PER_VALUE * n_units)))
 
 
-def planned_passes(
-    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile, pace: Pace
+def plan_passes(
+    grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile, least_pass: PassSize
 ) -> list[Pass]:
+    """Return passes that each use as coarse a grid, as few rows and as few features as their radius allows."""
     n_rows, available = profile.n_rows, profile.sample.n_rows
-    if profile.components.typical < _WILD:
-        return textbook_passes(grid, neighborhood, sigma_start, sigma_end, _FULL_PASSES)
+    if profile.components.typical_share < _LEAST_TYPICAL_SHARE:
+        return make_full_passes(grid, neighborhood, sigma_start, sigma_end, _FULL_PASSES)
     # The sharp edge of a cut neighbourhood would amplify a sample's noise, so only the last pass has it.
     first, last = neighborhood.spread(sigma_start), neighborhood.spread(sigma_end)
-    sigmas = _falling(first, min(first, _settling(last, grid.n_units)))
-    least_rows = max(pace.rows, min(n_rows // 48, _EARLY_ROWS))
+    sigmas = _schedule_sigmas(first, min(first, _choose_penultimate_sigma(last, grid.n_units)))
+    least_rows = max(least_pass.n_rows, min(n_rows // 48, _EARLY_ROWS))
     reducible = profile.reducible
     faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
     passes: list[Pass] = []
-    for left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
-        wide = sigma >= 2 and left > 2
-        on = _coarse(grid, 2 ** math.floor(math.log2(sigma))) if wide and grid.n_units > pace.units else grid
+    for n_left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
+        wide = sigma >= 2 and n_left > 2
+        coarse = wide and grid.n_units > least_pass.n_units
+        pass_grid = _coarsen(grid, 2 ** math.floor(math.log2(sigma))) if coarse else grid
         n_values = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
-        wanted = max(
-            min(least_rows, available), int(_ROWS_PER_VALUE * n_values), min(n_rows // 8, _LATE_ROWS) >> (left - 1)
-        )
-        reduced = reducible and left > 1 and (wide or faithful)
-        whole = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
-        if left % 2 == 0 and not (wide or reduced or whole) and min(wanted, available) < profile.update_rows:
+        late_rows = min(n_rows // 8, _LATE_ROWS) >> (n_left - 1)  # they double with each pass
+        wanted = max(min(least_rows, available), int(_ROWS_PER_VALUE * n_values), late_rows)
+        reduced = reducible and n_left > 1 and (wide or faithful)
+        all_rows = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
+        if n_left % 2 == 0 and not (wide or reduced or all_rows) and min(wanted, available) < profile.update_rows:
             continue  # its update would take longer than its search, so fewer, longer steps serve better
-        overshoot = _OVERSHOOT if passes and left > 1 else 0.0
-        passes.append(
-            Pass(on, NEIGHBORHOODS["gaussian"], sigma, None if whole else min(wanted, available), reduced, overshoot)
-        )
+        overshoot = _OVERSHOOT if passes and n_left > 1 else 0.0
+        pass_rows = None if all_rows else min(wanted, available)
+        passes.append(Pass(pass_grid, NEIGHBORHOODS["gaussian"], sigma, pass_rows, reduced, overshoot))
     return [*passes, Pass(grid, neighborhood, sigma_end)]
 
 
-def _settling(last: float, n_units: int) -> float:
-    """The radius of the last pass but one.
+def _choose_penultimate_sigma(last: float, n_units: int) -> float:
+    """Return the radius of the last pass but one.
 
     A map that is left to settle at a radius near one step crumples, and the more so the more units it has. So the last
     pass makes a step of its own: for a last radius of 0.7, a factor of 1.3 at 30x30 and of 1.8 at 100x100. The wider
@@ -99,7 +99,8 @@ def _settling(last: float, n_units: int) -> float:
     return max(last, min(last * step, 0.7 * step + (last - 0.7) / 2))
 
 
-def _falling(first: float, last: float) -> list[float]:
+def _schedule_sigmas(first: float, last: float) -> list[float]:
+    """Return radii that fall geometrically from `first` to `last`, and more slowly below `_TURNING_SIGMA`."""
     turning = min(first, max(last, _TURNING_SIGMA))
     early, late = math.ceil(math.log(turning / first, _EARLY_SHRINK)), math.ceil(math.log(last / turning, _LATE_SHRINK))
     return radii(first, turning, early + 1)[:-1] + radii(turning, last, max(late + 1, _LEAST_PASSES - early))

@@ -22,7 +22,7 @@ def update(
     overshoot: float,
     n_threads: int,
 ) -> np.ndarray:
-    """The neighbourhood-weighted means of `totals` (see `UnitSums`), kept within the (2, features) `limits`.
+    """Return the neighbourhood-weighted means of `totals` (see `UnitSums`), within `limits`, (2, n_features).
 
     A feature of a unit that no row reaches keeps its value from `codebook`. The others move on past their means by
     `overshoot` times the way that they came.
@@ -85,6 +85,11 @@ def _update_rows(
     weights: np.ndarray,
     codebook: np.ndarray,
 ) -> None:
+    """Update the grid's rows `start` to `stop` by a separable convolution of the flattened `totals`.
+
+    Each band of the stencil adds rows of the grid into `line`, which has a margin at either end, and then adds shifted
+    copies of `line` into `sums`. `offsets` and `weights` are scratch space for one band's taps.
+    """
     n_units, n_features = codebook.shape
     n_cols, channels, width = n_units // n_rows, len(totals) // n_units, len(totals) // n_rows
     margin = (len(line) - LANES - width) // 2
@@ -93,10 +98,11 @@ def _update_rows(
         sums[:] = 0.0
         for number in range(len(stencil.bands)):
             band = stencil.bands[number]
-            if band[4]:
+            first_down, end_down, first_across, end_across = band[0], band[1], band[2], band[3]
+            if band[4]:  # it does not build on the last band's line
                 middle[:width] = 0.0
             count = 0
-            for tap in range(band[0], band[1]):
+            for tap in range(first_down, end_down):
                 source = row + stencil.steps[0, tap]
                 if rows_wrap or 0 <= source < n_rows:
                     offsets[count], weights[count] = source % n_rows * width, stencil.weights[tap]
@@ -104,20 +110,20 @@ def _update_rows(
             _add_shifted(middle, totals, width, offsets, weights, count)
             if cols_wrap:
                 before, last, after = line[:margin], middle[width - margin :], middle[width:]
-                for place in range(np.uintp(margin)):
-                    before[place], after[place] = last[place], middle[place]
-            for tap in range(band[2], band[3]):
-                offsets[tap - band[2]] = margin + stencil.steps[row % 2, tap] * channels
-            _add_shifted(sums, line, width, offsets, stencil.weights[band[2] :], band[3] - band[2])
+                for i in range(np.uintp(margin)):
+                    before[i], after[i] = last[i], middle[i]
+            for tap in range(first_across, end_across):
+                offsets[tap - first_across] = margin + stencil.steps[row % 2, tap] * channels
+            _add_shifted(sums, line, width, offsets, stencil.weights[first_across:], end_across - first_across)
 
         for col in range(n_cols):
             unit, values = codebook[row * n_cols + col], sums[col * channels :]
-            shares = values[n_features:]
+            weight_sums = values[n_features:]
             if channels > n_features + 1:
                 for j in range(np.uintp(n_features)):
-                    if shares[j] > 0:
-                        unit[j] = moved(unit[j], values[j] / shares[j], overshoot, limits[0, j], limits[1, j])
-            elif shares[0] > 0:
-                share = shares[0]
+                    if weight_sums[j] > 0:
+                        unit[j] = moved(unit[j], values[j] / weight_sums[j], overshoot, limits[0, j], limits[1, j])
+            elif weight_sums[0] > 0:
+                weight = weight_sums[0]
                 for j in range(np.uintp(n_features)):
-                    unit[j] = moved(unit[j], values[j] / share, overshoot, limits[0, j], limits[1, j])
+                    unit[j] = moved(unit[j], values[j] / weight, overshoot, limits[0, j], limits[1, j])

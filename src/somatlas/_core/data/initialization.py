@@ -2,15 +2,14 @@
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from somatlas._core.data.profile import FEW_ROWS, Profile
 from somatlas.grid import Grid, default_shape
 
-STARTS = ("pca", "sample", "uniform")
+INITS = ("pca", "sample", "uniform")
 MOST_DEFAULT_UNITS = 10_000
 
 
@@ -18,8 +17,8 @@ def default_units(n_rows: float) -> float:
     return min(5 * math.sqrt(n_rows), MOST_DEFAULT_UNITS)
 
 
-def suitable_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[int, int]:
-    """About 5√n units, with sides in the proportion of the top two principal components, but at most 3 to 1.
+def choose_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[int, int]:
+    """Return about 5√n units, with sides in the proportion of the top two principal components, but at most 3 to 1.
 
     Where the rows are few or mostly repeats, n counts the distinct ones. Rows along a line get a single row of units.
     """
@@ -27,20 +26,20 @@ def suitable_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[i
     distinct = _count_distinct(seen)
     n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < seen.shape[0] else n_rows)
     spreads = profile.components.spreads
-    if len(spreads) == 1 and _on_a_line(seen):
+    if len(spreads) == 1 and _lie_on_a_line(seen):
         return 1, round(n_units)
     return default_shape(n_units, 3.0 if len(spreads) == 1 else min(3.0, spreads[0] / spreads[1]), topology, wrap)
 
 
-def _on_a_line(rows: Any) -> bool:
-    """Whether that holds with each feature on its own scale, so that one wild value does not make it seem so."""
+def _lie_on_a_line(rows: np.ndarray | csr_array) -> bool:
+    """Return whether they do with each feature on its own scale, so that one outlier does not make it seem so."""
     if issparse(rows):
         return len(np.unique(rows.indices)) <= 1
     offsets = np.nan_to_num(rows.astype(np.float64) - rows[0])
     return bool(np.linalg.matrix_rank(offsets / np.maximum(np.abs(offsets).max(0), 1e-300), rtol=1e-5) <= 1)
 
 
-def _count_distinct(rows: Any) -> int:
+def _count_distinct(rows: np.ndarray | csr_array) -> int:
     if not issparse(rows):
         return len({row.tobytes() for row in rows})
     cuts = rows.indptr[1:-1]
@@ -48,36 +47,37 @@ def _count_distinct(rows: Any) -> int:
     return len({(features[values != 0].tobytes(), values[values != 0].tobytes()) for features, values in pairs})
 
 
-def start(kind: str, grid: Grid, profile: Profile, seed: int) -> np.ndarray:
-    """A first codebook, of one of the kinds in `STARTS`."""
+def initialize_codebook(kind: str, grid: Grid, profile: Profile, seed: int) -> np.ndarray:
+    """Return a first codebook, of one of the kinds in `INITS`."""
     if kind == "pca":
-        return profile.restore(plane(grid, profile.components.spreads))
+        return profile.restore(make_plane(grid, profile.components.spreads))
     rng = np.random.default_rng(seed)
     if kind == "uniform":
         low, high = profile.limits
         return rng.uniform(low, high, (grid.n_units, len(low))).astype(profile.sample.dtype)
     rows, weights = profile.some_rows(max(FEW_ROWS, 2 * grid.n_units))
-    picks = rows[rng.choice(len(weights), grid.n_units, replace=grid.n_units > len(weights), p=weights)]
-    if issparse(picks):
-        return picks.toarray()
-    return np.where(np.isnan(picks), profile.mean.astype(rows.dtype), picks)
+    drawn = rows[rng.choice(len(weights), grid.n_units, replace=grid.n_units > len(weights), p=weights)]
+    if issparse(drawn):
+        return drawn.toarray()
+    return np.where(np.isnan(drawn), profile.mean.astype(rows.dtype), drawn)
 
 
-def plane(grid: Grid, spreads: np.ndarray) -> np.ndarray:
-    """Scores evenly spaced over ±1 standard deviation of two components, the first along the grid's longer side."""
-    scores = _unit_plane(grid)
+def make_plane(grid: Grid, spreads: np.ndarray) -> np.ndarray:
+    """Return scores, (n_units, 2), over ±1 standard deviation of two components, the first along the longer side."""
+    scores = _make_unit_plane(grid)
     if len(spreads) > 1:
         return scores * spreads[:2]
     # The rows lie on a line. Units that started alike would stay alike, so the shorter side gets a slant along it.
-    return (scores[:, :1] + scores[:, 1:] / max(grid.shape)) / (1 + (min(grid.shape) > 1) / max(grid.shape)) * spreads
+    extent = 1 + 1 / max(grid.shape) if min(grid.shape) > 1 else 1
+    return (scores[:, :1] + scores[:, 1:] / max(grid.shape)) / extent * spreads
 
 
 @lru_cache(maxsize=4)
-def _unit_plane(grid: Grid) -> np.ndarray:
+def _make_unit_plane(grid: Grid) -> np.ndarray:
     offsets = grid.positions - grid.positions.mean(0)
-    reach = np.abs(offsets).max(0)
-    longer = 0 if reach[0] >= reach[1] else 1
-    scores = (offsets / np.where(reach > 0, reach, 1))[:, [longer, 1 - longer]]
+    half_sides = np.abs(offsets).max(0)
+    longer = 0 if half_sides[0] >= half_sides[1] else 1
+    scores = (offsets / np.where(half_sides > 0, half_sides, 1))[:, [longer, 1 - longer]]
     if min(grid.shape) == 1:  # a single column of hexagons zigzags, but is no plane
         scores[:, 1] = 0
     return scores

@@ -13,8 +13,8 @@ from scipy.sparse import csr_array, issparse
 
 from somatlas._core.batch.unit_sums import UnitSums, add_rows
 from somatlas._core.data.sampling import importance_sample
-from somatlas._core.devices.cpu import Block
-from somatlas._core.devices.sparse.device import unit_totals
+from somatlas._core.devices.protocol import Block
+from somatlas._core.devices.sparse.device import sum_by_winner
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.kd_order import in_tiles
@@ -217,8 +217,9 @@ class _WeightedRows:
         assert result.costs is not None
         centres = self._average(result.labels, result.centres)
         (empty,) = np.nonzero(np.bincount(result.labels + 1, self.weights, len(centres) + 1)[1:] == 0)
-        if n_moved := len(empty) and min(len(empty), np.count_nonzero(result.costs)):
-            centres[empty[:n_moved]] = self.take_filled(np.argsort(-result.costs, kind="stable")[:n_moved])
+        if len(empty) and result.costs.any():
+            empty = empty[: np.count_nonzero(result.costs)]
+            centres[empty] = self.take_filled(np.argsort(-result.costs, kind="stable")[: len(empty)])
         return centres
 
     def unscale(self, result: KMeansResult) -> KMeansResult:
@@ -235,7 +236,7 @@ class _WeightedRows:
     def _average(self, labels: np.ndarray, fallback: np.ndarray) -> np.ndarray:
         """Return each cluster's weighted mean, or where its rows have no value that of `fallback`."""
         if issparse(self.rows):
-            by_feature, weights = unit_totals(Block(self.rows, self.weights), labels, len(fallback))
+            by_feature, weights = sum_by_winner(Block(self.rows, self.weights), labels, len(fallback))
             totals, weights = by_feature.T.toarray(), weights[:, None]
         else:
             sums = UnitSums.zeros(fallback, self._has_missing)

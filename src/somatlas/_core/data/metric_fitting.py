@@ -1,24 +1,25 @@
 """What the metrics take from the rows: the matrix of a quadratic form, or the tensor of the cubic one."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from somatlas._core.data.engines.memory import MemoryEngine
-from somatlas._core.devices.cpu import Block
+from somatlas._core.data.engines.protocol import Engine
+from somatlas._core.data.statistics import piece_rows
+from somatlas._core.devices.protocol import Block, Device
 from somatlas._core.search.metrics import Metric, root_of
 from somatlas._limits import require_memory
+from somatlas.errors import Message, Parameter
 
 _PIECE_VALUES = 2**18
 
 
-def completed(metric: Metric, engine: MemoryEngine, mean: np.ndarray, extents: np.ndarray) -> Metric:
-    """`metric` with what it lacks, from all the rows. They have no gaps, this `mean`, and span these `extents`."""
+def fit_metric(metric: Metric, engine: Engine, mean: np.ndarray, extents: np.ndarray) -> Metric:
+    """Return `metric` with its matrix or tensor, from all the rows: complete, with this `mean` and `extents`."""
     n_features = len(mean)
     require_memory(48 * n_features**2, f"The covariance of {n_features:,} features", "Use another metric.")
     gains = np.divide(1, extents, out=np.zeros(n_features), where=extents > 0)
-    products, weight = engine.sum_blocks(partial(engine.device.add_products, mean, gains))
+    products, weight = engine.sum_blocks(partial(_add_products, engine.device, mean, gains))
     spreads = np.sqrt(products.diagonal() / weight)
     standard = np.divide(1, spreads, out=np.zeros(n_features), where=spreads > 0)
     correlations = products / weight * standard * standard[:, None]
@@ -38,14 +39,32 @@ def completed(metric: Metric, engine: MemoryEngine, mean: np.ndarray, extents: n
         cells = correlations.reshape(p, q, p, q)
         of_rows, of_columns = np.einsum("ajbj->ab", cells) / q, np.einsum("aiaj->ij", cells) / p
         return metric._replace(whitening=np.kron(root_of(of_rows), root_of(of_columns)))
-    require_memory(40 * q**3, f"The tensor of {q:,} columns", "Use metric='kronecker'.")
-    cubes = engine.sum_blocks(partial(_add_cubes, engine.device.to_host, mean, gains * standard, q))
+    require_memory(40 * q**3, f"The tensor of {q:,} columns", Message("Use ", Parameter("metric", "kronecker"), "."))
+    cubes = engine.sum_blocks(partial(_add_cubes, engine.device, mean, gains * standard, q))
     return metric._replace(moments=cubes.reshape(q, q, q) / (weight * p))
 
 
-def _add_cubes(to_host: Any, mean: np.ndarray, gains: np.ndarray, q: int, block: Block, sums: Any) -> np.ndarray:
-    """Add the weighted third powers of each row of each standardized matrix."""
-    sums, length = 0.0 if sums is None else sums, max(1, _PIECE_VALUES // (len(mean) * q))
+def _add_products(
+    device: Device, mean: np.ndarray, gains: np.ndarray, block: Block, sums: tuple[np.ndarray, float] | None
+) -> tuple[np.ndarray, float]:
+    """Add the weighted outer products of ``(row - mean) * gains``, (n_features, n_features), and the rows' weight."""
+    products, weight = sums or (np.zeros(()), 0.0)
+    length = piece_rows(len(mean))
+    mean, gains = device.from_host(mean), device.from_host(gains)
+    for start in range(0, len(block.rows), length):
+        points = (block.rows[start : start + length] - mean) * gains
+        weights = None if block.weights is None else block.weights[start : start + length]
+        products = products + device.to_host((points.T if weights is None else points.T * weights) @ points)
+        weight += len(points) if weights is None else float(weights.sum())
+    return products, weight
+
+
+def _add_cubes(
+    device: Device, mean: np.ndarray, gains: np.ndarray, q: int, block: Block, sums: np.ndarray | None
+) -> np.ndarray:
+    """Add the weighted third moments, shape (q, q * q), of each row of each standardized matrix."""
+    sums = np.zeros(()) if sums is None else sums
+    to_host, length = device.to_host, max(1, _PIECE_VALUES // (len(mean) * q))
     for start in range(0, len(block.rows), length):
         points = (to_host(block.rows[start : start + length]) - mean) * gains
         weighted = points if block.weights is None else points * to_host(block.weights[start : start + length])[:, None]

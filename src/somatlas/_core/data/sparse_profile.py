@@ -4,13 +4,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, sparray
 
 from somatlas._core.data.engines.memory import MemoryEngine
 from somatlas._core.data.engines.sparse import SparseEngine
-from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, principal_axes
+from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, find_principal_axes
 from somatlas._core.devices.sparse.columns import Columns
-from somatlas._core.devices.sparse.device import centred
+from somatlas._core.devices.sparse.device import centre_sparse
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.pca_bound import leading_subspace
 from somatlas._core.simd.threads import run_spans
@@ -20,14 +20,10 @@ _PIECE_VALUES = 2**18
 _UPDATE_COST = 25  # updating a feature takes as long as searching with this many non-zeros
 
 
-def profile_of(engine: MemoryEngine, metric: Metric, sample_size: int | None, seed: int) -> Profile:
-    return (SparseProfile if isinstance(engine, SparseEngine) else Profile)(engine, metric, sample_size, seed)
-
-
-class _Difference:
+class _MinusRankOne:
     """``matrix - outer(left, right)``, as far as `leading_subspace` needs it."""
 
-    def __init__(self, matrix: Any, left: np.ndarray, right: np.ndarray) -> None:
+    def __init__(self, matrix: sparray, left: np.ndarray, right: np.ndarray) -> None:
         self._matrix, self._left, self._right = matrix, left, right
 
     def __len__(self) -> int:
@@ -44,8 +40,8 @@ class _Difference:
         return product
 
     @property
-    def T(self) -> "_Difference":
-        return _Difference(self._matrix.T, self._right, self._left)
+    def T(self) -> "_MinusRankOne":
+        return _MinusRankOne(self._matrix.T, self._right, self._left)
 
 
 class SparseProfile(Profile):
@@ -59,38 +55,42 @@ class SparseProfile(Profile):
 
     @cached_property
     def components(self) -> Components:
+        """Randomized PCA of some rows, whose centring is applied as a rank-one correction to each product."""
         rows, weights = self.some_rows(self._component_rows)
         if not self.wide:
-            return self._components_of(rows.toarray(), weights)
+            return self._compute_components(rows.toarray(), weights)
 
         # Along the features that none of these rows has, they all lie at one point: a single feature stands for those.
-        (points, offset), roots = centred(rows, self._frame), np.sqrt(weights)
+        points, offset = centre_sparse(rows, self._scaler)
+        roots = np.sqrt(weights)
         unused = np.bincount(rows.indices, minlength=len(offset)) == 0
         rest, used = np.linalg.norm(offset[unused]), np.flatnonzero(~unused)
-        places = np.where(unused, len(used), np.cumsum(~unused) - 1)
+        columns = np.where(unused, len(used), np.cumsum(~unused) - 1)
         values, shape = points.data * np.repeat(roots, np.diff(rows.indptr)), (len(roots), len(used) + 1)
-        matrix, centre = csr_array((values, places[rows.indices], rows.indptr), shape), np.append(offset[used], rest)
-        narrow: Any = _Difference(matrix, roots, centre)
+        matrix = csr_array((values, columns[rows.indices], rows.indptr), shape)
+        centre = np.append(offset[used], rest)
+        narrow: Any = _MinusRankOne(matrix, roots, centre)
         narrow_basis = leading_subspace(narrow, FEW_FEATURES)
-        basis = narrow_basis.astype(np.float32)[places]
+        basis = narrow_basis.astype(np.float32)[columns]
         basis *= np.where(unused, offset / (rest or 1.0), 1)[:, None]
-        axes, spreads, standard, variance = principal_axes(narrow @ narrow_basis, basis)
+        axes, spreads, standardized, variance = find_principal_axes(narrow @ narrow_basis, basis)
         del basis
 
         # A feature's loading is its covariance with the standardized scores.
         shift = np.where(np.bincount(rows.indices, minlength=len(offset)) == len(roots), self.mean, 0)
         shifted = csr_array((rows.data - shift[rows.indices], rows.indices, rows.indptr), rows.shape)
-        dtype, standard = self._engine.dtype, standard.T * roots[:, None]
-        offsets = _Difference(shifted.astype(dtype), np.ones(len(roots), dtype), (self.mean - shift).astype(dtype))
+        dtype, standardized = self._engine.dtype, standardized.T * roots[:, None]
+        offsets = _MinusRankOne(shifted.astype(dtype), np.ones(len(roots), dtype), (self.mean - shift).astype(dtype))
         total = values @ values - 2 * roots @ (matrix @ centre) + centre @ centre
-        return Components(axes, spreads, (offsets.T @ standard.astype(dtype)).T, variance / max(total, 1e-300))
+        return Components(axes, spreads, (offsets.T @ standardized.astype(dtype)).T, variance / max(total, 1e-300))
 
     def restore(self, scores: np.ndarray) -> np.ndarray:
         return self.restore_for_pass(scores).codebook(self._engine.device.n_threads)
 
     def restore_for_pass(self, scores: np.ndarray) -> Columns:
-        """A few features at a time and without a float64 copy, as there may be millions."""
-        (_, spreads, loadings, *_), (n_units, count) = self.components, scores.shape
+        """Restore a few features at a time and without a float64 copy, as there may be millions."""
+        spreads, loadings = self.components.spreads, self.components.loadings
+        n_units, count = scores.shape
         lines = aligned_empty((len(self.mean), padded(n_units)), self._engine.dtype.type)
         factors, length = np.zeros((count + 1, lines.shape[1]), loadings.dtype), max(16, _PIECE_VALUES // n_units)
         factors[:count, :n_units], factors[count, :n_units] = (scores / spreads[:count]).T, 1
@@ -103,3 +103,7 @@ class SparseProfile(Profile):
 
         run_spans(task, -(-len(lines) // length), self._engine.device.n_threads, cost=_PIECE_VALUES * (count + 8))
         return Columns(lines, n_units)
+
+
+def profile_of(engine: MemoryEngine, metric: Metric, sample_size: int | None, seed: int) -> Profile:  # TEMP
+    return (SparseProfile if isinstance(engine, SparseEngine) else Profile)(engine, metric, sample_size, seed)

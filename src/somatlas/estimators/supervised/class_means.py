@@ -1,14 +1,14 @@
-"""Units' classes from the classes' means, for where each unit's own votes are mostly noise."""
+"""Units' classes from the classes' means, for where each unit's votes are mostly noise."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 
-def shares_by_means(votes: np.ndarray, points: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Each class's probability at each of the units' `points`, if the classes were round Gaussians of one width.
+def compute_gaussian_shares(votes: np.ndarray, points: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Return each class's probability at the units' `points`, if the classes were round Gaussians of one width.
 
-    `votes` is (units, classes), and `factors` weights the classes.
+    `votes` is (n_units, n_classes), and `factors` weights the classes.
     """
     points = points - points.mean(0)
     points, sizes = points / (np.abs(points).max() or 1), votes.sum(0)

@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.class_weight import compute_class_weight
 
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.labels import classes_from_state, classes_to_state, encode_labels
+from somatlas.estimators.base import BaseMap
+from somatlas.estimators.checks import MatrixLike, RandomState
+from somatlas.estimators.labels import classes_from_state, classes_to_state, codes_as_labels, encode_labels
 from somatlas.estimators.storage import stored_array
 from somatlas.estimators.supervised.base import Supervised
-from somatlas.estimators.supervised.calibration import unit_values
-from somatlas.estimators.supervised.class_means import beats_votes, shares_by_means
+from somatlas.estimators.supervised.calibration import compute_unit_values
+from somatlas.estimators.supervised.class_means import beats_votes, compute_gaussian_shares
 from somatlas.io.archive import State
 
 # Where one row of a rare class outweighs thousands of others, it is weak evidence that a unit with few rows has none.
@@ -38,9 +43,9 @@ class SOMClassifier(ClassifierMixin, Supervised):
         "votes" counts each unit's own rows. "means" takes each class for one round cloud, and gives a unit the class
         whose mean is nearest, allowing for the classes' sizes: steadier where classes overlap and rows are few. "auto"
         is "votes", but under ``metric="learned"`` whichever predicts more rows that are left out one at a time.
-    unlabeled : label, None or "auto", default="auto"
-        The value of `y` that, like None and NaN, marks a row without a label. "auto" is -1, unless the labels are
-        just -1 and 1 or include other negative numbers. With None, -1 is always a class.
+    unlabeled : label or "auto", optional
+        The value of `y`, such as -1, that marks a row without a label, as None and NaN always do. By default every
+        value is a class. "auto" is -1, unless the labels are just -1 and 1 or include other negative numbers.
     random_state : int, Generator or RandomState, optional
         If given, it replaces the map's own.
 
@@ -64,12 +69,12 @@ class SOMClassifier(ClassifierMixin, Supervised):
 
     def __init__(
         self,
-        som: Any = None,
+        som: BaseMap | FrozenEstimator | None = None,
         *,
-        class_weight: Any = None,
+        class_weight: str | Mapping[Any, float] | None = None,
         labeling: str = "auto",
-        unlabeled: Any = "auto",
-        random_state: Any = None,
+        unlabeled: object = None,
+        random_state: RandomState = None,
     ) -> None:
         self.som = som
         self.class_weight = class_weight
@@ -77,8 +82,17 @@ class SOMClassifier(ClassifierMixin, Supervised):
         self.unlabeled = unlabeled
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the map, unless it is frozen, and count each unit's votes."""
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the map, unless it is frozen, and count each unit's votes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+            Anything that `SOM.fit` takes.
+        y : array of shape (n,)
+            The classes; None, NaN or `unlabeled` where one is not known.
+        sample_weight : array of shape (n,), optional
+        """
         self._check_targets(X, y)
         checks.check_choice(self.labeling, ("auto", "votes", "means"), "labeling")
         classes, codes = encode_labels(y, self.unlabeled)
@@ -89,18 +103,18 @@ class SOMClassifier(ClassifierMixin, Supervised):
         if self.class_weight is not None:
             roots = np.sqrt(factors)
             given = weights * np.append(roots, np.average(roots, weights=class_totals))[codes]
-        som, units = self._map_and_units(X, given, (len(codes), n_classes), codes)
+        som, units = self._fit_map(X, given, (len(codes), n_classes), codes_as_labels(codes))
 
         voting = (units >= 0) & (codes >= 0) & (weights * factors[codes] > 0)
         if not voting.any():
-            raise ValueError("No labelled row can be placed on the map: each is all gaps or has no weight.")
+            raise InputError("No labelled row can be placed on the map: each is all missing or has no weight.")
         cells = units[voting] * n_classes + codes[voting]
         votes = np.bincount(cells, weights[voting], som.grid_.n_units * n_classes).reshape(-1, n_classes)
         borrowed = 0.0 if self.class_weight is None else _BORROWED_ROWS * weights[voting].mean()
         points = som._unit_means(X, given, units)[1]
-        shares = unit_values(votes, votes.sum(1), points, som.grid_.adjacency, borrowed) * factors
+        shares = compute_unit_values(votes, votes.sum(1), points, som.grid_.adjacency, borrowed) * factors
         if self.labeling == "means" or (self.labeling == "auto" and som._metric.kind == "learned"):
-            smooth = shares_by_means(votes, points, factors)
+            smooth = compute_gaussian_shares(votes, points, factors)
             if self.labeling == "means" or beats_votes(smooth, votes, factors, weights[voting].mean()):
                 shares = smooth
 
@@ -109,29 +123,40 @@ class SOMClassifier(ClassifierMixin, Supervised):
         self.class_prior_ = class_totals * factors / (class_totals @ factors)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's most probable class. Ties go to the first of `classes_`."""
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return each row's most probable class. Ties go to the first of `classes_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
         units = self._units(X)
-        if len(units) < len(self.unit_proba_):
-            return self.classes_[self._look_up(units, self.unit_proba_, self.class_prior_).argmax(1)]
         return self.classes_[np.append(self.unit_proba_.argmax(1), self.class_prior_.argmax())][units]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each row's probability of each class, shape (n, n_classes): its unit's `unit_proba_`."""
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
+        """Return each row's probability of each class, shape (n, n_classes): its unit's `unit_proba_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
         return self._look_up(self._units(X), self.unit_proba_, self.class_prior_)
 
     def _class_factors(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
             factors = np.ones(len(classes))
         elif isinstance(self.class_weight, Mapping):
-            given = compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
+            with checks.as_input_error():
+                given = compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
             factors = np.asarray(checks.check_weights(given, len(classes), "class_weight"))
         elif isinstance(self.class_weight, str) and self.class_weight == "balanced":
             factors = np.divide(totals.sum(), totals, out=np.zeros(len(classes)), where=totals > 0)
         else:
-            raise ValueError(f'class_weight must be None, "balanced" or a dict; got {self.class_weight!r}.')
+            raise InputError(
+                Parameter("class_weight"), f' must be None, "balanced" or a dict; got {self.class_weight!r}.'
+            )
         if not totals @ factors > 0:
-            raise ValueError("Every labelled row has the weight zero, under sample_weight or class_weight.")
+            raise InputError("Every labelled row has the weight zero, under sample_weight or class_weight.")
         return factors
 
     def _to_state(self) -> State:

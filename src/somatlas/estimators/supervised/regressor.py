@@ -1,17 +1,21 @@
 """A map whose units hold the mean targets of their rows."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_array
 
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
+from somatlas.estimators.base import BaseMap
+from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.estimators.storage import stored_array
 from somatlas.estimators.supervised.base import Supervised
-from somatlas.estimators.supervised.calibration import unit_values
+from somatlas.estimators.supervised.calibration import compute_unit_values
 from somatlas.io.archive import State
 
 
@@ -44,48 +48,63 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
     array([ 1., -1.])
     """
 
-    def __init__(self, som: Any = None, *, random_state: Any = None) -> None:
+    def __init__(self, som: BaseMap | FrozenEstimator | None = None, *, random_state: RandomState = None) -> None:
         self.som = som
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the map, unless it is frozen, and average each unit's targets."""
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the map, unless it is frozen, and average each unit's targets.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+            Anything that `SOM.fit` takes.
+        y : array of shape (n,) or (n, n_targets)
+            NaN where a value is not known.
+        sample_weight : array of shape (n,), optional
+        """
         self._check_targets(X, y)
         y = np.ma.filled(y.astype(np.float64), np.nan) if np.ma.isMaskedArray(y) else y
-        y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+        with checks.as_input_error():
+            y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
         targets, given = y.reshape(len(y), -1), checks.check_sample_weight(sample_weight, len(y))
         weights, known = np.ones(len(y)) if given is None else given, ~np.isnan(targets)
-        som, units = self._map_and_units(X, given, targets.shape, self._classes_for_metric(targets))
+        som, units = self._fit_map(X, given, targets.shape, self._make_metric_classes(targets))
 
         n_units = som.grid_.n_units
         members = csr_array((weights, units + 1, np.arange(len(y) + 1)), shape=(len(y), n_units + 1)).T
-        totals, masses = members @ np.where(known, targets, 0), members @ known
-        if not (placed := masses[1:].any(0)).all():
-            raise ValueError(
+        totals, weight_sums = members @ np.where(known, targets, 0), members @ known
+        if not (placed := weight_sums[1:].any(0)).all():
+            raise InputError(
                 f"Target {placed.argmin()} of y has no value to learn from: it is NaN in every row that has a weight "
                 "and can be placed."
             )
         points, values = som._unit_means(X, given, units)[1], np.empty((n_units, targets.shape[1]))
         for columns in [slice(None)] if known.all() else [slice(j, j + 1) for j in range(targets.shape[1])]:
-            values[:, columns] = unit_values(
-                totals[1:, columns], masses[1:, columns][:, 0], points, som.grid_.adjacency
+            values[:, columns] = compute_unit_values(
+                totals[1:, columns], weight_sums[1:, columns][:, 0], points, som.grid_.adjacency
             )
 
         self._adopt_map(som)
         self.unit_values_ = values.reshape(n_units, *y.shape[1:])
-        self.prior_ = (totals.sum(0) / masses.sum(0)).reshape(y.shape[1:])
+        self.prior_ = (totals.sum(0) / weight_sums.sum(0)).reshape(y.shape[1:])
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's targets, in the shape that `y` had: its unit's `unit_values_`."""
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return each row's targets, in the shape that `y` had: its unit's `unit_values_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_features)
+        """
         return self._look_up(self._units(X), self.unit_values_, self.prior_)
 
-    def _classes_for_metric(self, targets: np.ndarray) -> np.ndarray | None:
-        """The deciles of the target, if the map is to learn its metric from them."""
+    def _make_metric_classes(self, targets: np.ndarray) -> np.ndarray | None:
+        """Return the deciles of the target, if the map is to learn its metric from them."""
         if getattr(self.som, "metric", None) != "learned" or isinstance(self.som, FrozenEstimator):
             return None
         if targets.shape[1] > 1:
-            raise ValueError(f"metric='learned' is learned from one target; y has {targets.shape[1]}.")
+            raise InputError(Parameter("metric", "learned"), f" is learned from one target; y has {targets.shape[1]}.")
         borders = np.nanquantile(targets, np.linspace(0.1, 0.9, 9))
         return np.where(np.isnan(targets[:, 0]), np.nan, np.digitize(targets[:, 0], borders, right=True))
 

@@ -6,8 +6,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from somatlas._core.devices.cpu import Block
-from somatlas._core.devices.gpu.fused import FusedKernels, launchers_for
+from somatlas._core.devices.gpu.fused import FusedKernels, make_launchers
+from somatlas._core.devices.protocol import Block
 from somatlas.grid import Grid
 from somatlas.schedules import NEIGHBORHOODS
 
@@ -27,13 +27,13 @@ def compiled_kernels(capability, n_features, dtype, gaps):
         compiled.append(triton.compile(source, GPUTarget("cuda", capability, 32), options))
 
     table = torch.ones(4, n_features).double()
-    launchers_for.cache_clear()
+    make_launchers.cache_clear()
     JITFunction.run = compile_instead
     kernels, rows = FusedKernels(table, table, gaps, False), torch.ones(6, n_features, dtype=dtype)
     sums = kernels.add(Block(rows, torch.ones(6).double() if gaps else None), rows, rows, None)
     kernels.update(rows, sums, Grid((2, 3)), NEIGHBORHOODS["gaussian"], 1.0, 0.0)
-    kernels.survey(Block(rows, None), torch.float64)
-    kernels.squared_offsets(rows, kernels.table)
+    kernels.summarize(Block(rows, None), torch.float64)
+    kernels.measure_sq_offsets(rows, kernels.table)
     if gaps:
         kernels.nearest(rows, rows, 2)
     return compiled

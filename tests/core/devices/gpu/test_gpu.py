@@ -30,7 +30,7 @@ if not CUDA:
 def plain(monkeypatch):
     from somatlas._core.devices.gpu.plain import PlainKernels
 
-    monkeypatch.setattr("somatlas._core.devices.gpu.device._kernels_for", lambda place: PlainKernels)
+    monkeypatch.setattr("somatlas._core.devices.gpu.device._choose_kernels", lambda place: PlainKernels)
     return "cuda" if CUDA else "torch:cpu"
 
 
@@ -180,14 +180,14 @@ def test_the_other_metrics_are_refused_by_name(rng, quick, metric):
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_survey_and_the_sample(rng, device, weighted):
-    from somatlas._core.data.engines.choice import device_named, engine_for
+    from somatlas._core.data.engines.choice import engine_for, make_device
     from somatlas._core.data.profile import Profile
     from somatlas._core.search.metrics import Metric
 
     rows, weights = np.sort(rng.lognormal(size=(3000, 10)), 0), rng.choice([0, 0.1, 1], 3000) if weighted else None
     rows[rng.random(rows.shape) < 0.1] = np.nan
     ours, truth = (
-        Profile(engine_for(rows, weights, rows.dtype, device_named(on, 1), passes=True), Metric(), 1000, 0)
+        Profile(engine_for(rows, weights, rows.dtype, make_device(on, 1), passes=True), Metric(), 1000, 0)
         for on in (device, "cpu")
     )
     assert ours.gaps
@@ -242,10 +242,12 @@ def test_tensors_and_other_dlpack_arrays_are_not_copied(rng, quick, monkeypatch)
         def __dlpack_device__(self):
             return tensor.__dlpack_device__()
 
-    rows, seen, survey = rng.normal(size=(900, 10)).astype(np.float32), [], Gpu.survey
+    rows, seen, summarize = rng.normal(size=(900, 10)).astype(np.float32), [], Gpu.summarize
     tensor = torch.tensor(rows, device=PLACE, requires_grad=True)
     truth = SOM((5, 5), device=quick, random_state=0).fit(rows)
-    monkeypatch.setattr(Gpu, "survey", lambda self, block: seen.append(block.rows.data_ptr()) or survey(self, block))
+    monkeypatch.setattr(
+        Gpu, "summarize", lambda self, block: seen.append(block.rows.data_ptr()) or summarize(self, block)
+    )
     for given in (tensor, Foreign()):
         assert_array_equal(SOM((5, 5), device=quick, random_state=0).fit(given).codebook_, truth.codebook_)
         assert_array_equal(truth.predict(given), truth.labels_)
@@ -303,7 +305,7 @@ def test_the_kernels_compile_for_ampere_and_hopper():
     script, env = Path(__file__).with_name("compile_ahead.py"), os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run([sys.executable, script], env=env, capture_output=True, text=True, check=False)
     assert done.stdout.splitlines() == [
-        f"{n} decide pack scan squared_offsets survey update" for n in (80, 80, 90, 90)
+        f"{n} decide pack scan squared_offsets summarize update" for n in (80, 80, 90, 90)
     ], done.stderr
 
 

@@ -1,4 +1,4 @@
-"""The device that a name stands for, and the engine that serves it."""
+"""The device that a name stands for, and the engine and the profile that go with some rows."""
 
 import os
 import re
@@ -10,79 +10,86 @@ from scipy.sparse import issparse
 
 from somatlas._core.data.engines.chunks import ChunkEngine, Chunks
 from somatlas._core.data.engines.memory import MemoryEngine
+from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.engines.sparse import SparseEngine
 from somatlas._core.data.engines.stream import Stream
+from somatlas._core.data.profile import Profile
+from somatlas._core.data.sparse_profile import SparseProfile
 from somatlas._core.devices.cpu import Cpu
+from somatlas._core.devices.protocol import Device, DeviceArray
 from somatlas._core.devices.sparse.device import SparseCpu
+from somatlas._core.search.metrics import Metric
+from somatlas.errors import InputError, Message, Parameter
 
 _MOST_MAPPED_ROWS = 2**23  # a memory-mapped array with more is streamed, and nothing is kept for each row
 
 
-def device_named(name: Any, n_threads: int) -> Cpu:
+def make_device(name: object, n_threads: int) -> Device:
     if str(name) == "cpu":
         return Cpu(n_threads)
     if str(name).partition(":")[0] not in ("cuda", "mps", "torch"):
-        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or 'torch:cpu'; got {name!r}.")
+        raise InputError(Parameter("device"), f" must be 'cpu', 'cuda', 'cuda:N', 'mps' or 'torch:cpu'; got {name!r}.")
     try:
         from somatlas._core.devices.gpu.device import Gpu
     except ModuleNotFoundError as error:
-        raise ImportError(
-            f"device={name!r} needs PyTorch. Install the gpu extra: pip install '.[gpu]' in a clone of somatlas."
-        ) from error
+        advice = " needs PyTorch. Install the gpu extra: pip install '.[gpu]' in a clone of somatlas."
+        raise ImportError(Message(Parameter("device", name), advice)) from error
     return Gpu(str(name), n_threads)
 
 
-def chunks_of(X: Any) -> Any:
-    """`X` as `Chunks` if it is a Dask collection, a Polars query, or Parquet files. A .npy file is memory-mapped."""
-    if isinstance(X, str | os.PathLike):
-        if not Path(X).exists() or not (Path(X).is_dir() or Path(X).suffix.lower() in (".npy", ".parquet")):
-            raise ValueError(
-                f"X is {str(X)[:200]!r}, which is no .npy file, .parquet file or folder of Parquet files. "
-                "somatlas.Atlas reads other tables."
-            )
-        if Path(X).suffix.lower() == ".npy":
-            return np.load(X, mmap_mode="r")
-        import polars as pl
-
-        files = parquet_files(Path(X)) if Path(X).is_dir() else [Path(X)]
-        if not files:
-            raise ValueError(f"The folder {X} holds no .parquet files.")
-        X = pl.scan_parquet(files, glob=False)
-    if not is_lazy(X):
-        return X
-    if hasattr(type(X), "collect_batches"):
-        return Stream.of_query(X)
-    from somatlas._core.data.engines.dask import DaskChunks
-
-    return DaskChunks.of(X)
-
-
-def is_lazy(X: Any) -> bool:
-    """Whether `X` is a Polars query or a Dask collection."""
-    return hasattr(type(X), "collect_batches") or type(X).__module__.startswith(("dask.array", "dask.dataframe"))
-
-
-def parquet_files(folder: Path) -> list[Path]:
-    """The parts of a table in a folder and below it, with part.2 before part.10. Writers' own files are left out."""
-    found = [path.relative_to(folder) for path in folder.rglob("*.parquet") if path.is_file()]
-    found = [path for path in found if not any(part.startswith((".", "_")) for part in path.parts)]
-    found.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
-    return [folder / path for path in found]
-
-
-def streamed(rows: np.memmap) -> Any:
-    """`rows`, or a stream of them if they are many."""
-    return Stream.of_array(rows) if rows.ndim == 2 and len(rows) > _MOST_MAPPED_ROWS else rows
-
-
-def engine_for(rows: Any, weights: np.ndarray | None, dtype: np.dtype, device: Cpu, *, passes: bool) -> MemoryEngine:
-    """An engine for `rows`, which will be read once, or in several `passes`. `Chunks` bring their own weights."""
+def engine_for(
+    rows: DeviceArray | Chunks, weights: np.ndarray | None, dtype: np.dtype, device: Device, *, passes: bool
+) -> Engine:
+    """Return an engine for `rows`, which will be read once, or in several `passes`. `Chunks` have their weights."""
     if isinstance(rows, Chunks):
         return ChunkEngine(rows, dtype, device)
     if issparse(rows):
         return SparseEngine(rows, weights, dtype, SparseCpu(device.n_threads))
-    if type(device) is Cpu:
+    if isinstance(device, Cpu):
         return MemoryEngine(rows, weights, dtype, device)
     from somatlas._core.data.engines.gpu import TensorEngine
 
-    return (TensorEngine.holding if passes else TensorEngine)(rows, weights, dtype, device)  # type: ignore[arg-type]
+    engine = TensorEngine(rows, weights, dtype, device)
+    return engine.move_to_device() if passes else engine
+
+
+def make_profile(engine: Engine, metric: Metric, sample_size: int | None, seed: int) -> Profile:
+    return (SparseProfile if isinstance(engine, SparseEngine) else Profile)(engine, metric, sample_size, seed)
+
+
+def is_lazy(X: object) -> bool:
+    """Return whether `X` is a Polars query or a Dask collection."""
+    return hasattr(type(X), "collect_batches") or type(X).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
+def as_chunks(X: object) -> Chunks | None:
+    """Return `X` in chunks if it is a Dask collection, a Polars query, or a long memory-mapped array."""
+    if isinstance(X, Chunks):
+        return X
+    if isinstance(X, np.memmap) and X.ndim == 2 and len(X) > _MOST_MAPPED_ROWS:
+        return Stream.from_array(X)
+    if not is_lazy(X):
+        return None
+    if hasattr(type(X), "collect_batches"):
+        return Stream.from_query(X)
+    from somatlas._core.data.engines.dask import DaskChunks
+
+    return DaskChunks.from_collection(X)
+
+
+# TEMP from here on
+def chunks_of(X: Any) -> Any:
+    if isinstance(X, str | os.PathLike):
+        if Path(X).suffix.lower() == ".npy":
+            return np.load(X, mmap_mode="r")
+        import polars as pl
+
+        X = pl.scan_parquet(parquet_files(Path(X)) if Path(X).is_dir() else [Path(X)], glob=False)
+    return as_chunks(X) if is_lazy(X) else X
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    found = [path.relative_to(folder) for path in folder.rglob("*.parquet") if path.is_file()]
+    found = [path for path in found if not any(part.startswith((".", "_")) for part in path.parts)]
+    found.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+    return [folder / path for path in found]

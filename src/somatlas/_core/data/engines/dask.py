@@ -18,10 +18,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from somatlas._core.data.engines.chunks import Chunks, Result, scale_for
-from somatlas._core.data.engines.memory import Sums
-from somatlas._core.devices.cpu import Block
+from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, scale_for
+from somatlas._core.devices.protocol import Block, SumsT
 from somatlas._core.simd.threads import one_thread
+from somatlas.errors import InputError
 
 _BRANCHES = 8  # sums that one task adds up
 
@@ -33,19 +33,21 @@ class TaskChunks(Chunks):
     def _chunks(self) -> Sequence[tuple[Any, Any]]:
         raise NotImplementedError
 
-    def each(self, work: Callable[[Block, Any], Result], extras: Sequence[Any] | None = None) -> list[Result]:
-        return list(dask.compute(*self._tasks(work, extras)))
+    def map_chunks(self, work: Callable[[Block, Any], ResultT], extras: Sequence[Any] | None = None) -> list[ResultT]:
+        return list(dask.compute(*self._make_tasks(work, extras)))
 
-    def fold(self, work: Callable[[Block, Sums | None], Sums | None]) -> Any:
-        sums = self._tasks(work, None)
+    def sum_chunks(self, work: Callable[[Block, SumsT | None], SumsT | None]) -> Any:
+        sums = self._make_tasks(work, None)
         while len(sums) > 1:
-            sums = [dask.delayed(_total)(*sums[start : start + _BRANCHES]) for start in range(0, len(sums), _BRANCHES)]
+            sums = [
+                dask.delayed(_add_sums)(*sums[start : start + _BRANCHES]) for start in range(0, len(sums), _BRANCHES)
+            ]
         return sums[0].compute()
 
-    def _tasks(self, work: Any, extras: Sequence[Any] | None) -> list[Any]:
-        packed, run, chunks = _packed(work), dask.delayed(_run), self._chunks
-        own = [None] * len(chunks) if extras is None else map(pickle.dumps, extras)
-        return [run(packed, rows, weights, extra) for (rows, weights), extra in zip(chunks, own, strict=True)]
+    def _make_tasks(self, work: Any, extras: Sequence[Any] | None) -> list[Any]:
+        packed, run, chunks = _pack(work), dask.delayed(_run_task), self._chunks
+        pickled = [None] * len(chunks) if extras is None else map(pickle.dumps, extras)
+        return [run(packed, rows, weights, extra) for (rows, weights), extra in zip(chunks, pickled, strict=True)]
 
 
 @dataclass
@@ -57,23 +59,23 @@ class DaskChunks(TaskChunks):
     lazy = True
 
     @classmethod
-    def of(cls, collection: Any) -> Self:
-        """The rows of a Dask array or DataFrame, with NaN for a null."""
+    def from_collection(cls, collection: Any) -> Self:
+        """Return the rows of a Dask array or DataFrame, with NaN for a null."""
         if not isinstance(collection, da.Array):
             heading = collection._meta
             if heading.ndim != 2:
-                raise ValueError("X must be a Dask DataFrame, not a Series. Pass series.to_frame().")
+                raise InputError("X must be a Dask DataFrame, not a Series. Pass series.to_frame().")
             for name, dtype in heading.dtypes.items():
                 if dtype.kind not in "biuf":
-                    raise ValueError(f"Column {name!r} holds {dtype} values, and a map needs numbers.")
-            single = all(str(dtype).lower() == "float32" for dtype in heading.dtypes)
-            return cls(collection.astype(np.float32 if single else np.float64).to_dask_array(), heading)
+                    raise InputError(f"Column {name!r} holds {dtype} values, and a map needs numbers.")
+            is_float32 = all(str(dtype).lower() == "float32" for dtype in heading.dtypes)
+            return cls(collection.astype(np.float32 if is_float32 else np.float64).to_dask_array(), heading)
         if collection.ndim != 2 or collection.dtype.kind not in "biuf" or np.isnan(collection.shape[1]):
-            raise ValueError(f"X must be a real matrix; got {collection.dtype} of shape {collection.shape}.")
+            raise InputError(f"X must be a real matrix; got {collection.dtype} of shape {collection.shape}.")
         if isinstance(collection._meta, np.ma.MaskedArray):
             collection = da.ma.filled(collection.astype(np.result_type(collection.dtype, np.float32)), np.nan)
         if not isinstance(collection._meta, np.ndarray):
-            raise ValueError(f"The chunks of X must be NumPy arrays; got {type(collection._meta).__name__}.")
+            raise InputError(f"The chunks of X must be NumPy arrays; got {type(collection._meta).__name__}.")
         return cls(collection.rechunk({1: -1}), np.empty((0, collection.shape[1]), collection.dtype))
 
     @property
@@ -82,29 +84,31 @@ class DaskChunks(TaskChunks):
 
     @property
     def shape(self) -> tuple[int, int]:  # type: ignore[override]
-        self.rows = _measured(self.rows)
+        self.rows = _compute_lengths(self.rows)
         return self.rows.shape
 
-    def weighted(self, weights: Any) -> Self:
+    def with_weights(self, weights: Any) -> Self:
         n_rows = self.shape[0]
         if dask.is_dask_collection(weights):
-            weights = _measured(weights if isinstance(weights, da.Array) else weights.astype(float).to_dask_array())
+            weights = _compute_lengths(
+                weights if isinstance(weights, da.Array) else weights.astype(float).to_dask_array()
+            )
         else:
             weights = da.full(n_rows, weights) if isinstance(weights, Real) else np.asarray(weights)
         factor = scale_for(weights, n_rows)
         weights = da.asarray(weights).rechunk(self.rows.chunks[:1])
         return replace(self, weights=weights.astype(np.float64) * factor, weight_factor=factor)
 
-    def answers(self, work: Callable[[Any], tuple[np.ndarray, ...]], example: np.ndarray) -> tuple[Any, ...]:
-        packed, empty = _packed(work), tuple(part[:0] for part in work(example))
-        inputs = packed, None, self.rows, "ij", _packed(empty), None
-        found = da.blockwise(_answer, "i", *inputs, concatenate=True, meta=np.empty(0, object))
+    def answers(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
+        packed, empty = _pack(work), tuple(part[:0] for part in work(example))
+        inputs = packed, None, self.rows, "ij", _pack(empty), None
+        results = da.blockwise(_map_rows, "i", *inputs, concatenate=True, meta=np.empty(0, object))
         return tuple(
             da.blockwise(
-                getitem, "ik"[: part.ndim], found, "i", place, None, meta=part,
+                getitem, "ik"[: part.ndim], results, "i", index, None, meta=part,
                 new_axes=dict(zip("k", part.shape[1:], strict=False)),
             )
-            for place, part in enumerate(empty)
+            for index, part in enumerate(empty)
         )  # fmt: skip
 
     @cached_property
@@ -113,33 +117,33 @@ class DaskChunks(TaskChunks):
         return list(zip(rows, [None] * len(rows) if self.weights is None else self.weights.to_delayed(), strict=True))
 
 
-def _measured(array: Any) -> Any:
-    """`array` with the lengths of its chunks known."""
+def _compute_lengths(array: Any) -> Any:
+    """Return `array` with the lengths of its chunks known."""
     if not np.isnan(array.shape[0]):
         return array
     lengths = dask.compute(*map(dask.delayed(len), array.to_delayed().ravel()))
     return da.Array(array.dask, array.name, (lengths, *array.chunks[1:]), meta=array._meta)
 
 
-def _packed(value: Any) -> Any:
-    """In protocol 4, arrays come back as the kind that the kernels were compiled for, and as a copy for each task."""
+def _pack(value: Any) -> Any:
+    """Pickle by protocol 4, whose arrays come back as the kind that the kernels know, and as a copy for each task."""
     return dask.delayed(cloudpickle.dumps(value, protocol=4), name=f"somatlas-{uuid4().hex}", traverse=False)
 
 
-def _run(packed: bytes, rows: np.ndarray, weights: np.ndarray | None, extra: bytes | None) -> Any:
+def _run_task(packed: bytes, rows: np.ndarray, weights: np.ndarray | None, extra: bytes | None) -> Any:
     chunk = Block(np.asarray(rows), None if weights is None else np.array(weights))
     with one_thread():
         return pickle.loads(packed)(chunk, extra and pickle.loads(extra))
 
 
-def _answer(packed: bytes, rows: np.ndarray, empty: bytes) -> tuple[np.ndarray, ...]:
+def _map_rows(packed: bytes, rows: np.ndarray, empty: bytes) -> tuple[np.ndarray, ...]:
     with one_thread():
         return pickle.loads(packed)(np.asarray(rows)) if len(rows) else pickle.loads(empty)
 
 
-def _total(*sums: Any) -> Any:
+def _add_sums(*sums: Any) -> Any:
     """Add sums that are numbers, arrays or tuples of those. None stands for those of no rows."""
-    found = [each for each in sums if each is not None]
-    if not found or not isinstance(found[0], tuple):
-        return reduce(np.add, found) if found else None
-    return getattr(type(found[0]), "_make", tuple)(_total(*parts) for parts in zip(*found, strict=True))
+    present = [part for part in sums if part is not None]
+    if not present or not isinstance(present[0], tuple):
+        return reduce(np.add, present) if present else None
+    return getattr(type(present[0]), "_make", tuple)(_add_sums(*parts) for parts in zip(*present, strict=True))

@@ -12,10 +12,10 @@ from distributed import Client, KilledWorker, Security, rpc
 from distributed.comm import CommClosedError
 
 import somatlas
-from somatlas._core.data.engines.chunks import Result
+from somatlas._core.data.engines.chunks import ResultT
 from somatlas._core.data.engines.dask import TaskChunks
-from somatlas._core.data.engines.memory import Sums
-from somatlas._core.devices.cpu import Block
+from somatlas._core.devices.protocol import Block, SumsT
+from somatlas.errors import InputError, Parameter
 
 CONNECT_SECONDS, WORKER_SECONDS = 4, 30
 _ATTEMPTS = 5  # at one pass
@@ -27,11 +27,13 @@ def connected(address: str) -> Iterator[Client]:
     """Yield a client of the scheduler at `address`, once it has a worker and they all have this somatlas."""
     host, _, port = address.rpartition("://")[2].rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise ValueError(f"--scheduler takes an address with its port, as in tcp://10.0.0.5:8786. It got {address!r}.")
+        raise InputError(
+            Parameter("scheduler"), f" takes an address with its port, as in tcp://10.0.0.5:8786. It got {address!r}."
+        )
     try:
         # A client would wait for ever for the greeting of anything else that listens there, such as the dashboard.
-        if (kind := asyncio.run(asyncio.wait_for(_kind_at(address), CONNECT_SECONDS))) != "Scheduler":
-            raise ValueError(f"it is that of a {kind}")
+        if (kind := asyncio.run(asyncio.wait_for(_ask_identity(address), CONNECT_SECONDS))) != "Scheduler":
+            raise InputError(f"it is that of a {kind}")
         client = Client(address, timeout=WORKER_SECONDS)
     except Exception as error:  # what another program answers may fail in any way
         reason = f" ({error})" if isinstance(error, ValueError | RuntimeError | TypeError) else ""
@@ -44,7 +46,7 @@ def connected(address: str) -> Iterator[Client]:
         for worker, version in client.run(partial(eval, _VERSION, {}), on_error="return").items():
             if version != somatlas.__version__:
                 has = "no somatlas" if isinstance(version, Exception) else f"somatlas {version}"
-                raise ValueError(f"The worker at {worker} has {has}. Install somatlas {somatlas.__version__} there.")
+                raise InputError(f"The worker at {worker} has {has}. Install somatlas {somatlas.__version__} there.")
         yield client
 
 
@@ -70,13 +72,13 @@ class SentChunks(TaskChunks):
     def _chunks(self) -> list[tuple[Any, None]]:
         return [(future, None) for future in self._sent]
 
-    def each(self, work: Callable[[Block, Any], Result], extras: Sequence[Any] | None = None) -> list[Result]:
-        return self._persisting(partial(super().each, partial(_on_unpacked, self._unpack, work), extras))
+    def map_chunks(self, work: Callable[[Block, Any], ResultT], extras: Sequence[Any] | None = None) -> list[ResultT]:
+        return self._run_with_retries(partial(super().map_chunks, partial(_unpack_and_run, self._unpack, work), extras))
 
-    def fold(self, work: Callable[[Block, Sums | None], Sums | None]) -> Any:
-        return self._persisting(partial(super().fold, partial(_on_unpacked, self._unpack, work)))
+    def sum_chunks(self, work: Callable[[Block, SumsT | None], SumsT | None]) -> Any:
+        return self._run_with_retries(partial(super().sum_chunks, partial(_unpack_and_run, self._unpack, work)))
 
-    def _persisting(self, run: Callable[[], Result]) -> Result:
+    def _run_with_retries(self, run: Callable[[], ResultT]) -> ResultT:
         for _ in range(_ATTEMPTS):
             if self._client.status != "running":
                 raise ConnectionError(f"The connection to the Dask scheduler at {self._address} was lost.")
@@ -97,7 +99,7 @@ class SentChunks(TaskChunks):
             self._sent[i] = self._client.scatter(self._loaders[i](), workers=workers[turn % len(workers)], hash=False)
 
 
-async def _kind_at(address: str) -> str:
+async def _ask_identity(address: str) -> str:
     async with rpc(address, timeout=CONNECT_SECONDS, connection_args=Security().get_connection_args("client")) as peer:
         return (await peer.identity())["type"]
 
@@ -116,7 +118,7 @@ def _wait_for_worker(client: Client, address: str) -> list[str]:
     return [worker for turn in turns for worker, count in threads.items() if turn < count]
 
 
-def _on_unpacked(
-    unpack: Callable[[np.ndarray], Block], work: Callable[..., Result], chunk: Block, extra: Any
-) -> Result:
+def _unpack_and_run(
+    unpack: Callable[[np.ndarray], Block], work: Callable[..., ResultT], chunk: Block, extra: Any
+) -> ResultT:
     return work(unpack(chunk.rows), extra)

@@ -6,7 +6,7 @@ import numpy as np
 
 from somatlas._core.search.prescaling import scale_to
 
-# The rows of the two tables, which have a column for each feature. One is the frame of the search, as in `sketch`.
+# The rows of the two tables, which have a column for each feature. One centres and scales rows for the search.
 CENTRE, GAIN, WEIGHT, SCALE = range(4)
 # The other holds the range that units are kept within, and the power of two that brings the rows' values below 1.
 LOW, HIGH, TO_FIXED = range(3)
@@ -17,8 +17,8 @@ WORDS, WORD_FACTOR = 4, 2.0**32
 _UNIT_EXPONENT = 13
 
 
-def frame_table(centre: np.ndarray, limits: np.ndarray, feature_weights: np.ndarray | None) -> np.ndarray:
-    """The table for units that lie within `limits`."""
+def make_scaling_table(centre: np.ndarray, limits: np.ndarray, feature_weights: np.ndarray | None) -> np.ndarray:
+    """Return the table, shape (4, n_features), for units that lie within `limits`."""
     table = np.ones((4, len(centre)))
     table[CENTRE] = centre
     if feature_weights is not None:
@@ -30,6 +30,6 @@ def frame_table(centre: np.ndarray, limits: np.ndarray, feature_weights: np.ndar
     return table
 
 
-def range_table(limits: np.ndarray) -> np.ndarray:
-    """The table for rows within `limits`."""
+def make_range_table(limits: np.ndarray) -> np.ndarray:
+    """Return the table, shape (3, n_features), for rows within `limits`."""
     return np.array([*limits, np.ldexp(1.0, np.minimum(-np.frexp(np.abs(limits).max(0))[1], 800))])

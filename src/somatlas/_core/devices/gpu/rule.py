@@ -1,46 +1,56 @@
-"""The batch rule and the search of a PyTorch device, under each metric that is Euclidean among images of the rows."""
-
-from typing import TYPE_CHECKING, Any
+"""The batch rule and the search of a PyTorch device, under each metric that a transform makes Euclidean."""
 
 import numpy as np
 import torch
 
-from somatlas._core.devices.cpu import Block, CpuRule, Space
 from somatlas._core.devices.gpu import layout
+from somatlas._core.devices.gpu.plain import PlainKernels, TensorSums
+from somatlas._core.devices.gpu.transfer import TorchMemory
+from somatlas._core.devices.protocol import Block, RowSpace
 from somatlas._core.search.metrics import QUADRATIC, Metric
 from somatlas._core.search.prescaling import InfiniteValueError
+from somatlas.errors import InputError, Parameter
 from somatlas.grid import Grid
 from somatlas.schedules import Neighborhood
-
-if TYPE_CHECKING:
-    from somatlas._core.devices.gpu.device import Gpu
 
 METRICS = ("euclidean", "cosine", "mahalanobis")
 
 
-class _Images:
-    """What is searched in place of rows and units, for units that stay within `reach` and lie around `centre`."""
+class _Embedding:
+    """The transform into a space where `metric` is Euclidean, for units around `centre` and within `bounds`."""
 
-    def __init__(self, metric: Metric, centre: np.ndarray, reach: np.ndarray, gaps: bool, device: "Gpu") -> None:
-        self._kind = metric.kind
+    def __init__(
+        self, metric: Metric, centre: np.ndarray, bounds: np.ndarray, has_missing: bool, device: TorchMemory
+    ) -> None:
+        self._kind, self._has_missing, self._device = metric.kind, has_missing, device
         if metric.kind not in METRICS:
             name = getattr(metric.kind, "__name__", metric.kind)
             runs = ", ".join(["euclidean", "cosine", *QUADRATIC])
-            raise ValueError(f"metric={name!r} does not run on a GPU; {runs} do. Use device='cpu'.")
+            raise InputError(
+                Parameter("metric", name), f" does not run on a GPU; {runs} do. Use ", Parameter("device", "cpu"), "."
+            )
         if metric.kind == "euclidean":
-            self.table = layout.frame_table(centre, reach, metric.feature_weights)
+            self._table = layout.make_scaling_table(centre, bounds, metric.feature_weights)
             return
-        if gaps:
-            raise ValueError(f"X has gaps (NaN), which metric={metric.kind!r} cannot take on a GPU.")
+        if has_missing:
+            raise InputError(
+                "X has missing values (NaN), which ", Parameter("metric", metric.kind), " cannot take on a GPU."
+            )
         if metric.kind == "cosine":
             self._factors = device.from_host(metric.roots(len(centre)))
             extent = np.eye(1, len(centre) + 1)[0]
         else:
             self._centre, self._factors = device.from_host(centre), device.from_host(metric.whitened_axes())
-            extent = np.abs(reach - centre).max(0) @ np.abs(metric.whitened_axes())
-        self.table = layout.frame_table(0 * extent, np.stack([-extent, extent]), None)
+            extent = np.abs(bounds - centre).max(0) @ np.abs(metric.whitened_axes())
+        self._table = layout.make_scaling_table(0 * extent, np.stack([-extent, extent]), None)
 
-    def of(self, points: torch.Tensor, units: bool) -> torch.Tensor:
+    def make_kernels(self, kernels: type[PlainKernels], limits: np.ndarray) -> PlainKernels:
+        """Return kernels for embedded points, whose rows lie within `limits`. Both tables go up in one copy."""
+        tables = self._device.from_host(np.concatenate([self._table.ravel(), layout.make_range_table(limits).ravel()]))
+        scaling, ranges = tables[: self._table.size].view(self._table.shape), tables[self._table.size :].view(3, -1)
+        return kernels(scaling, ranges, self._has_missing, self._kind == "cosine")
+
+    def apply(self, points: torch.Tensor, units: bool) -> torch.Tensor:
         if self._kind == "euclidean":
             return points
         if self._kind == "mahalanobis":
@@ -48,37 +58,50 @@ class _Images:
         points = points * self._factors
         points /= points.abs().amax(1, keepdim=True)  # so that the squares stay in range
         points /= torch.linalg.vector_norm(points, dim=1, keepdim=True)
-        # A row of zeros is now all gaps. A unit of zeros is at right angles to every row, along an axis of its own.
+        # A row of zeros is now all NaN. A unit of zeros is at right angles to every row, along an axis of its own.
         spare = points[:, :1] * 0
         return torch.cat([points.nan_to_num(), spare.nan_to_num(1)] if units else [points, spare], 1)
 
 
-class GpuRule(CpuRule):
-    def __init__(self, space: Space, start: np.ndarray, device: "Gpu") -> None:
-        # The units stay within the rows' range and their own at the start, so one frame serves every pass.
+class GpuRule:
+    """The `BatchRule` of a PyTorch device. A prepared codebook is its embedding."""
+
+    def __init__(self, space: RowSpace, start: np.ndarray, device: TorchMemory, kernels: type[PlainKernels]) -> None:
+        # The units stay within the rows' range and their own at the start, so one scaling serves every pass.
         columns = np.ascontiguousarray(start.T)
-        reach = np.array([np.minimum(space.limits[0], columns.min(1)), np.maximum(space.limits[1], columns.max(1))])
-        self._images = _Images(space.metric, columns.mean(1, np.float64), reach, space.gaps, device)
-        self._kernels = device.kernels(self._images.table, space.limits, space.gaps, space.metric.kind == "cosine")
+        bounds = np.array([np.minimum(space.limits[0], columns.min(1)), np.maximum(space.limits[1], columns.max(1))])
+        self._embedding = _Embedding(space.metric, columns.mean(1, np.float64), bounds, space.has_missing, device)
+        self._kernels = self._embedding.make_kernels(kernels, space.limits)
         self._device = device
 
-    def search(self, codebook: Any, shape: tuple[int, int]) -> Any:
-        return self._images.of(codebook, units=True)
+    def prepare(self, codebook: torch.Tensor, shape: tuple[int, int]) -> torch.Tensor:
+        return self._embedding.apply(codebook, units=True)
 
-    def winners(self, search: Any, block: Block) -> tuple[np.ndarray]:
-        winners = self._kernels.nearest(self._images.of(block.rows, units=False), search, 1)[0]
+    def find_winners(self, search: torch.Tensor, block: Block) -> tuple[np.ndarray]:
+        winners = self._kernels.nearest(self._embedding.apply(block.rows, units=False), search, 1)[0]
         return (self._device.to_host(winners).reshape(-1),)
 
-    def add(self, search: Any, block: Block, sums: Any) -> Any:
-        return self._kernels.add(block, self._images.of(block.rows, units=False), search, sums)
+    def accumulate(self, search: torch.Tensor, block: Block, sums: TensorSums | None) -> TensorSums:
+        return self._kernels.add(block, self._embedding.apply(block.rows, units=False), search, sums)
 
-    def update(self, codebook: Any, sums: Any, grid: Grid, kind: Neighborhood, sigma: float, overshoot: float) -> Any:
-        return self._kernels.update(codebook, sums, grid, kind, sigma, overshoot)
+    def update(
+        self,
+        codebook: torch.Tensor,
+        sums: TensorSums,
+        grid: Grid,
+        neighborhood: Neighborhood,
+        sigma: float,
+        overshoot: float,
+    ) -> torch.Tensor:
+        return self._kernels.update(codebook, sums, grid, neighborhood, sigma, overshoot)
 
 
-class GpuFinder:
-    def __init__(self, codebook: np.ndarray, metric: Metric, device: "Gpu") -> None:
-        self._codebook, self._metric, self._device = codebook, metric, device
+class GpuSearch:
+    """The `DeviceSearch` of a PyTorch device."""
+
+    def __init__(self, codebook: np.ndarray, metric: Metric, device: TorchMemory, kernels: type[PlainKernels]) -> None:
+        self._codebook, self._metric = codebook, metric
+        self._device, self._kernels = device, kernels
 
     def units(self, rows: torch.Tensor, k: int = 1) -> np.ndarray:
         return self._device.to_host(self._find(rows, k)[0])
@@ -88,12 +111,13 @@ class GpuFinder:
         return self._device.to_host(units), self._device.to_host(distances)
 
     def _find(self, rows: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-        gaps = not bool(rows.sum().isfinite())
-        if gaps and (infinite := self._device.to_host(rows.isinf().any(0))).any():
+        all_finite = bool(rows.sum().isfinite())
+        if not all_finite and (infinite := self._device.to_host(rows.isinf().any(0))).any():
             raise InfiniteValueError(int(infinite.argmax()))
-        gaps, codebook = gaps and bool(rows.isnan().any()), self._codebook
+        has_missing = not all_finite and bool(rows.isnan().any())
+        codebook = self._codebook
         centre = np.median(codebook[:: -(-len(codebook) // 15)], 0).astype(np.float64)
-        reach = np.stack([codebook.min(0), codebook.max(0)])
-        images = _Images(self._metric, centre, reach, gaps, self._device)
-        kernels = self._device.kernels(images.table, reach, gaps, self._metric.kind == "cosine")
-        return kernels.nearest(images.of(rows, units=False), images.of(self._device.from_host(codebook), units=True), k)
+        bounds = np.stack([codebook.min(0), codebook.max(0)])
+        embedding = _Embedding(self._metric, centre, bounds, has_missing, self._device)
+        units = embedding.apply(self._device.from_host(codebook), units=True)
+        return embedding.make_kernels(self._kernels, bounds).nearest(embedding.apply(rows, units=False), units, k)

@@ -17,7 +17,7 @@ TILE, LANES = tl.constexpr(128), tl.constexpr(32)  # a tile is four units deep i
 WORDS, WORD_FACTOR = tl.constexpr(layout.WORDS), tl.constexpr(layout.WORD_FACTOR)
 INFINITY = tl.constexpr(float("inf"))
 LARGEST = tl.constexpr(32000.0)  # a longer point's half square would not fit its two float16 columns
-WILD = tl.constexpr(1e18)  # the length recorded for such a point: it makes the error bound keep every unit
+HUGE_LENGTH = tl.constexpr(1e18)  # recorded for such a point: it makes the error bound keep every unit
 HIGH_FACTOR, LOW_FACTOR = tl.constexpr(8192.0), tl.constexpr(4.0)  # the row's side of those two columns
 SEVERAL, NO_UNIT = tl.constexpr(-2), tl.constexpr(2**31 - 1)
 
@@ -35,7 +35,7 @@ def _store_half_squares(high_at, low_at, half_squares, present, is_unit, mask):
 @triton.jit(do_not_specialize=["n_rows", "n_units", "first_row", "n_words"], do_not_specialize_on_alignment=["rows"])
 def pack(
     rows, codebook, table, packed, lengths, words, n_rows, n_units, first_row, n_words,
-    D: tl.constexpr, K: tl.constexpr, GAPS: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
+    D: tl.constexpr, K: tl.constexpr, MISSING: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
     """Write the units, padded to whole tiles, and from `first_row` on the rows, as K float16 columns and a length.
 
@@ -67,15 +67,15 @@ def pack(
         low = (value - high.to(tl.float32)).to(tl.float16)
         tl.store(line + j, tl.where(is_unit, high, low), inside)
         tl.store(line + D + j, tl.where(is_unit, low, high), inside)
-        tl.store(line + (2 + GAPS) * D + j, high, inside)
-        if GAPS:  # a unit's square counts only over the row's own features
+        tl.store(line + (2 + MISSING) * D + j, high, inside)
+        if MISSING:  # a unit's square counts only over the row's own features
             _store_half_squares(line + 4 * D + j, line + 2 * D + j, value * value / 2, present, is_unit, inside)
 
     square = tl.sum(squares, 1).to(tl.float32)
-    length = tl.where(square < LARGEST * LARGEST, tl.sqrt(square), WILD)
+    length = tl.where(square < LARGEST * LARGEST, tl.sqrt(square), HUGE_LENGTH)
     tl.store(lengths + items, tl.where(tl.max(seen, 1) > 0, length, -1.0))
-    END: tl.constexpr = (3 + 2 * GAPS) * D
-    half_square = tl.minimum(square, LARGEST * LARGEST)[:, None] * (0.0 if GAPS else 0.5)
+    END: tl.constexpr = (3 + 2 * MISSING) * D
+    half_square = tl.minimum(square, LARGEST * LARGEST)[:, None] * (0.0 if MISSING else 0.5)
     half_square = tl.where(real[:, None], half_square, INFINITY)  # so that padding never wins
     _store_half_squares(line + END, line + END + 1, half_square, tl.full([BLOCK, 1], 1, tl.int1), is_unit, None)
     j = END + 2 + tl.arange(0, 64)[None, :]
@@ -83,14 +83,14 @@ def pack(
 
 
 @triton.jit
-def _margin(length, unit_length, RELATIVE: tl.constexpr, ABSOLUTE: tl.constexpr):
+def _error_bound(length, unit_length, RELATIVE: tl.constexpr, ABSOLUTE: tl.constexpr):
     """Twice the most that rounding can change the score of a row and a unit that lie this far from the centre."""
     return 2 * (RELATIVE * unit_length * (length + unit_length / 2) + ABSOLUTE * (length + unit_length + 4))
 
 
 @triton.jit(do_not_specialize=["n_rows", "first_row"])
 def scan(
-    packed, lengths, found, n_rows, first_row,
+    packed, lengths, candidates, n_rows, first_row,
     K: tl.constexpr, K0: tl.constexpr, K1: tl.constexpr, RELATIVE: tl.constexpr, ABSOLUTE: tl.constexpr,
     TWO: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
@@ -107,7 +107,7 @@ def scan(
         units = start + tl.arange(0, 512)
         longest = tl.maximum(longest, tl.load(lengths + units, units < first_row, 0.0))
     unit_length = tl.max(longest)
-    loose = _margin(length, unit_length, RELATIVE, ABSOLUTE)
+    loose = _error_bound(length, unit_length, RELATIVE, ABSOLUTE)
 
     row_lines = packed + (first_row + rows[:, None]) * K
     unit_lines = packed + tl.arange(0, TILE)[None, :] * K
@@ -148,13 +148,13 @@ def scan(
         worst = tl.minimum(second, tl.min(tl.where(lane == best_lane[:, None], INFINITY, lanes), 1))
     # A unit that matters lies no farther from the centre than the row, plus its distance from the row.
     distance = tl.sqrt(tl.maximum(2 * (worst + loose) + length * length, 0.0))
-    bound = worst + _margin(length, tl.minimum(unit_length, 1.01 * (length + distance)), RELATIVE, ABSOLUTE)
+    bound = worst + _error_bound(length, tl.minimum(unit_length, 1.01 * (length + distance)), RELATIVE, ABSOLUTE)
     near = tl.sum((lanes <= bound[:, None]).to(tl.int64) << lane.to(tl.int64), 1)
     alone = (second > bound) & (near & (near - 1) == 0)  # never for TWO, as the bound admits two units
     first = tl.where(length < 0, -1, tl.where(alone, best_tile * TILE + best_lane, SEVERAL))
-    tl.store(found + 3 * rows, tiles, rows < n_rows)
-    tl.store(found + 3 * rows + 1, near, rows < n_rows)
-    tl.store(found + 3 * rows + 2, first.to(tl.int64), rows < n_rows)
+    tl.store(candidates + 3 * rows, tiles, rows < n_rows)
+    tl.store(candidates + 3 * rows + 1, near, rows < n_rows)
+    tl.store(candidates + 3 * rows + 2, first.to(tl.int64), rows < n_rows)
 
 
 @triton.jit
@@ -185,7 +185,7 @@ def _first(squares, units):
 
 @triton.jit
 def _nth_bit(bits, n, WIDTH: tl.constexpr):
-    """For each of `n`, the place of that set bit of `bits`: the count of places below which there are at most n."""
+    """For each of `n`, the index of that set bit of `bits`: the count of indices below which there are at most n."""
     counts = tl.cumsum(((bits >> tl.arange(0, WIDTH).to(tl.int64)) & 1).to(tl.int32), 0)
     return tl.sum((counts[None, :] <= n[:, None]).to(tl.int32), 1)
 
@@ -196,9 +196,11 @@ def _count_bits(bits):
 
 
 @triton.jit
-def _nearest_two(row_start, found, codebook, n_units, table, D: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr):
+def _nearest_two(
+    row_start, candidates, codebook, n_units, table, D: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr
+):
     """Measure every unit that `scan` left for one row. Returns the nearest two as square, unit, square, unit."""
-    tiles, lanes = tl.load(found), tl.load(found + 1)
+    tiles, lanes = tl.load(candidates), tl.load(candidates + 1)
     n_bits, n_lanes, DEPTH = _count_bits(tiles), _count_bits(lanes), TILE // LANES
     best, second = tl.full([BLOCK], INFINITY, tl.float64), tl.full([BLOCK], INFINITY, tl.float64)
     best_unit, second_unit = tl.full([BLOCK], NO_UNIT, tl.int32), tl.full([BLOCK], NO_UNIT, tl.int32)
@@ -212,9 +214,9 @@ def _nearest_two(row_start, found, codebook, n_units, table, D: tl.constexpr, BL
         valid = (number < count) & (unit < n_units)
         square = _squares(row_start + tl.zeros([BLOCK], tl.int32), codebook, unit, valid, table, D, BLOCK, CHUNK)
         unit = tl.where(valid, unit, NO_UNIT)
-        wins, places = _precedes(square, unit, best, best_unit), _precedes(square, unit, second, second_unit)
-        second = tl.where(wins, best, tl.where(places, square, second))
-        second_unit = tl.where(wins, best_unit, tl.where(places, unit, second_unit))
+        wins, runs_up = _precedes(square, unit, best, best_unit), _precedes(square, unit, second, second_unit)
+        second = tl.where(wins, best, tl.where(runs_up, square, second))
+        second_unit = tl.where(wins, best_unit, tl.where(runs_up, unit, second_unit))
         best, best_unit = tl.where(wins, square, best), tl.where(wins, unit, best_unit)
     square, unit = _first(best, best_unit)
     taken = best_unit == unit
@@ -236,8 +238,8 @@ def _add_fixed(words, values, mask):
     do_not_specialize_on_alignment=["rows", "originals", "weights", "ranges", "units", "distances"],
 )
 def decide(
-    rows, originals, weights, codebook, table, ranges, found, units, distances, sums, n_rows, n_units,
-    D: tl.constexpr, V: tl.constexpr, GAPS: tl.constexpr, COSINE: tl.constexpr, TWO: tl.constexpr,
+    rows, originals, weights, codebook, table, ranges, candidates, units, distances, sums, n_rows, n_units,
+    D: tl.constexpr, V: tl.constexpr, MISSING: tl.constexpr, COSINE: tl.constexpr, TWO: tl.constexpr,
     BLOCK: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
     """Write each row's nearest unit, or TWO, and their distances; or, given `sums`, add the rows' `originals`, of V
@@ -245,10 +247,10 @@ def decide(
 
     Then `distances` takes, for each program, the weighted sum of its rows' distances and their weight.
     """
-    place = tl.arange(0, BLOCK)
-    index = tl.program_id(0).to(tl.int64) * BLOCK + place
+    slot = tl.arange(0, BLOCK)
+    index = tl.program_id(0).to(tl.int64) * BLOCK + slot
     starts = rows + index * D
-    first = tl.load(found + 3 * index + 2, index < n_rows, -1).to(tl.int32)
+    first = tl.load(candidates + 3 * index + 2, index < n_rows, -1).to(tl.int32)
     best, best_unit = tl.full([BLOCK], INFINITY, tl.float64), first
     second, second_unit = tl.full([BLOCK], INFINITY, tl.float64), first
     if not TWO:
@@ -258,25 +260,25 @@ def decide(
             best_unit = tl.where(square < best, unit, best_unit)
             best = tl.minimum(square, best)
 
-    at = tl.min(tl.where(first == SEVERAL, place, BLOCK))
+    at = tl.min(tl.where(first == SEVERAL, slot, BLOCK))
     while at < BLOCK:
         row = tl.program_id(0).to(tl.int64) * BLOCK + at
-        nearest = _nearest_two(rows + row * D, found + 3 * row, codebook, n_units, table, D, BLOCK, CHUNK)
-        best, best_unit = tl.where(place == at, nearest[0], best), tl.where(place == at, nearest[1], best_unit)
-        second, second_unit = tl.where(place == at, nearest[2], second), tl.where(place == at, nearest[3], second_unit)
-        at = tl.min(tl.where((first == SEVERAL) & (place > at), place, BLOCK))
+        nearest = _nearest_two(rows + row * D, candidates + 3 * row, codebook, n_units, table, D, BLOCK, CHUNK)
+        best, best_unit = tl.where(slot == at, nearest[0], best), tl.where(slot == at, nearest[1], best_unit)
+        second, second_unit = tl.where(slot == at, nearest[2], second), tl.where(slot == at, nearest[3], second_unit)
+        at = tl.min(tl.where((first == SEVERAL) & (slot > at), slot, BLOCK))
 
     placed = best_unit >= 0
     weight = tl.where(placed, 1.0, 0.0).to(tl.float64)
     if weights is not None:
         weight = tl.load(weights + index, placed, 0.0)
-    CHANNELS: tl.constexpr = 2 * V if GAPS else V + 1
+    CHANNELS: tl.constexpr = 2 * V if MISSING else V + 1
     if sums is not None:
         unit_sums = sums + best_unit.to(tl.int64)[:, None] * (CHANNELS * WORDS)
-        if not GAPS:
+        if not MISSING:
             _add_fixed(unit_sums + V * WORDS, weight[:, None] * WORD_FACTOR, weight[:, None] > 0)
     observed = tl.zeros([BLOCK, CHUNK], tl.int32)
-    if GAPS or sums is not None:
+    if MISSING or sums is not None:
         for start in range(0, V, CHUNK):
             j = start + tl.arange(0, CHUNK)[None, :]
             mask = (weight[:, None] > 0) & (j < V)
@@ -287,10 +289,10 @@ def decide(
                 shares = tl.where(mask, weight[:, None] * WORD_FACTOR, 0.0)
                 values = tl.where(mask, values * tl.load(ranges + TO_FIXED * V + j, j < V, 0.0), 0.0)
                 _add_fixed(unit_sums + j * WORDS, values * shares, mask)
-                if GAPS:
+                if MISSING:
                     _add_fixed(unit_sums + (V + j) * WORDS, shares, mask)
     share = tl.full([BLOCK], 1.0, tl.float64)
-    if GAPS:
+    if MISSING:
         share = D / tl.maximum(tl.sum(observed, 1), 1).to(tl.float64)
     scale = tl.load(table + SCALE * D)
     distance, next_distance = tl.sqrt(best * share) / scale, tl.sqrt(second * share) / scale
