@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
-from somatlas import SOM, load
+from somatlas import SOM, OnlineSOM, load
+from somatlas.errors import InputError
 from somatlas.estimators.checkpoint import Checkpoint
 
 
@@ -102,3 +105,72 @@ def test_a_fit_on_sparse_rows_resumes(rng, tmp_path, monkeypatch, n_passes):
     with pytest.raises(KeyboardInterrupt):
         som.fit(rows)
     assert_array_equal(som.fit(rows).codebook_, truth.codebook_, strict=True)
+
+
+def falling_from(start):
+    return lambda epoch: start / (1 + epoch)
+
+
+def defined(source, **names):
+    return eval(source, names)
+
+
+class Rate:
+    def __init__(self, rates):
+        self.rates = np.array(rates)
+
+    def __call__(self, epoch):
+        return self.rates[epoch % 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("learning_rate", lambda same: (lambda epoch: 0.5) if same else (lambda epoch: 0.1)),
+        ("learning_rate", lambda same: falling_from(0.5 if same else 0.1)),
+        ("learning_rate", lambda same: lambda epoch, rate=0.5 if same else 0.1: rate),
+        ("learning_rate", lambda same: defined("lambda e: f(e)", f=defined("lambda e: c['r']", c={"r": 0.1 + same}))),
+        ("learning_rate", lambda same: Rate([0.5, 0.1 + same])),
+        ("learning_rate", lambda same: Rate([0.5, 0.1 + same]).__call__),
+        ("metric", lambda same: partial(cdist, metric="cityblock" if same else "chebyshev")),
+        ("metric", lambda same: lambda rows, units: cdist(rows, units, "minkowski", p=1 + same)),
+        ("stop", lambda same: lambda som, epoch: epoch > 5 + same),
+        ("random_state", lambda same: np.random.default_rng(int(same))),
+        ("random_state", lambda same: np.random.RandomState(int(same))),
+        ("random_state", lambda same: 2**60 + same),
+        ("stop", lambda same: partial(lambda som, epoch, last: epoch > last, last=5 + same)),
+        ("feature_weights", lambda same: np.array([1, 2 + same])),
+    ],
+)
+def test_only_an_equal_parameter_resumes(rng, tmp_path, monkeypatch, name, make):
+    def fit(same, checkpoint=tmp_path / "fit"):
+        return OnlineSOM((2, 2), n_epochs=3, checkpoint=checkpoint, **{"random_state": 0, name: make(same)}).fit(rows)
+
+    rows = rng.normal(size=(20, 2))
+    interrupt_after(monkeypatch, 1)
+    with pytest.raises(KeyboardInterrupt):
+        fit(True)
+    with pytest.raises(InputError, match=f"differs in {name}") as raised:
+        fit(False)
+    assert raised.value.parameter == name
+    assert_array_equal(fit(True).codebook_, fit(True, checkpoint=None).codebook_)
+
+
+def test_a_generator_and_a_log_may_move_on_between_attempts(rng, tmp_path, monkeypatch):
+    rows, log = rng.normal(size=(20, 2)), []
+    som = OnlineSOM(n_epochs=3, stop=lambda _, epoch: log.append(epoch), random_state=rng, checkpoint=tmp_path / "fit")
+    interrupt_after(monkeypatch, 1)
+    with pytest.raises(KeyboardInterrupt):
+        som.fit(rows)
+    som.fit(rows)
+    assert log == [0, 1, 2]
+
+
+def test_a_function_is_known_again_in_a_new_process():
+    code = (
+        "from functools import partial; import numpy as np; from scipy.spatial.distance import cdist\n"
+        "from somatlas.estimators.checkpoint import _digest\n"
+        "kinds, scale = {'a', 'b', 'c'}, partial(np.multiply, np.arange(3))\n"
+        "print(_digest(lambda a, b: cdist(scale(a), b) * len(kinds) * ('a' in {'a', 'b', 'c', 'd'})))"
+    )
+    assert len({subprocess.check_output([sys.executable, "-c", code]) for _ in range(2)}) == 1

@@ -23,7 +23,7 @@ from somatlas.io.archive import ModelFileError, State, damage_reported, read_arc
 PathLike = str | os.PathLike[str]
 _KIND = "checkpoint"
 _WITHOUT_EFFECT = {"checkpoint", "n_threads", "verbose"}
-_OBSERVERS = {"stop"}  # they often keep a log, which the interrupted fit has added to
+_OBSERVERS = {"stop"}  # they often keep a log in a list, which the interrupted fit has added to
 
 
 class Checkpoint:
@@ -38,7 +38,7 @@ class Checkpoint:
     def __init__(self, path: PathLike, params: dict[str, object], seed: int) -> None:
         self._path, self.seed, self._stored = Path(path), seed, None
         self._digests = {
-            name: _digest(value, skip_containers=name in _OBSERVERS)
+            name: _digest(value, skip_lists=name in _OBSERVERS)
             for name, value in params.items()
             if name not in _WITHOUT_EFFECT
         }
@@ -83,7 +83,7 @@ def resumed_codebook(progress: State, grid: Grid, n_features: int) -> np.ndarray
     return codebook
 
 
-def _digest(value: object, skip_containers: bool = False) -> str:
+def _digest(value: object, skip_lists: bool = False) -> str:
     """Return a hash of a parameter that is the same in every process.
 
     A function is its bytecode, with its defaults, its closure and the globals that it names, each by value. Pickling
@@ -98,7 +98,7 @@ def _digest(value: object, skip_containers: bool = False) -> str:
             digest.update(repr(item.item() if isinstance(item, np.generic) else item).encode() + b",")
         elif id(item) in seen:
             digest.update(b"@%d," % seen[id(item)][0])
-        elif not (skip_containers and isinstance(item, list | dict | set)):
+        elif not (skip_lists and isinstance(item, list)):
             if not isinstance(item, tuple | frozenset):  # equal ones may or may not be one object
                 seen[id(item)] = len(seen), item
             parts = _split_into_parts(item)

@@ -42,7 +42,7 @@ METRIC_PARAMS = {
     "learned": ("shrinkage", "floor", "unlabeled"),
 }
 _DLPACK_CPU, _DLPACK_PINNED = 1, 3
-_STORED_INDEX = ("__null_dask_index__", *(f"__index_level_{level}__" for level in range(32)))  # if it has no name
+_STORED_INDEX = {"__null_dask_index__", *(f"__index_level_{level}__" for level in range(32))}  # if it has no name
 
 
 def check_rows(estimator: BaseEstimator, X: MatrixLike, *, reset: bool, chunks: bool = False) -> CheckedRows:
@@ -79,16 +79,13 @@ def open_rows(X: MatrixLike, keep: Collection[str] = ()) -> MatrixLike:
         return _stack_rows(X)
     if isinstance(X, str | os.PathLike):
         return _open_file(Path(X), keep)
-    if isinstance(X, np.ndarray):
-        return X
-    with as_input_error():
-        frame = nw.from_native(X, pass_through=True)
-    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        return X
-    unwanted = [name for name in _STORED_INDEX if name not in keep]
-    if isinstance(frame, nw.DataFrame) and set(unwanted).isdisjoint(frame.columns):
-        return X
-    return frame.drop(unwanted, strict=False).to_native()
+    library = type(X).__module__.partition(".")[0]
+    if library == "polars" and hasattr(X, "drop"):
+        return X.drop(_STORED_INDEX.difference(keep), strict=False)
+    if library in ("pandas", "dask") and getattr(X, "ndim", 0) == 2 and hasattr(X, "columns"):
+        index = _STORED_INDEX.intersection(X.columns).difference(keep)
+        return X.drop(columns=list(index)) if index else X
+    return X
 
 
 def _open_file(path: Path, keep: Collection[str]) -> MatrixLike:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from somatlas.errors import InputError, Message, Parameter
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators.checks import as_input_error
 from somatlas.io.archive import State
 from somatlas.quality.rows import number_labels
@@ -35,9 +35,8 @@ def encode_labels(y: ArrayLike, unlabeled: object = None, n_rows: int | None = N
         raise InputError(f"No row has a label: all {len(labels)} values of y are missing or marked as unlabeled.")
     texts = [isinstance(label, str) for label in kept]
     if any(texts) and not all(texts):
-        text, other = kept[texts.index(True)], kept[texts.index(False)]
-        advice = Message(" If the latter marks a row without a label, set ", Parameter("unlabeled", other), ".")
-        raise InputError(f"y mixes text and other labels, such as {text!r} and {other!r}.", advice)
+        fault = f"y mixes text and other labels, such as {kept[0]!r} and {kept[texts.index(not texts[0])]!r}. "
+        raise InputError(fault, "If one of them marks a row without a label, pass it as ", Parameter("unlabeled"), ".")
 
     classes = np.array(sorted(kept), labels.dtype if labels.dtype.kind != "O" or all(texts) else None)
     if classes.dtype.kind == "f" and np.isinf(classes).any():

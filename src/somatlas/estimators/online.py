@@ -254,7 +254,7 @@ class OnlineSOM(TrainedMap):
         if self.__sklearn_is_fitted__():
             self._query(self.codebook_.dtype)  # the kernels check no bounds
             self.codebook_ = self.codebook_.astype(checks.float_type(rows, self.codebook_), copy=False)
-            self._position = copy.copy(self._position) if hasattr(self, "_position") else self._make_settled_position()
+            self._position = copy.copy(self._position) if hasattr(self, "_position") else self._settled_position()
             weights = checks.check_sample_weight(sample_weight, n_rows)
             engine = engine_for(rows, weights, self.codebook_.dtype, self._device(), passes=False)
             profile = make_profile(engine, self._metric, None, self._position.seed)
@@ -281,7 +281,7 @@ class OnlineSOM(TrainedMap):
         self._position = Position(loop.stream_epoch_size(setup.grid.n_units), setup.seed)
         self.converged_ = False
 
-    def _make_settled_position(self) -> Position:
+    def _settled_position(self) -> Position:
         seed = checks.draw_seed(self.random_state)
         return Position(loop.stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from somatlas._core.batch.loop import History, resample
-from somatlas._core.batch.plan import choose_sample_size
+from somatlas._core.batch.plan import sample_size
 from somatlas._core.data.engines.choice import engine_for, make_profile
 from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.initialization import INITS, choose_shape, default_units, initialize_codebook
@@ -97,7 +97,7 @@ class TrainedMap(BaseMap):
             seed = checkpoint.seed
 
         engine = engine_for(rows, weights, dtype, self._device(), passes=True)
-        profile = make_profile(engine, metric, choose_sample_size(n_rows, n_units) if sampled else None, seed)
+        profile = make_profile(engine, metric, sample_size(n_rows, n_units) if sampled else None, seed)
         if not profile.observed.any():
             raise InputError("X holds no values: every row that has a weight is all missing.")
         if isinstance(init, str) and not profile.observed.all():

@@ -185,6 +185,25 @@ def test_bad_weights(serve, rows, weights, message):
         SOM((3, 3)).fit(serve(rows)[0], sample_weight=weights)
 
 
+@pytest.mark.parametrize(
+    "read", [pl.scan_parquet, pl.read_parquet, dd.read_parquet, lambda path: dd.read_parquet(path, index=False)]
+)
+@pytest.mark.parametrize("write", [lambda frame: frame, dd.from_pandas])
+def test_an_index_that_was_stored_is_no_feature(rng, tmp_path, write, read):
+    frame = pd.DataFrame(rng.normal(size=(50, 2)), np.arange(50) ** 3, ["a", "b"])
+    write(frame).to_parquet(tmp_path / "rows.parquet")
+    X, plain = read(tmp_path / "rows.parquet"), SOM((2, 2), random_state=0).fit(frame)
+    som = SOM((2, 2), random_state=0).fit(X)
+    assert som.feature_names_in_.tolist() == ["a", "b"]
+    assert_array_equal(som.predict(X), plain.labels_)
+
+
+def test_a_map_that_was_trained_on_an_index_keeps_it():
+    som = SOM.from_codebook([[0, 0], [0, 9]], (1, 2))
+    som.feature_names_in_ = np.array(["a", "__index_level_0__"], object)
+    assert som.predict(pl.LazyFrame({"a": [0, 0], "__index_level_0__": [1, 8]})).tolist() == [0, 1]
+
+
 def test_bad_inputs(tmp_path):
     words = pd.DataFrame({"a": [1.0, 2.0], "b": ["x", "y"]})
     (tmp_path / "empty").mkdir()

@@ -50,11 +50,23 @@ def test_it_is_the_stated_discriminant(rng):
 @pytest.mark.parametrize("kind", [SOM, OnlineSOM])
 def test_it_finds_classes_whatever_the_units_of_the_features(rng, kind):
     (X, y), (new, truth) = hidden_classes(rng, 300), hidden_classes(rng, 300)
-    partly = np.where(np.arange(300) < 150, y, -1)
+    partly = np.where(np.arange(300) < 150, y, np.nan)
     for factor, shift in [(1, 0), (1e-25, 0), (1e20, 0), (1, 1.7e9)]:
         model = SOMClassifier(kind((6, 6), metric="learned"), random_state=0).fit(X * factor + shift, partly)
         assert model.score(new * factor + shift, truth) > 0.93
     assert SOMClassifier(kind((6, 6)), random_state=0).fit(X, partly).score(new, truth) < 0.5
+
+
+def test_minus_one_is_a_class_unless_it_is_named_as_the_mark(rng):
+    def learn(y, **params):
+        return SOM((2, 2), metric="learned", metric_params=params).fit(X, y).metric_matrix_
+
+    X, y = hidden_classes(rng, 90)
+    assert_array_equal(learn(y - 1), learn(y))
+    without_first = learn(np.where(y == 0, np.nan, y))
+    assert_array_equal(learn(y - 1, unlabeled=-1), without_first)
+    classifier = SOMClassifier(SOM((2, 2), metric="learned"), unlabeled=-1).fit(X, y - 1)
+    assert_array_equal(classifier.som_.metric_matrix_, without_first)
 
 
 def test_a_stream_learns_it_from_the_first_batch(rng):

@@ -79,10 +79,8 @@ def test_a_row_that_cannot_be_placed_gets_the_prior():
 @pytest.mark.parametrize(
     ("y", "classes"),
     [
-        ([0, -1, 1, 1], [0, 1]),
         ([0, None, 1, 1], [0, 1]),
         ([0, np.nan, 1, 1], [0, 1]),
-        (["a", -1, "b", "b"], ["a", "b"]),
         (["a", np.nan, "b", "b"], ["a", "b"]),
         (pd.Series(["a", None, "b", "b"], dtype="string"), ["a", "b"]),
         (pd.Series(["a", None, "b", "b"], dtype="category"), ["a", "b"]),
@@ -104,6 +102,8 @@ def test_unlabelled_rows_do_not_vote(y, classes):
         ([-2, -1, 0], "auto", [-2, -1, 0]),
         ([-1, 0, 1], None, [-1, 0, 1]),
         ([-1, 1, 1], -1, [1]),
+        ([-1, 0, 1], "auto", [0, 1]),
+        (["a", -1, "b"], -1, ["a", "b"]),
         (["a", "?", "b"], "?", ["a", "b"]),
     ],
 )
@@ -111,11 +111,19 @@ def test_the_mark_of_an_unlabelled_row(y, unlabeled, classes):
     assert SOMClassifier(unlabeled=unlabeled).fit([[0], [1], [2]], y).classes_.tolist() == classes
 
 
+@pytest.mark.parametrize("som", [None, SOM(metric="learned")])
+def test_minus_one_is_a_class_by_default(som):
+    rows, y = make_blobs(300, 5, centers=3, random_state=1)
+    classifier = SOMClassifier(som, random_state=0).fit(rows, y - 1)
+    assert classifier.classes_.tolist() == [-1, 0, 1]
+    assert classifier.score(rows, y - 1) == 1
+
+
 def test_one_label_for_each_group_is_enough():
     rows, truth = make_blobs(3000, 5, centers=4, random_state=1)
     y, known = np.full(3000, -1), np.unique(truth, return_index=True)[1]
     y[known] = truth[known]
-    assert SOMClassifier(random_state=0).fit(rows, y).score(rows, truth) > 0.98
+    assert SOMClassifier(unlabeled=-1, random_state=0).fit(rows, y).score(rows, truth) > 0.98
 
 
 def test_class_weights_scale_the_votes():
@@ -140,7 +148,7 @@ def test_regression_is_close_to_nearest_neighbours(rng):
 @pytest.mark.parametrize(
     ("estimator", "y", "cause"),
     [
-        (SOMClassifier(), [None, -1, np.nan], "No row has a label"),
+        (SOMClassifier(unlabeled=-1), [None, -1, np.nan], "No row has a label"),
         (SOMClassifier(), [0.5, 1.5, 2], "Unknown label type: continuous"),
         (SOMClassifier(), [0, np.inf, 1], "y contains infinity"),
         (SOMClassifier(), ["a", 1, 2], "mixes text and other labels, such as 1 and 'a'"),

@@ -52,7 +52,7 @@ def make_full_passes(
     return [Pass(grid, neighborhood, sigma) for sigma in radii(sigma_start, sigma_end, n_epochs)]
 
 
-def choose_sample_size(n_rows: int, n_units: int) -> int:
+def sample_size(n_rows: int, n_units: int) -> int:
     """Return the size of the importance sample for `plan_passes` to take theirs from."""
     return max(FEW_ROWS, min(n_rows // 2, max(min(n_rows // 8, _LATE_ROWS), 4 * _ROWS_PER_VALUE * n_units)))
 

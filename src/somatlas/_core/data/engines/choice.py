@@ -84,6 +84,8 @@ def chunks_of(X: Any) -> Any:
             return np.load(X, mmap_mode="r")
         import polars as pl
 
+        if Path(X).is_dir() and not parquet_files(Path(X)):
+            raise InputError(f"The folder {X} holds no .parquet files.")
         X = pl.scan_parquet(parquet_files(Path(X)) if Path(X).is_dir() else [Path(X)], glob=False)
     return as_chunks(X) if is_lazy(X) else X
 
