@@ -108,7 +108,7 @@ def test_screened_steps_give_the_same_bits(rng, case, monkeypatch):
     rows[3, 3] += 1e12 * (case == "sentinel")
     params = {"sigma_start": 2, "sigma_end": 2, "cover": 0.5, "n_epochs": 3, "init": "sample", "random_state": 0}
     screened = OnlineSOM((29, 31), **params).fit(rows)
-    monkeypatch.setattr(dense_steps, "_LEAST_COPIED_ROWS", 10**9)
+    monkeypatch.setattr(dense_steps, "_MIN_COPIED_ROWS", 10**9)
     plain = OnlineSOM((29, 31), **params).fit(rows)
     assert_array_equal(screened.codebook_, plain.codebook_)
     assert screened.history_ == plain.history_
@@ -172,7 +172,7 @@ def test_gaps_and_sparse_rows_are_refused(rng, metric):
     rows, y = skewed(rng, 60, 2, 3), np.arange(60) % 3
     som, gapped = SOM((3, 3), metric=metric).fit(rows, y), np.where(rows > 5, np.nan, rows)
     for call in (som.predict, som.distances, lambda X: SOM(metric=metric).fit(X, y)):
-        with pytest.raises(ValueError, match=f"gaps .*metric='{metric}'"):
+        with pytest.raises(ValueError, match=f"missing values .*metric='{metric}'"):
             call(gapped)
         with pytest.raises(ValueError, match=f"sparse, which metric='{metric}'"):
             call(csr_array(rows.reshape(60, 6)))

@@ -98,7 +98,7 @@ def test_mahalanobis_ignores_units_and_repeated_columns(rng):
     assert_array_equal(SOM((4, 5), metric="mahalanobis", init=other[:20], n_epochs=2).fit(other).labels_, plain.labels_)
     rows[0, 0] = np.nan
     for call in (plain.predict, SOM(metric="mahalanobis").fit):
-        with pytest.raises(ValueError, match=r"gaps \(NaN\), which metric='mahalanobis'"):
+        with pytest.raises(ValueError, match=r"missing values \(NaN\), which metric='mahalanobis'"):
             call(rows)
 
 

@@ -7,12 +7,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from somatlas import SOM
+from somatlas._core.point_index import PointIndex
 from somatlas._core.search import brute_force
-from somatlas._core.search.dispatch import Search, read_only
-from somatlas._core.search.int16_quantization import MOST_FEATURES, round_codebook
-from somatlas._core.search.int16_search import sift
-from somatlas._core.search.prescaling import CHEBYSHEV, EUCLIDEAN, MANHATTAN
-from somatlas._core.search.top_k import MOST_BY_LANES, least
+from somatlas._core.search.dispatch import NormSearch, read_only
+from somatlas._core.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN
+from somatlas._core.search.int16_quantization import MAX_FEATURES, quantize_codebook
+from somatlas._core.search.int16_search import search_int16
+from somatlas._core.search.metrics import Metric
+from somatlas._core.search.top_k import MAX_K_BY_LANES, least
 
 DTYPES = [np.float32, np.float64]
 
@@ -29,35 +31,37 @@ def assert_exact(codebook, shape, rows, k=3, feature_weights=None):
     assert (np.diff(np.sort(units[placed], 1)) > 0).all()
     assert_array_equal(units[~placed], -1)
     assert_array_equal(som.predict(rows), units[:, 0])
-    assert_array_equal(np.sort(som._query(rows.dtype).units(read_only(rows, rows.dtype), k)), np.sort(units))
-    assert_sieve_agrees(codebook, shape, rows, feature_weights)
+    assert_array_equal(
+        np.sort(PointIndex(codebook, Metric("euclidean", feature_weights), shape=shape).units(rows, k)), np.sort(units)
+    )
+    assert_int16_agrees(codebook, shape, rows, feature_weights)
     assert_allclose(som.distances(rows), truth, rtol=1e-12 if rows.dtype == np.float64 else 1e-6, atol=1e-44)
     scanned, lengths = np.empty_like(units), np.empty_like(distances)
-    Search(codebook, shape, feature_weights, 1)._scan(read_only(rows, rows.dtype), scanned, lengths)
-    assert_allclose(lengths, distances, rtol=1e-12 if k > MOST_BY_LANES else 0)
+    NormSearch(codebook, shape, feature_weights, 1)._search_float32(read_only(rows, rows.dtype), scanned, lengths)
+    assert_allclose(lengths, distances, rtol=1e-12 if k > MAX_K_BY_LANES else 0)
     assert_array_equal(scanned, units)
-    for first in range(0, len(rows), 1 + len(rows) // 8):  # so few rows are searched directly
+    for first in range(0, len(rows), 1 + len(rows) // 8):  # so few rows are searched by brute force
         few = slice(first, first + 3)
         assert_allclose(
             som.distances(rows[few]), truth[few], rtol=1e-12 if rows.dtype == np.float64 else 1e-6, atol=1e-44
         )
         found = som.kneighbors(rows[few], k)
-        assert_allclose(found[0], distances[few], rtol=1e-12 if k > MOST_BY_LANES else 0)
+        assert_allclose(found[0], distances[few], rtol=1e-12 if k > MAX_K_BY_LANES else 0)
         assert_array_equal(found[1], units[few])
 
 
-def assert_sieve_agrees(codebook, shape, rows, feature_weights=None, norm=EUCLIDEAN):
-    """The rows that the sieve finishes get what a scan gives them, bit for bit. Returns their share."""
-    search, rows = Search(codebook, shape, feature_weights, 1, norm), read_only(rows, codebook.dtype)
-    rounded = round_codebook(search.codebook, shape, search.frame, rows[:32])
-    if rounded is None or codebook.shape[1] > MOST_FEATURES:
+def assert_int16_agrees(codebook, shape, rows, feature_weights=None, norm=EUCLIDEAN):
+    """The rows that the int16 search finishes get the float32 search's results, bit for bit. Returns their share."""
+    search, rows = NormSearch(codebook, shape, feature_weights, 1, norm), read_only(rows, codebook.dtype)
+    quantized = quantize_codebook(search.codebook, shape, search.prescaler, rows[:32])
+    if quantized is None or codebook.shape[1] > MAX_FEATURES:
         return 0
     for k in range(min(2, len(codebook)), 0, -1):
         truth, units, unsorted = np.empty((3, len(rows), k), np.intp)
         lengths, distances = np.empty((2, len(rows), k))
-        search._scan(rows, truth, lengths)
-        n_undone = sift(rows, search.codebook, search.frame, rounded, units, distances)
-        assert n_undone == sift(rows, search.codebook, search.frame, rounded, unsorted, None)
+        search._search_float32(rows, truth, lengths)
+        n_undone = search_int16(rows, search.codebook, search.prescaler, quantized, units, distances)
+        assert n_undone == search_int16(rows, search.codebook, search.prescaler, quantized, unsorted, None)
         done = units[:, 0] >= 0
         assert n_undone == (~done).sum()
         assert_array_equal(units[done], truth[done])
@@ -68,31 +72,31 @@ def assert_sieve_agrees(codebook, shape, rows, feature_weights=None, norm=EUCLID
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("seed", range(24))
-def test_the_sieve_finishes_ordinary_rows(seed, dtype):
+def test_the_int16_search_finishes_ordinary_rows(seed, dtype):
     rng = np.random.default_rng(seed)
     shape = [(1, 1), (3, 5), (16, 16), (21, 19), (33, 50), (1, 400), (250, 2), (90, 101)][seed % 8]
     codebook, rows = (a.astype(dtype) for a in reference.sheet(rng, shape, rng.choice([3, 16, 17, 33]), 1501, 0.1))
     if seed % 3 == 0:
         rows[:, 2:][rng.random(rows[:, 2:].shape) < 0.2] = np.nan
     weights = rng.uniform(0.5, 2, rows.shape[1]) if seed % 5 == 0 else None
-    assert assert_sieve_agrees(codebook, shape, rows, weights, MANHATTAN if seed // 8 == 1 else EUCLIDEAN) > 0.9
+    assert assert_int16_agrees(codebook, shape, rows, weights, MANHATTAN if seed // 8 == 1 else EUCLIDEAN) > 0.9
 
 
 @pytest.mark.parametrize("norm", [EUCLIDEAN, MANHATTAN])
-@pytest.mark.parametrize("gaps", [0, 0.05])
+@pytest.mark.parametrize("missing", [0, 0.05])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_sieve_leaves_far_rows_and_those_near_far_units(seed, gaps, norm):
+def test_the_int16_search_leaves_far_rows_and_those_near_far_units(seed, missing, norm):
     rng = np.random.default_rng(seed)
     codebook, rows = (rng.standard_cauchy((count, 3)).astype(np.float32) for count in (600, 4000))
-    rows[rng.random(rows.shape) < gaps] = np.nan
-    assert 0.5 < assert_sieve_agrees(codebook, (20, 30), rows, norm=norm) < 1
+    rows[rng.random(rows.shape) < missing] = np.nan
+    assert 0.5 < assert_int16_agrees(codebook, (20, 30), rows, norm=norm) < 1
     if norm == EUCLIDEAN:
         assert_exact(codebook, (20, 30), rows, k=2)
 
 
-def test_the_sieve_gives_up_where_its_rounding_is_too_coarse(rng):
+def test_the_int16_search_gives_up_where_its_rounding_is_too_coarse(rng):
     codebook, rows = (rng.random((count, 2)) * 1e-6 + rng.integers(2, size=(count, 1)) for count in (400, 3000))
-    assert assert_sieve_agrees(codebook, (20, 20), rows) < 0.1
+    assert assert_int16_agrees(codebook, (20, 20), rows) < 0.1
     assert_exact(codebook, (20, 20), rows, k=2)
 
 
@@ -113,7 +117,7 @@ def test_random_maps(seed, dtype):
 
 @pytest.mark.parametrize("norm", [EUCLIDEAN, MANHATTAN, CHEBYSHEV])
 @pytest.mark.parametrize("seed", range(30))
-def test_the_direct_search_gives_what_a_scan_gives(seed, norm):
+def test_brute_force_gives_what_the_float32_search_gives(seed, norm):
     rng = np.random.default_rng(seed)
     shape, n_features = tuple(rng.choice([1, 3, 7, 16], 2)), rng.choice([1, 3, 16, 17, 700])
     codebook, rows = reference.sheet(rng, shape, n_features, 40, 0.3)
@@ -122,10 +126,10 @@ def test_the_direct_search_gives_what_a_scan_gives(seed, norm):
     rows[:, 1:][rng.random(rows[:, 1:].shape) < 0.2 * (seed % 2)] = np.nan
     factor, dtype = rng.choice([1, 1e-25, 1e-42, 1e25]), np.dtype(np.float32 if seed % 5 else np.float64)
     codebook, rows = read_only(codebook * factor, dtype), read_only(rows * factor, dtype)
-    k = rng.integers(min(MOST_BY_LANES, len(codebook))) + 1
+    k = rng.integers(min(MAX_K_BY_LANES, len(codebook))) + 1
     units, distances = np.empty((40, k), np.intp), np.empty((40, k))
-    Search(codebook, shape, None, 1, norm)._scan(rows, units, distances)
-    assert_array_equal(brute_force.nearest(rows, codebook, norm, k, n_threads=2), (units, distances))
+    NormSearch(codebook, shape, None, 1, norm)._search_float32(rows, units, distances)
+    assert_array_equal(brute_force.search_brute_force(rows, codebook, norm, k, n_threads=2), (units, distances))
 
 
 @pytest.mark.parametrize("kinds", [(np.float32, np.float64), (np.float64, np.float32)])
@@ -172,8 +176,8 @@ def test_a_large_untrained_codebook(rng):
 
 
 def nodes_measured(codebook, shape, rows):
-    search, rows = Search(codebook, shape, None, 1), read_only(rows, rows.dtype)
-    return search._scan(rows, np.empty((len(rows), 1), np.intp), None)[0] / len(rows)
+    search, rows = NormSearch(codebook, shape, None, 1), read_only(rows, rows.dtype)
+    return search._search_float32(rows, np.empty((len(rows), 1), np.intp), None)[0] / len(rows)
 
 
 def test_tiles_are_skipped_where_that_pays(rng):
@@ -184,12 +188,12 @@ def test_tiles_are_skipped_where_that_pays(rng):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("noise", [0, 1e-4, 0.3])
-def test_wide_rows_are_searched_by_their_shadows(rng, dtype, noise):
+def test_wide_rows_are_searched_by_their_projections(rng, dtype, noise):
     codebook, rows = (a.astype(dtype) + 100 for a in reference.sheet(rng, (20, 23), 150, 1100, noise))
     rows[1], rows[600, 5], rows[601] = 1e30, np.nan, np.nan
-    search = Search(codebook, (20, 23), None, 1)
+    search = NormSearch(codebook, (20, 23), None, 1)
     search.units(read_only(rows, rows.dtype))
-    assert search._shadow is not None
+    assert search._projected is not None
     assert_exact(codebook, (20, 23), rows)
 
 

@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from somatlas._core.data.engines.memory import MemoryEngine, gathered
 from somatlas._core.data.profile import Profile
 from somatlas._core.online.dense_steps import DenseUpdater, FunctionUpdater, WhitenedUpdater
 from somatlas._core.online.sparse_steps import SparseUpdater
-from somatlas._core.online.steps import Conscience, Setting, pull_of
+from somatlas._core.online.steps import Conscience, Setting, StepRates, Updater, make_rate_table
 from somatlas._core.online.tensor_steps import TensorUpdater
 from somatlas._core.search.metrics import Metric
 from somatlas.grid import Grid
@@ -23,14 +23,15 @@ from somatlas.schedules import Cover, Kernel, footprint_of
 ORDERS = ("shuffled", "fixed", "reversed")
 EPOCHS = 40
 _PLANNED_ROWS_PER_UNIT = 25  # in a planned epoch; more would not make the map better
-_FEWEST_UNITS = 100  # a smaller map is planned for as one of so many
+_MIN_PLANNED_UNITS = 100  # a smaller map is planned for as one of so many
 # Rows go to the kernel in runs that stay in the cache, and are short enough for Ctrl-C to be answered.
 _RUN_VALUES, _RUN_NANOSECONDS = 2**16, 5e7
-_FIRST_RATE, _LEAST_RATE = 0.3, 0.01
+_FIRST_RATE, _MIN_RATE = 0.3, 0.01
 _LAST_RATE = 0.2  # where an epoch has one row for each unit
 _TAIL_SHRINK = 0.7
 
-Updater = DenseUpdater | SparseUpdater | TensorUpdater
+Rows: TypeAlias = np.ndarray | csr_array
+Record = dict[str, Any]  # one epoch's entry in the history
 
 
 class Rule(NamedTuple):
@@ -39,13 +40,13 @@ class Rule(NamedTuple):
     kernel: Kernel
     cover: Cover
     sigmas: Sequence[float]  # one for each epoch, and at least one
-    rate: Callable[[int], float] | None  # None for `automatic_rate`
+    rate: Callable[[int], float] | None  # None for `compute_automatic_rate`
     conscience: tuple[float, float] | None  # how fast it follows the wins, and its strength in total variances
 
 
 @dataclass
 class Position:
-    """How far training has come. It is all that, beside the codebook, going on needs."""
+    """How far training has come. With the codebook, it is all that resuming needs."""
 
     epoch_size: int
     seed: int
@@ -59,13 +60,13 @@ class Position:
     wins: np.ndarray | None = field(default=None, repr=False)
 
     def weigh(self, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
-        """Count some more rows. Returns their weights in means of all so far, or None if those are all 1."""
+        """Count some more rows. Returns their weights over the mean of all so far, or None if that gives all 1."""
         count, mean = n_rows, 1.0
         if weights is not None:
             count, top = int(np.count_nonzero(weights)), float(weights.max())
             mean = float((weights / top).sum()) / count * top
         self.n_seen += count
-        self.mean_weight = mean if self.n_seen == count else _toward(self.mean_weight, mean, count / self.n_seen)
+        self.mean_weight = mean if self.n_seen == count else _interpolate(self.mean_weight, mean, count / self.n_seen)
         if weights is None and self.mean_weight == 1:
             return None
         relative = (np.ones(n_rows) if weights is None else weights) / self.mean_weight
@@ -77,27 +78,29 @@ class Position:
         self.spread = math.hypot(self.spread * math.sqrt(1 - share), spread * math.sqrt(share))
 
 
-def _toward(old: float, new: float, share: float) -> float:
+def _interpolate(old: float, new: float, share: float) -> float:
     return old + share * (new - old)
 
 
-def automatic_rate(epoch: int, n_epochs: int, rows_per_unit: float) -> float:
-    """A geometric fall to a rate at which a unit still settles within an epoch, and after the last to a floor.
+def compute_automatic_rate(epoch: int, n_epochs: int, rows_per_unit: float) -> float:
+    """Return a rate that falls geometrically to one at which units still settle in an epoch, and then to a floor.
 
     A lower rate leaves less noise in the map, but needs more rows for the units to keep up with the radius.
     """
-    last = min(max(_LAST_RATE / math.sqrt(rows_per_unit), _LEAST_RATE), _FIRST_RATE)
+    last = min(max(_LAST_RATE / math.sqrt(rows_per_unit), _MIN_RATE), _FIRST_RATE)
     if epoch >= n_epochs:
-        return max(_LEAST_RATE, last * _TAIL_SHRINK ** (epoch + 1 - n_epochs))
+        return max(_MIN_RATE, last * _TAIL_SHRINK ** (epoch + 1 - n_epochs))
     return last * (_FIRST_RATE / last) ** ((n_epochs - 1 - epoch) / max(1, n_epochs - 1))
 
 
-def constant_rate(rows: Any, weights: np.ndarray | None, limits: np.ndarray) -> float:
-    """2 over the largest eigenvalue of the rows' mean outer product, but at most 1. Gaps count as 0."""
-    (n_rows, n_features), largest = rows.shape, float(np.abs(limits[np.isfinite(limits)]).max())
+def constant_rate(rows: Rows, weights: np.ndarray | None, limits: np.ndarray) -> float:
+    """Return 2 over the largest eigenvalue of the rows' mean outer product, but at most 1. NaN counts as 0."""
+    n_rows, n_features = rows.shape
+    largest = float(np.abs(limits[np.isfinite(limits)]).max())
     if largest * largest * n_features <= 2:
         return 1.0
-    shares, length = np.ones(n_rows) if weights is None else weights, max(1, _RUN_VALUES // n_features)
+    shares = np.ones(n_rows) if weights is None else weights
+    length = max(1, _RUN_VALUES // n_features)
 
     def product(vector: np.ndarray) -> np.ndarray:
         result = np.zeros(n_features)
@@ -114,7 +117,7 @@ def constant_rate(rows: Any, weights: np.ndarray | None, limits: np.ndarray) -> 
 
 
 def spread_about(centre: np.ndarray, engine: MemoryEngine, metric: Metric) -> float:
-    """The root-mean-square distance of the rows from `centre`."""
+    """Return the root-mean-square distance of the rows from `centre`."""
     search = engine.device.search(centre[None].astype(engine.dtype), (1, 1), metric)
     distances = engine.map_blocks(lambda block: search.nearest(block.rows)[1:])[0][:, 0]
     weights = ~np.isnan(distances) * (1.0 if engine.weights is None else engine.weights)
@@ -124,12 +127,12 @@ def spread_about(centre: np.ndarray, engine: MemoryEngine, metric: Metric) -> fl
 
 
 def planned_parts(n_rows: int, n_units: int) -> int:
-    """Over how many planned epochs the rows are shared out, so that each is still seen at least once."""
-    return min(max(1, n_rows // (_PLANNED_ROWS_PER_UNIT * max(n_units, _FEWEST_UNITS))), EPOCHS)
+    """Return over how many planned epochs one pass through the rows, a *lap*, is shared out."""
+    return min(max(1, n_rows // (_PLANNED_ROWS_PER_UNIT * max(n_units, _MIN_PLANNED_UNITS))), EPOCHS)
 
 
 def planned_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int, n_units: int) -> int:
-    """How many of its `n_rows` a planned epoch takes at most.
+    """Return how many of its `n_rows` a planned epoch takes at most.
 
     The units within a radius move as one, so a wide radius leaves fewer to be told apart, and takes fewer rows.
     The last full lap is whole, so that every row is still seen.
@@ -137,77 +140,83 @@ def planned_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int,
     if epoch >= (len(sigmas) // n_parts - 1) * n_parts:
         return n_rows
     at_last = max(n_rows, _PLANNED_ROWS_PER_UNIT * n_units)
-    return max(_PLANNED_ROWS_PER_UNIT * _FEWEST_UNITS, int(at_last * sigmas[-1] / sigmas[epoch]))
+    return max(_PLANNED_ROWS_PER_UNIT * _MIN_PLANNED_UNITS, int(at_last * sigmas[-1] / sigmas[epoch]))
 
 
 def stream_epoch_size(n_units: int) -> int:
-    """Few rows, since nobody knows how long a stream is, and a map is of little use before its radius has fallen."""
+    """Return few rows: a stream's length is unknown, and a map is of little use before its radius has fallen."""
     return max(50, n_units // 2)
 
 
 def presentation(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Callable[[int], np.ndarray]:
-    """A function from an epoch to the rows that it takes, in their order: one of `n_parts` of those `listed`."""
+    """Return a function from an epoch to the rows that it takes, in their order: one of `n_parts` of those `listed`."""
 
     @lru_cache(maxsize=1)
-    def lap(number: int) -> np.ndarray:
+    def order_lap(number: int) -> np.ndarray:
         if order == "shuffled":
             return np.random.default_rng([seed, number]).permutation(listed)
         return listed[::-1] if order == "reversed" and number % 2 else listed
 
-    return lambda epoch: lap(epoch // n_parts)[epoch % n_parts :: n_parts]
+    return lambda epoch: order_lap(epoch // n_parts)[epoch % n_parts :: n_parts]
 
 
-def present(walk: Updater, rows: Any, weights: np.ndarray | None, picks: np.ndarray, pull: Any) -> float:
+def present(
+    updater: Updater, rows: Rows, weights: np.ndarray | None, picks: np.ndarray, neighborhood: StepRates
+) -> float:
     """Take a step for each of the rows `picks`. Returns their mean distance to their winners, as they met them."""
-    width = 1 + (rows.nnz // rows.shape[0] if issparse(rows) else rows.shape[1])
-    length = max(1, min(_RUN_VALUES // width, int(_RUN_NANOSECONDS / walk.cost(rows))))
-    walk.board.errors[:] = 0
+    width = 1 + rows.size // rows.shape[0]  # the size of sparse rows counts their non-zeros
+    length = max(1, min(_RUN_VALUES // width, int(_RUN_NANOSECONDS / updater.estimate_step_cost(rows))))
+    updater.buffers.errors[:] = 0
     for start in range(0, len(picks), length):
         some = picks[start : start + length]
-        walk.run(gathered(rows, some), np.ones(len(some)) if weights is None else weights[some], pull)
-    error, weight = walk.board.errors.tolist()
-    return error / weight / walk.length if weight else math.nan
+        updater.run(gathered(rows, some), np.ones(len(some)) if weights is None else weights[some], neighborhood)
+    error, weight = updater.buffers.errors.tolist()
+    return error / weight / updater.distance_scale if weight else math.nan
 
 
 class Trainer:
-    """Presents some of the `rows` to a codebook, and keeps `position` up to date. `weights` are in their mean."""
+    """Presents some of the `rows` to a codebook, and keeps `position` up to date. `weights` have the mean 1."""
 
     def __init__(
-        self, rows: Any, weights: np.ndarray | None, profile: Profile, grid: Grid, rule: Rule, position: Position
+        self, rows: Rows, weights: np.ndarray | None, profile: Profile, grid: Grid, rule: Rule, position: Position
     ) -> None:
-        self._rows, self._weights, self._profile = rows, weights, profile
-        self._grid, self._rule, self._position = grid, rule, position
+        self._rows = rows
+        self._weights = weights
+        self._profile = profile
+        self._grid = grid
+        self._rule = rule
+        self._position = position
         self.listed = np.arange(rows.shape[0]) if weights is None else np.flatnonzero(weights)
 
-    def epoch(self, codebook: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def epoch(self, codebook: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, Record]:
         """Make the next epoch of a fit from the rows `picks`. Returns the new codebook and the epoch's record."""
-        walk = self._walk(codebook)
-        record = self._present(walk, picks)
-        moved = walk.codebook()
+        updater = self._make_updater(codebook)
+        record = self._run_part(updater, picks)
+        moved = updater.codebook()
         self._position.epoch += 1
         return moved, record | {"movement": self._profile.movement(codebook, moved)}
 
-    def stream(self, codebook: np.ndarray, picks: np.ndarray, history: list[dict[str, Any]]) -> np.ndarray:
+    def stream(self, codebook: np.ndarray, picks: np.ndarray, history: list[Record]) -> np.ndarray:
         """Go on with the rows `picks`, wherever the epochs' ends fall among them. Returns the new codebook."""
-        walk, position = self._walk(codebook), self._position
+        updater, position = self._make_updater(codebook), self._position
         while len(picks):
             # After the schedule each epoch is twice as long as the last, so that the history stays short.
             length = position.epoch_size << min(max(0, position.epoch + 1 - len(self._rule.sigmas)), 64)
             count = min(len(picks), max(1, length - position.taken))
-            record = self._present(walk, picks[:count])
-            history.append(_joined(history.pop(), record) if position.taken and history else record)
+            record = self._run_part(updater, picks[:count])
+            history.append(_merge_records(history.pop(), record) if position.taken and history else record)
             picks, position.taken = picks[count:], position.taken + count
             if position.taken >= length:
                 position.epoch, position.taken = position.epoch + 1, 0
-        return walk.codebook()
+        return updater.codebook()
 
-    def _walk(self, codebook: np.ndarray) -> Updater:
+    def _make_updater(self, codebook: np.ndarray) -> Updater:
         profile, position, conscience = self._profile, self._position, None
         if self._rule.conscience:
             rate, strength = self._rule.conscience
             wins = np.full(len(codebook), 1 / len(codebook)) if position.wins is None else position.wins
             conscience = Conscience(wins, rate, math.sqrt(strength) * position.spread)
-        kind: Any = SparseUpdater if issparse(self._rows) else DenseUpdater
+        kind: Callable[[np.ndarray, Setting], Updater] = SparseUpdater if issparse(self._rows) else DenseUpdater
         if callable(profile.metric.kind):
             kind = FunctionUpdater
         elif profile.metric.whitening is not None:
@@ -216,18 +225,18 @@ class Trainer:
             kind = TensorUpdater
         return kind(codebook, Setting(self._grid.shape, profile.metric, profile.limits, conscience))
 
-    def _present(self, walk: Updater, picks: np.ndarray) -> dict[str, Any]:
+    def _run_part(self, updater: Updater, picks: np.ndarray) -> Record:
         rule, position, grid = self._rule, self._position, self._grid
         within = min(position.epoch, len(rule.sigmas) - 1)
         if rule.rate is None:
-            rate = automatic_rate(position.epoch, len(rule.sigmas), position.epoch_size / grid.n_units)
+            rate = compute_automatic_rate(position.epoch, len(rule.sigmas), position.epoch_size / grid.n_units)
         else:
             rate = rule.rate(within)
         footprint = footprint_of(grid, rule.kernel, rule.sigmas[within], rule.cover)
-        pull = pull_of(footprint, rate, self._weights is not None, walk.dtype)
-        error = present(walk, self._rows, self._weights, picks, pull)
+        neighborhood = make_rate_table(footprint, rate, self._weights is not None, updater.dtype)
+        error = present(updater, self._rows, self._weights, picks, neighborhood)
         if rule.conscience:
-            position.wins = walk.board.wins[: grid.n_units].copy()
+            position.wins = updater.buffers.wins[: grid.n_units].copy()
         return {
             "sigma": rule.sigmas[within],
             "learning_rate": rate,
@@ -238,8 +247,8 @@ class Trainer:
         }
 
 
-def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """The record of an epoch that came in two pieces."""
+def _merge_records(first: Record, second: Record) -> Record:
+    """Return the record of an epoch that came in two pieces."""
     n_rows, errors = first["rows"] + second["rows"], (first["quantization_error"], second["quantization_error"])
-    error = _toward(*errors, second["rows"] / n_rows)
+    error = _interpolate(*errors, second["rows"] / n_rows)
     return second | {"rows": n_rows, "quantization_error": float(np.fmax(*errors)) if math.isnan(error) else error}

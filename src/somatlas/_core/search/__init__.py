@@ -1,1 +1,1 @@
-"""Exact nearest-unit search: one dispatcher, its strategies, and the metrics."""
+"""The exact search for each row's nearest units. Start at `dispatch`; docs/search.md derives the error bounds."""

@@ -1,18 +1,23 @@
-"""Rows and units rounded to int16, for `sieve`.
+"""Rows and units rounded to int16, and the box tree of those units, for `int16_search`.
 
-All points lie within `_RADIUS` of the frame's centre, so that no difference or squared distance overflows. The scale
-suits the bulk of the rows. A far row is left to `scan`, and so is one whose reach comes near a unit that is far.
+A point is ``round((x - centre) * gain)``, with gains that put the bulk of the rows within `_MAX_LENGTH` of the centre.
+Within that ball no difference overflows int16, and no squared distance reaches `ABSENT`. Two coordinates share an
+int32 *word*. A point outside the ball is an *outlier*. Such a unit is left out of the tree. Such a row is left to
+`box_search`, as is any row whose search radius comes near the ball's edge while there are such units.
+
+Rounding moves a row and a unit by half a step each along every axis, so their distance changes by at most
+sqrt(n_features) steps, or n_features under the Manhattan norm. That is the *error bound*.
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._core.search.box_tree import patches
-from somatlas._core.search.prescaling import CENTRE, EUCLIDEAN, GAIN, Prescaler
-from somatlas._core.simd.int16_vectors import as_int16, pair_greatest, pair_least, pair_middle
+from somatlas._core.search.box_tree import TreeLayout, lay_out_tree
+from somatlas._core.search.distances import EUCLIDEAN
+from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaler
+from somatlas._core.simd import int16_vectors as ints
 from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.vectors import (
     AHEAD,
@@ -32,193 +37,187 @@ from somatlas._core.simd.vectors import (
     zeros_like,
 )
 
-FORK = 4  # children of a box
+FANOUT = 4  # children of a node
 GROUP = 16 if HAS_AVX512 else 4  # points that are measured together: as many sums as the registers hold
-ABSENT = 2**30  # the least distance to a child that is not there
-MOST_FEATURES = 2**14  # the rounding of more could add up to an overflow
-_RADIUS = 16_000.0
-_MOST_IN_A_ROW = 40  # for so few tiles or boxes, a level above them would cost more than it saves
+ABSENT = 2**30  # added to the distance to a child or a unit that is not there
+MAX_FEATURES = 2**14  # the rounding of more could add up to an overflow
+_MAX_LENGTH = 16_000.0
+_MAX_TOP_BOXES = 40  # for so few tiles or boxes, a level above them would cost more than it saves
 
 
-class Points(NamedTuple):
-    words: np.ndarray  # (rows, padded features), int32: pairs of coordinates, then of masks, which are 0 at a gap
-    room: np.ndarray  # how far a row may reach without meeting a far unit; not positive if it has no point
-    observed: np.ndarray  # how many features each row has
+class QuantizedRows(NamedTuple):
+    words: np.ndarray  # (n_rows, padded features): pairs of coordinates, then pairs of masks, which are 0 if missing
+    max_radii: np.ndarray  # (n_rows,): within it lies no outlier unit; not positive if the row is left to `box_search`
+    n_observed: np.ndarray  # (n_rows,): how many features each row has
 
 
-class Outline(NamedTuple):
-    """Tiles of 16 units under a tree of boxes, each around 2x2 tiles or boxes. -1 stands for none."""
+class QuantizedCodebook(NamedTuple):
+    """The tree of int16 units, in int32 arrays of shape (groups, 1 + words, members).
 
-    units: np.ndarray  # (tiles, 16)
-    children: np.ndarray  # (boxes, 4): boxes, or from `first_lowest` on, tiles
-    n_roots: int  # the first boxes
-    first_lowest: int
-    numbers: np.ndarray  # 0, 1, 2, ...: a power of two of them, and no fewer than the tiles
-
-
-class Rounded(NamedTuple):
-    """A codebook in nodes, with a column for each child.
-
-    A node's first line holds `ABSENT`, or else a point's squared length and 0 for a box. The other lines hold pairs.
+    A member's first entry is `ABSENT` if it is not there; or else a point's squared length, and 0 for a box.
     """
 
-    features: np.ndarray  # (2, padded features), of the codebook's type: each one's centre and gain
-    slack: float  # how far rounding may move a distance
-    any_far: bool
-    tiles: np.ndarray  # (16 * tiles / GROUP, 1 + pairs, GROUP): the units
-    centres: np.ndarray  # (tiles / GROUP, 1 + pairs, GROUP): the middle of each tile's box
-    boxes: np.ndarray  # (boxes, 1 + 2 * pairs, 4): by turns the lower and the upper corners of each one's children
-    outline: Outline
+    quantizer: np.ndarray  # (2, padded features), of the codebook's type: each one's centre and gain
+    error_bound: float  # how far rounding may change a distance, in steps
+    has_outliers: bool
+    tiles: np.ndarray  # (16 * n_tiles / GROUP, 1 + pairs, GROUP): the units
+    centres: np.ndarray  # (n_tiles / GROUP, 1 + pairs, GROUP): the middle of each tile's box
+    boxes: np.ndarray  # (n_nodes, 1 + 2 * pairs, FANOUT): by turns the lower and the upper corners of the children
+    layout: TreeLayout
+    numbers: np.ndarray  # 0, 1, 2, ...: a power of two of them, and more than the tiles
 
 
-def round_codebook(codebook: np.ndarray, shape: tuple[int, int], frame: Prescaler, probe: np.ndarray) -> Rounded | None:
-    """The codebook on a scale that suits rows like those of `probe`, unless its type cannot hold the factor."""
-    n_features, outline = codebook.shape[1], _outline(shape)
-    features = np.empty((2, frame.features.shape[1]), codebook.dtype)
-    limit = 2.0 ** (np.finfo(codebook.dtype).maxexp - 8)
-    if not _scale(codebook, probe, frame.features, limit, np.empty(len(probe)), features):
+def quantize_codebook(
+    codebook: np.ndarray, shape: tuple[int, int], prescaler: Prescaler, probe: np.ndarray
+) -> QuantizedCodebook | None:
+    """Quantize a codebook on a scale that suits rows like those of `probe`; None if its type cannot hold the gains."""
+    quantizer = np.empty((2, prescaler.features.shape[1]), codebook.dtype)
+    max_gain = 2.0 ** (np.finfo(codebook.dtype).maxexp - 8)
+    if not _fit_quantizer(codebook, probe, prescaler.features, max_gain, np.empty(len(probe)), quantizer):
         return None
-    points, n_pairs, n_tiles = round_rows(codebook, features, False), (n_features + 1) // 2, len(outline.units)
+    units = quantize_rows(codebook, quantizer, False)
+    layout = lay_out_tree(shape, FANOUT, _MAX_TOP_BOXES)
+    n_features, n_tiles = codebook.shape[1], len(layout.tile_units)
+    n_pairs = (n_features + 1) // 2
     tiles, centres = (np.zeros((-(-n // GROUP), 1 + n_pairs, GROUP), np.int32) for n in (n_tiles * LANES, n_tiles))
-    boxes = np.zeros((len(outline.children), 1 + 2 * n_pairs, FORK), np.int32)
-    _fill(points, outline, np.empty((outline.children.size, 3, padded(n_pairs)), np.int32), tiles, centres, boxes)
-    # A row and a unit each move by half a step along every axis, and by a little more in float32 arithmetic.
-    slack = 1.01 * (math.sqrt(n_features) if frame.norm == EUCLIDEAN else n_features) + 0.1
-    return Rounded(features, slack, not points.room.all(), tiles, centres, boxes, outline)
+    boxes = np.zeros((len(layout.children), 1 + 2 * n_pairs, FANOUT), np.int32)
+    _fill_tree(units, layout, np.empty((layout.children.size, 3, padded(n_pairs)), np.int32), tiles, centres, boxes)
+    # The margins cover the float32 arithmetic before the rounding, which moves a point by less than 0.003 steps.
+    error_bound = 1.01 * (math.sqrt(n_features) if prescaler.norm == EUCLIDEAN else n_features) + 0.1
+    numbers = np.arange(1 << (n_tiles + LANES).bit_length(), dtype=np.int32)
+    return QuantizedCodebook(quantizer, error_bound, not units.max_radii.all(), tiles, centres, boxes, layout, numbers)
 
 
-def round_rows(rows: np.ndarray, features: np.ndarray, any_far: bool) -> Points:
-    n_rows = len(rows)
-    halves = np.empty((n_rows, 2 * features.shape[1]), np.int16)
-    points = Points(halves.view(np.int32), np.empty(n_rows, np.float32), np.empty(n_rows, np.int32))
-    _round(rows, features, any_far, halves, points.room, points.observed)
-    return points
-
-
-@lru_cache(maxsize=32)
-def _outline(shape: tuple[int, int]) -> Outline:
-    units, shape = patches(shape)
-    levels: list[np.ndarray] = []
-    while shape[0] * shape[1] > _MOST_IN_A_ROW:
-        level, shape = patches(shape, FORK)
-        levels.insert(0, level)
-    levels.insert(0, patches((1, shape[0] * shape[1]), FORK)[0])
-    ends = np.cumsum([len(level) for level in levels])
-    for level, first_child in zip(levels[:-1], ends, strict=False):
-        level[level >= 0] += first_child
-    numbers = np.arange(1 << (len(units) + LANES).bit_length(), dtype=np.int32)
-    return Outline(units, np.concatenate(levels), int(ends[0]), int(ends[-1] - len(levels[-1])), numbers)
+def quantize_rows(rows: np.ndarray, quantizer: np.ndarray, outlier_units: bool) -> QuantizedRows:
+    halves = np.empty((len(rows), 2 * quantizer.shape[1]), np.int16)
+    max_radii, n_observed = np.empty(len(rows), np.float32), np.empty(len(rows), np.int32)
+    _quantize(rows, quantizer, outlier_units, halves, max_radii, n_observed)
+    return QuantizedRows(halves.view(np.int32), max_radii, n_observed)
 
 
 @inlined
-def _square(rows: np.ndarray, row: int, frame: np.ndarray) -> float:
-    sums = zeros_like(load(frame, 0))
+def _measure_sq_length(rows: np.ndarray, row: int, features: np.ndarray) -> float:
+    """Return a row's squared length under the `features` of a `Prescaler`."""
+    sums = zeros_like(load(features, 0))
     for start in range(0, rows.shape[1], LANES):
         values = to_float64(load_some(rows, (row, start), rows.shape[1] - start))
-        offsets = (values - load(frame, (CENTRE, start))) * load(frame, (GAIN, start))
+        offsets = (values - load(features, (CENTRE, start))) * load(features, (GAIN, start))
         sums = where(offsets == offsets, fma(offsets, offsets, sums), sums)
     return total(sums)
 
 
 @kernel
-def _scale(
-    codebook: np.ndarray, probe: np.ndarray, frame: np.ndarray, limit: float, squares: np.ndarray, features: np.ndarray
+def _fit_quantizer(
+    codebook: np.ndarray, probe: np.ndarray, features: np.ndarray, max_gain: float, squares: np.ndarray, out: np.ndarray
 ) -> bool:
-    """Fill in the `features`. Returns whether every gain is 0, or within a factor of `limit` of 1."""
-    farthest = typical = 0.0
+    """Write the centres and gains into `out`. Returns whether every gain is 0, or within a factor `max_gain` of 1."""
+    farthest_unit = typical_row = 0.0
     for unit in range(len(codebook)):
-        farthest = max(farthest, _square(codebook, unit, frame))
+        farthest_unit = max(farthest_unit, _measure_sq_length(codebook, unit, features))
     for row in range(len(probe)):
-        squares[row] = _square(probe, row, frame)
+        squares[row] = _measure_sq_length(probe, row, features)
     for square in squares:  # the greatest, once a sixteenth is left out
         n_as_great = 0
         for other in squares:
             n_as_great += other >= square
         if n_as_great > len(squares) // 16:
-            typical = max(typical, square)
-    farthest, typical = math.sqrt(farthest), math.sqrt(typical or farthest)
-    radius = max(1.8 * typical, min(1.25 * farthest, 8 * typical))
-    for feature in range(features.shape[1]):
-        gain = frame[GAIN, feature] * (_RADIUS / radius)
-        if not (gain < limit and (gain * limit > 1 or frame[GAIN, feature] == 0)):
+            typical_row = max(typical_row, square)
+    farthest_unit, typical_row = math.sqrt(farthest_unit), math.sqrt(typical_row or farthest_unit)
+    # The ball holds nearly all rows, and all units unless that would make the steps too coarse for the rows.
+    ball_radius = max(1.8 * typical_row, min(1.25 * farthest_unit, 8 * typical_row))
+    for feature in range(out.shape[1]):
+        gain = features[GAIN, feature] * (_MAX_LENGTH / ball_radius)
+        if not (gain < max_gain and (gain * max_gain > 1 or features[GAIN, feature] == 0)):
             return False
-        features[0, feature], features[1, feature] = frame[CENTRE, feature], gain
+        out[0, feature], out[1, feature] = features[CENTRE, feature], gain
     return True
 
 
 @kernel
-def _round(
-    rows: np.ndarray, features: np.ndarray, any_far: bool, halves: np.ndarray, room: np.ndarray, observed: np.ndarray
+def _quantize(
+    rows: np.ndarray,
+    quantizer: np.ndarray,
+    outlier_units: bool,
+    halves: np.ndarray,
+    max_radii: np.ndarray,
+    n_observed: np.ndarray,
 ) -> None:
-    (n_rows, n_features), masks = rows.shape, features.shape[1]
+    n_rows, n_features = rows.shape
+    first_mask = quantizer.shape[1]
     for row in range(np.uintp(n_rows)):
-        squares, n_gaps = zeros_like(load(features, 0)), 0
+        squares, n_missing = zeros_like(load(quantizer, 0)), 0
         for start in range(0, n_features, LANES):
             prefetch(rows, (row, start + AHEAD))
             values = load_some(rows, (row, start), n_features - start)
-            present = values == values
-            point = where(present, (values - load(features, (0, start))) * load(features, (1, start)), 0.0)
+            observed = values == values
+            point = where(observed, (values - load(quantizer, (0, start))) * load(quantizer, (1, start)), 0.0)
             squares = fma(point, point, squares)
-            store(halves, (row, start), as_int16(point))
-            store(halves, (row, masks + start), as_int16(where(present, -1.0, zeros_like(point))))
-            n_gaps += LANES - count_bits(bits(present))
-        length, observed[row] = np.sqrt(total(squares)), n_features - n_gaps
-        # A row with gaps may be near a far unit. If it lies at the centre, it may have no feature that counts.
-        if not length < _RADIUS or (n_gaps and (any_far or length == 0)):
-            room[row] = 0
+            store(halves, (row, start), ints.round_to_int16(point))
+            store(halves, (row, first_mask + start), ints.round_to_int16(where(observed, -1.0, zeros_like(point))))
+            n_missing += LANES - count_bits(bits(observed))
+        n_observed[row] = n_features - n_missing
+        length = np.sqrt(total(squares))
+        # A row with missing values may be near an outlier unit. At the centre, it may have no feature that counts.
+        if not length < _MAX_LENGTH or (n_missing and (outlier_units or length == 0)):
+            max_radii[row] = 0
         else:
-            room[row] = 0.99 * _RADIUS - length if any_far else np.inf
+            max_radii[row] = 0.99 * _MAX_LENGTH - length if outlier_units else np.inf
 
 
 @inlined
-def _put_point(nodes: np.ndarray, child: int, words: np.ndarray) -> None:
-    node, place, square = nodes[child // GROUP], child % GROUP, 0
-    for pair in range(len(node) - 1):
-        word = node[1 + pair, place] = words[pair]
-        square += np.int16(word) ** 2 + (word >> 16) ** 2
-    node[0, place] = min(square, ABSENT - 1)  # only the middle of a box can be longer, and that is a mere guess
+def _store_point(groups: np.ndarray, index: int, words: np.ndarray) -> None:
+    group, member, sq_length = groups[index // GROUP], index % GROUP, 0
+    for pair in range(len(group) - 1):
+        word = group[1 + pair, member] = words[pair]
+        sq_length += np.int16(word) ** 2 + (word >> 16) ** 2
+    group[0, member] = min(sq_length, ABSENT - 1)  # only a tile's centre can be longer, and that only sorts the rows
 
 
 @inlined
-def _put_box(nodes: np.ndarray, child: int, box: np.ndarray) -> None:
-    node, place = nodes[child // FORK], child % FORK
-    node[0, place] = 0
+def _store_box(nodes: np.ndarray, index: int, box: np.ndarray) -> None:
+    node, member = nodes[index // FANOUT], index % FANOUT
+    node[0, member] = 0
     for pair in range(len(node) // 2):
-        node[1 + 2 * pair, place], node[2 + 2 * pair, place] = box[0, pair], box[1, pair]
+        node[1 + 2 * pair, member], node[2 + 2 * pair, member] = box[0, pair], box[1, pair]
 
 
 @inlined
-def _widen(box: np.ndarray, low: np.ndarray, high: np.ndarray, empty: bool) -> None:
-    """Make the lower and upper corners of a `box` take in those of another."""
+def _widen_box(box: np.ndarray, low: np.ndarray, high: np.ndarray, empty: bool) -> None:
+    """Make the lower and upper corners of a `box`, which may be `empty`, take in those of another."""
     for word in range(0, box.shape[1], LANES):
         lows, highs = load(low, word), load(high, word)
-        store(box, (0, word), lows if empty else pair_least(lows, load(box, (0, word))))
-        store(box, (1, word), highs if empty else pair_greatest(highs, load(box, (1, word))))
+        store(box, (0, word), lows if empty else ints.pair_minimum(lows, load(box, (0, word))))
+        store(box, (1, word), highs if empty else ints.pair_maximum(highs, load(box, (1, word))))
 
 
 @kernel
-def _fill(
-    points: Points, outline: Outline, corners: np.ndarray, tiles: np.ndarray, centres: np.ndarray, boxes: np.ndarray
+def _fill_tree(
+    units: QuantizedRows,
+    layout: TreeLayout,
+    corners: np.ndarray,
+    tiles: np.ndarray,
+    centres: np.ndarray,
+    boxes: np.ndarray,
 ) -> None:
-    """Lay out the units' `points` in the nodes, which come as zeros. `corners` is scratch space for each child's."""
+    """Fill the zeroed arrays of a `QuantizedCodebook`. `corners` is scratch: each child's low, high and middle."""
     tiles[:, 0] = centres[:, 0] = boxes[:, 0] = ABSENT
-    for place in range(outline.children.size - 1, -1, -1):  # children come after their parents
-        child, box, empty = outline.children[place // FORK, place % FORK], corners[place], True
-        if child >= 0 and place // FORK >= outline.first_lowest:
+    for index in range(layout.children.size - 1, -1, -1):  # children come after their parents
+        child, box, empty = layout.children[index // FANOUT, index % FANOUT], corners[index], True
+        if child >= 0 and index // FANOUT >= layout.first_lowest:
             for lane in range(LANES):
-                unit = outline.units[child, lane]
-                if unit >= 0 and points.room[unit] > 0:
-                    _put_point(tiles, child * LANES + lane, points.words[unit])
-                    _widen(box, points.words[unit], points.words[unit], empty)
+                unit = layout.tile_units[child, lane]
+                if unit >= 0 and units.max_radii[unit] > 0:
+                    _store_point(tiles, child * LANES + lane, units.words[unit])
+                    _widen_box(box, units.words[unit], units.words[unit], empty)
                     empty = False
             if not empty:
                 for word in range(0, box.shape[1], LANES):
-                    store(box, (2, word), pair_middle(load(box, (0, word)), load(box, (1, word))))
-                _put_point(centres, child, box[2])
+                    store(box, (2, word), ints.pair_average(load(box, (0, word)), load(box, (1, word))))
+                _store_point(centres, child, box[2])
         elif child >= 0:
-            for member in range(FORK):
-                if not boxes[child, 0, member]:
-                    _widen(box, corners[FORK * child + member, 0], corners[FORK * child + member, 1], empty)
+            for member in range(FANOUT):
+                if boxes[child, 0, member] != ABSENT:
+                    _widen_box(box, corners[FANOUT * child + member, 0], corners[FANOUT * child + member, 1], empty)
                     empty = False
         if not empty:
-            _put_box(boxes, place, box)
+            _store_box(boxes, index, box)

@@ -1,42 +1,40 @@
-"""The search for many rows: 16 at a time, one to a lane, on int16 points.
+"""The int16 search: the one or two nearest units of many rows, under the Euclidean or Manhattan norm.
 
-The rows are first sorted by their nearest tile. Sixteen that follow each other then need much the same tiles, so they
-share every load and every decision, and nothing is reduced across lanes. As in `scan`, rounded distances only rule
-units out, and `ranking` decides between those that remain. A row that the rounding does not suit is left to `scan`.
+It is a filter on quantized points (see `int16_quantization`), followed by exact re-ranking:
+
+1. `_sort_by_nearest_tile` orders the rows so that neighbours in the list need much the same tiles of units.
+2. A *packet* of 16 such rows is transposed, one row to a SIMD lane. Its rows share every load and every decision, and
+   nothing is reduced across lanes.
+3. `_measure_tiles` measures the tiles by which the packet was sorted. That gives each row a *search radius*: its k-th
+   best quantized distance plus twice the error bound. Then it measures every other tile whose box is within a radius.
+4. `_list_candidates` lists the units within the radius, which include the true nearest. If there are just k, they are
+   the answer; otherwise `rerank` decides in float64.
+
+Distances are whole numbers of steps, and Euclidean ones are squared. A row that the quantization does not suit is left
+to `box_search`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatlas._core.search.int16_quantization import ABSENT, FORK, GROUP, Points, Rounded, round_rows
-from somatlas._core.search.prescaling import EUCLIDEAN, Prescaler
-from somatlas._core.search.rerank import Ranking, conclude, offer, rank
-from somatlas._core.simd.int16_vectors import (
-    any_in_each,
-    as_float32,
-    as_int32,
-    at_most,
-    below,
-    both,
-    either,
-    greater,
-    least_two,
-    lesser,
-    minus,
-    pair_absolute,
-    pair_difference,
-    pair_greatest,
-    pair_least,
-    pair_product,
-    plus,
-    splat_bundle,
-    turned,
+from somatlas._core.search.distances import DistanceKind, is_euclidean
+from somatlas._core.search.int16_quantization import (
+    ABSENT,
+    FANOUT,
+    GROUP,
+    QuantizedCodebook,
+    QuantizedRows,
+    quantize_rows,
 )
+from somatlas._core.search.prescaling import Prescaler
+from somatlas._core.search.rerank import Ranking, finish_distances, push_candidate, rank_unit
+from somatlas._core.simd import int16_vectors as ints
 from somatlas._core.simd.jit import inlined, inner, kernel
 from somatlas._core.simd.vectors import (
     AHEAD,
     LANES,
+    Vector,
     aligned_empty,
     bits,
     compress,
@@ -51,291 +49,315 @@ from somatlas._core.simd.vectors import (
     zeros_like,
 )
 
-_ONES = 0x00010001
-_FEW_TILES = 12  # so few are all measured, by rows in any order
-_MOST_CANDIDATES = 8  # for each row; with more, the rounding is too coarse for this data
+_PAIR_OF_ONES = 0x00010001
+_MAX_UNPRUNED_TILES = 12  # so few are all measured, by rows in any order
+_MAX_CANDIDATES_PER_ROW = 8  # with more on average, the steps are too coarse for this data, and the search gives up
 
 
-class Work(NamedTuple):
-    """One thread's scratch space."""
+class Int16Scratch(NamedTuple):
+    """One thread's scratch space, all int32. Lists of rows end with their last one 16 times more."""
 
-    order: np.ndarray  # the rows by their nearest tile; after them, the last one 16 times more
-    guesses: np.ndarray  # those tiles
-    found: np.ndarray  # how many candidates each row has had
-    unsorted: np.ndarray
-    places: np.ndarray  # for each tile, the first row of the last bundle that had it among its own
-    lanes: np.ndarray  # (words, 16): the points of a bundle of rows; then their masks, or the points times -2
-    omitted: np.ndarray  # what `_to_points` leaves out of each one's distances
-    reach: np.ndarray  # no unit whose point is farther than this is among a row's nearest
-    opened: np.ndarray  # the boxes within reach; later, the places of the tiles that hold candidates
-    sums: np.ndarray  # (tiles, 17, 16): its distances to the units of the tiles in `held`, and the least of them
-    held: np.ndarray
-    listed: np.ndarray  # (2, entries): a row; a tile's number times 2**16, plus a bit for each candidate in it
+    sorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, by their nearest tile
+    nearest_tiles: np.ndarray  # those tiles, in the same order
+    n_pushed: np.ndarray  # how many candidates each row has had
+    unsorted_rows: np.ndarray
+    last_packet: np.ndarray  # (n_tiles,): where the last packet began that was sorted by this tile
+    packet: np.ndarray  # (words, 16): its points; then their masks, or for dot products the points times -2
+    sq_lengths: np.ndarray  # (16,): its squared lengths, if `_measure_points` leaves them out; or else 0
+    radii: np.ndarray  # (16,): its search radii
+    queue: np.ndarray  # the nodes to open; later, the entries of `tile_list` that hold candidates
+    distances: np.ndarray  # (n_tiles + 1, 17, 16): to the units of each tile in `tile_list`, and the least of those
+    tile_list: np.ndarray  # the tiles that the packet measures
+    candidates: np.ndarray  # (2, entries): a row; a tile's number times 2**16, plus a bit for each candidate in it
 
 
-def sift(
+def search_int16(
     rows: np.ndarray,
     codebook: np.ndarray,
-    frame: Prescaler,
-    rounded: Rounded,
+    prescaler: Prescaler,
+    tree: QuantizedCodebook,
     units: np.ndarray,
     distances: np.ndarray | None,
 ) -> int:
-    """Write each row's one or two nearest `units` and their `distances`, or without those, the units in any order.
+    """Write each row's k nearest `units` and their `distances`, or without those, the units in any order.
 
-    Returns the number of rows left undone, whose first unit is -1.
+    Both have the shape (n_rows, k), with k at most 2. Returns the number of rows left undone, whose first unit is -1.
     """
-    points, lazy = round_rows(rows, rounded.features, rounded.any_far), distances is None
-    out = np.empty(units.shape) if lazy else distances
-    return _sift(rows, points, codebook, frame, rounded, lazy, _new_work(rounded, points), units, out)
+    points = quantize_rows(rows, tree.quantizer, tree.has_outliers)
+    out = np.empty(units.shape) if distances is None else distances
+    return _search(rows, points, codebook, prescaler, tree, distances is None, _make_scratch(tree, points), units, out)
 
 
-def _new_work(rounded: Rounded, points: Points) -> Work:
-    (n_rows, n_words), n_tiles, n_boxes = points.words.shape, len(rounded.outline.units), len(rounded.boxes)
-    # In one piece, since the value before the guesses is read, though never used.
-    order, guesses, found, unsorted = np.empty((4, n_rows + LANES), np.int32)
-    return Work(
-        order,
-        guesses,
-        found,
-        unsorted,
-        np.empty(n_tiles, np.int32),
-        aligned_empty((n_words, LANES), np.int32),
-        np.empty(LANES, np.int32),
-        np.empty(LANES, np.int32),
-        np.empty(max(n_boxes, n_tiles) + LANES, np.int32),
-        aligned_empty((n_tiles + 1, LANES + 1, LANES), np.int32),
-        np.empty(n_tiles + LANES, np.int32),
-        np.empty((2, (n_tiles + 1) * LANES), np.int32),
+def _make_scratch(tree: QuantizedCodebook, points: QuantizedRows) -> Int16Scratch:
+    n_rows, n_words = points.words.shape
+    n_tiles = len(tree.layout.tile_units)
+    row_lists = np.empty((4, n_rows + LANES), np.int32)  # in one piece: the value before `nearest_tiles` is loaded too
+    return Int16Scratch(
+        sorted_rows=row_lists[0],
+        nearest_tiles=row_lists[1],
+        n_pushed=row_lists[2],
+        unsorted_rows=row_lists[3],
+        last_packet=np.empty(n_tiles, np.int32),
+        packet=aligned_empty((n_words, LANES), np.int32),
+        sq_lengths=np.empty(LANES, np.int32),
+        radii=np.empty(LANES, np.int32),
+        queue=np.empty(max(len(tree.boxes), n_tiles) + LANES, np.int32),
+        distances=aligned_empty((n_tiles + 1, LANES + 1, LANES), np.int32),
+        tile_list=np.empty(n_tiles + LANES, np.int32),
+        candidates=np.empty((2, (n_tiles + 1) * LANES), np.int32),
     )
 
 
 @inlined
-def _added(norm: Any, sums: Any, offsets: Any, lanes: np.ndarray, pair: int, gaps: bool) -> Any:
-    """The distances `sums`, with one more pair of differences. They are squared, if the `norm` is Euclidean."""
-    if gaps:
-        offsets = both(offsets, load(lanes, len(lanes) // 2 + pair))
-    if len(norm) == len(EUCLIDEAN):
-        return pair_product(offsets, offsets, sums)
-    return pair_product(pair_absolute(offsets), _ONES, sums)
+def _add_pair(norm: DistanceKind, sums: Vector, offsets: Vector, packet: np.ndarray, pair: int, masked: bool) -> Vector:
+    """Add one pair of differences to the distances `sums`. If `masked`, missing values are left out."""
+    if masked:
+        offsets = ints.bit_and(offsets, load(packet, len(packet) // 2 + pair))
+    if is_euclidean(norm):
+        return ints.pair_dot(offsets, offsets, sums)
+    return ints.pair_dot(ints.pair_absolute(offsets), _PAIR_OF_ONES, sums)
 
 
 @inlined
-def _to_boxes(norm: Any, lanes: np.ndarray, nodes: np.ndarray, node: int, gaps: bool) -> Any:
-    sums = splat_bundle(nodes, node, FORK)
-    for pair in range(nodes.shape[1] >> 1):
-        values, lows = load(lanes, pair), splat_bundle(nodes, (node, 1 + 2 * pair), FORK)
-        nearest = pair_least(pair_greatest(values, lows), splat_bundle(nodes, (node, 2 + 2 * pair), FORK))
-        sums = _added(norm, sums, pair_difference(values, nearest), lanes, pair, gaps)
+def _measure_boxes(norm: DistanceKind, packet: np.ndarray, boxes: np.ndarray, node: int, masked: bool) -> Vector:
+    """Return the distances from the packet to the boxes of a node's children: a vector for each child."""
+    sums = ints.splat_bundle(boxes, node, FANOUT)
+    for pair in range(boxes.shape[1] >> 1):
+        values = load(packet, pair)
+        lows = ints.splat_bundle(boxes, (node, 1 + 2 * pair), FANOUT)
+        highs = ints.splat_bundle(boxes, (node, 2 + 2 * pair), FANOUT)
+        clamped = ints.pair_minimum(ints.pair_maximum(values, lows), highs)
+        sums = _add_pair(norm, sums, ints.pair_subtract(values, clamped), packet, pair, masked)
     return sums
 
 
 @inlined
-def _to_points(norm: Any, lanes: np.ndarray, nodes: np.ndarray, node: int, gaps: bool) -> Any:
-    """From the bundle to the points of a node, less what is `omitted`."""
-    sums = splat_bundle(nodes, node, GROUP)
-    if len(norm) == len(EUCLIDEAN) and not gaps:
-        # |x - u|**2 - |x|**2 is |u|**2 - 2 x.u, which takes one step for each pair and in integers loses nothing.
-        for pair in range(nodes.shape[1] - 1):
-            sums = pair_product(load(lanes, len(lanes) // 2 + pair), splat_bundle(nodes, (node, 1 + pair), GROUP), sums)
+def _measure_points(norm: DistanceKind, packet: np.ndarray, groups: np.ndarray, group: int, masked: bool) -> Vector:
+    """Return the distances from the packet to a group's points, less its `sq_lengths`: a vector for each point."""
+    sums = ints.splat_bundle(groups, group, GROUP)
+    if is_euclidean(norm) and not masked:
+        # |x - w|² - |x|² is |w|² - 2 x.w, which takes one instruction for each pair, and in integers loses nothing.
+        for pair in range(groups.shape[1] - 1):
+            points = ints.splat_bundle(groups, (group, 1 + pair), GROUP)
+            sums = ints.pair_dot(load(packet, len(packet) // 2 + pair), points, sums)
         return sums
-    sums = both(sums, ABSENT)
-    for pair in range(nodes.shape[1] - 1):
-        offsets = pair_difference(load(lanes, pair), splat_bundle(nodes, (node, 1 + pair), GROUP))
-        sums = _added(norm, sums, offsets, lanes, pair, gaps)
+    sums = ints.bit_and(sums, ABSENT)
+    for pair in range(groups.shape[1] - 1):
+        offsets = ints.pair_subtract(load(packet, pair), ints.splat_bundle(groups, (group, 1 + pair), GROUP))
+        sums = _add_pair(norm, sums, offsets, packet, pair, masked)
     return sums
 
 
 @inner
-def _gather(words: np.ndarray, rows: np.ndarray, n_pairs: int, norm: Any, gaps: bool, work: Work) -> None:
-    """Turn the points of the first 16 `rows`, so that each fills a lane."""
-    lanes, squares = work.lanes, zeros_like(load(work.omitted, 0))
-    for start in range(0, len(lanes) if gaps else 1, len(lanes) // 2):
+def _load_packet(
+    words: np.ndarray, rows: np.ndarray, n_pairs: int, norm: DistanceKind, masked: bool, scratch: Int16Scratch
+) -> None:
+    """Transpose the points of the first 16 `rows` into the packet, so that each fills a lane."""
+    packet, sq_lengths = scratch.packet, zeros_like(load(scratch.sq_lengths, 0))
+    for start in range(0, len(packet) if masked else 1, len(packet) // 2):  # the points, and if needed the masks
         for word in range(start, start + n_pairs, 4):
-            store(lanes, word, turned(words, rows, word))
-    if len(norm) == len(EUCLIDEAN) and not gaps:
+            store(packet, word, ints.load_transposed(words, rows, word))
+    if is_euclidean(norm) and not masked:
         for pair in range(n_pairs):
-            values = load(lanes, pair)
-            store(lanes, len(lanes) // 2 + pair, pair_difference(pair_difference(zeros_like(values), values), values))
-            squares = pair_product(values, values, squares)
-    store(work.omitted, 0, squares)
+            values = load(packet, pair)
+            negated = ints.pair_subtract(zeros_like(values), values)
+            store(packet, len(packet) // 2 + pair, ints.pair_subtract(negated, values))
+            sq_lengths = ints.pair_dot(values, values, sq_lengths)
+    store(scratch.sq_lengths, 0, sq_lengths)
 
 
 @inner
-def _sort(rounded: Rounded, points: Points, work: Work, norm: Any, count: int, gaps: bool) -> None:
-    """Sort `count` rows by the tile whose centre is nearest."""
-    numbers, nearest = rounded.outline.numbers, work.found
-    low_bits = len(numbers) - 1
+def _sort_by_nearest_tile(
+    tree: QuantizedCodebook, words: np.ndarray, scratch: Int16Scratch, norm: DistanceKind, count: int, masked: bool
+) -> None:
+    """Counting-sort `count` rows by the tile whose centre is nearest. The order affects only the speed."""
+    nearest, offsets = scratch.n_pushed, scratch.last_packet  # both are free until the search proper
+    number_bits = len(tree.numbers) - 1
     for first in range(0, count, LANES):
-        _gather(points.words, work.unsorted[first:], rounded.tiles.shape[1] - 1, norm, gaps, work)
-        low = either(zeros_like(load(nearest, 0)), 2**31 - 1)
-        for node in range(len(rounded.centres)):
-            sums = _to_points(norm, work.lanes, rounded.centres, node, gaps)
-            low, _ = least_two(either(both(sums, ~low_bits), splat_bundle(numbers, GROUP * node, GROUP)), low, low)
-        store(nearest, first, lesser(both(low, low_bits), len(work.places) - 1))
-    work.places[:] = 0
-    for place in range(np.uintp(count)):
-        work.places[np.uintp(nearest[place])] += 1
-    before = 0
-    for number in range(len(work.places)):
-        work.places[number], before = before, before + work.places[number]
-    for place in range(np.uintp(count)):
-        tile = np.uintp(nearest[place])
-        goal = np.uintp(work.places[tile])
-        work.order[goal], work.guesses[goal] = work.unsorted[place], tile
-        work.places[tile] += 1
+        _load_packet(words, scratch.unsorted_rows[first:], tree.tiles.shape[1] - 1, norm, masked, scratch)
+        best = ints.bit_or(zeros_like(load(nearest, 0)), 2**31 - 1)
+        for group in range(len(tree.centres)):
+            # With the tile's number in a distance's last bits, the minimum gives the argmin too.
+            sums = _measure_points(norm, scratch.packet, tree.centres, group, masked)
+            keys = ints.bit_or(ints.bit_and(sums, ~number_bits), ints.splat_bundle(tree.numbers, GROUP * group, GROUP))
+            best, _ = ints.least_two(keys, best, best)
+        store(nearest, first, ints.minimum(ints.bit_and(best, number_bits), len(offsets) - 1))
+    offsets[:] = 0
+    for index in range(np.uintp(count)):
+        offsets[np.uintp(nearest[index])] += 1
+    n_before = 0
+    for number in range(len(offsets)):
+        offsets[number], n_before = n_before, n_before + offsets[number]
+    for index in range(np.uintp(count)):
+        tile = np.uintp(nearest[index])
+        target = np.uintp(offsets[tile])
+        scratch.sorted_rows[target], scratch.nearest_tiles[target] = scratch.unsorted_rows[index], tile
+        offsets[tile] += 1
 
 
 @inlined
-def _reach(rounded: Rounded, norm: Any, least: Any) -> Any:
-    """How far a unit's point may be, if the unit is no farther than one whose point is at `least`."""
-    squared = len(norm) == len(EUCLIDEAN)
-    reach = (root(as_float32(least)) if squared else as_float32(least)) * 1.000001 + 2 * rounded.slack
-    return as_int32(minimum(reach * reach if squared else reach, ABSENT - 64.0))
+def _compute_radii(tree: QuantizedCodebook, norm: DistanceKind, kth_best: Vector) -> Vector:
+    """Return the search radii: rounding may have shortened the k-th best distance, and lengthened a nearer unit's."""
+    distances = root(ints.to_float32(kth_best)) if is_euclidean(norm) else ints.to_float32(kth_best)
+    radii = distances * 1.000001 + 2 * tree.error_bound  # the factor covers the rounding of these few lines
+    return ints.to_int32(minimum(radii * radii if is_euclidean(norm) else radii, ABSENT - 64.0))
 
 
 @inlined
-def _own_tiles(rounded: Rounded, work: Work, first: int) -> int:
-    """List the tiles by which a bundle's rows were sorted. Returns their number."""
-    tiles, before = load(work.guesses, first), load(work.guesses, first - 1)
-    new = either(below(before, tiles), at_most(load(rounded.outline.numbers, 0), 0))
-    store(work.held, 0, compress(new, tiles))
-    return count_bits(bits(new))
+def _list_nearest_tiles(tree: QuantizedCodebook, scratch: Int16Scratch, first: int) -> int:
+    """List the distinct tiles by which the packet's rows were sorted. Returns their number."""
+    tiles, previous = load(scratch.nearest_tiles, first), load(scratch.nearest_tiles, first - 1)
+    in_first_lane = ints.less_equal(load(tree.numbers, 0), 0)
+    distinct = ints.bit_or(ints.less(previous, tiles), in_first_lane)
+    store(scratch.tile_list, 0, compress(distinct, tiles))
+    return count_bits(bits(distinct))
 
 
 @inlined
-def _other_tiles(rounded: Rounded, work: Work, norm: Any, first: int, count: int, reach: Any, gaps: bool) -> int:
-    """After the `count` tiles listed, list the others whose boxes are within `reach`. Returns the new count."""
-    outline = rounded.outline
-    for place in range(np.uintp(count)):
-        work.places[np.uintp(work.held[place])] = first
-    store(work.opened, 0, load(outline.numbers, 0))
-    n_done, n_opened = 0, outline.n_roots
-    while n_done < n_opened:
-        box = np.uintp(work.opened[np.uintp(n_done)])
-        within = any_in_each(at_most(_to_boxes(norm, work.lanes, rounded.boxes, np.intp(box), gaps), reach))
-        n_done += 1
-        if box < outline.first_lowest:
-            for place in range(FORK):
-                work.opened[np.uintp(n_opened)] = outline.children[box, place]
-                n_opened += within[place]
+def _list_tiles_within(
+    tree: QuantizedCodebook, scratch: Int16Scratch, norm: DistanceKind, first: int, n: int, radii: Vector, masked: bool
+) -> int:
+    """After the `n` tiles listed, list the others whose boxes are within any of the `radii`. Returns the new count."""
+    layout = tree.layout
+    for index in range(np.uintp(n)):
+        scratch.last_packet[np.uintp(scratch.tile_list[index])] = first
+    store(scratch.queue, 0, load(tree.numbers, 0))
+    n_opened, n_queued = 0, layout.n_roots
+    while n_opened < n_queued:  # breadth first. Each child is written, and kept by counting it, which needs no branch
+        node = np.uintp(scratch.queue[np.uintp(n_opened)])
+        distances = _measure_boxes(norm, scratch.packet, tree.boxes, np.intp(node), masked)
+        within = ints.any_in_each(ints.less_equal(distances, radii))
+        n_opened += 1
+        if node < layout.first_lowest:
+            for child in range(FANOUT):
+                scratch.queue[np.uintp(n_queued)] = layout.children[node, child]
+                n_queued += within[child]
         else:
-            for place in range(FORK):
-                tile = work.held[np.uintp(count)] = outline.children[box, place]
-                count += within[place] & (work.places[np.uintp(max(tile, 0))] != first)
-    return count
+            for child in range(FANOUT):
+                tile = scratch.tile_list[np.uintp(n)] = layout.children[node, child]
+                n += within[child] & (scratch.last_packet[np.uintp(max(tile, 0))] != first)
+    return n
 
 
 @inner
-def _hold(rounded: Rounded, work: Work, norm: Any, first: int, k: int, skipping: bool, gaps: bool) -> int:
-    """List and measure the tiles that a bundle needs, and set its reach. Returns their number."""
-    low = above = reach = far = either(zeros_like(load(work.reach, 0)), ABSENT)
-    n_done = count = 0
-    for stage in range(2 if skipping else 1):
-        if not skipping:
-            count = len(work.places)
-        elif stage == 0:  # these shorten the reach the most
-            count = _own_tiles(rounded, work, first)
+def _measure_tiles(
+    tree: QuantizedCodebook, scratch: Int16Scratch, norm: DistanceKind, first: int, k: int, pruning: bool, masked: bool
+) -> int:
+    """List and measure the tiles that the packet at `first` needs, and set its radii. Returns their number."""
+    best = second = radii = absent = ints.bit_or(zeros_like(load(scratch.radii, 0)), ABSENT)
+    n_measured = n_listed = 0
+    for stage in range(2 if pruning else 1):
+        if not pruning:
+            n_listed = len(tree.layout.tile_units)
+        elif stage == 0:  # these shrink the radii the most
+            n_listed = _list_nearest_tiles(tree, scratch, first)
         else:
-            count = _other_tiles(rounded, work, norm, first, count, reach, gaps)
-        for place in range(n_done, count):
-            node, least, second = work.held[np.uintp(place)] * (LANES // GROUP), far, far
+            n_listed = _list_tiles_within(tree, scratch, norm, first, n_listed, radii, masked)
+        for index in range(n_measured, n_listed):
+            first_group = scratch.tile_list[np.uintp(index)] * (LANES // GROUP)
+            tile_best = tile_second = absent
             for unit in range(0, LANES, GROUP):
-                sums = _to_points(norm, work.lanes, rounded.tiles, node + unit // GROUP, gaps)
-                store(work.sums, (place, unit), sums)
+                sums = _measure_points(norm, scratch.packet, tree.tiles, first_group + unit // GROUP, masked)
+                store(scratch.distances, (index, unit), sums)
                 if k == 1:
-                    least, _ = least_two(sums, least, second)
+                    tile_best, _ = ints.least_two(sums, tile_best, tile_second)
                 else:
-                    least, second = least_two(sums, least, second)
-            store(work.sums, (place, LANES), least)
-            low, above = lesser(low, least), lesser(lesser(above, second), greater(low, least))
-        n_done, reach = count, _reach(rounded, norm, plus(low if k == 1 else above, load(work.omitted, 0)))
-    store(work.reach, 0, reach)
-    return count
+                    tile_best, tile_second = ints.least_two(sums, tile_best, tile_second)
+            store(scratch.distances, (index, LANES), tile_best)
+            second = ints.minimum(ints.minimum(second, tile_second), ints.maximum(best, tile_best))
+            best = ints.minimum(best, tile_best)
+        n_measured = n_listed
+        radii = _compute_radii(tree, norm, ints.add(best if k == 1 else second, load(scratch.sq_lengths, 0)))
+    store(scratch.radii, 0, radii)
+    return n_listed
 
 
 @inner
-def _list(work: Work, first: int, n_held: int) -> int:
-    """List the candidates of a bundle: the units within its reach. Returns the number of entries."""
-    reach, count, n_wanted = minus(load(work.reach, 0), load(work.omitted, 0)), 0, 0
-    for place in range(n_held):
-        work.opened[np.uintp(n_wanted)] = place
-        n_wanted += bits(at_most(load(work.sums, (place, LANES)), reach)) != 0
-    for place in work.opened[:n_wanted]:
-        wanted = at_most(load(work.sums, (place, LANES)), reach)
-        marks = either(zeros_like(reach), work.held[np.uintp(place)] << 16)
+def _list_candidates(scratch: Int16Scratch, first: int, n_tiles: int) -> int:
+    """List the units within the radii of the packet at `first`, by row and tile. Returns the number of entries."""
+    limits = ints.subtract(load(scratch.radii, 0), load(scratch.sq_lengths, 0))
+    n_near_tiles = n_entries = 0
+    for index in range(n_tiles):
+        scratch.queue[np.uintp(n_near_tiles)] = index
+        n_near_tiles += bits(ints.less_equal(load(scratch.distances, (index, LANES)), limits)) != 0
+    for index in scratch.queue[:n_near_tiles]:
+        near_rows = ints.less_equal(load(scratch.distances, (index, LANES)), limits)
+        entries = ints.bit_or(zeros_like(limits), scratch.tile_list[np.uintp(index)] << 16)
         for unit in range(LANES):
-            marks = where(at_most(load(work.sums, (place, unit)), reach), either(marks, 1 << unit), marks)
-        store(work.listed, (0, count), compress(wanted, load(work.order, first)))
-        store(work.listed, (1, count), compress(wanted, marks))
-        count += count_bits(bits(wanted))
-    return count
+            within = ints.less_equal(load(scratch.distances, (index, unit)), limits)
+            entries = where(within, ints.bit_or(entries, 1 << unit), entries)
+        store(scratch.candidates, (0, n_entries), compress(near_rows, load(scratch.sorted_rows, first)))
+        store(scratch.candidates, (1, n_entries), compress(near_rows, entries))
+        n_entries += count_bits(bits(near_rows))
+    return n_entries
 
 
 @kernel
-def _sift(
+def _search(
     rows: np.ndarray,
-    points: Points,
+    points: QuantizedRows,
     codebook: np.ndarray,
-    frame: Prescaler,
-    rounded: Rounded,
+    prescaler: Prescaler,
+    tree: QuantizedCodebook,
     lazy: bool,
-    work: Work,
+    scratch: Int16Scratch,
     units: np.ndarray,
     distances: np.ndarray,
 ) -> int:
-    row: Any
+    row: Any  # unsigned, which spares Numba the test for a negative index
     n_rows, n_features = rows.shape
-    batch, k, norm = Ranking(rows, codebook, frame, units, distances, np.True_), units.shape[1], frame.norm
-    skipping = len(work.places) > _FEW_TILES
-    count, gaps, order = 0, False, work.unsorted if skipping else work.order
+    k, norm, tile_units = units.shape[1], prescaler.norm, tree.layout.tile_units
+    ranking = Ranking(rows, codebook, prescaler, units, distances, np.True_)
+    pruning = len(tile_units) > _MAX_UNPRUNED_TILES
+
+    listed = scratch.unsorted_rows if pruning else scratch.sorted_rows
+    count, masked = 0, False
     for row in range(np.uintp(n_rows)):
-        order[np.uintp(count)] = row
-        count += points.room[row] > 0
-        gaps |= points.observed[row] < n_features
+        listed[np.uintp(count)] = row
+        count += points.max_radii[row] > 0
+        masked |= points.n_observed[row] < n_features
     if count:
-        store(order, count, order[count - 1])
-        if skipping:
-            _sort(rounded, points, work, norm, count, gaps)
-            store(work.order, count, work.order[count - 1])
-            store(work.guesses, count, work.guesses[count - 1])
-    work.found[:] = 0
-    for number in range(len(work.places)):
-        work.places[number], work.held[number] = -1, number
+        store(listed, count, listed[count - 1])
+        if pruning:
+            _sort_by_nearest_tile(tree, points.words, scratch, norm, count, masked)
+            store(scratch.sorted_rows, count, scratch.sorted_rows[count - 1])
+            store(scratch.nearest_tiles, count, scratch.nearest_tiles[count - 1])
+    scratch.n_pushed[:] = 0
+    for number in range(len(tile_units)):
+        scratch.last_packet[number], scratch.tile_list[number] = -1, number
 
     n_candidates = 0
     for first in range(0, count, LANES):
-        _gather(points.words, work.order[first:], rounded.tiles.shape[1] - 1, norm, gaps, work)
-        n_held = _hold(rounded, work, norm, first, k, skipping, gaps)
-        reach = work.reach
-        if rounded.any_far or first + LANES > count:
+        _load_packet(points.words, scratch.sorted_rows[first:], tree.tiles.shape[1] - 1, norm, masked, scratch)
+        n_tiles = _measure_tiles(tree, scratch, norm, first, k, pruning, masked)
+        if tree.has_outliers or first + LANES > count:  # switch off spare lanes, and rows that an outlier may win
             for lane in range(LANES):
-                room = points.room[np.uintp(work.order[first + lane])]
-                if first + lane >= count or not reach[lane] < (room * room if len(norm) == len(EUCLIDEAN) else room):
-                    reach[lane] = -1
-        for entry in range(np.uintp(_list(work, first, n_held))):
-            row, marks = np.uintp(work.listed[0, entry]), np.intp(work.listed[1, entry])
-            tile, marks = np.uintp(marks >> 16), marks & 0xFFFF
-            if not (marks & marks - 1 | work.found[row]):  # by far the most common case
-                units[row, 0], work.found[row] = rounded.outline.units[tile, np.uintp(first_bit(marks))], 1
+                limit = points.max_radii[np.uintp(scratch.sorted_rows[first + lane])]
+                if first + lane >= count or not scratch.radii[lane] < (limit * limit if is_euclidean(norm) else limit):
+                    scratch.radii[lane] = -1
+        for index in range(np.uintp(_list_candidates(scratch, first, n_tiles))):
+            row, entry = np.uintp(scratch.candidates[0, index]), np.intp(scratch.candidates[1, index])
+            tile, members = np.uintp(entry >> 16), entry & 0xFFFF
+            if not (members & members - 1 | scratch.n_pushed[row]):  # one candidate, and the row's first: the usual
+                units[row, 0], scratch.n_pushed[row] = tile_units[tile, np.uintp(first_bit(members))], 1
                 continue
-            while marks:
-                offer(batch, row, rounded.outline.units[tile, np.uintp(first_bit(marks))], work.found[row])
-                work.found[row] += 1
-                marks &= marks - 1
+            while members:
+                push_candidate(ranking, row, tile_units[tile, np.uintp(first_bit(members))], scratch.n_pushed[row])
+                scratch.n_pushed[row] += 1
+                members &= members - 1
                 n_candidates += 1
-        if n_candidates > _MOST_CANDIDATES * (first + 256):
+        if n_candidates > _MAX_CANDIDATES_PER_ROW * (first + 256):
             break
 
     n_undone = 0
     for row in range(np.uintp(n_rows)):
-        if work.found[row] < k:
+        if scratch.n_pushed[row] < k:
             units[row, 0] = -1
             n_undone += 1
         elif not lazy:
             for start in range(0, n_features, LANES):
                 prefetch(rows, (row, start + AHEAD))
-            for taken in range(k if work.found[row] == k else 0):
-                rank(batch, row, units[row, taken], taken)
-            conclude(batch, row, points.observed[row])
+            for rank in range(k if scratch.n_pushed[row] == k else 0):  # these have not been measured yet
+                rank_unit(ranking, row, units[row, rank], rank)
+            finish_distances(ranking, row, points.n_observed[row])
     return n_undone

@@ -1,4 +1,4 @@
-"""A row's place within its winner's cell."""
+"""A row's position within its winner's cell, by projection on the map's tangent plane."""
 
 import numpy as np
 
@@ -8,31 +8,31 @@ from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import LANES, fma, load, load_some, store, to_float64, total, where, zeros_like
 from somatlas.grid import Grid
 
-# A row stays this share of the way to its cell's border, so that its place still tells its unit.
+# A row stays this share of the way to its cell's border, so that its position still tells its unit.
 _INSIDE = 0.98
 
 
-def places(
-    rows: np.ndarray, winners: np.ndarray, codebook: np.ndarray, frame: Prescaler, grid: Grid, n_threads: int
+def locate_rows(
+    rows: np.ndarray, winners: np.ndarray, codebook: np.ndarray, prescaler: Prescaler, grid: Grid, n_threads: int
 ) -> np.ndarray:
-    """Each row's (x, y): its projection on the plane that touches the map at its winner, kept within that cell."""
+    """Return each row's (x, y), of shape (n_rows, 2); NaN where its winner is -1."""
     result = np.empty((len(rows), 2))
     positions, neighbors, directions = grid.positions, grid.neighbors, grid.directions
 
     def task(start: int, stop: int) -> None:
-        span, plane = slice(start, stop), np.empty((2, frame.features.shape[1]))
-        _places(rows[span], winners[span], codebook, frame, positions, neighbors, directions, plane, result[span])
+        span, plane = slice(start, stop), np.empty((2, prescaler.features.shape[1]))
+        _locate(rows[span], winners[span], codebook, prescaler, positions, neighbors, directions, plane, result[span])
 
     run_spans(task, len(rows), n_threads, cost=200 * rows.shape[1])
     return result
 
 
 @kernel
-def _places(
+def _locate(
     rows: np.ndarray,
     winners: np.ndarray,
     codebook: np.ndarray,
-    frame: Prescaler,
+    prescaler: Prescaler,
     positions: np.ndarray,
     neighbors: np.ndarray,
     directions: np.ndarray,
@@ -45,16 +45,16 @@ def _places(
         if winner < 0:
             out[row] = np.nan
             continue
-        sides = fit_plane(codebook, winner, neighbors, directions, plane)
+        gram = fit_plane(codebook, winner, neighbors, directions, plane)
         uu = uv = vv = ur = vr = zeros_like(load(plane, 0))
         for start in range(0, n_features, LANES):
             values = to_float64(load_some(rows, (row, start), n_features - start))
             offsets = values - to_float64(load_some(codebook, (winner, start), n_features - start))
-            gains = where(values == values, load(frame.features, (GAIN, start)), 0.0)
+            gains = where(values == values, load(prescaler.features, (GAIN, start)), 0.0)
             u, v = load(plane, (0, start)) * gains, load(plane, (1, start)) * gains
             r = where(values == values, offsets * gains, 0.0)
             uu, uv, vv, ur, vr = fma(u, u, uu), fma(u, v, uv), fma(v, v, vv), fma(u, r, ur), fma(v, r, vr)
-        x, y = within_cell(sides, total(uu), total(uv), total(vv), total(ur), total(vr), directions)
+        x, y = solve_within_cell(gram, total(uu), total(uv), total(vv), total(ur), total(vr), directions)
         out[row, 0], out[row, 1] = positions[winner, 0] + x, positions[winner, 1] + y
 
 
@@ -85,11 +85,11 @@ def fit_plane(
 
 
 @inlined
-def within_cell(
-    sides: tuple[float, float, float], uu: float, uv: float, vv: float, ur: float, vr: float, directions: np.ndarray
+def solve_within_cell(
+    gram: tuple[float, float, float], uu: float, uv: float, vv: float, ur: float, vr: float, directions: np.ndarray
 ) -> tuple[float, float]:
-    """A row's place relative to its winner, from the products of `fit_plane`'s u and v and the row's own offset r."""
-    axx, axy, ayy = sides
+    """Return a row's least-squares (x, y) from its winner, given the dot products of the plane and its offset r."""
+    axx, axy, ayy = gram
     ridge = 1e-9 * (uu + vv)  # on a line of units, or where the map has collapsed to one
     determinant = (uu + ridge) * (vv + ridge) - uv * uv
     a, b = ((vv + ridge) * ur - uv * vr) / determinant, ((uu + ridge) * vr - uv * ur) / determinant

@@ -1,31 +1,46 @@
 """The distances between rows and units, and the search that serves each."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
-from somatlas._core.search import pairwise as matrix
-from somatlas._core.search import tensor_distance
-from somatlas._core.search.dispatch import MATRIX_VALUES, Search, read_only
-from somatlas._core.search.normalization import directions, unit_directions
-from somatlas._core.search.prescaling import CHEBYSHEV, COSINE, EUCLIDEAN, MANHATTAN, TANIMOTO, Prescaler, sketch
+from somatlas._core.search import distances as kinds
+from somatlas._core.search import pairwise, tensor_distance
+from somatlas._core.search.dispatch import MATRIX_VALUES, Neighbors, NormSearch, Search, read_only
+from somatlas._core.search.normalization import directions, normalize_units
+from somatlas._core.search.prescaling import sketch
 from somatlas._core.simd.threads import run_spans, serial_blas
 from somatlas._core.simd.vectors import LANES, aligned_empty, padded
+from somatlas.errors import InputError, Parameter
 from somatlas.grid import Grid
 
 QUADRATIC = ("mahalanobis", "correlation", "kronecker", "proximity", "learned")
 OF_MATRICES = ("kronecker", "proximity", "tensor")  # they need to know each row's own rows and columns
 WITHOUT_GAPS = (*QUADRATIC, "tensor")  # they mix the features
 METRICS = ("euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", *WITHOUT_GAPS)
-_NORMS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
+_DISTANCE_KINDS = {
+    "euclidean": kinds.EUCLIDEAN,
+    "manhattan": kinds.MANHATTAN,
+    "chebyshev": kinds.CHEBYSHEV,
+    "cosine": kinds.COSINE,
+    "tanimoto": kinds.TANIMOTO,
+}
 _SMALL_PRODUCT = 2**13  # multiply-adds that BLAS does on one thread anyway
 
 
+MetricFunction = Callable[[Any, np.ndarray], ArrayLike]  # from dense or CSR rows, and units, to their distances
+
+
 class Metric(NamedTuple):
-    kind: str | Callable[[np.ndarray, np.ndarray], Any] = "euclidean"  # one of METRICS, or the user's function
+    """A metric with all that it has learned from the rows."""
+
+    kind: str | MetricFunction = "euclidean"  # one of METRICS, or the user's function
     feature_weights: np.ndarray | None = None
     whitening: np.ndarray | None = None  # for a quadratic metric: B, such that its matrix is B @ B.T
     moments: np.ndarray | None = None  # for "tensor": N, of shape (q, q, q)
@@ -37,137 +52,158 @@ class Metric(NamedTuple):
         return self.kind not in WITHOUT_GAPS or self.whitening is not None or self.moments is not None
 
     @property
-    def plain_norm(self) -> tuple[int, ...] | None:
-        """The norm that it is, if it is one and has no weights."""
-        return _NORMS.get(self.kind) if self.feature_weights is None and isinstance(self.kind, str) else None
+    def distance_kind(self) -> kinds.DistanceKind:
+        """What kernels are told. A metric that mixes the features is Euclidean among transformed points."""
+        return kinds.PRECOMPUTED if callable(self.kind) else _DISTANCE_KINDS.get(self.kind, kinds.EUCLIDEAN)
+
+    @property
+    def plain_norm(self) -> bool:
+        """Whether it is the Euclidean, Manhattan or Chebyshev norm, without weights."""
+        return self._is_norm and self.feature_weights is None
+
+    @property
+    def _is_norm(self) -> bool:
+        return self.distance_kind in kinds.NORMS and self.kind not in WITHOUT_GAPS
 
     def search(self, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> Search:
-        if self.kind in _NORMS:
-            return Search(codebook, shape, self.feature_weights, n_threads, _NORMS[str(self.kind)])
-        return _SEARCHES.get(str(self.kind), _FunctionSearch)(self, codebook, shape, n_threads)
+        """Return the search for dense rows among the units of a grid of this `shape`."""
+        if self._is_norm:
+            return NormSearch(codebook, shape, self.feature_weights, n_threads, self.distance_kind)
+        if callable(self.kind):  # it need not be safe for threads
+            return _FunctionSearch(self, codebook, shape, 1)
+        return _SEARCHES[self.kind](self, codebook, shape, n_threads)
 
     def roots(self, n_features: int) -> np.ndarray:
-        """The square roots of the feature weights."""
+        """Return the square roots of the feature weights."""
         return np.ones(n_features) if self.feature_weights is None else np.sqrt(self.feature_weights)
 
     def whitened_axes(self) -> np.ndarray:
-        """The matrix that turns a difference into one whose length is the quadratic distance."""
+        """Return the matrix that turns a difference into one whose length is the quadratic distance."""
         assert self.whitening is not None
         return self.roots(len(self.whitening))[:, None] * self.whitening
 
 
 def root_of(matrix: np.ndarray) -> np.ndarray:
-    """B, such that ``B @ B.T`` is the symmetric part of a positive semi-definite `matrix`."""
+    """Return B, such that ``B @ B.T`` is the symmetric part of a positive semi-definite `matrix`."""
     sizes = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
     values, axes = np.linalg.eigh((matrix + matrix.T) / 2 / sizes / sizes[:, None])
     if values[0] < -1e-6 * abs(values[-1]):
-        raise ValueError("VI must be positive semi-definite, as the inverse of a covariance matrix is.")
+        raise InputError("VI must be positive semi-definite, as the inverse of a covariance matrix is.")
     return sizes[:, None] * axes * np.sqrt(values.clip(0))
 
 
-def refuse_gaps(gaps: bool, what: str) -> None:
-    if gaps:
-        raise ValueError(f"X has gaps (NaN), which {what} cannot take. Fill them in, or use another metric.")
+def refuse_gaps(any_missing: bool, what: str | Parameter) -> None:
+    if any_missing:
+        advice = "Fill them in, or use another metric."
+        raise InputError("X has missing values (NaN), which ", what, " cannot take. ", advice)
 
 
-def called(function: Any, rows: Any, units: np.ndarray) -> np.ndarray:
-    """The distances that the user's `function` gives."""
-    matrix, shape = np.array(function(rows, units), np.float64, order="C"), (rows.shape[0], len(units))
+def called(function: MetricFunction, rows: np.ndarray | csr_array, units: np.ndarray) -> np.ndarray:
+    """Return the distances that the user's `function` gives, of shape (n_rows, n_units)."""
+    matrix = np.array(function(rows, units), np.float64, order="C")
+    shape = (rows.shape[0], len(units))
     if matrix.shape != shape:
-        raise ValueError(f"metric(rows, units) must return a matrix of shape {shape}; got {matrix.shape}.")
+        raise InputError(f"metric(rows, units) must return a matrix of shape {shape}; got {matrix.shape}.")
     return matrix
 
 
 class _MetricSearch(Search):
-    """The search under a metric that is no norm. Unless a subclass knows better, it measures every unit."""
+    """A search under a metric that is no norm."""
 
     def __init__(self, metric: Metric, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> None:
-        # The user's function need not be safe for threads.
-        super().__init__(codebook, shape, metric.feature_weights, 1 if callable(metric.kind) else n_threads)
+        super().__init__(codebook, shape, metric.feature_weights, n_threads)
         self._metric = metric
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        return self._among_all(rows, k)
+    def _require_complete(self, rows: np.ndarray) -> None:
+        """Raise for rows with infinity or missing values."""
+        n_observed = sketch(rows, self.prescaler).n_observed
+        refuse_gaps(n_observed.min() < rows.shape[1], Parameter("metric", self._metric.kind))
 
 
 class _FunctionSearch(_MetricSearch):
     """Has the user's function work out all the distances of a few rows at a time."""
 
-    def between(self, units: np.ndarray) -> np.ndarray:
-        pairs = ((self.codebook[span], self.codebook[units[span]]) for span in _spans(len(units), 32))
-        return np.concatenate([called(self._metric.kind, *pair).diagonal() for pair in pairs])
+    @property
+    def _function(self) -> MetricFunction:
+        assert callable(self._metric.kind)
+        return self._metric.kind
+
+    def unit_distances(self, others: np.ndarray) -> np.ndarray:
+        pairs = ((self.codebook[span], self.codebook[others[span]]) for span in _cut_spans(len(others), 32))
+        return np.concatenate([called(self._function, *pair).diagonal() for pair in pairs])
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        for span in _spans(len(rows), MATRIX_VALUES // len(self.codebook)):
-            placeable = sketch(rows[span], self.frame).slack >= 0
-            out[span] = np.where(placeable[:, None], called(self._metric.kind, rows[span], self.codebook), np.nan)
+        for span in _cut_spans(len(rows), MATRIX_VALUES // len(self.codebook)):
+            placeable = sketch(rows[span], self.prescaler).error_bounds >= 0
+            out[span] = np.where(placeable[:, None], called(self._function, rows[span], self.codebook), np.nan)
 
 
 class _RatioSearch(_MetricSearch):
-    """Tanimoto's distance, or the cosine's with gaps. No norm bounds them, so every unit is measured."""
+    """Tanimoto's distance, or the cosine's with missing values. No norm bounds them, so every unit is measured."""
 
-    def between(self, units: np.ndarray) -> np.ndarray:
-        def of_span(span: slice) -> np.ndarray:
-            own, others = self.codebook[span], matrix.tiles_of(self.codebook[units[span]])
-            self._measure(own, others, out := np.empty((len(own), len(own))))
+    def unit_distances(self, others: np.ndarray) -> np.ndarray:
+        def measure_span(span: slice) -> np.ndarray:
+            units = self.codebook[span]
+            out = np.empty((len(units), len(units)))
+            self._measure(units, pairwise.pack_tiles(self.codebook[others[span]]), out)
             return out.diagonal().copy()
 
-        return np.concatenate([of_span(span) for span in _spans(len(units), 64)])
+        return np.concatenate([measure_span(span) for span in _cut_spans(len(others), 64)])
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        self._measure(rows, self._tiles, out)
+        self._measure(rows, self._float64_tiles, out)
 
     def _measure(self, rows: np.ndarray, tiles: np.ndarray, out: np.ndarray) -> None:
-        kind = TANIMOTO if self._metric.kind == "tanimoto" else COSINE
-        matrix.all_distances(rows, tiles, self.frame, kind, out, self.n_threads)
+        pairwise.measure_all_pairs(rows, tiles, self.prescaler, self._metric.distance_kind, out, self.n_threads)
 
 
-class _MappedSearch(_MetricSearch):
-    """A Euclidean search among the images of the rows and the units."""
+class _TransformedSearch(_MetricSearch):
+    """A metric that is a monotonic function of the Euclidean distance between transformed points."""
 
-    def between(self, units: np.ndarray) -> np.ndarray:
-        return self._from_euclidean(self._images.between(units))
+    def unit_distances(self, others: np.ndarray) -> np.ndarray:
+        return self._from_euclidean(self._euclidean.unit_distances(others))
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        with self._imaging(rows):
-            for span in _copied_spans(*rows.shape):
-                self._images.distances(self._image(rows[span]), out[span])
+        with self._limit_blas(rows):
+            for span in _cut_copied_spans(*rows.shape):
+                self._euclidean.distances(self._transform(rows[span]), out[span])
                 out[span] = self._from_euclidean(out[span])
 
-    def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
+    def locate(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
         result = np.empty((len(rows), 2))
-        with self._imaging(rows):
-            for span in _copied_spans(*rows.shape):
-                images = self._image(self._filled(rows[span], winners[span]))
-                result[span] = self._images.places(images, winners[span], grid)
+        with self._limit_blas(rows):
+            for span in _cut_copied_spans(*rows.shape):
+                transformed = self._transform(self._fill_missing(rows[span], winners[span]))
+                result[span] = self._euclidean.locate(transformed, winners[span], grid)
         return result
 
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
-        with self._imaging(points):
-            return self._images.embed(self._unit_images(points), self._to_euclidean(distance))
+        with self._limit_blas(points):
+            return self._euclidean.embed(self._transform_units(points), self._to_euclidean(distance))
 
     @cached_property
-    def _images(self) -> Search:
-        with self._imaging(self.codebook):
-            return Search(self._unit_images(self.codebook), self._shape, None, self.n_threads)
+    def _euclidean(self) -> NormSearch:
+        with self._limit_blas(self.codebook):
+            return NormSearch(self._transform_units(self.codebook), self._shape, None, self.n_threads)
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        with self._imaging(rows):
-            units, distances = self._images._find(rows, k, lazy, self._image)
+    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> Neighbors:
+        with self._limit_blas(rows):
+            units, distances = self._euclidean.find_transformed(rows, k, lazy, self._transform)
         return units, self._from_euclidean(distances)
 
-    def _imaging(self, points: np.ndarray) -> AbstractContextManager[None]:
-        """The context in which to make the images of `points`."""
+    def _limit_blas(self, points: np.ndarray) -> AbstractContextManager[None]:
+        """Return the context in which to transform `points`."""
         return nullcontext()
 
-    def _filled(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    def _fill_missing(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
         return rows
 
-    def _image(self, rows: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def _transform(self, rows: np.ndarray) -> np.ndarray:
+        """Return the transformed rows, as read-only float64."""
 
-    def _unit_images(self, points: np.ndarray) -> np.ndarray:
-        return self._image(points)
+    def _transform_units(self, points: np.ndarray) -> np.ndarray:
+        return self._transform(points)
 
     def _from_euclidean(self, distances: np.ndarray) -> np.ndarray:
         return distances
@@ -176,16 +212,18 @@ class _MappedSearch(_MetricSearch):
         return distance
 
 
-class _WhitenedSearch(_MappedSearch):
-    def _imaging(self, points: np.ndarray) -> AbstractContextManager[None]:
+class _WhitenedSearch(_TransformedSearch):
+    """A quadratic metric, such as Mahalanobis's, is Euclidean among whitened points."""
+
+    def _limit_blas(self, points: np.ndarray) -> AbstractContextManager[None]:
         return serial_blas() if points.size * points.shape[1] > _SMALL_PRODUCT else nullcontext()
 
-    def _image(self, rows: np.ndarray) -> np.ndarray:
+    def _transform(self, rows: np.ndarray) -> np.ndarray:
         # Centred first, so that the product does not cancel far from zero.
-        images = np.subtract(rows, self.codebook[len(self.codebook) // 2], dtype=np.float64)
-        if not np.isfinite(images.sum()):
-            _refuse_unobserved(rows, self.frame, self._metric)
-        return read_only(images @ self._axes, images.dtype)
+        transformed = np.subtract(rows, self.codebook[len(self.codebook) // 2], dtype=np.float64)
+        if not np.isfinite(transformed.sum()):
+            self._require_complete(rows)
+        return read_only(transformed @ self._axes, transformed.dtype)
 
     @cached_property
     def _axes(self) -> np.ndarray:
@@ -193,113 +231,109 @@ class _WhitenedSearch(_MappedSearch):
 
 
 class _TensorSearch(_MetricSearch):
-    """Looks at every unit, as the tensor distance allows no bounds. A row's place in its cell is Euclidean."""
+    """Looks at every unit, as the tensor distance allows no bounds. A row's position in its cell is Euclidean."""
 
     _ROWS_AT_ONCE = 8
 
     def __init__(self, metric: Metric, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> None:
         super().__init__(metric, codebook, shape, n_threads)
         assert metric.moments is not None
-        sizes = np.ptp(codebook, axis=0).astype(np.float64)
-        sizes = sizes if sizes.any() else np.abs(codebook[0], dtype=np.float64)
-        self._units, self._length = tensor_distance.prepare(codebook, metric.moments, metric.roots(len(sizes)), sizes)
+        extents = np.ptp(codebook, axis=0).astype(np.float64)
+        extents = extents if extents.any() else np.abs(codebook[0], dtype=np.float64)
+        gains = metric.roots(len(extents))
+        self._units, self._scale = tensor_distance.prepare_units(codebook, metric.moments, gains, extents)
 
-    def between(self, units: np.ndarray) -> np.ndarray:
-        return self._lengths(np.subtract(self.codebook, self.codebook[units], dtype=np.float64))
+    def unit_distances(self, others: np.ndarray) -> np.ndarray:
+        return self._measure_offsets(np.subtract(self.codebook, self.codebook[others], dtype=np.float64))
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
         def task(start: int, stop: int) -> None:
             squares = np.empty((stop - start, padded(n_units)))
-            tensor_distance.all_squares(
-                self._checked(rows[start:stop]), self._units, tensor_distance.new_work(self._units), squares
-            )
-            out[start:stop] = np.sqrt(squares[:, :n_units]) / self._length
+            scratch = tensor_distance.make_scratch(self._units)
+            tensor_distance.measure_all_pairs(self._check_rows(rows[start:stop]), self._units, scratch, squares)
+            out[start:stop] = np.sqrt(squares[:, :n_units]) / self._scale
 
-        n_units, cost = len(self.codebook), tensor_distance.measure_cost(self._units)
+        n_units, cost = len(self.codebook), tensor_distance.estimate_measure_cost(self._units)
         run_spans(task, len(rows), self.n_threads, cost=cost, longest=max(1, MATRIX_VALUES // n_units))
 
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
         """The distance grows as the cube of a difference, by a factor that is measured on the points' own."""
-        images, offsets = super().embed(points, 1.0)[0], np.diff(points, axis=0)
-        cubes, steps = np.cbrt(self._lengths(offsets)).sum(), np.linalg.norm(np.diff(images, axis=0), axis=1).sum()
-        return images, float(np.cbrt(distance) * steps / cubes) if cubes else 0.0
+        transformed, offsets = super().embed(points, 1.0)[0], np.diff(points, axis=0)
+        cubes = np.cbrt(self._measure_offsets(offsets)).sum()
+        steps = np.linalg.norm(np.diff(transformed, axis=0), axis=1).sum()
+        return transformed, float(np.cbrt(distance) * steps / cubes) if cubes else 0.0
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> Neighbors:
         units, squares = np.empty((len(rows), k), np.intp), np.empty((len(rows), k))
 
         def task(start: int, stop: int) -> None:
-            span, work = slice(start, stop), tensor_distance.new_work(self._units)
-            scores = aligned_empty(
-                (self._ROWS_AT_ONCE, len(self._units.tiles) * tensor_distance.TILE + LANES), np.float64
-            )
-            tensor_distance.nearest(self._checked(rows[span]), self._units, work, scores, units[span], squares[span])
+            span, scratch = slice(start, stop), tensor_distance.make_scratch(self._units)
+            n_scores = len(self._units.tiles) * tensor_distance.TILE + LANES
+            scores = aligned_empty((self._ROWS_AT_ONCE, n_scores), np.float64)
+            checked = self._check_rows(rows[span])
+            tensor_distance.find_nearest(checked, self._units, scratch, scores, units[span], squares[span])
 
-        cost = 2 * tensor_distance.screen_cost(self._units) + k * tensor_distance.measure_cost(
-            self._units
-        ) * LANES / len(self.codebook)
+        vector_cost = tensor_distance.estimate_measure_cost(self._units) * LANES / len(self.codebook)
+        cost = 2 * tensor_distance.estimate_screen_cost(self._units) + k * vector_cost
         run_spans(task, len(rows), self.n_threads, cost=cost, longest=max(1, MATRIX_VALUES // rows.shape[1]))
-        return units, np.sqrt(squares) / self._length
+        return units, np.sqrt(squares) / self._scale
 
-    def _lengths(self, offsets: np.ndarray) -> np.ndarray:
+    def _measure_offsets(self, offsets: np.ndarray) -> np.ndarray:
         squares = np.empty(padded(len(offsets)))
-        tensor_distance.lengths(
-            read_only(offsets, squares.dtype), self._units, tensor_distance.new_work(self._units), squares
-        )
-        return np.sqrt(squares[: len(offsets)]) / self._length
+        scratch = tensor_distance.make_scratch(self._units)
+        tensor_distance.measure_offsets(read_only(offsets, np.float64), self._units, scratch, squares)
+        return np.sqrt(squares[: len(offsets)]) / self._scale
 
-    def _checked(self, rows: np.ndarray) -> np.ndarray:
-        if _has_gaps(rows):
-            _refuse_unobserved(rows, self.frame, self._metric)
-        return read_only(rows, np.dtype(np.float64))
-
-
-def _refuse_unobserved(rows: np.ndarray, frame: Prescaler, metric: Metric) -> None:
-    refuse_gaps(sketch(rows, frame).observed.min() < rows.shape[1], f"metric={metric.kind!r}")
+    def _check_rows(self, rows: np.ndarray) -> np.ndarray:
+        if _has_missing(rows):
+            self._require_complete(rows)
+        return read_only(rows, np.float64)
 
 
-class _CosineSearch(_MappedSearch):
+class _CosineSearch(_TransformedSearch):
     """Between points of length 1, half the squared distance is 1 - cos. A row of zeros cannot be placed."""
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        (self._with_gaps.distances if _has_gaps(rows) else super().distances)(rows, out)
+        measure = self._with_missing.distances if _has_missing(rows) else super().distances
+        measure(rows, out)
 
-    def _filled(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
-        """A gap says nothing, so it takes the value that agrees with the winner."""
-        if not _has_gaps(rows):
+    def _fill_missing(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
+        """Give each missing value the one that agrees with the winner, as it says nothing itself."""
+        if not _has_missing(rows):
             return rows
-        gaps, ones = np.isnan(rows), np.ones(rows.shape[1])
-        own, units = (
+        missing, ones = np.isnan(rows), np.ones(rows.shape[1])
+        observed, units = (
             np.nan_to_num(directions(read_only(points, ones.dtype), ones, False))
-            for points in (np.where(gaps, 0, rows), self.codebook[winners])
+            for points in (np.where(missing, 0, rows), self.codebook[winners])
         )
-        shares = np.maximum(np.linalg.norm(np.where(gaps, 0, units), axis=1, keepdims=True), 1e-100)
-        return read_only(np.where(gaps, units / shares, own), ones.dtype)
+        shares = np.maximum(np.linalg.norm(np.where(missing, 0, units), axis=1, keepdims=True), 1e-100)
+        return read_only(np.where(missing, units / shares, observed), ones.dtype)
 
-    def _find(self, rows: np.ndarray, k: int, lazy: bool, image: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, rows: np.ndarray, k: int, lazy: bool) -> Neighbors:
         units, distances = super()._find(rows, k, lazy)
-        # A row with gaps has no image, as the units' lengths would depend on it.
+        # A row with missing values cannot be normalized, as the units' lengths would depend on it.
         (missed,) = np.nonzero(units[:, 0] < 0)
-        for span in _copied_spans(len(missed), rows.shape[1]):
+        for span in _cut_copied_spans(len(missed), rows.shape[1]):
             some = missed[span]
-            units[some], found = self._with_gaps._find(read_only(rows[some], rows.dtype), k, lazy)
+            units[some], found = self._with_missing.nearest(read_only(rows[some], rows.dtype), k)
             if not lazy:
                 distances[some] = found
         return units, distances
 
     @cached_property
-    def _with_gaps(self) -> Search:
+    def _with_missing(self) -> Search:
         return _RatioSearch(self._metric, self.codebook, self._shape, self.n_threads)
 
     @property
-    def _spare(self) -> bool:
-        return self._images.codebook.shape[1] > self.codebook.shape[1]
+    def _has_extra_axis(self) -> bool:
+        return self._euclidean.codebook.shape[1] > self.codebook.shape[1]
 
-    def _image(self, rows: np.ndarray) -> np.ndarray:
-        return read_only(directions(rows, self._metric.roots(rows.shape[1]), self._spare), np.dtype(np.float64))
+    def _transform(self, rows: np.ndarray) -> np.ndarray:
+        return read_only(directions(rows, self._metric.roots(rows.shape[1]), self._has_extra_axis), np.float64)
 
-    def _unit_images(self, points: np.ndarray) -> np.ndarray:
-        spare = None if points is self.codebook else self._spare
-        return unit_directions(read_only(points, points.dtype), self._metric.roots(points.shape[1]), spare)
+    def _transform_units(self, points: np.ndarray) -> np.ndarray:
+        extra_axis = None if points is self.codebook else self._has_extra_axis
+        return normalize_units(read_only(points, points.dtype), self._metric.roots(points.shape[1]), extra_axis)
 
     def _from_euclidean(self, distances: np.ndarray) -> np.ndarray:
         return np.square(distances) / 2
@@ -308,18 +342,18 @@ class _CosineSearch(_MappedSearch):
         return (2 * distance) ** 0.5
 
 
-_SEARCHES = {"cosine": _CosineSearch, "tanimoto": _RatioSearch, "tensor": _TensorSearch}
-_SEARCHES |= dict.fromkeys(QUADRATIC, _WhitenedSearch)
+_SEARCHES: dict[str, type[_MetricSearch]] = dict.fromkeys(QUADRATIC, _WhitenedSearch)
+_SEARCHES |= {"cosine": _CosineSearch, "tanimoto": _RatioSearch, "tensor": _TensorSearch}
 
 
-def _has_gaps(rows: np.ndarray) -> bool:
+def _has_missing(rows: np.ndarray) -> bool:
     return not (np.isfinite(rows.min()) and np.isfinite(rows.max()))
 
 
-def _spans(n_rows: int, length: int) -> list[slice]:
+def _cut_spans(n_rows: int, length: int) -> list[slice]:
     return [slice(start, start + max(1, length)) for start in range(0, n_rows, max(1, length))]
 
 
-def _copied_spans(n_rows: int, n_features: int) -> list[slice]:
-    """Rows that are copied go in spans, never all at once."""
-    return _spans(n_rows, 2 * MATRIX_VALUES // n_features)
+def _cut_copied_spans(n_rows: int, n_features: int) -> list[slice]:
+    """Return spans for rows that are copied, which never happens to all at once."""
+    return _cut_spans(n_rows, 2 * MATRIX_VALUES // n_features)

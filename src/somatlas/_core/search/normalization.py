@@ -6,25 +6,29 @@ from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.vectors import AHEAD, LANES, fma, load_some, prefetch, to_float64, total, zeros_like
 
 
-def directions(points: np.ndarray, gains: np.ndarray, spare: bool) -> np.ndarray:
-    """``points * gains`` scaled to length 1, then a `spare` 0. All NaN for a point with gaps, infinity or no length."""
-    out = np.empty((len(points), points.shape[1] + spare))
-    _directions(points, gains, out)
+def directions(points: np.ndarray, gains: np.ndarray, extra_axis: bool) -> np.ndarray:
+    """Return ``points * gains`` scaled to length 1, as float64 of shape (n_points, n_features + extra_axis).
+
+    The extra axis holds 0. A point with missing values, infinity or no length becomes all NaN.
+    """
+    out = np.empty((len(points), points.shape[1] + extra_axis))
+    _normalize(points, gains, out)
     return out
 
 
-def unit_directions(units: np.ndarray, gains: np.ndarray, spare: bool | None = None) -> np.ndarray:
-    """Like `directions`. A unit of zeros lies on the `spare` axis, at right angles to every row. None: if one does."""
-    images = directions(units, gains, bool(spare))
-    if (zero := np.isnan(images[:, 0])).any():
-        if spare is None:
-            return unit_directions(units, gains, True)
-        images[zero], images[zero, -1] = 0, spare
-    return images
+def normalize_units(units: np.ndarray, gains: np.ndarray, extra_axis: bool | None = None) -> np.ndarray:
+    """Normalize units. One of zeros lies on the extra axis, at right angles to every row; None adds it if needed."""
+    normalized = directions(units, gains, bool(extra_axis))
+    zero = np.isnan(normalized[:, 0])
+    if zero.any():
+        if extra_axis is None:
+            return normalize_units(units, gains, True)
+        normalized[zero], normalized[zero, -1] = 0, extra_axis
+    return normalized
 
 
 @kernel
-def _directions(points: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
+def _normalize(points: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
     n_features = points.shape[1]
     for row in range(len(points)):
         factor = 1.0
@@ -35,12 +39,12 @@ def _directions(points: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
                 values = to_float64(load_some(points, (row, start), n_features - start))
                 values = values * factor * load_some(gains, start, n_features - start)
                 squares = fma(values, values, squares)
-            square = total(squares)
-            if 1e-200 < square < 1e200:
+            sq_length = total(squares)
+            if 1e-200 < sq_length < 1e200:
                 break
-            factor = 2.0**600 if square < 1 else 2.0**-600
-        factor = factor / np.sqrt(square) if 0 < square < np.inf else np.nan
-        image, point = out[row], points[row]
-        image[-1] = 0 * factor
+            factor = 2.0**600 if sq_length < 1 else 2.0**-600
+        factor = factor / np.sqrt(sq_length) if 0 < sq_length < np.inf else np.nan
+        normalized, point = out[row], points[row]
+        normalized[-1] = 0 * factor
         for j in range(np.uintp(n_features)):
-            image[j] = point[j] * factor * gains[j]
+            normalized[j] = point[j] * factor * gains[j]

@@ -1,107 +1,82 @@
-"""The last word of every search: float64 distances between a row and the units that were not ruled out."""
+"""Exact re-ranking: float64 distances to the candidates that a low-precision filter kept.
 
-from typing import Any, NamedTuple
+Every search under a norm ends here, which is why they all give the same winners and distances, bit for bit.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._core.search.prescaling import CHEBYSHEV, EUCLIDEAN, MANHATTAN, WEIGHT, Prescaler, gap_factor
-from somatlas._core.search.top_k import insert
+from somatlas._core.search.distances import accumulate, is_euclidean, missing_value_factor, reduce_lanes
+from somatlas._core.search.prescaling import WEIGHT, Prescaler
+from somatlas._core.search.top_k import insert_sorted
 from somatlas._core.simd.jit import inlined, kernel
-from somatlas._core.simd.vectors import (
-    LANES,
-    absolute,
-    fma,
-    greatest,
-    load,
-    load_some,
-    maximum,
-    to_float64,
-    total,
-    where,
-    zeros_like,
-)
+from somatlas._core.simd.vectors import LANES, load, load_some, to_float64, where, zeros_like
 
 
 class Ranking(NamedTuple):
-    """Some rows and their nearest units so far. Any tuple with these fields will do."""
+    """Some rows, and the k nearest units of each so far."""
 
-    rows: np.ndarray
-    codebook: np.ndarray
-    frame: Prescaler
-    units: np.ndarray  # (rows, k)
-    squares: np.ndarray  # their squared distances
-    lazy: Any  # neither their order nor their distances are wanted
+    rows: np.ndarray  # (n_rows, n_features), as given
+    codebook: np.ndarray  # (n_units, n_features), as given
+    prescaler: Prescaler
+    units: np.ndarray  # (n_rows, k)
+    distances: np.ndarray  # (n_rows, k): squared and prescaled, until `finish_distances`
+    lazy: bool | np.bool_  # a row's first k candidates are not measured unless another turns up
 
 
-def between(codebook: np.ndarray, others: np.ndarray, frame: Prescaler) -> np.ndarray:
-    """The distance of each unit to its own one of the `others`."""
+def measure_unit_pairs(codebook: np.ndarray, others: np.ndarray, prescaler: Prescaler) -> np.ndarray:
+    """Return the distance from each unit i to the unit ``others[i]``, of shape (n_units,)."""
     squares = np.empty((len(others), 1))
-    _between(Ranking(codebook, codebook, frame, (others.astype(np.intp) % len(codebook))[:, None], squares, False))
-    return np.sqrt(squares[:, 0]) / frame.scale
+    units = (others.astype(np.intp) % len(codebook))[:, None]
+    _measure_pairs(Ranking(codebook, codebook, prescaler, units, squares, False))
+    return np.sqrt(squares[:, 0]) / prescaler.scale
 
 
 @inlined
-def step(norm: Any, sums: Any, offsets: Any, weighted: Any) -> Any:
-    """Take one more feature into a distance, given its differences without and with the feature's weight."""
-    if len(norm) == len(MANHATTAN):
-        return sums + absolute(weighted)
-    return maximum(absolute(weighted), sums) if len(norm) == len(CHEBYSHEV) else fma(weighted, offsets, sums)
-
-
-@inlined
-def across(norm: Any, sums: Any) -> float:
-    """The sum that the lanes of `step` make together."""
-    return greatest(sums) if len(norm) == len(CHEBYSHEV) else total(sums)
-
-
-@inlined
-def tanimoto(apart: Any, sizes: Any, size: float) -> Any:
-    """Tanimoto's distance, from the squared lengths of the differences, which do not cancel, the units and the row."""
-    return where(apart == 0.0, apart, apart * 2.0 / (apart + sizes + size))
-
-
-@inlined
-def exact(batch: Any, row: int, unit: int) -> float:
-    """The squared distance in float64, in the frame's unit of length, over the row's observed features."""
-    n_features, norm = batch.rows.shape[1], batch.frame.norm
-    sums = zeros_like(load(batch.frame.features, 0))
+def measure_exactly(ranking: Ranking, row: int, unit: int) -> float:
+    """Return the squared, prescaled distance over the row's observed features, from float64 differences."""
+    n_features, prescaler = ranking.rows.shape[1], ranking.prescaler
+    sums = zeros_like(load(prescaler.features, 0))
     for start in range(0, n_features, LANES):
-        values = to_float64(load_some(batch.rows, (row, start), n_features - start))
-        offsets = values - to_float64(load_some(batch.codebook, (unit, start), n_features - start))
-        offsets = offsets * batch.frame.scale
-        weighted = offsets * load(batch.frame.features, (WEIGHT, start))
-        sums = where(values == values, step(norm, sums, offsets, weighted), sums)
-    return across(norm, sums) if len(norm) == len(EUCLIDEAN) else across(norm, sums) ** 2
+        values = to_float64(load_some(ranking.rows, (row, start), n_features - start))
+        offsets = values - to_float64(load_some(ranking.codebook, (unit, start), n_features - start))
+        offsets = offsets * prescaler.scale
+        weighted = offsets * load(prescaler.features, (WEIGHT, start))
+        sums = where(values == values, accumulate(prescaler.norm, sums, offsets, weighted), sums)
+    result = reduce_lanes(prescaler.norm, sums)
+    return result if is_euclidean(prescaler.norm) else result**2
 
 
 @inlined
-def rank(batch: Any, row: int, unit: int, taken: int) -> None:
-    """Measure `unit`, and sort it in among the `taken` units that the row holds."""
-    insert(batch.units, batch.squares, row, taken, unit, exact(batch, row, unit))
+def rank_unit(ranking: Ranking, row: int, unit: int, n_ranked: int) -> None:
+    """Measure `unit`, and sort it in among the `n_ranked` units that the row holds."""
+    insert_sorted(ranking.units, ranking.distances, row, n_ranked, unit, measure_exactly(ranking, row, unit))
 
 
 @inlined
-def offer(batch: Any, row: int, unit: int, found: int) -> None:
-    """Take in a candidate for the row, which has had `found` before."""
-    k = batch.units.shape[1]
-    if batch.lazy and found < k:  # k candidates for k places need no measuring
-        batch.units[row, found] = unit
+def push_candidate(ranking: Ranking, row: int, unit: int, n_pushed: int) -> None:
+    """Take in a candidate for a row that has had `n_pushed` before."""
+    k = ranking.units.shape[1]
+    if ranking.lazy and n_pushed < k:
+        ranking.units[row, n_pushed] = unit
         return
-    # When a rival turns up, the units that were taken on trust are measured first.
-    for taken in range(0 if batch.lazy and found == k else min(found, k), min(found, k) + 1):
-        rank(batch, row, batch.units[row, taken] if taken < min(found, k) else unit, taken)
+    n_held = min(n_pushed, k)
+    n_measured = 0 if ranking.lazy and n_pushed == k else n_held
+    for rank in range(n_measured, n_held + 1):  # first those that were put off, then the new one
+        rank_unit(ranking, row, ranking.units[row, rank] if rank < n_held else unit, rank)
 
 
 @inlined
-def conclude(batch: Any, row: int, n_observed: int) -> None:
-    """Turn the row's `squares` into distances, in the data's own unit and made up for gaps."""
-    n_features = batch.rows.shape[1]
-    share = 1.0 if n_observed == n_features else gap_factor(batch.frame.norm, n_features, n_observed)
-    for place in range(batch.units.shape[1]):
-        batch.squares[row, place] = np.sqrt(batch.squares[row, place] * share) * (1 / batch.frame.scale)
+def finish_distances(ranking: Ranking, row: int, n_observed: int) -> None:
+    """Turn a row's squares into distances in the data's own unit, scaled up for its missing values."""
+    n_features, prescaler = ranking.rows.shape[1], ranking.prescaler
+    factor = 1.0 if n_observed == n_features else missing_value_factor(prescaler.norm, n_features, n_observed)
+    for rank in range(ranking.units.shape[1]):
+        ranking.distances[row, rank] = np.sqrt(ranking.distances[row, rank] * factor) * (1 / prescaler.scale)
 
 
 @kernel
-def _between(batch: Ranking) -> None:
-    for unit in range(len(batch.units)):
-        batch.squares[unit, 0] = exact(batch, unit, batch.units[unit, 0])
+def _measure_pairs(ranking: Ranking) -> None:
+    for unit in range(len(ranking.units)):
+        ranking.distances[unit, 0] = measure_exactly(ranking, unit, ranking.units[unit, 0])

@@ -1,7 +1,8 @@
 """Vectors of 16 int32 lanes, each of which holds a number or a pair of int16.
 
 One instruction squares and adds both halves of every lane, so a distance between int16 points takes half the steps and
-half the loads of one between float32 points.
+half the loads of one between float32 points. Functions named ``pair_...`` act on the halves, the others on whole lanes.
+Nothing here checks for overflow.
 """
 
 from collections.abc import Callable
@@ -16,11 +17,11 @@ from somatlas._core.simd.codegen import I32, LANES, WHOLE, Vectors, address, cal
 _HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
-def _least(builder: Any, a: Any, b: Any) -> Any:
+def _emit_minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-def _greatest(builder: Any, a: Any, b: Any) -> Any:
+def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed(">", a, b), a, b)
 
 
@@ -34,33 +35,33 @@ def _pairwise(operands: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
 
 
 @intrinsic
-def pair_difference(_: Any, a: Any, b: Any) -> Any:
+def pair_subtract(_: Any, a: Any, b: Any) -> Any:
     return _pairwise((a, b), lambda builder, a, b: builder.sub(a, b))
 
 
 @intrinsic
 def pair_absolute(_: Any, a: Any) -> Any:
-    return _pairwise((a,), lambda builder, a: _greatest(builder, a, builder.sub(_HALVES(None), a)))
+    return _pairwise((a,), lambda builder, a: _emit_maximum(builder, a, builder.sub(_HALVES(None), a)))
 
 
 @intrinsic
-def pair_least(_: Any, a: Any, b: Any) -> Any:
-    return _pairwise((a, b), _least)
+def pair_minimum(_: Any, a: Any, b: Any) -> Any:
+    return _pairwise((a, b), _emit_minimum)
 
 
 @intrinsic
-def pair_greatest(_: Any, a: Any, b: Any) -> Any:
-    return _pairwise((a, b), _greatest)
+def pair_maximum(_: Any, a: Any, b: Any) -> Any:
+    return _pairwise((a, b), _emit_maximum)
 
 
 @intrinsic
-def pair_middle(_: Any, a: Any, b: Any) -> Any:
+def pair_average(_: Any, a: Any, b: Any) -> Any:
     """Half of each sum, which must fit."""
     return _pairwise((a, b), lambda builder, a, b: builder.ashr(builder.add(a, b), _HALVES([1] * _HALVES.count)))
 
 
 @intrinsic
-def pair_product(_: Any, a: Any, b: Any, sums: Any) -> Any:
+def pair_dot(_: Any, a: Any, b: Any, sums: Any) -> Any:
     """`sums` plus, in each lane, the products of the first and of the second halves of `a` and `b`."""
 
     def emit(builder: Any, a: Any, b: Any, sums: Any) -> Any:
@@ -75,59 +76,59 @@ def pair_product(_: Any, a: Any, b: Any, sums: Any) -> Any:
 
 
 @intrinsic
-def plus(_: Any, a: Any, b: Any) -> Any:
+def add(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.add(a, b))
 
 
 @intrinsic
-def minus(_: Any, a: Any, b: Any) -> Any:
+def subtract(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.sub(a, b))
 
 
 @intrinsic
-def lesser(_: Any, a: Any, b: Any) -> Any:
-    return lanewise((a, b), _least)
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    return lanewise((a, b), _emit_minimum)
 
 
 @intrinsic
-def greater(_: Any, a: Any, b: Any) -> Any:
-    return lanewise((a, b), _greatest)
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return lanewise((a, b), _emit_maximum)
 
 
 @intrinsic
-def at_most(_: Any, a: Any, b: Any) -> Any:
+def less_equal(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<=", a, b), types.boolean)
 
 
 @intrinsic
-def below(_: Any, a: Any, b: Any) -> Any:
+def less(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<", a, b), types.boolean)
 
 
 @intrinsic
-def both(_: Any, a: Any, b: Any) -> Any:
+def bit_and(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.and_(a, b))
 
 
 @intrinsic
-def either(_: Any, a: Any, b: Any) -> Any:
+def bit_or(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.or_(a, b))
 
 
 @intrinsic
-def as_float32(_: Any, a: Any) -> Any:
+def to_float32(_: Any, a: Any) -> Any:
     return lanewise((a,), lambda builder, a: builder.sitofp(a, ir.VectorType(ir.FloatType(), LANES)), types.float32)
 
 
 @intrinsic
-def as_int32(_: Any, a: Any) -> Any:
-    """Floats, cut towards zero. They must fit."""
+def to_int32(_: Any, a: Any) -> Any:
+    """Truncate floats towards zero. They must fit."""
     return lanewise((a,), lambda builder, a: builder.fptosi(a, WHOLE), types.int32)
 
 
 @intrinsic
-def as_int16(_: Any, a: Any) -> Any:
-    """Floats, rounded. One that does not fit gives any number."""
+def round_to_int16(_: Any, a: Any) -> Any:
+    """Round floats. One that does not fit gives any number."""
 
     def emit(builder: Any, a: Any) -> Any:
         whole = builder.fptosi(call(builder, "llvm.rint.{}", a.type, a), WHOLE)
@@ -158,18 +159,19 @@ def least_two(_: Any, bundle: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         low, above = (builder.extract_value(value, 0) for value in values[1:])
         for vector in cgutils.unpack_tuple(builder, values[0], bundle.count):
-            low, above = _least(builder, low, vector), _least(builder, above, _greatest(builder, low, vector))
+            above = _emit_minimum(builder, above, _emit_maximum(builder, low, vector))
+            low = _emit_minimum(builder, low, vector)
         return context.make_tuple(builder, result, [cgutils.pack_array(builder, [v]) for v in (low, above)])
 
     return result(bundle, first, second), generate
 
 
 @intrinsic
-def turned(_: Any, array: Any, rows: Any, column: Any) -> Any:
+def load_transposed(_: Any, array: Any, rows: Any, column: Any) -> Any:
     """Four columns of an int32 matrix from `column` on, as vectors with a lane for each of the first 16 `rows`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def mixed(a: Any, b: Any, lanes: list[int]) -> Any:
+        def shuffle(a: Any, b: Any, lanes: list[int]) -> Any:
             return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
 
         listed, pieces = address(context, builder, rows, values[1], types.intp, cgutils.intp_t(0)), []
@@ -177,12 +179,12 @@ def turned(_: Any, array: Any, rows: Any, column: Any) -> Any:
             row = builder.load(builder.gep(listed, [I32(lane)]))
             first = builder.gep(address(context, builder, array, values[0], rows.dtype, row), [values[2]])
             pieces.append(builder.load(builder.bitcast(first, ir.VectorType(I32, 4).as_pointer()), align=1))
-        # Vector i holds rows i, 4 + i, 8 + i and 12 + i in its quarters, which are then each turned on their own.
-        eights = [mixed(pieces[i], pieces[i + 4], [*range(8)]) for i in (*range(4), *range(8, 12))]
-        a, b, c, d = (mixed(eights[i], eights[i + 4], [*range(16)]) for i in range(4))
+        # Vector i holds rows i, 4 + i, 8 + i and 12 + i in its quarters, which are then each transposed on their own.
+        eights = [shuffle(pieces[i], pieces[i + 4], [*range(8)]) for i in (*range(4), *range(8, 12))]
+        a, b, c, d = (shuffle(eights[i], eights[i + 4], [*range(16)]) for i in range(4))
 
         def quarters(a: Any, b: Any, *lanes: int) -> Any:
-            return mixed(a, b, [first + lane for first in range(0, LANES, 4) for lane in lanes])
+            return shuffle(a, b, [first + lane for first in range(0, LANES, 4) for lane in lanes])
 
         halves = [[quarters(*two, i, 16 + i, i + 1, 17 + i) for two in ((a, b), (c, d))] for i in (0, 2)]
         return cgutils.pack_array(builder, [quarters(*two, i, i + 1, 16 + i, 17 + i) for two in halves for i in (0, 2)])

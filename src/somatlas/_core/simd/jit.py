@@ -6,7 +6,7 @@ drop its reference counting, whose atomic operations would otherwise dominate th
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -74,17 +74,15 @@ def _compile_interruptibly(compile_for_args: Callable[..., object], *args: objec
     if threading.current_thread() is not threading.main_thread():
         return compile_for_args(*args, **kwargs)
     cancellation = _Cancellation()
-
-    def run() -> object:
-        cancellation.thread_id = threading.get_ident()
-        return compile_for_args(*args, **kwargs)
-
     with event.install_listener("numba:run_pass", cancellation), ThreadPoolExecutor(1) as helper:
         try:
-            try:
-                compilation = helper.submit(run)
-            except RuntimeError:  # the interpreter is exiting, or may start no more threads
-                return run()
+            cancellation.thread_id = helper.submit(threading.get_ident).result()
+        except RuntimeError:  # the interpreter is exiting, or may start no more threads
+            return compile_for_args(*args, **kwargs)
+        try:
+            compilation = helper.submit(compile_for_args, *args, **kwargs)
+            while not compilation.done():  # a wait without an end would miss a signal that came just before it
+                wait([compilation], timeout=0.1)
             return compilation.result()
         finally:
             cancellation.requested = True

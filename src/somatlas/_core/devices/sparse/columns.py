@@ -1,4 +1,4 @@
-"""A codebook laid out by feature, so that a row's non-zero meets all the units in one line."""
+"""A transposed codebook, in which a row's non-zero meets all the units in one contiguous *line*."""
 
 from typing import NamedTuple
 
@@ -16,35 +16,33 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, codebook: np.ndarray, n_threads: int) -> "Columns":
         n_units, n_features = codebook.shape
-        lines, given = (
-            aligned_empty((n_features, padded(n_units)), codebook.dtype.type),
-            np.require(codebook, None, ["C", "W"]),
-        )
+        lines = aligned_empty((n_features, padded(n_units)), codebook.dtype.type)
+        given = np.require(codebook, None, ["C", "W"])
 
         def task(start: int, stop: int) -> None:
-            _transpose(given, lines, start, stop, 0, n_units)
+            _transpose(given, lines, start, stop, n_units)
             lines[start:stop, n_units:] = 0
 
         run_spans(task, n_features, n_threads, cost=16 * n_units)
         return cls(lines, n_units)
 
     def codebook(self, n_threads: int) -> np.ndarray:
-        """A copy in the usual layout, (units, features)."""
+        """Return a copy in the usual layout, (units, features)."""
         n_features = len(self.lines)
         result = np.empty((self.n_units, n_features), self.lines.dtype)
 
         def task(start: int, stop: int) -> None:
-            _transpose(self.lines, result, start, stop, 0, n_features)
+            _transpose(self.lines, result, start, stop, n_features)
 
         run_spans(task, self.n_units, n_threads, cost=16 * n_features)
         return result
 
 
 @kernel
-def _transpose(source: np.ndarray, target: np.ndarray, start: int, stop: int, first: int, last: int) -> None:
-    """``target[start:stop, first:last] = source[first:last, start:stop].T``, in squares that stay in the cache."""
+def _transpose(source: np.ndarray, target: np.ndarray, start: int, stop: int, width: int) -> None:
+    """Set ``target[start:stop, :width] = source[:width, start:stop].T``, in squares that stay in the cache."""
     for top in range(start, stop, 64):
-        for left in range(first, last, 64):
+        for left in range(0, width, 64):
             for row in range(np.uintp(top), np.uintp(min(top + 64, stop))):
-                for col in range(np.uintp(left), np.uintp(min(left + 64, last))):
+                for col in range(np.uintp(left), np.uintp(min(left + 64, width))):
                     target[row, col] = source[col, row]

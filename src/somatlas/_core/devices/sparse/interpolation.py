@@ -5,37 +5,41 @@ from scipy.sparse import csr_array
 
 from somatlas._core.devices.sparse.search import arrays_of
 from somatlas._core.search.dispatch import read_only
-from somatlas._core.search.interpolation import fit_plane, within_cell
+from somatlas._core.search.distances import EUCLIDEAN, MANHATTAN
+from somatlas._core.search.interpolation import fit_plane, solve_within_cell
 from somatlas._core.search.metrics import Metric
-from somatlas._core.search.normalization import unit_directions
-from somatlas._core.search.prescaling import EUCLIDEAN, GAIN, MANHATTAN, frame_of
+from somatlas._core.search.normalization import normalize_units
+from somatlas._core.search.prescaling import GAIN, frame_of
 from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas.grid import Grid
 
 
 class SparseLocator:
-    """Gives what `Search.places` does. Each winner's plane is fitted once for all its rows."""
+    """Gives what `Search.locate` does. Each winner's plane is fitted once for all its rows."""
 
     def __init__(self, codebook: np.ndarray, grid: Grid, metric: Metric, n_threads: int) -> None:
-        codebook, weights, self._roots = read_only(codebook, codebook.dtype), metric.feature_weights, None
+        codebook, weights = read_only(codebook, codebook.dtype), metric.feature_weights
+        self._roots = None  # the gains under which cosine rows are normalized
         if metric.kind == "cosine":
             self._roots, weights = metric.roots(codebook.shape[1]), None
-            codebook = unit_directions(codebook, self._roots)
-        self._codebook, self._grid, self._n_threads = read_only(codebook, codebook.dtype), grid, n_threads
+            codebook = normalize_units(codebook, self._roots)
+        self._codebook = read_only(codebook, codebook.dtype)
+        self._grid = grid
+        self._n_threads = n_threads
         norm = MANHATTAN if metric.kind == "manhattan" else EUCLIDEAN
         self._gains = frame_of(self._codebook, weights, norm).features[GAIN]
 
     def locate(self, rows: csr_array, winners: np.ndarray) -> np.ndarray:
         grid, codebook, result = self._grid, self._codebook, np.full((len(winners), 2), np.nan)
-        arrays = arrays_of(rows if self._roots is None else _directions(rows, self._roots))
+        arrays = arrays_of(rows if self._roots is None else _normalize(rows, self._roots))
         order = np.argsort(winners, kind="stable")
         firsts = np.searchsorted(winners[order], np.arange(grid.n_units + 1))
         lattice = grid.positions, grid.neighbors, grid.directions
 
         def task(start: int, stop: int) -> None:
             plane = np.empty((2, len(self._gains)))
-            _places(*arrays, order, firsts, start, stop, codebook, self._gains, *lattice, plane, result)
+            _locate(*arrays, order, firsts, start, stop, codebook, self._gains, *lattice, plane, result)
 
         run_spans(task, grid.n_units, self._n_threads, cost=200 * (codebook.shape[1] + rows.nnz / grid.n_units))
         return result
@@ -46,8 +50,8 @@ class SparseLocator:
 Placer = SparseLocator
 
 
-def _directions(rows: csr_array, gains: np.ndarray) -> csr_array:
-    """``rows * gains``, each scaled to length 1 if it has any."""
+def _normalize(rows: csr_array, gains: np.ndarray) -> csr_array:
+    """Return ``rows * gains``, each scaled to length 1 if it has any."""
     owners, values = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr)), rows.data * gains[rows.indices]
     largest = np.full(rows.shape[0], 1e-300)
     np.maximum.at(largest, owners, np.abs(values))
@@ -57,7 +61,7 @@ def _directions(rows: csr_array, gains: np.ndarray) -> csr_array:
 
 
 @kernel
-def _places(
+def _locate(
     starts: np.ndarray,
     features: np.ndarray,
     values: np.ndarray,
@@ -76,16 +80,16 @@ def _places(
     for unit in range(start, stop):
         if firsts[unit] == firsts[unit + 1]:
             continue
-        sides = fit_plane(codebook, unit, neighbors, directions, plane)
+        gram = fit_plane(codebook, unit, neighbors, directions, plane)
         uu = uv = vv = uc = vc = 0.0
         for j in range(np.uintp(codebook.shape[1])):
             u, v, c = plane[0, j] * gains[j], plane[1, j] * gains[j], codebook[unit, j] * gains[j]
             uu, uv, vv, uc, vc = uu + u * u, uv + u * v, vv + v * v, uc + u * c, vc + v * c
-        for place in range(firsts[unit], firsts[unit + 1]):
-            row, ux, vx = order[place], 0.0, 0.0
+        for index in range(firsts[unit], firsts[unit + 1]):
+            row, ux, vx = order[index], 0.0, 0.0
             for i in range(starts[row], starts[row + 1]):
                 gain = gains[features[i]]
                 ux += plane[0, features[i]] * gain * (values[i] * gain)
                 vx += plane[1, features[i]] * gain * (values[i] * gain)
-            x, y = within_cell(sides, uu, uv, vv, ux - uc, vx - vc, directions)
+            x, y = solve_within_cell(gram, uu, uv, vv, ux - uc, vx - vc, directions)
             out[row, 0], out[row, 1] = positions[unit, 0] + x, positions[unit, 1] + y

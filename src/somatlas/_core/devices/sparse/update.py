@@ -1,7 +1,7 @@
 """The batch update from sparse sums, one feature's line at a time and in place.
 
 Each non-zero is spread along its winner's row of the grid, and then each row that got any is spread over the others.
-So beside one sweep over the codebook, the cost follows the non-zeros. As in `smooth`, every term is added.
+So beside one sweep over the codebook, the cost follows the non-zeros. No term is subtracted, so none cancels.
 """
 
 from functools import lru_cache
@@ -20,17 +20,17 @@ from somatlas.grid import Grid
 from somatlas.schedules import Neighborhood, stencil_of
 
 
-class Spread(NamedTuple):
+class ScatterStencil(NamedTuple):
     """A `Stencil` as the winner sees it: each row of the grid that it reaches gets one of a few profiles, weighted."""
 
     profiles: np.ndarray  # (2, profiles, width): from an even and an odd row; the winner's column is at n_cols - 1
-    places: np.ndarray  # (units, 2): each one's row and column
+    cells_of_units: np.ndarray  # (units, 2): each one's row and column
     firsts: np.ndarray  # (rows + 1): where each row's taps start
     taps: np.ndarray  # (taps, 2): the row reached, and its profile
     weights: np.ndarray
 
 
-class _Work(NamedTuple):
+class _ScatterScratch(NamedTuple):
     """One thread's scratch space. All but `line` are zero between features."""
 
     along: np.ndarray  # (rows, profiles, padded columns)
@@ -40,16 +40,18 @@ class _Work(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def spread_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Spread:
-    (bands, steps, weights), (n_rows, n_cols) = stencil_of(grid, neighborhood, sigma), grid.shape
+def spread_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> ScatterStencil:
+    """Return the neighbourhood in the form that scatters a winner's value over the grid."""
+    bands, steps, weights = stencil_of(grid, neighborhood, sigma)
+    n_rows, n_cols = grid.shape
     rows_wrap, cols_wrap = (axis.wraps for axis in grid.axes)
     profiles: list[np.ndarray] = []
     taps, running = [], np.zeros((2, n_cols + padded(n_cols)))
     # A band's rows stay in the stencil's running line, so they also get the columns of the bands after it.
     for first_row, last_row, first_col, last_col, fresh in bands[::-1]:
         for parity in range(2):
-            places = n_cols - 1 - steps[parity, first_col:last_col]
-            for turn in (places - n_cols, places, places + n_cols) if cols_wrap else (places,):
+            cols = n_cols - 1 - steps[parity, first_col:last_col]
+            for turn in (cols - n_cols, cols, cols + n_cols) if cols_wrap else (cols,):
                 within = (turn >= 0) & (turn < 2 * n_cols - 1)
                 running[parity, turn[within]] += weights[first_col:last_col][within]
         if first_row < last_row:
@@ -62,7 +64,7 @@ def spread_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Spread:
     targets = np.arange(n_rows)[:, None] - steps[0, numbers]
     inside = rows_wrap | ((targets >= 0) & (targets < n_rows))
     kept = np.nonzero(inside)[1]
-    return Spread(
+    return ScatterStencil(
         np.stack(profiles, 1),
         np.stack(np.divmod(np.arange(grid.n_units, dtype=np.uint32), np.uint32(n_cols)), 1),
         np.append(0, inside.sum(1).cumsum()),
@@ -75,54 +77,56 @@ def update(
     columns: Columns,
     totals: csr_array,
     masses: np.ndarray,
-    spread: Spread,
+    stencil: ScatterStencil,
     limits: np.ndarray,
     overshoot: float,
     n_threads: int,
 ) -> None:
-    """Move the units as `smooth.update` does. `totals` is (features, units), and may have duplicates in any order."""
-    lines, n_rows = columns.lines, len(spread.firsts) - 1
+    """Move the units as `smoothing` does. `totals` is (features, units), and may have duplicates in any order."""
+    lines, n_rows = columns.lines, len(stencil.firsts) - 1
     n_cols = columns.n_units // n_rows
 
-    def new_work() -> _Work:
-        along = aligned_empty((n_rows, spread.profiles.shape[1], padded(n_cols)), np.float64)
-        cells, line = (
-            aligned_empty((n_rows, padded(n_cols)), np.float64),
-            aligned_empty((lines.shape[1] + LANES,), np.float64),
-        )
+    def make_scratch() -> _ScatterScratch:
+        along = aligned_empty((n_rows, stencil.profiles.shape[1], padded(n_cols)), np.float64)
+        cells = aligned_empty((n_rows, padded(n_cols)), np.float64)
+        line = aligned_empty((lines.shape[1] + LANES,), np.float64)
         along[:] = cells[:] = line[:] = 0
-        return _Work(along, np.zeros(n_rows, np.bool_), cells, line)
+        return _ScatterScratch(along, np.zeros(n_rows, np.bool_), cells, line)
 
-    work = new_work()
+    scratch = make_scratch()
     _, units, weights = arrays_of(csr_array(masses[None]))
-    _smooth(units, weights, spread, work)
-    shares, (starts, units, values) = work.line, arrays_of(totals)
-    shares[columns.n_units :] = 0
+    _smooth(units, weights, stencil, scratch)
+    divisors = scratch.line
+    divisors[columns.n_units :] = 0
+    starts, units, values = arrays_of(totals)
 
     def task(start: int, stop: int) -> None:
-        _update_lines(starts, units, values, spread, shares, limits, overshoot, start, stop, new_work(), lines)
+        _update_lines(starts, units, values, stencil, divisors, limits, overshoot, start, stop, make_scratch(), lines)
 
     run_spans(task, len(lines), n_threads, cost=32 * lines.shape[1], longest=max(16, 2**20 // lines.shape[1]))
 
 
 @inner
-def _spread(units: np.ndarray, values: np.ndarray, spread: Spread, work: _Work) -> None:
-    (n_rows, n_profiles, width), (along, reached, cells, line) = work.along.shape, work
-    n_cols = len(spread.places) // n_rows
+def _scatter(units: np.ndarray, values: np.ndarray, stencil: ScatterStencil, scratch: _ScatterScratch) -> None:
+    """Write into ``scratch.line`` the neighbourhood-weighted sum of some `values` that lie at some `units`."""
+    along, reached, cells, line = scratch
+    n_rows, n_profiles, width = along.shape
+    n_cols = len(stencil.cells_of_units) // n_rows
     for i in range(np.uintp(len(units))):
-        row, col = spread.places[np.uintp(units[i]), 0], spread.places[np.uintp(units[i]), 1]
-        reached[row], value, shift = True, values[i], n_cols - 1 - col
+        row, col = stencil.cells_of_units[np.uintp(units[i]), 0], stencil.cells_of_units[np.uintp(units[i]), 1]
+        reached[row] = True
+        value, shift = values[i], n_cols - 1 - col
         for profile in range(n_profiles):
             for start in range(0, width, LANES):
-                shape = load(spread.profiles, (row & 1, profile, shift + start))
+                shape = load(stencil.profiles, (row & 1, profile, shift + start))
                 store(along, (row, profile, start), fma(shape, value, load(along, (row, profile, start))))
     for row in range(np.uintp(n_rows)):
         if reached[row]:
             reached[row] = False
             for start in range(0, width, LANES):
-                for tap in range(np.uintp(spread.firsts[row]), np.uintp(spread.firsts[row + np.uintp(1)])):
-                    target, source = spread.taps[tap, 0], load(along, (row, spread.taps[tap, 1], start))
-                    store(cells, (target, start), fma(source, spread.weights[tap], load(cells, (target, start))))
+                for tap in range(np.uintp(stencil.firsts[row]), np.uintp(stencil.firsts[row + np.uintp(1)])):
+                    target, source = stencil.taps[tap, 0], load(along, (row, stencil.taps[tap, 1], start))
+                    store(cells, (target, start), fma(source, stencil.weights[tap], load(cells, (target, start))))
                 for profile in range(n_profiles):
                     store(along, (row, profile, start), 0.0)
     for row in range(n_rows):  # each row overwrites the padding of the one before
@@ -132,8 +136,8 @@ def _spread(units: np.ndarray, values: np.ndarray, spread: Spread, work: _Work) 
 
 
 @kernel
-def _smooth(units: np.ndarray, values: np.ndarray, spread: Spread, work: _Work) -> None:
-    _spread(units, values, spread, work)
+def _smooth(units: np.ndarray, values: np.ndarray, stencil: ScatterStencil, scratch: _ScatterScratch) -> None:
+    _scatter(units, values, stencil, scratch)
 
 
 @kernel
@@ -141,21 +145,21 @@ def _update_lines(
     starts: np.ndarray,
     units: np.ndarray,
     values: np.ndarray,
-    spread: Spread,
-    shares: np.ndarray,
+    stencil: ScatterStencil,
+    divisors: np.ndarray,
     limits: np.ndarray,
     overshoot: float,
     start: int,
     stop: int,
-    work: _Work,
+    scratch: _ScatterScratch,
     lines: np.ndarray,
 ) -> None:
-    sums = work.line
+    sums = scratch.line
     for feature in range(start, stop):
         first, last, line = starts[feature], starts[feature + 1], lines[feature]
-        _spread(units[first:last], values[first:last], spread, work)
+        _scatter(units[first:last], values[first:last], stencil, scratch)
         low, high = limits[0, feature], limits[1, feature]
         for unit in range(np.uintp(len(line))):
             old = np.float64(line[unit])
-            new = moved(old, sums[unit] / shares[unit], overshoot, low, high)
-            line[unit] = new if shares[unit] > 0 else old
+            new = moved(old, sums[unit] / divisors[unit], overshoot, low, high)
+            line[unit] = new if divisors[unit] > 0 else old
