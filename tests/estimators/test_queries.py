@@ -1,9 +1,10 @@
 import numpy as np
+import polars as pl
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 
-from somatlas import SOM
+from somatlas import SOM, SOMClassifier
 from somatlas.grid import Grid
 
 
@@ -97,3 +98,26 @@ def test_a_row_alone_is_placed_as_in_a_batch(rng):
     for row in range(0, 2000, 100):
         for alone, among in zip(som.locate(rows[[row]]), together, strict=True):
             assert_array_equal(alone[0], among[row])
+
+
+def test_an_owner_s_search_sees_its_change_to_the_map_and_gives_the_labels(rng):
+    def reverse(som):
+        som.codebook_ = som.codebook_[::-1].copy()
+
+    rows = rng.normal(size=(200, 3))
+    som, matches = SOMClassifier(random_state=0)._fit_map_and_search(rows, None, SOM((3, 3)), None, 2, True, reverse)
+    assert_array_equal(som.labels_, 8 - SOM((3, 3), random_state=0).fit_predict(rows))
+    for ours, truth in zip(matches.location(), som.locate(rows), strict=True):
+        assert_array_equal(ours, truth)
+
+
+def test_only_rows_in_chunks_are_sampled(rng):
+    rows, weights = rng.normal(size=(200, 3)), 50 * rng.random(200) * (np.arange(200) < 100)
+    som, query = SOM((2, 2)).fit(pl.DataFrame(rows)), pl.LazyFrame(rows)
+    for X, n_samples in [(query.collect(), 10), (query, 200)]:
+        block = som._sample_rows(X, weights, n_samples)
+        assert_array_equal(block.rows, rows)
+        assert_array_equal(block.weights, weights)
+    sample = som._sample_rows(query, weights, 10)
+    assert (len(sample.rows), sample.weights) == (10, None)
+    assert np.isin(sample.rows, rows[:100]).all()

@@ -16,6 +16,7 @@ from somatlas._core.batch.loop import History
 from somatlas._core.batch.unit_sums import UnitSums, add_distances
 from somatlas._core.data.engines.choice import engine_for
 from somatlas._core.data.engines.chunks import Chunks
+from somatlas._core.data.sampling import systematic_sample
 from somatlas._core.devices.cpu import Cpu
 from somatlas._core.devices.protocol import Block, Device, DeviceArray, SumsT
 from somatlas._core.devices.sparse.device import SparseCpu
@@ -388,14 +389,35 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         return Matches(*self._query_blocks(rows, match))
 
     def _fit_and_match(
-        self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None, k: int, positions: bool
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        match: Callable[["BaseMap"], Matches | None],
     ) -> Matches | None:
-        """Fit, and `_match` the same rows unless they come in chunks. A subclass may save a search by that."""
-        self.fit(X, y, sample_weight=sample_weight)
-        return self._match_in_memory(X, k, positions)
+        """Fit, and return ``match(self)``, a search for the same rows. A subclass may take `labels_` from that."""
+        return match(self.fit(X, y, sample_weight=sample_weight))
 
-    def _match_in_memory(self, X: MatrixLike, k: int, positions: bool) -> Matches | None:
-        return self._match(X, k, positions) if checks.chunks_or_none(self, X) is None else None
+    def _sample_rows(self, X: MatrixLike, sample_weight: ArrayLike | None, n_samples: int) -> Block:
+        """Return checked float rows on the host, and their weights as given, or None.
+
+        Of rows in chunks or on a GPU, more than `n_samples` are sampled by weight, and then all weigh the same.
+        """
+        self._require_fitted()
+        rows = checks.check_rows(self, X, reset=False, chunks=True)
+        if isinstance(rows, Chunks):
+            chunks = checks.weighted(rows, sample_weight)[0]
+            rows, weights = checks.sample_chunks(chunks, None, n_samples)
+            sampled = len(rows) < chunks.shape[0]
+            return Block(rows, None if sampled or weights is None else weights / chunks.weight_factor)
+        weights = checks.check_weights(sample_weight, rows.shape[0], "sample_weight")
+        dtype = checks.float_type(rows)
+        if not isinstance(rows, np.ndarray) and not issparse(rows):
+            if len(rows) > n_samples:
+                rows = rows[systematic_sample(np.ones(len(rows)) if weights is None else weights, n_samples)]
+                weights = None
+            rows = self._device().to_host(rows.float() if dtype == np.float32 else rows)
+        return Block(rows.astype(dtype, copy=False), weights)
 
     def _query_blocks(self, rows: CheckedRows, answer: Answer) -> tuple[np.ndarray, ...]:
         """Return the arrays that `answer` gives for each block of the rows, joined. For Dask's rows they are lazy."""

@@ -1,5 +1,6 @@
 """What the estimators that stand on a map share: getting the map, and storing it."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.errors import InputError, Parameter
+from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap, Matches
 from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.estimators.storage import Storable, restore
@@ -51,13 +53,23 @@ class OnMap(Storable, BaseEstimator):
         y: ArrayLike | None = None,
         k: int = 1,
         positions: bool = False,
+        before_search: Callable[[BaseMap], None] | None = None,
     ) -> tuple[BaseMap, Matches | None]:
-        """Like `_fitted_map`, and also return the rows' `k` nearest units, unless the rows come in chunks."""
+        """Like `_fitted_map`, and also return the rows' `k` nearest units, unless the rows come in chunks.
+
+        `before_search` sees the trained map first. A `SOM` that is not frozen takes its `labels_` from this search.
+        """
+
+        def match(som: BaseMap) -> Matches | None:
+            som._require_fitted()
+            if before_search:
+                before_search(som)
+            return som._match(X, k, positions) if checks.chunks_or_none(som, X) is None else None
+
         som = self._choose_map(default)
         if isinstance(self.som, FrozenEstimator):
-            som._require_fitted()
-            return som, som._match_in_memory(X, k, positions)
-        return som, som._fit_and_match(X, y, sample_weight, k, positions)
+            return som, match(som)
+        return som, som._fit_and_match(X, y, sample_weight, match)
 
     def _choose_map(self, default: BaseMap) -> BaseMap:
         frozen = isinstance(self.som, FrozenEstimator)

@@ -1,5 +1,6 @@
 """The batch map."""
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any, Self
@@ -11,7 +12,7 @@ from somatlas._core.batch.plan import Pass, make_full_passes, plan_passes
 from somatlas._core.data.engines.choice import make_device
 from somatlas._core.devices.protocol import Device
 from somatlas.estimators import checks
-from somatlas.estimators.base import Matches
+from somatlas.estimators.base import BaseMap, Matches
 from somatlas.estimators.checkpoint import Checkpoint, PathLike, resumed_codebook
 from somatlas.estimators.checks import MatrixLike, MetricLike, RandomState
 from somatlas.estimators.progress import with_progress
@@ -182,9 +183,13 @@ class SOM(TrainedMap):
         return self
 
     def _fit_and_match(
-        self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None, k: int, positions: bool
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        match: Callable[[BaseMap], Matches | None],
     ) -> Matches | None:
-        matches = self._fit(X, y, sample_weight, with_labels=False)._match_in_memory(X, k, positions)
+        matches = match(self._fit(X, y, sample_weight, with_labels=False))
         if matches is not None:
             self.labels_ = matches.units[:, 0].copy()
         return matches
