@@ -71,7 +71,7 @@ def test_the_published_errors_on_the_yen(beta, n_winners, published):
 def test_an_iteration_follows_the_formulas(seed):
     rng = np.random.default_rng(seed)
     shape = [(1, 2), (3, 1), (4, 5), (2, 37), (12, 9), (6, 16), (1, 90)][seed % 7]
-    n_units, n_features = shape[0] * shape[1], rng.choice([1, 2, 5, 45])
+    n_units, n_features = shape[0] * shape[1], rng.choice([1, 2, 5, 95])
     rows, codebook = rng.normal(size=(60, n_features)), rng.normal(size=(n_units, n_features))
     if seed % 3 == 0:
         rows[:, 1:][rng.random((60, n_features - 1)) < 0.3] = np.nan
@@ -138,7 +138,7 @@ def test_the_map_follows_the_rows_scale(rng, factor, shift):
     assert_allclose((far.codebook_ - shift) / factor, plain.codebook_, atol=1e-4)
 
 
-def test_a_wild_value_and_a_constant_column_leave_the_spread_alone(rng):
+def test_an_outlier_and_a_constant_column_leave_the_spread_alone(rng):
     rows = rng.random((300, 2))
     spread = ContradictionSOM((3, 3)).fit(rows).spread_
     assert ContradictionSOM((3, 3)).fit(np.c_[rows, np.ones(300)]).spread_ == spread
@@ -147,12 +147,12 @@ def test_a_wild_value_and_a_constant_column_leave_the_spread_alone(rng):
 
 
 @pytest.mark.parametrize("count", [1, 30])
-def test_wild_values_leave_the_other_rows_their_map(rng, count):
+def test_outliers_leave_the_other_rows_their_map(rng, count):
     rows = rng.normal(size=(300, 3))
     spoiled = rows.copy()
     spoiled[:count, 0] = 999_999
-    clean, wild = (ContradictionSOM((6, 8)).fit(X).quantization_error(rows[count:]) for X in (rows, spoiled))
-    assert wild < 1.2 * clean
+    clean, with_outliers = (ContradictionSOM((6, 8)).fit(X).quantization_error(rows[count:]) for X in (rows, spoiled))
+    assert with_outliers < 1.2 * clean
 
 
 @pytest.mark.parametrize("rows", [[[1.0, 2.0]], [[5.0, 5.0]] * 9, [[1], [2], [4]]])
@@ -180,7 +180,7 @@ def test_threads_change_nothing_and_many_rows_are_sampled(rng):
 @pytest.mark.parametrize("kind", ["dask", "parquet"])
 def test_chunks_give_the_map_and_the_measures_of_rows_in_memory(rng, kind, tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "_CHUNK_VALUES", 900)
-    monkeypatch.setattr(contradiction, "_NEVER_SAMPLED", 500)
+    monkeypatch.setattr(contradiction, "_MAX_UNSAMPLED_ROWS", 500)
     monkeypatch.setattr(_trained, "sample_size", lambda *_: 600)
     rows, weights = rng.normal(size=(1000, 3)) * [3, 2, 1], rng.random(1000) * (np.arange(1000) > 400)
     rows[::7, 1] = rows[450] = np.nan

@@ -14,16 +14,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from somatlas import Forecast, load
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.io.archive import read_archive, write_archive
-from somatlas.methods.contradiction.forecast.lagged import FORMS, Lagged, season_of, spikes
-from somatlas.methods.contradiction.forecast.series import read_series, table_of
-from somatlas.methods.contradiction.forecast.verdict import judge
+from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, detect_season, find_spikes
+from somatlas.methods.contradiction.forecast.report import judge_methods
+from somatlas.methods.contradiction.forecast.series import load_series_table, read_series
 
 EXAMPLES = runpy.run_path("examples/series.py")
+CASES = Path(__file__).parent / "cases"
 FIXED = {"lag": 2, "form": "differences", "beta": 10, "n_winners": 3, "shape": (2, 3)}
 
 
 def series(X, column=None, date=None):
-    return read_series(CellReader(table_of(X)), column, date)
+    return read_series(CellReader(load_series_table(X)), column, date)
 
 
 @pytest.mark.parametrize(
@@ -49,23 +50,23 @@ def test_the_held_out_end_has_no_say(rng):
     assert same == [True, True, False]
 
 
-def test_a_lone_wild_value_is_learned_as_a_gap_is(rng):
+def test_an_isolated_outlier_is_learned_as_a_missing_value_is(rng):
     values = 5 + np.sin(np.arange(80) / 2) + 0.1 * rng.normal(size=80)
-    wild, gap = (Forecast(**FIXED).fit(np.where(np.arange(80) == 30, odd, values)) for odd in (999_999, np.nan))
-    assert wild.errors_.equals(gap.errors_)
-    assert any("999999 at 31" in note for note in wild.notes_)
+    spiked, missing = (Forecast(**FIXED).fit(np.where(np.arange(80) == 30, odd, values)) for odd in (123_456, np.nan))
+    assert spiked.errors_.equals(missing.errors_)
+    assert any("123456 at 31" in note for note in spiked.notes_)
     # Growth, a new level and rare events are no mistakes.
     for others in (2.0 ** np.arange(80), np.r_[values, 900, 900, values], np.eye(80)[30], rng.lognormal(size=500)):
-        assert not len(spikes(others))
+        assert not len(find_spikes(others))
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_row_holds_only_the_past(form):
-    lagged, values = Lagged(form, 2), np.array([1.0, 2, np.nan, 8, 4, 32])
+    embedding, values = LagEmbedding(form, 2), np.array([1.0, 2, np.nan, 8, 4, 32])
     steps = np.array([3, 4, 5])
-    assert_allclose(lagged.restore(values, steps, lagged.targets(values, steps)), values[steps])
+    assert_allclose(embedding.invert_targets(values, steps, embedding.make_targets(values, steps)), values[steps])
     for step in steps:
-        assert_array_equal(lagged.rows(values, step), lagged.rows(values[:step], step))
+        assert_array_equal(embedding.make_rows(values, step), embedding.make_rows(values[:step], step))
 
 
 @pytest.mark.parametrize(
@@ -90,10 +91,10 @@ def test_a_row_holds_only_the_past(form):
 )
 def test_times(times, n_steps, following, season):
     found = series({"date": times[::-1], "y": np.arange(len(times))[::-1]})
-    assert (len(found.values), found.clock.spell(-1), found.clock.season) == (n_steps, following, season)
-    assert_array_equal(found.values[found.clock.places], np.arange(len(times)))
+    assert (len(found.values), found.index.format(-1), found.index.season) == (n_steps, following, season)
+    assert_array_equal(found.values[found.index.steps], np.arange(len(times)))
     assert any("sorted" in note for note in found.notes)
-    assert 1 <= len(set(found.clock.periods(3))) <= 3
+    assert 1 <= len(set(found.index.name_periods(3))) <= 3
 
 
 def test_what_is_left_out_or_guessed_is_said():
@@ -102,7 +103,7 @@ def test_what_is_left_out_or_guessed_is_said():
     assert_array_equal(found.values, [1, np.nan, 3, 4])
     for words in ("'oops' in row 2", "no time there: row 6", "Left out 1 row", "No value at 1 step: 2024-01-07"):
         assert any(words in note for note in found.notes)
-    assert not series({"time": [1, 2, 3, 5.5, 900], "y": range(5)}).clock.regular
+    assert not series({"time": [1, 2, 3, 5.5, 900], "y": range(5)}).index.regular
     assert series({"month": [1, 2, 1, 2], "y": [4, 3, 2, 1]}, "y").date is None
 
 
@@ -145,7 +146,7 @@ def test_neither_the_series_nor_a_flag_tells_the_direction():
 @pytest.mark.parametrize("hours", [{"time": ["22:00", "23:00", "00:00", "01:00"]}, {"hour": [22, 23, 0, 1]}])
 def test_the_time_of_day_in_a_column_of_its_own(hours):
     found = series(pl.DataFrame({"date": 2 * ["2024-01-31"] + 2 * ["2024-02-01"], **hours, "y": range(4)}).reverse())
-    assert (list(found.values), found.clock.spell(-1), found.clock.season) == ([0, 1, 2, 3], "2024-02-01 02:00:00", 24)
+    assert (list(found.values), found.index.format(-1), found.index.season) == ([0, 1, 2, 3], "2024-02-01 02:00:00", 24)
 
 
 def test_times_within_a_millisecond():
@@ -156,24 +157,24 @@ def test_times_within_a_millisecond():
 def test_a_pandas_index_gives_the_time():
     for index in (pd.period_range("2020-01", periods=3, freq="M"), pd.date_range("2020-01", periods=3, freq="MS")):
         found = series(pd.Series([1.0, 2, 3], index, name="sales")[::-1])
-        assert (found.column.name, list(found.values), found.clock.spell(-1)) == ("sales", [1, 2, 3], "2020-04-01")
+        assert (found.column.name, list(found.values), found.index.format(-1)) == ("sales", [1, 2, 3], "2020-04-01")
 
 
 def test_seasons(rng):
     steps = np.arange(200)
-    assert season_of(steps / 10 + np.sin(steps * np.pi / 6) + 0.2 * rng.normal(size=200)) == 12
-    assert [season_of(values) for values in (steps * 1.0, np.ones(200), rng.normal(size=200))] == [None] * 3
+    assert detect_season(steps / 10 + np.sin(steps * np.pi / 6) + 0.2 * rng.normal(size=200)) == 12
+    assert [detect_season(values) for values in (steps * 1.0, np.ones(200), rng.normal(size=200))] == [None] * 3
 
 
 def test_verdicts(rng):
     noise = rng.normal(size=(2, 60))
     errors = dict.fromkeys(("contradiction", "som", "ridge", "forward"), 1.1 * noise[0]) | {"naive": noise[0]}
-    assert judge(errors).text.startswith('No model beats "tomorrow = today"')
+    assert judge_methods(errors)[1].startswith('No model beats "tomorrow = today"')
     lucky = noise[1] * 0.97 * np.linalg.norm(noise[0]) / np.linalg.norm(noise[1])
-    assert judge(errors | {"som": lucky}).text.startswith("No model clearly beats")
-    assert judge(errors | {"som": noise[0] / 2})[:2] == ("som", True)
-    assert judge(errors | {"contradiction": noise[0] / 2, "som": noise[0] / 2.0001}).best == "contradiction"
-    assert judge(errors | {"contradiction": noise[0] / 2, "seasonal": noise[0] / 3})[:2] == ("seasonal", False)
+    assert judge_methods(errors | {"som": lucky})[1].startswith("No model clearly beats")
+    assert judge_methods(errors | {"som": noise[0] / 2})[0] == "som"
+    assert judge_methods(errors | {"contradiction": noise[0] / 2, "som": noise[0] / 2.0001})[0] == "contradiction"
+    assert judge_methods(errors | {"contradiction": noise[0] / 2, "seasonal": noise[0] / 3})[0] == "seasonal"
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,7 @@ def test_odd_series(values, following):
         (np.arange(50), {"season": 49}, "longer than"),
         (np.arange(50), {"held_out": 1}, "held_out must be"),
         ([1, 2, np.inf], {}, "infinity in row 3"),
-        ({"a": [1, 2], "b": [1, 2]}, {}, "--column: one of 'a', 'b'"),
+        ({"a": [1, 2], "b": [1, 2]}, {}, "with column: one of 'a', 'b'"),
         ({"a": ["x", "y"]}, {}, "needs a column of numbers"),
         ({"a": [1, 2], "b": ["x", "y"]}, {"date": "b"}, "neither dates nor numbers"),
         ({"a": [1, 2], "date": ["2024-01-01"] * 2}, {}, "is there again in row 2"),

@@ -12,8 +12,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somatlas import SOM, ContradictionSOM, RBFClassifier, RBFRegressor, load
+from somatlas.errors import InputError
 from somatlas.io.archive import read_archive, write_archive
-from somatlas.methods.contradiction.rbf import base, layer
+from somatlas.methods.contradiction.rbf import estimators, layer
 
 
 def design(rows, centres, spread):
@@ -93,7 +94,7 @@ def test_each_target_has_its_own_penalty_and_its_unit_does_not_matter(problem):
 def test_pieces_samples_and_threads(problem, monkeypatch):
     rows, y = problem
     whole = RBFRegressor(SOM((3, 4)), n_threads=1).fit(rows, y)
-    monkeypatch.setattr(base, "_PIECE_VALUES", 100)
+    monkeypatch.setattr(estimators, "_BLOCK_VALUES", 100)
     assert_allclose(RBFRegressor(SOM((3, 4))).fit(rows, y).predict(rows), whole.predict(rows), atol=1e-6)
     sampled = RBFRegressor("all", max_rows=50, max_centers=20, random_state=0).fit(rows, y)
     assert len(sampled.centers_) == 20
@@ -104,12 +105,16 @@ def test_pieces_samples_and_threads(problem, monkeypatch):
 
 def test_closing_in_finds_any_single_minimum():
     for wanted in layer.SPREADS:
-        found = layer.narrowed(lambda s, w=wanted: layer.Layer(s, None, None, None, 1 + abs(np.log(s / w))), 1, 1)
-        assert found.spread == wanted
+
+        def fit_best(spreads, wanted=wanted):
+            distance, spread = min((abs(np.log(spread / wanted)), spread) for spread in spreads)
+            return layer.OutputLayer(spread, None, None, None, 1 + distance)
+
+        assert layer.bisect_spreads(fit_best).spread == wanted
 
 
 @pytest.mark.parametrize("centers", [None, "all", "forward"])
-def test_gaps_constants_and_far_rows(problem, centers):
+def test_missing_values_constants_and_far_rows(problem, centers):
     rows, y = np.c_[problem[0], np.full(80, 3.0)], problem[1]
     rows[::9, 1] = rows[5] = np.nan
     model = RBFRegressor(centers, center_targets=True).fit(rows, y)
@@ -150,6 +155,13 @@ def test_the_classifier_and_a_search_over_beta():
     assert search.best_score_ > 0.9
 
 
+def test_minus_one_is_a_class_unless_it_marks_unlabelled_rows(rng):
+    y = np.repeat([-1, 0, 1], 30)
+    X = 10 * np.eye(3)[y] + rng.normal(size=(90, 3))
+    assert_array_equal(RBFClassifier(SOM((3, 3))).fit(X, y).predict(X), y)
+    assert RBFClassifier(SOM((3, 3)), unlabeled=-1).fit(X, y).classes_.tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("model", [RBFRegressor(), RBFRegressor("forward", spread=[1, 2]), RBFClassifier("all")])
 def test_model_files(problem, model, tmp_path):
     frame, y = pd.DataFrame(problem[0], columns=["a", "b"]), (problem[1] > 0.5).astype(int)
@@ -171,6 +183,8 @@ def test_a_frozen_map_is_used_as_it_is(problem):
     with pytest.raises(ValueError, match="same order"):
         model.fit(frame[["b", "a"]], problem[1])
     assert list(model.feature_names_in_) == ["a", "b"]
+    with pytest.raises(ValueError, match="not fitted"):
+        RBFRegressor(FrozenEstimator(SOM())).fit(*problem)
 
 
 @pytest.mark.parametrize(
@@ -184,11 +198,10 @@ def test_a_frozen_map_is_used_as_it_is(problem):
         ({"penalty": 0}, "penalty must be"),
         ({"centers": "forward", "penalty": 1}, "no penalty"),
         ({"centers": "all", "max_centers": 0}, "max_centers must be"),
-        ({"centers": FrozenEstimator(SOM())}, "not fitted"),
     ],
 )
 def test_bad_parameters(problem, params, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(InputError, match=cause):
         RBFRegressor(**params).fit(*problem)
 
 
@@ -206,7 +219,7 @@ def test_rows_in_parts_give_the_same_layer(centres, rng, monkeypatch):
         return model.fit(X, np.sin(X[:, :2]), sample_weight=weights)
 
     whole = fitted(1)
-    monkeypatch.setattr("somatlas.methods.contradiction.rbf.base._PART_VALUES", 1)
+    monkeypatch.setattr(estimators, "_PART_VALUES", 1)
     np.testing.assert_allclose(fitted(1).predict(X), whole.predict(X), atol=1e-9)
     np.testing.assert_allclose(fitted(1).gcv_, whole.gcv_)
     np.testing.assert_array_equal(fitted(3).coef_, fitted(1).coef_)

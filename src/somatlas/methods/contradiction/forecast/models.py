@@ -1,45 +1,34 @@
-"""The models of a series, and the choice of their settings on the last fifth of the training steps."""
+"""The autoregressive model of a series, and the search for its settings on the last fifth of the training steps."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from somatlas._core.data.initialization import default_units
-from somatlas._core.simd.tasks import each_of
-from somatlas._core.simd.threads import available_threads, serial_blas
+from somatlas._core.simd.threads import available_threads, map_in_threads, serial_blas
 from somatlas.estimators.som import SOM
 from somatlas.grid import default_shape
 from somatlas.methods.contradiction.estimator import ContradictionSOM
-from somatlas.methods.contradiction.forecast.lagged import FORMS, Lagged, returns_to_its_mean
-from somatlas.methods.contradiction.rbf.estimators import RBFRegressor
+from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, reverts_to_mean
+from somatlas.methods.contradiction.rbf.estimators import Centers, RBFRegressor
 
-METHODS = {
-    "contradiction": "Contradiction resolution",
-    "som": "Plain SOM",
-    "ridge": "Ridge RBF",
-    "forward": "Forward selection",
-    "naive": "Tomorrow = today",
-    "seasonal": "Same as last season",
-}
-LEARNED = ("contradiction", "som", "ridge", "forward")
 BETAS = (1.0, 3.0, 5.0, 10.0, 15.0)
-_LAGS, _LONGEST_SEASONAL_LAG = (1, 2, 3, 4, 6, 9, 12, 18), 60
-_TRIED_SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
-# A trial needs its map only as centres. Most of a whole training goes into the order that a picture needs.
-_BRIEFLY, _TRIED_ROWS_PER_UNIT = {"sigma_start": 2.0, "n_epochs": 14}, 5
-_MOST_UNITS, _ROWS_PER_UNIT, _MOST_CENTRES, _CHOOSING_ROWS = 150, 4, 400, 2500
-_TRIAL_COST = 2e5  # multiply-adds for each row
-_FEW_ROWS = 150  # a trial on these is mostly Python, which threads cannot share
-_SLIGHT, _CLEAR, _STRONG = 1.0, 2.0, 3.0  # standard errors
-NOTABLY = 0.999  # of another error. Above it, the two are alike
-_NEARLY = 1.02  # a longer lag must lower the error by more
-_CAUTION = 2.0  # plain GCV now and then fits the noise of a short series, and its forecasts then run wild
+MIN_GAIN = 0.999  # an error above this share of another is no lower
+_LAGS, _MAX_SEASONAL_LAG = (1, 2, 3, 4, 6, 9, 12, 18), 60
+_LAG_TOLERANCE = 1.02  # a longer lag must lower the error by more
+_WEAK_T, _CLEAR_T, _STRONG_T = 1.0, 2.0, 3.0  # standard errors
+_MAX_UNITS, _ROWS_PER_UNIT, _MAX_CENTERS, _MAX_SEARCH_ROWS = 150, 4, 400, 2500
+_CAUTION = 2.0  # plain GCV now and then fits the noise of a short series, and its forecasts then diverge
+_TRIAL_SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
+_TRIAL_ROWS_PER_UNIT = 5
+_TRIAL_ROW_COST = 2e5  # multiply-adds
+_MIN_THREADED_ROWS = 150  # a trial on fewer is mostly Python, which threads cannot share
 
 
-class Setting(NamedTuple):
+class ForecastSetting(NamedTuple):
     form: str
     lag: int
     beta: float
@@ -47,132 +36,140 @@ class Setting(NamedTuple):
     shape: tuple[int, int]
 
     @property
-    def lagged(self) -> Lagged:
-        return Lagged(self.form, self.lag)
+    def embedding(self) -> LagEmbedding:
+        return LagEmbedding(self.form, self.lag)
 
-    def map(self, **params: Any) -> ContradictionSOM:
-        return ContradictionSOM(self.shape, beta=self.beta, n_winners=self.n_winners, verbose=False, **params)
+    def make_map(self) -> ContradictionSOM:
+        return ContradictionSOM(self.shape, beta=self.beta, n_winners=self.n_winners, verbose=False)
 
-    def centres(self) -> dict[str, Any]:
-        """Those of each method that learns."""
-        return dict(zip(LEARNED, [self.map(), SOM(self.shape, verbose=False), "all", "forward"], strict=True))
+    def make_centers(self) -> dict[str, Centers]:
+        """Return the `centers` of the RBF layer for each method that learns."""
+        som = SOM(self.shape, verbose=False)
+        return {"contradiction": self.make_map(), "som": som, "ridge": "all", "forward": "forward"}
 
 
-class Model(NamedTuple):
-    lagged: Lagged
+class LagModel(NamedTuple):
+    embedding: LagEmbedding
     layer: RBFRegressor
 
-    @classmethod
-    def fit(
-        cls, centres: Any, lagged: Lagged, values: np.ndarray, steps: np.ndarray, seed: int, spread: Any = None
-    ) -> "Model":
-        """Learn the values at those of the `steps` that have a row."""
-        steps = steps[steps >= lagged.first]
-        targets = lagged.targets(values, steps)
-        # With nothing to go by, the layer expects no change, or the usual one if that is more than chance.
-        drifts = lagged.form != "level" and abs(targets.mean()) * np.sqrt(len(targets)) > _STRONG * targets.std()
-        layer = RBFRegressor(
-            centres,
-            spread=spread,
-            caution=_CAUTION,
-            center_targets=bool(drifts),
-            max_centers=_MOST_CENTRES,
-            max_rows=_CHOOSING_ROWS,
-            random_state=seed,
-        )
-        return cls(lagged, layer.fit(lagged.rows(values, steps), targets))
-
     def predict(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The value at each of the `steps`, from those before it."""
-        # Broad Gaussians act like a polynomial, which soon runs away beyond the rows that it was fitted to.
-        rows = self.layer._within_range(self.lagged.rows(values, steps))
-        return self.lagged.restore(values, steps, self.layer.predict(rows))
+        """Forecast the value at each of the `steps` from those before it."""
+        # Broad Gaussians act like a polynomial, which soon diverges beyond the rows that it was fitted to.
+        rows = self.layer._clip_to_range(self.embedding.make_rows(values, steps))
+        return self.embedding.invert_targets(values, steps, self.layer.predict(rows))
+
+    def find_units(self, values: np.ndarray) -> np.ndarray:
+        """Return the best-matching unit of each step's row, and of the next step's; -1 for those that have none."""
+        first = self.embedding.first_step
+        rows = self.embedding.make_rows(values, np.arange(first, len(values) + 1))
+        return np.append(np.full(first, -1), self.layer.som_.predict(rows))
 
 
-def suitable_shape(n_rows: int) -> tuple[int, int]:
-    return default_shape(min(default_units(n_rows), n_rows / _ROWS_PER_UNIT, _MOST_UNITS), 1.5, "hexagonal", None)
+def fit_lag_model(
+    centers: Centers,
+    embedding: LagEmbedding,
+    values: np.ndarray,
+    steps: np.ndarray,
+    seed: int,
+    spread: float | Sequence[float] | None = None,
+) -> LagModel:
+    """Learn the values at those of the `steps` that have a row."""
+    steps = steps[steps >= embedding.first_step]
+    targets = embedding.make_targets(values, steps)
+    # Far from its centres the layer expects no change, or the mean change if that is significant.
+    drifts = embedding.form != "level" and abs(targets.mean()) * np.sqrt(len(targets)) > _STRONG_T * targets.std()
+    layer = RBFRegressor(centers, spread=spread, caution=_CAUTION, center_targets=bool(drifts), random_state=seed)
+    layer.set_params(max_centers=_MAX_CENTERS, max_rows=_MAX_SEARCH_ROWS)
+    return LagModel(embedding, layer.fit(embedding.make_rows(values, steps), targets))
 
 
-def suitable_lags(n_values: int, season: int | None) -> list[int]:
-    seasonal = [season, season + 1] if season and season <= _LONGEST_SEASONAL_LAG else []
-    return sorted({lag for lag in _LAGS if 8 * lag <= n_values} | {lag for lag in seasonal if 3 * lag <= n_values})
+def choose_shape(n_rows: int) -> tuple[int, int]:
+    return default_shape(min(default_units(n_rows), n_rows / _ROWS_PER_UNIT, _MAX_UNITS), 1.5, "hexagonal", None)
 
 
-def lead(errors: np.ndarray, others: np.ndarray) -> float:
-    """By how many standard errors the squares of `errors` are lower than those of the `others` at the same steps."""
-    size = max(np.abs(errors).max(), np.abs(others).max(), 1e-300)
-    gains = np.square(others / size) - np.square(errors / size)
-    return float(gains.mean() * np.sqrt(len(gains) - 1) / max(gains.std(), 1e-12))
+def choose_lags(n_rows: int, season: int | None) -> list[int]:
+    seasonal = [season, season + 1] if season and season <= _MAX_SEASONAL_LAG else []
+    return sorted({lag for lag in _LAGS if 8 * lag <= n_rows} | {lag for lag in seasonal if 3 * lag <= n_rows})
 
 
-def clearly_lower(errors: np.ndarray, others: np.ndarray) -> bool:
-    """By more than chance, and by enough to matter."""
-    return lead(errors, others) > _CLEAR and rmse(errors) < NOTABLY * rmse(others)
-
-
-def rmse(errors: np.ndarray) -> float:
+def compute_rmse(errors: np.ndarray) -> float:
     return float(np.hypot.reduce(errors, initial=0) / np.sqrt(len(errors)))
 
 
-class Choice:
-    """Tries settings on training `values` alone: fitted on four fifths of their `steps`, and scored on the last."""
+def compute_paired_t(errors: np.ndarray, others: np.ndarray) -> float:
+    """The Diebold-Mariano statistic one step ahead: by how many standard errors `errors` have the lower squares."""
+    scale = max(np.abs(errors).max(), np.abs(others).max(), 1e-300)
+    gains = np.square(others / scale) - np.square(errors / scale)
+    return float(gains.mean() * np.sqrt(len(gains) - 1) / max(gains.std(), 1e-12))
+
+
+def is_clearly_lower(errors: np.ndarray, others: np.ndarray) -> bool:
+    """Whether `errors` are lower by more than chance, and by enough to matter."""
+    return compute_paired_t(errors, others) > _CLEAR_T and compute_rmse(errors) < MIN_GAIN * compute_rmse(others)
+
+
+class SettingSearch:
+    """A coordinate search on training `values` alone: fitted on four fifths of their `steps`, validated on the last."""
 
     def __init__(self, values: np.ndarray, steps: np.ndarray, seed: int) -> None:
-        self._values, self._seed = values, seed
-        self._fitted, self._scored = np.split(steps[-_CHOOSING_ROWS:], [-max(1, min(len(steps), _CHOOSING_ROWS) // 5)])
-        self._shuffled = np.random.default_rng(seed).permutation(self._fitted)
-        self.errors: dict[Setting, np.ndarray] = {}
+        self._values = values
+        self._seed = seed
+        steps = steps[-_MAX_SEARCH_ROWS:]
+        self._training, self._validation = np.split(steps, [-max(1, len(steps) // 5)])
+        self._shuffled = np.random.default_rng(seed).permutation(self._training)
+        self.errors: dict[ForecastSetting, np.ndarray] = {}  # on the validation steps
 
-    def choose(
+    def run(
         self,
+        start: ForecastSetting,
         forms: Sequence[str],
         lags: Sequence[int],
         betas: Sequence[float],
         winners: Sequence[int],
-        start: Setting,
-    ) -> Setting:
-        """First the form and the lag, with the rest as in `start`; then beta, and then the number of winners."""
-        # On a series that wanders, a chance pattern is the likeliest kind, and costs the most.
-        wanders = not returns_to_its_mean(self._values)
+    ) -> ForecastSetting:
+        """Choose the form and the lag, with the rest as in `start`; then beta, and then the number of winners."""
+        # In a random walk, a pattern is most likely chance, and costs the most.
+        is_walk = not reverts_to_mean(self._values)
         chosen, *others = (
-            self._shortest([start._replace(form=form, lag=lag) for lag in lags], wanders)
+            self._choose_lag([start._replace(form=form, lag=lag) for lag in lags], is_walk)
             for form in FORMS
             if form in forms
         )
         for other in others:
-            needed = _SLIGHT if other.form == "growth" else _STRONG * wanders
-            if lead(self.errors[other], self.errors[chosen]) > needed:
+            needed = _WEAK_T if other.form == "growth" else _STRONG_T if is_walk else 0
+            if compute_paired_t(self.errors[other], self.errors[chosen]) > needed:
                 chosen = other
-        chosen = self._improved(chosen, [chosen._replace(beta=beta) for beta in betas])
-        return self._improved(chosen, [chosen._replace(n_winners=count) for count in winners])
+        chosen = self._improve(chosen, [chosen._replace(beta=beta) for beta in betas])
+        return self._improve(chosen, [chosen._replace(n_winners=count) for count in winners])
 
-    def _improved(self, usual: Setting, others: Sequence[Setting]) -> Setting:
-        """Where all do alike, the `usual` setting stays, whose map is the better ordered."""
-        best = self._best(others)
-        return best if rmse(self.errors[best]) < NOTABLY * rmse(self.errors[usual]) else usual
+    def _improve(self, default: ForecastSetting, others: Sequence[ForecastSetting]) -> ForecastSetting:
+        """Where all do alike, the `default` stays, whose map is the better ordered."""
+        best = self._find_best(others)
+        return best if compute_rmse(self.errors[best]) < MIN_GAIN * compute_rmse(self.errors[default]) else default
 
-    def _shortest(self, settings: Sequence[Setting], wanders: bool) -> Setting:
-        """The first that is as good as the best, or nearly."""
-        best = self.errors[self._best(settings)]
+    def _choose_lag(self, settings: Sequence[ForecastSetting], is_walk: bool) -> ForecastSetting:
+        """Return the first setting that is nearly as good as the best: for a walk, within one standard error."""
+        best = self.errors[self._find_best(settings)]
         return next(
             setting
             for setting in settings
-            if rmse(errors := self.errors[setting]) <= _NEARLY * rmse(best)
-            or (wanders and lead(best, errors) < _SLIGHT)
+            if compute_rmse(self.errors[setting]) <= _LAG_TOLERANCE * compute_rmse(best)
+            or (is_walk and compute_paired_t(best, self.errors[setting]) < _WEAK_T)
         )
 
-    def _best(self, settings: Sequence[Setting]) -> Setting:
-        """The one with the least error. Those that are new are tried side by side."""
-        fresh = [setting for setting in settings if setting not in self.errors]
-        n_threads = available_threads() if len(self._fitted) > _FEW_ROWS else 1
+    def _find_best(self, settings: Sequence[ForecastSetting]) -> ForecastSetting:
+        untried = [setting for setting in settings if setting not in self.errors]
+        n_threads = available_threads() if len(self._training) > _MIN_THREADED_ROWS else 1
         with serial_blas():  # once, and not in every step of every trial
-            found = each_of(self._tried, fresh, n_threads, _TRIAL_COST * len(self._fitted))
-        self.errors.update(zip(fresh, found, strict=True))
-        return min(settings, key=lambda setting: rmse(self.errors[setting]))
+            errors = map_in_threads(self._validate, untried, n_threads, _TRIAL_ROW_COST * len(self._training))
+        self.errors.update(zip(untried, errors, strict=True))
+        return min(settings, key=lambda setting: compute_rmse(self.errors[setting]))
 
-    def _tried(self, setting: Setting) -> np.ndarray:
-        values, lagged = self._values, setting.lagged
-        some = self._shuffled[self._shuffled >= lagged.first][: _TRIED_ROWS_PER_UNIT * math.prod(setting.shape)]
-        som = setting.map(random_state=self._seed, **_BRIEFLY).fit(lagged.rows(values, some))
-        model = Model.fit(FrozenEstimator(som), lagged, values, self._fitted, self._seed, _TRIED_SPREADS)
-        return model.predict(values, self._scored) - values[self._scored]
+    def _validate(self, setting: ForecastSetting) -> np.ndarray:
+        """Return the validation errors. The map is needed only as centres, so it skips the long ordering phase."""
+        values, embedding = self._values, setting.embedding
+        usable = self._shuffled[self._shuffled >= embedding.first_step]
+        som = setting.make_map().set_params(sigma_start=2.0, n_epochs=14, random_state=self._seed)
+        som.fit(embedding.make_rows(values, usable[: _TRIAL_ROWS_PER_UNIT * math.prod(setting.shape)]))
+        model = fit_lag_model(FrozenEstimator(som), embedding, values, self._training, self._seed, _TRIAL_SPREADS)
+        return model.predict(values, self._validation) - values[self._validation]
