@@ -11,10 +11,12 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from somatlas import SOM, CognitiveMap, load
+from somatlas import CognitiveMap, load
+from somatlas._core.point_index import PointIndex
+from somatlas._core.search.metrics import Metric
+from somatlas.errors import InputError
 from somatlas.methods.cognitive import measures, tableau
-from somatlas.methods.cognitive.centres import matched_classes
-from somatlas.methods.cognitive.estimator import grid_side
+from somatlas.methods.cognitive.estimator import compute_grid_side, match_classes
 
 TYPES = ["".join(letters) for letters in product("EI", "NS", "FT", "JP")]
 PAPERS_BEST = [[row[0] + column + row[1] for column in ("ST", "SF", "NF", "NT")] for row in ("IJ", "IP", "EP", "EJ")]
@@ -52,37 +54,43 @@ def test_training_follows_the_naive_map(rng):
 
 
 def test_the_side_of_the_grid(rng):
-    assert grid_side(4096) == 45
+    assert compute_grid_side(4096) == 45
     assert CognitiveMap(n_epochs=1, side_factor=2, side_offset=1).fit(rng.random((100, 2))).grid_.shape == (11, 11)
 
 
 def test_the_worked_measures():
     assert measures.distance_operations("tensor", (2, 6)) == 599
     assert measures.distance_operations("manhattan", (2, 6)) == 35
-    winners = [12, 13, 18, 0]  # (2, 2), (2, 3), (3, 3) and (0, 0)
-    errors = [measures.centre_error((5, 5), winners, [12], adjacency) for adjacency in measures.ADJACENCIES]
+    winners = np.array([12, 13, 18, 0])  # (2, 2), (2, 3), (3, 3) and (0, 0)
+    errors = [
+        measures.compute_topological_error((5, 5), winners, [12], adjacency) for adjacency in measures.ADJACENCIES
+    ]
     assert errors == [0.5, 0.25, 0.5]
-    near = [25 * (1 - measures.centre_error((5, 5), range(25), [12], kind)) for kind in measures.ADJACENCIES]
+    near = [
+        25 * (1 - measures.compute_topological_error((5, 5), np.arange(25), [12], kind))
+        for kind in measures.ADJACENCIES
+    ]
     assert near == pytest.approx([5, 9, 7])
-    assert measures.cross_entropy(np.eye(2)[[0, 0, 0, 1]], np.array([0, 0, 1, 1])) == pytest.approx(0.4774, abs=5e-5)
+    assert measures.compute_cross_entropy(np.eye(2)[[0, 0, 0, 1]], np.array([0, 0, 1, 1])) == pytest.approx(
+        0.4774, abs=5e-5
+    )
     fuzzy = np.array([[1, 0], [0.5, 0.5], [0, 1]])  # the clusters hold A, A/2 and A/2, B
-    assert measures.cross_entropy(fuzzy, np.array([0, 0, 1])) == pytest.approx(-np.log(2 / 3) / 3)
-    assert measures.kl_from_uniform([0.75, 0.25]) == pytest.approx(0.1308, abs=5e-5)
-    assert measures.kl_from_uniform([3, 0]) == pytest.approx(np.log(2))
-    line = SOM.from_codebook([[0.0]], (1, 1))
-    assert measures.inter_cluster_distance(line, np.array([[0.0], [2], [5]]), np.eye(3)[[0, 0, 2]]) == 4
-    assert measures.convergence([10, 14, None, 12]) == (12, 4, 3, 4)
+    assert measures.compute_cross_entropy(fuzzy, np.array([0, 0, 1])) == pytest.approx(-np.log(2 / 3) / 3)
+    assert measures.compute_kl_from_uniform(np.array([0.75, 0.25])) == pytest.approx(0.1308, abs=5e-5)
+    assert measures.compute_kl_from_uniform(np.array([3, 0])) == pytest.approx(np.log(2))
+    points = np.array([[0.0], [2], [5]])
+    assert measures.compute_inter_cluster_distance(PointIndex(points, Metric()), points, np.eye(3)[[0, 0, 2]]) == 4
 
 
 def test_the_papers_best_tableau_is_perfect():
-    assert tableau.tableau_score(PAPERS_BEST) == 1
-    assert tableau.random_score(TYPES) == pytest.approx(32 / 15)
-    assert np.isnan(tableau.tableau_score([["a", "b"], ["c", "d"]]))
+    assert tableau.score_tableau(PAPERS_BEST) == 1
+    assert tableau.score_random_tableau(TYPES) == pytest.approx(32 / 15)
+    assert np.isnan(tableau.score_tableau([["a", "b"], ["c", "d"]]))
 
 
 def test_types_that_touch_only_at_corners_have_a_score():
-    assert tableau.tableau_score([["", "INTJ"], ["ENFP", ""]]) == 3
-    assert tableau.tableau_score([["INTP", "", "ENTJ"], ["", "INTJ", ""], ["ISTJ", "", "ESFP"]]) == 7 / 4
+    assert tableau.score_tableau([["", "INTJ"], ["ENFP", ""]]) == 3
+    assert tableau.score_tableau([["INTP", "", "ENTJ"], ["", "INTJ", ""], ["ISTJ", "", "ESFP"]]) == 7 / 4
 
 
 def test_there_are_384_perfect_tableaux_in_48_classes():
@@ -96,22 +104,22 @@ def test_there_are_384_perfect_tableaux_in_48_classes():
 
     found = list(perfect([]))
     assert len(found) == 384
-    assert {tableau.tableau_score(each) for each in found} == {1}
-    assert len(set(map(tableau.canonical, found))) == 48
+    assert {tableau.score_tableau(each) for each in found} == {1}
+    assert len(set(map(tableau.canonicalize, found))) == 48
 
 
 def test_a_tableau_keeps_the_order_of_the_centres(rng):
     order = rng.permutation(16)
     places = (reference.positions((4, 4), "rectangular") + rng.uniform(-0.3, 0.3, (16, 2))) * [9, 2] + 5
-    assert_array_equal(tableau.tableau_of(places[order], np.ravel(PAPERS_BEST)[order]), PAPERS_BEST)
-    assert tableau.tableau_of(np.array([[0, 0], [7, 0], [0, 7]]), "abc") == (("a", "b"), ("c", ""))
+    assert_array_equal(tableau.make_tableau(places[order], np.ravel(PAPERS_BEST)[order]), PAPERS_BEST)
+    assert tableau.make_tableau(np.array([[0, 0], [7, 0], [0, 7]]), "abc") == (("a", "b"), ("c", ""))
 
 
 def test_clusters_are_matched_to_classes_for_the_most_agreement(rng):
     table = rng.integers(20, size=(5, 5))
     best = max(table[list(order), range(5)].sum() for order in permutations(range(5)))
-    assert table[matched_classes(table), range(5)].sum() == best
-    assert_array_equal(matched_classes(np.array([[9, 8, 7], [0, 1, 3]])), [0, 0, 1])
+    assert table[match_classes(table), range(5)].sum() == best
+    assert_array_equal(match_classes(np.array([[9, 8, 7], [0, 1, 3]])), [0, 0, 1])
 
 
 @pytest.mark.parametrize("params", [{}, {"metric": "tensor"}, {"metric": "learned", "centers": "classes"}])
@@ -156,17 +164,26 @@ def test_a_target_error_ends_training(rng):
     assert som.topological_error(X) == errors[-1] <= 0.4 < min(errors[:-1], default=1)
 
 
-def test_gaps_named_columns_sparse_rows_and_missing_labels(rng):
+def test_missing_values_named_columns_sparse_rows_and_missing_labels(rng):
     X, y = blobs(rng)
     flat, partly = X.reshape(160, 6), [label if place < 80 else None for place, label in enumerate(y)]
-    gapped = pd.DataFrame(flat, columns=list("uvwxyz"))
-    gapped.iloc[::3, 5] = gapped.iloc[0] = np.nan
-    for given in (csr_array(flat), gapped):
+    incomplete = pd.DataFrame(flat, columns=list("uvwxyz"))
+    incomplete.iloc[::3, 5] = incomplete.iloc[0] = np.nan
+    for given in (csr_array(flat), incomplete):
         for centers in ("kmeans", "classes"):
             som = CognitiveMap((10, 10), centers=centers, n_epochs=8, random_state=0).fit(given, partly)
             assert som.measures(given, y)["accuracy"] > 0.99
-    assert som.predict_cluster(gapped)[0] == -1
-    assert not som.membership(gapped)[0].any()
+    assert som.predict_cluster(incomplete)[0] == -1
+    assert not som.membership(incomplete)[0].any()
+
+
+@pytest.mark.parametrize("params", [{}, {"metric": "learned", "centers": "classes"}])
+def test_minus_one_is_a_class_unless_it_marks_unlabelled_rows(rng, params):
+    X, y = blobs(rng, classes=(-1, 0, 1))
+    som = CognitiveMap((10, 10), n_epochs=8, random_state=0, **params)
+    assert_array_equal(som.fit(X, y).predict_class(X), y)
+    assert som.accuracy(X, np.where(y < 0, y, -1)) == pytest.approx((y < 0).mean())
+    assert som.set_params(unlabeled=-1).fit(X, y).classes_.tolist() == [0, 1]
 
 
 def test_a_dask_array_is_read_in(rng):
@@ -196,7 +213,7 @@ def test_centres_are_different_units_even_for_equal_rows():
 )
 def test_mistakes_are_named(rng, params, message):
     X = rng.random((20, 3))
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         CognitiveMap(n_epochs=1, **params).fit(X).predict_class(X)
 
 

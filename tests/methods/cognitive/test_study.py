@@ -15,10 +15,9 @@ from polars.testing import assert_frame_equal
 from somatlas import Study, load
 from somatlas.io.archive import ModelFileError, read_archive, write_archive
 from somatlas.methods.cognitive.study import figures, page
-from somatlas.methods.cognitive.study.design import CONFIGURATIONS, CRISP
-from somatlas.methods.cognitive.study.journal import Journal
-from somatlas.methods.cognitive.study.results import Results
-from somatlas.methods.cognitive.study.trials import SCHEMA
+from somatlas.methods.cognitive.study.design import CONFIGURATIONS, CRISP, FUZZY_TWINS, RECORD_SCHEMA
+from somatlas.methods.cognitive.study.experiment import Experiment
+from somatlas.methods.cognitive.study.results import StudyResults
 
 STYLES = {
     "=cheer": ["I love my lovely garden!", "so happy today!!"],
@@ -38,8 +37,8 @@ def table_of(per_class=12, seed=0):
     return pl.DataFrame(rows, ["post", "mood"], orient="row")
 
 
-def plan_of(table, **params):
-    return Study("post", label="mood", **params)._plan(table, None)[0]
+def prepare(table, **params):
+    return Study("post", label="mood", **params)._prepare(table)
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +61,21 @@ def test_the_numbering_of_the_configurations():
         )
 
 
+def test_each_fuzzy_configuration_shares_a_crisp_ones_map():
+    assert {*CRISP, *map(int, FUZZY_TWINS.values())} == set(CONFIGURATIONS)
+    for crisp, fuzzy in FUZZY_TWINS.items():
+        assert CONFIGURATIONS[int(crisp)][1:] == ("tensor", *CONFIGURATIONS[int(fuzzy)][2:])
+
+
+def test_epochs_to_convergence_count_only_the_runs_that_converged():
+    records = [
+        dict.fromkeys(RECORD_SCHEMA) | {"run": run, "map": "learned", "side_factor": 5, "epochs": epochs}
+        for run, epochs in enumerate([10, 14, None, 12])
+    ]
+    table = StudyResults(records, ["a", "b"], 6, 2).tabulate_alternatives()
+    assert table.select("epochs", "epochs_variance", "converged_runs", "runs").row(0) == (12, 4, 3, 4)
+
+
 def test_it_finds_plain_styles(study):
     results = study.results_
     assert results["configuration"].to_list() == list(range(1, 37))
@@ -82,28 +96,30 @@ def test_it_finds_plain_styles(study):
 def test_no_text_is_on_both_sides_of_a_split():
     table = table_of()
     again = table.with_columns(pl.col("post").str.to_uppercase() + "  http://example.org")
-    trials = plan_of(pl.concat([table, again, table_of(30, 1).filter(mood="=cheer")]))
-    assert "Left out 36 rows whose text repeats an earlier one" in trials.corpus.notes[0]
+    experiment = prepare(pl.concat([table, again, table_of(30, 1).filter(mood="=cheer")]))
+    assert "Left out 36 rows whose text repeats an earlier one" in experiment.corpus.notes[0]
     for number in range(20):
-        train, test = trials.split(number)
-        assert trials.corpus.texts.gather(np.r_[train, test]).str.to_lowercase().n_unique() == 36
-        assert np.bincount(trials.corpus.codes[train]).tolist() == [9] * 3
-        assert np.bincount(trials.corpus.codes[test]).tolist() == [3] * 3
+        train, test = experiment.split(number)
+        assert experiment.corpus.texts.gather(np.r_[train, test]).str.to_lowercase().n_unique() == 36
+        assert np.bincount(experiment.corpus.codes[train]).tolist() == [9] * 3
+        assert np.bincount(experiment.corpus.codes[test]).tolist() == [3] * 3
 
 
 @pytest.mark.parametrize("name", ["12", "words"])
 def test_held_out_texts_shape_no_feature(name):
-    table, trials = table_of(), plan_of(table_of())
-    train, test = trials.split(0)
+    table, experiment = table_of(), prepare(table_of())
+    train, test = experiment.split(0)
     changed = table.with_columns(table["post"].scatter(test, [f"zebra garden {'!?' * 99} {row}" for row in test]))
-    assert_array_equal(plan_of(changed)._features(name, train, test)[1], trials._features(name, train, test)[1])
+    assert_array_equal(
+        prepare(changed)._fit_features(name, train, test)[1], experiment._fit_features(name, train, test)[1]
+    )
 
 
 def test_labels_are_masked_and_their_spellings_joined():
     table = pl.DataFrame(
         {"post": [f"Cats and a dog {n}" for n in range(9)], "mood": ["cat", "Cat ", "cat", "cat", *"aaaa", "NA"]}
     )
-    corpus = plan_of(table).corpus
+    corpus = prepare(table).corpus
     assert (corpus.classes, corpus.texts[0]) == (["a", "cat"], "and a dog 0")
     assert corpus.notes == ["Left out 1 row without a label: row 9."]
 
@@ -111,34 +127,36 @@ def test_labels_are_masked_and_their_spellings_joined():
 @pytest.mark.parametrize("kind", [list, pd.Series, pl.Series, pd.DataFrame])
 def test_a_missing_label_is_no_class(kind):
     texts, labels = table_of()["post"], [None] * 6 + table_of()["mood"].to_list()[6:]
-    corpus = Study()._plan(texts, kind(labels))[0].corpus
+    corpus = Study()._prepare(texts, kind(labels)).corpus
     assert (corpus.classes, len(corpus.codes)) == (sorted(STYLES), 30)
 
 
 def test_choosing_the_best_of_27_gains_nothing_on_noise(rng):
     rights = rng.binomial(40, 0.25, (27, 4, 2))
     records = [
-        dict.fromkeys(SCHEMA)
+        dict.fromkeys(RECORD_SCHEMA)
         | {"run": number, "map": str(name), "side_factor": 5, "right": rights[name - 1, number].tolist()}
         for number, name in product(range(4), CRISP)
     ]
-    results = Results(records, list("abcd"), 240, 80)
-    assert results.best() == 1 + rights.sum((1, 2)).argmax()
+    results = StudyResults(records, list("abcd"), 240, 80)
+    assert results.find_best() == 1 + rights.sum((1, 2)).argmax()
     first, second = rights.sum(1).argmax(0)
-    assert results.fair_accuracy().mean() == pytest.approx((rights[first, :, 1] + rights[second, :, 0]).mean() / 80)
-    assert abs(results.fair_accuracy().mean() - 0.25) < rights.sum((1, 2)).max() / 320 - 0.25
+    assert results.cross_fit_accuracy().mean() == pytest.approx(
+        (rights[first, :, 1] + rights[second, :, 0]).mean() / 80
+    )
+    assert abs(results.cross_fit_accuracy().mean() - 0.25) < rights.sum((1, 2)).max() / 320 - 0.25
 
 
 def test_an_interrupted_study_goes_on_to_the_same_result(study, tmp_path, monkeypatch):
-    add, added = Journal.add, []
+    add, added = Experiment._record, []
 
-    def interrupting(journal, job, records):
+    def interrupting(experiment, job, records):
         added.append(job)
         if len(added) == 21:
             raise KeyboardInterrupt
-        add(journal, job, records)
+        add(experiment, job, records)
 
-    monkeypatch.setattr(Journal, "add", interrupting)
+    monkeypatch.setattr(Experiment, "_record", interrupting)
     again = Study("post", label="mood", checkpoint=tmp_path, n_threads=3, **QUICK)
     with pytest.raises(KeyboardInterrupt):
         again.fit(table_of())
@@ -148,7 +166,7 @@ def test_an_interrupted_study_goes_on_to_the_same_result(study, tmp_path, monkey
     assert len(added) == 21 + (62 - 19)
     assert_frame_equal(again.runs_.drop(TIMES), study.runs_.drop(TIMES), check_exact=True)
     assert_array_equal(again.som_.codebook_, study.som_.codebook_)
-    assert not again.set_params(random_state=1)._plan(table_of(), None)[1].done
+    assert not again.set_params(random_state=1)._prepare(table_of()).done
 
 
 @pytest.mark.parametrize("keep", ["best", 30, "words"])
@@ -255,8 +273,8 @@ def test_it_runs_on_myers_briggs_posts(data_dir, monkeypatch):
         .any()
     )
     monkeypatch.setattr(page.Picture, "of", lambda figure, caption: (figure, caption))
-    words, (best, worst), _ = page._tableaux(study._results, study.results_).parts
+    words, (best, worst), _ = page._report_tableaux(study._results, study.results_).parts
     assert "a random tableau has 2.13" in words
     assert f"score {study.runs_['tableau_score'][:36].min():.2f}" in best[1]
     assert len(worst[0].axes[0].lines) == 24
-    assert len(figures.regions(study.som_).axes[0].texts) >= 8
+    assert len(figures.draw_regions(study.som_).axes[0].texts) >= 8

@@ -1,35 +1,40 @@
-"""The study as an estimator, and as the model that places new texts."""
+"""`Study`: everything that `somatlas study` does, and the model that then classifies new texts."""
 
 import os
-from contextlib import closing
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import polars as pl
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from somatlas.atlas.base import assigned
+from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.options import Missing, resolve_missing
 from somatlas.atlas.placement import append_places, place_columns
 from somatlas.atlas.workflow import Workflow
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators import checks
+from somatlas.estimators.checkpoint import PathLike
+from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.io.archive import State
 from somatlas.io.output.write import as_text
 from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.tables.schema import ReadOptions
 from somatlas.io.tables.table import Table, as_table
 from somatlas.io.words import counted, quoted
 from somatlas.methods.cognitive.estimator import CognitiveMap
-from somatlas.methods.cognitive.study.corpus import LEAST_PER_CLASS, Corpus
-from somatlas.methods.cognitive.study.design import ALTERNATIVES, CONFIGURATIONS, CRISP, FUZZY_STEP, jobs_of
-from somatlas.methods.cognitive.study.findings import CAUTION, findings, worth
-from somatlas.methods.cognitive.study.journal import Journal
-from somatlas.methods.cognitive.study.results import Results
-from somatlas.methods.cognitive.study.trials import Features, Trials
+from somatlas.methods.cognitive.study import design
+from somatlas.methods.cognitive.study.corpus import EMPTY_TEXT, MIN_PER_CLASS, LabelledTexts
+from somatlas.methods.cognitive.study.design import Record
+from somatlas.methods.cognitive.study.experiment import Experiment, TextFeatures
+from somatlas.methods.cognitive.study.results import CAUTION, StudyResults
 from somatlas.quality.rows import is_missing
 from somatlas.text.inputs import checked_texts
 from somatlas.text.latent import LatentSpace
 from somatlas.text.style.attributes import StyleAttributes
 
-MOST_RUNS = 1000
+_MAX_RUNS = 1000
 
 
 class Study(Workflow):
@@ -44,6 +49,7 @@ class Study(Workflow):
     text, label : str, optional
         The columns of the table that `fit` is given.
     runs : int, default=10
+        How many times the texts are drawn and all maps are trained.
     per_class : int, optional
         The texts that a run takes of each class. By default all of the smallest class, up to 256.
     min_class : int, optional
@@ -52,7 +58,10 @@ class Study(Workflow):
         For other word lists, rates per word, or more masked words. They are always scaled by the training texts.
     mask_labels : bool, default=True
         Remove the classes' names from the texts.
+    missing : code or list of codes, optional
+        Labels that stand for a missing one, as for `Atlas`.
     n_epochs : int, default=40
+        The most epochs that a map gets.
     tol : float or None, default=0.05
         A map has converged, and stops, when its units move less than this in an epoch; see `OnlineSOM`.
     sweep : bool, default=True
@@ -67,8 +76,8 @@ class Study(Workflow):
         A folder for the measures of each finished map. A study with the same texts and settings goes on from them.
     n_threads : int, optional
         How many maps train at once; by default one for each core. Only the times depend on it.
-    random_state : int, Generator or RandomState, default=0
-    verbose : bool or "auto", default="auto"
+    random_state, verbose
+        As for `SOM`, but the seed is 0 by default.
 
     Attributes
     ----------
@@ -81,6 +90,7 @@ class Study(Workflow):
     findings_, notes_ : list of str
         What the study found, and what it left out of the table.
     summary_ : dict
+        What ``somatlas study --json`` prints.
     som_ : CognitiveMap
         The kept map. It and `summary_` are what a saved study holds.
 
@@ -92,7 +102,7 @@ class Study(Workflow):
     (36, 'doubt')
     """
 
-    summary_: dict[str, Any]
+    summary_: Record
 
     _REPORT = "_results"
 
@@ -106,14 +116,15 @@ class Study(Workflow):
         min_class: int | None = None,
         attributes: StyleAttributes | None = None,
         mask_labels: bool = True,
+        missing: Missing | None = None,
         n_epochs: int = 40,
         tol: float | None = 0.05,
         sweep: bool = True,
         keep: int | str = "best",
         ratio: float = 1.5,
-        checkpoint: Any = None,
+        checkpoint: PathLike | None = None,
         n_threads: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool | str = "auto",
     ) -> None:
         self.text = text
@@ -123,6 +134,7 @@ class Study(Workflow):
         self.min_class = min_class
         self.attributes = attributes
         self.mask_labels = mask_labels
+        self.missing = missing
         self.n_epochs = n_epochs
         self.tol = tol
         self.sweep = sweep
@@ -133,124 +145,171 @@ class Study(Workflow):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Run the study on a data frame or a file with the columns `text` and `label`, or on texts and their labels."""
-        return self._run(*self._plan(X, y))
+    def fit(self, X: MatrixLike, y: ArrayLike | None = None) -> Self:
+        """Run the study.
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class of each text, or of each row of a table. None for an empty text."""
-        return self._places(self._table_of(X))[0]["som_class"].to_numpy()
+        Parameters
+        ----------
+        X : data frame, path or list of str
+            A table with the columns `text` and `label`, or the texts.
+        y : array of shape (n,), optional
+            The texts' labels, if `X` is not a table.
+        """
+        return self._train(self._prepare(X, y))
 
-    def assign(self, X: Any) -> Any:
-        """The texts or the table's rows with their places on the map, ``som_class`` and ``som_second_class``."""
-        rows, notes = self._placed_rows(self._table_of(X))
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return the class of each text, or None for an empty one.
+
+        Parameters
+        ----------
+        X : data frame, path or list of str
+        """
+        return self._classify(self._load_texts(X))[0]["som_class"].to_numpy()
+
+    def assign(self, X: MatrixLike) -> Any:
+        """Return the texts or the table's rows with their positions on the map, ``som_class`` and ``som_second_class``.
+
+        Parameters
+        ----------
+        X : data frame, path or list of str
+        """
+        rows, notes = self._append_classes(self._load_texts(X))
         return assigned(X.to_frame() if hasattr(X, "to_frame") else X, rows, notes)
 
-    def _page(self, title: str | None, command: str = "") -> str:
-        from somatlas.methods.cognitive.study.page import render_study
-
-        if not hasattr(self, "_results"):
-            raise ValueError("A saved study holds its map but not its runs, so it has no page. Fit it again.")
-        return render_study(self, self._results, title or "Study", command)
-
-    def _plan(self, X: Any, y: Any) -> tuple[Trials, Journal, str]:
-        """Check everything, and count the attributes. Returns the text's column too."""
-        if checks.check_count(self.runs, 1, "runs") > MOST_RUNS:
-            raise ValueError(f"runs={self.runs:,} is above the limit of {MOST_RUNS:,}.")
-        checks.check_choice(str(self.keep), ["best", *ALTERNATIVES, *map(str, CONFIGURATIONS)], "keep")
+    def _prepare(self, X: MatrixLike, y: ArrayLike | None = None) -> Experiment:
+        """Check everything and count the texts' attributes, which is quick beside `_train`."""
+        if checks.check_count(self.runs, 1, "runs") > _MAX_RUNS:
+            raise InputError(Parameter("runs", self.runs), f" is above the limit of {_MAX_RUNS:,}.")
+        checks.check_choice(str(self.keep), ["best", *design.ALTERNATIVES, *map(str, design.CONFIGURATIONS)], "keep")
         n_epochs = checks.check_count(self.n_epochs, 1, "n_epochs")
         tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
-        wanted = None if self.per_class is None else checks.check_count(self.per_class, LEAST_PER_CLASS, "per_class")
-        least = None if self.min_class is None else checks.check_count(self.min_class, 1, "min_class")
+        per_class = None if self.per_class is None else checks.check_count(self.per_class, MIN_PER_CLASS, "per_class")
+        min_class = 0 if self.min_class is None else checks.check_count(self.min_class, 1, "min_class")
         if not isinstance(self.attributes, StyleAttributes | None):
-            raise ValueError(f"attributes must be a StyleAttributes; got {self.attributes!r}.")
-        like_kept = CognitiveMap(ratio=self.ratio, n_threads=self.n_threads)
-        like_kept._checked_ratio(), like_kept._threads()
+            raise InputError(Parameter("attributes"), f" must be a StyleAttributes; got {self.attributes!r}.")
+        CognitiveMap(ratio=self.ratio)._check_params()
+        checks.thread_count(self.n_threads)
 
-        table, text, label = self._labelled_table(X, y)
-        corpus = Corpus(table, text, label, self.attributes or StyleAttributes(), self.mask_labels, least)
-        seed = int(checks.check_generator(self.random_state).integers(2**63))
-        trials = Trials(corpus, corpus.per_class(wanted), n_epochs, tol, seed)
-        return trials, Journal(self.checkpoint, trials.digest()), text
+        table, text, label = self._load_labelled(X, y)
+        reader = CellReader(table, missing=resolve_missing(self.missing, table))
+        corpus = LabelledTexts(reader, text, label, self.attributes or StyleAttributes(), self.mask_labels, min_class)
+        jobs, template = (
+            design.list_jobs(self.runs, self.sweep),
+            CognitiveMap(n_epochs=n_epochs, tol=tol, verbose=False),
+        )
+        seed = checks.draw_seed(self.random_state)
+        return Experiment(corpus, jobs, corpus.choose_per_class(per_class), template, seed, self.checkpoint)
 
-    def _labelled_table(self, X: Any, y: Any) -> tuple[Table, str, str]:
-        if y is not None:
-            texts, labels = checked_texts(X), column_or_1d(np.asarray(y, object))
-            if len(labels) != len(texts):
-                raise ValueError(f"X has {len(texts):,} texts, but y has {len(labels):,} labels.")
-            text, names = self.text or "text", ["" if is_missing(label) else str(label) for label in labels]
-            return Table(pl.DataFrame({text: texts, f"{text} label": names})), text, f"{text} label"
-        if self.text is None or self.label is None:
-            raise ValueError(
-                "Name the table's columns, as in Study('posts', label='type'), or call fit(texts, labels)."
-            )
-        table = _table_with(self.text, X)
-        text, label = table.require(self.text, "the texts"), table.require(self.label, "the labels")
-        if text == label:
-            raise ValueError(f"Column {quoted(text)} cannot be both the texts and their labels.")
-        return table, text, label
-
-    def _run(self, trials: Trials, journal: Journal, text: str) -> Self:
-        jobs, corpus = jobs_of(self.runs, self.sweep), trials.corpus
-        left = [job for job in jobs if job not in journal.done]
-        n_threads = CognitiveMap(n_threads=self.n_threads)._threads()
-        with closing(trials.results(left, n_threads, self.verbose)) as finished:
-            for job, records in finished:
-                journal.add(job, records)
-        sizes = [len(corpus.classes) * count for count in (trials.per_class - trials.n_held_out, trials.n_held_out)]
-        results = Results([record for job in jobs for record in journal.done[job]], corpus.classes, *sizes)
-
-        kept = str(results.best() if self.keep == "best" else self.keep)
-        always_two = kept.isdecimal() and int(kept) not in CRISP
-        features, som = trials.final(name := str(int(kept) - FUZZY_STEP) if always_two else kept)
-        self._features, self._text = features, text
-        self.som_ = som.set_params(fuzzy=True, ratio=None if always_two else self.ratio)
-        self._results, self.notes_, self.findings_ = results, corpus.notes, findings(results)
-        self.results_, self.alternatives_ = results.configurations(), results.alternatives()
-        self.sweep_, self.runs_ = results.sweep(), results.each_run()
-        # The best of many has too high an accuracy of its own. A fuzzy map's first guess is that of the map it shares.
-        accuracy = results.fair_accuracy() if self.keep == "best" else results.of(name)["accuracy"].to_numpy()
-        own = {"kept": kept, "kept_accuracy": float(accuracy.mean()) if len(accuracy) else None}
-        self.summary_ = {"texts": len(corpus.codes), "per_class": trials.per_class} | own | results.summary()
+    def _train(self, experiment: Experiment) -> Self:
+        corpus, records = experiment.corpus, experiment.run(checks.thread_count(self.n_threads), self.verbose)
+        n_test = len(corpus.classes) * experiment.test_per_class
+        results = StudyResults(records, corpus.classes, len(corpus.classes) * experiment.per_class - n_test, n_test)
+        kept = str(results.find_best() if self.keep == "best" else self.keep)
+        trained = next((crisp for crisp, fuzzy in design.FUZZY_TWINS.items() if fuzzy == kept), kept)
+        self._features, som = experiment.fit_final(trained)
+        self.som_ = som.set_params(fuzzy=True, ratio=self.ratio if trained == kept else None)
+        self._text = corpus.text_column
+        self._results = results
+        self.notes_ = corpus.notes
+        self.findings_ = results.describe_findings()
+        self.results_ = results.tabulate_configurations()
+        self.alternatives_ = results.tabulate_alternatives()
+        self.sweep_ = results.tabulate_sweep()
+        self.runs_ = results.tabulate_runs()
+        # The best of many has too high an accuracy of its own. A fuzzy map's first guess is that of its crisp twin.
+        accuracy = results.cross_fit_accuracy() if self.keep == "best" else results.get_runs(trained)["accuracy"]
+        self.summary_ = {"texts": len(corpus.codes), "per_class": experiment.per_class, "kept": kept}
+        self.summary_ |= {"kept_accuracy": float(np.mean(list(accuracy))) if len(accuracy) else None}
+        self.summary_ |= results.summarize()
         return self
 
-    def _table_of(self, X: Any) -> Table:
+    def _plan(self, X: Any, y: Any) -> Any:
+        experiment = self._prepare(X, y)
+        return experiment, experiment, None
+
+    def _run(self, experiment: Any, *_: Any) -> Self:
+        return self._train(experiment)
+
+    def _load_labelled(self, X: MatrixLike, y: ArrayLike | None) -> tuple[Table, str, str]:
+        """Return a table, and the names of its columns of texts and of labels."""
+        if y is not None:
+            texts, labels = checked_texts(X), np.asarray(y, object)
+            if labels.shape not in ((len(texts),), (len(texts), 1)):
+                raise InputError(f"X has {len(texts):,} texts, but y has the shape {labels.shape}.")
+            text, names = self.text or "text", ["" if is_missing(label) else str(label) for label in labels.flat]
+            return Table(pl.DataFrame({text: texts, f"{text} label": names})), text, f"{text} label"
+        if self.text is None or self.label is None:
+            raise InputError("Name the columns, as in Study('posts', label='type'), or call fit(texts, labels).")
+        table = _load_table(X, self.text)
+        text, label = table.require(self.text, "the texts"), table.require(self.label, "the labels")
+        if text == label:
+            raise InputError(f"Column {quoted(text)} cannot be both the texts and their labels.")
+        return table, text, label
+
+    def _load_texts(self, X: MatrixLike) -> Table:
         check_is_fitted(self)
         if isinstance(X, str) and not os.path.exists(X):
-            raise ValueError(f"There is no file {quoted(X)}. To place one text, pass [text].")
+            raise InputError(f"There is no file {quoted(X)}. To place one text, pass [text].")
         is_column = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
         return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else self._read_rows(X)
 
-    def _read_rows(self, source: Any, **reading: Any) -> Table:
-        return _table_with(self._text, source, **reading)
+    def _read_rows(self, source: MatrixLike, **reading: Unpack[ReadOptions]) -> Table:
+        return _load_table(source, self._text, **reading)
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
         """For the command, which also says how far the classes can be trusted."""
-        rows, notes = self._placed_rows(table)
-        return rows, [*notes, worth(self.summary_), CAUTION]
+        rows, notes = self._append_classes(table)
+        accuracy, chance = self.summary_["kept_accuracy"], self.summary_["chance"]
+        trust = "This map could not be tested on held-out texts."
+        if accuracy is not None:
+            trust = f"On held-out texts, such a map's first class was right for {accuracy:.1%}"
+            trust += f", and chance is {chance:.1%}."
+        return rows, [*notes, trust, CAUTION]
 
-    def _placed_rows(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
-        places, notes = self._places(table)
-        rows, renamed = append_places(table, places, lacking=None)
+    def _append_classes(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
+        columns, notes = self._classify(table)
+        rows, renamed = append_places(table, columns, lacking=None)
         return rows, [*table.notes, *renamed, *notes]
 
-    def _places(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
+    def _classify(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
+        """Return each row's position, cluster and classes, and a note on the empty texts."""
         som = self.som_
         texts = self._features.attributes.clean(as_text(table.cells(table.require(self._text, "the texts"))))
-        rows, empty = self._features.of(texts), (texts == "").to_numpy()
-        rows[empty] = 0  # some metrics take no gaps, so these are placed and then struck out
-        where, pairs = som.locate(rows), som._cluster_pairs(rows)
-        where.units[empty], where.distances[empty], where.positions[empty], pairs[empty] = -1, np.nan, np.nan, -1
+        rows = self._features.transform(texts)
+        empty = np.flatnonzero((texts == "").to_numpy())
+        rows[empty] = 0  # some metrics take no missing values, so these are placed and then struck out
+        location, pairs = som.locate(rows), som._find_cluster_pairs(som._read_rows(rows))
+        location.units[empty] = pairs[empty] = -1
+        location.distances[empty] = location.positions[empty] = np.nan
         names = pl.Series([*som.cluster_classes_, None], dtype=pl.String)
-        places = place_columns(som.grid_, np.zeros(som.grid_.n_units), where).with_columns(
+        columns = place_columns(som.grid_, np.zeros(som.grid_.n_units), location).with_columns(
             som_cluster=pairs[:, 0].astype(np.int64),
             som_class=names.gather(pairs[:, 0]),
             som_second_class=names.gather(np.where(pairs[:, 1] == pairs[:, 0], -1, pairs[:, 1])),
         )
-        if not len(lost := np.flatnonzero(empty)):
-            return places, []
-        what = "whose text is empty, or only URLs and masked words"
-        return places, [f"Unit -1 and no class mark {counted(len(lost), 'row')} {what}: {table.places(lost)}."]
+        if not len(empty):
+            return columns, []
+        return columns, [f"Unit -1 and no class mark {counted(len(empty), 'row')} {EMPTY_TEXT}: {table.places(empty)}."]
+
+    def _describe_outcome(self) -> list[str]:
+        """Return the paragraphs that the command prints."""
+        summary = self.summary_
+        saved = f"Saved {design.describe_map(summary['kept'])}, for somatlas assign."
+        other, accuracy = max(summary["alternatives"].items(), key=lambda pair: pair[1])
+        if self.keep == "best" and accuracy > summary["best"]["accuracy"]:
+            advice = f" The map {other!r} did better. To save it instead, run again with "
+            saved = Message(saved, advice, Parameter("keep", other), ".")
+        return [*self.findings_, CAUTION, saved]
+
+    def _describe_page(self) -> str:
+        return "The page holds the classes' names, and no text or other cell of any row."
+
+    def _page(self, title: str | None, command: str = "") -> str:
+        from somatlas.methods.cognitive.study.page import render_study  # which brings in matplotlib
+
+        if not hasattr(self, "_results"):
+            raise InputError("A saved study holds its map but not its runs, so it has no page. Fit it again.")
+        return render_study(self._results, self.som_, self.summary_["kept"], self.notes_, title or "Study", command)
 
     def _to_state(self) -> State:
         check_is_fitted(self)
@@ -267,13 +326,15 @@ class Study(Workflow):
     def _from_state(cls, state: State) -> Self:
         study = super()._from_state(state)
         space = None if state["space"] is None else LatentSpace.from_state(state["space"])
-        study._features = Features(StyleAttributes._from_state(state["attributes"]), space)
+        study._features = TextFeatures(StyleAttributes._from_state(state["attributes"]), space)
         study._text = str(state["column"])
-        study.som_, study.summary_ = CognitiveMap._from_state(state["som"]), dict(state["summary"])
-        study._assign(study._table_of(["a check that its parts fit together"]), None, None)
+        study.som_ = CognitiveMap._from_state(state["som"])
+        study.summary_ = dict(state["summary"])
+        study._assign(study._load_texts(["a check that its parts fit together"]), None, None)
         return study
 
 
-def _table_with(text: str, source: Any, **reading: Any) -> Table:
+def _load_table(source: MatrixLike, text: str, **reading: Unpack[ReadOptions]) -> Table:
     """In a file, the commas of a lone column of texts part no cells, and a blank line is an empty text."""
-    return read_table(paths, text=[str(text)], **reading) if (paths := paths_in(source)) else as_table(source)
+    paths = paths_in(source)
+    return read_table(paths, text=[str(text)], **reading) if paths else as_table(source)
