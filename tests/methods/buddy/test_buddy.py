@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somatlas import BuddySOM, load
+from somatlas.errors import InputError
 
 ORDER_MATTERS = {"check_sample_weight_equivalence_on_dense_data": "order matters"}
 
@@ -176,6 +177,6 @@ def test_saved_and_loaded(tmp_path):
 )
 def test_mistakes_leave_it_unfitted(params, X, cause):
     som = BuddySOM(**params)
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(InputError, match=cause):
         som.fit(X)
     assert not hasattr(som, "n_features_in_")

@@ -14,6 +14,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
 from somatlas import Relocation, load
+from somatlas.errors import InputError
 from somatlas.methods.buddy import moves
 from somatlas.methods.buddy.demand import Demand
 from somatlas.methods.buddy.geometry import Geometry
@@ -175,7 +176,7 @@ def test_over_the_date_line_and_the_pole():
 
 @pytest.mark.parametrize("name", ["weight", "fixed", "label"])
 def test_columns_are_given_by_name(name):
-    with pytest.raises(ValueError, match=f"{name} takes the name of a column"):
+    with pytest.raises(InputError, match=f"{name} takes the name of a column"):
         Relocation(**{name: np.ones(1)}).fit(table([[0, 0]]), table([[1, 1]]))
 
 
@@ -189,9 +190,9 @@ def test_a_saved_plan_assigns_new_rows(tmp_path):
     assert rows.iloc[0, 2:].tolist() == [1, "b", 5.0]
     assert rows["som_unit"][1] == -1
     assert loaded.summary_ == json.loads(json.dumps(plan.summary_))
-    with pytest.raises(ValueError, match="holds only the new places"):
+    with pytest.raises(InputError, match="holds only the new places"):
         loaded.to_html()
-    with pytest.raises(ValueError, match="this plan has x and y"):
+    with pytest.raises(InputError, match="this plan has x and y"):
         plan.to_geojson()
 
 

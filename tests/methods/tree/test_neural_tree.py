@@ -225,7 +225,7 @@ def test_too_few_different_rows_leave_clusters_empty():
 )
 def test_a_refused_fit_names_the_cause_and_keeps_the_tree(options, X, message):
     tree = NeuralNTree(2).fit([[0], [9]])
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         tree.set_params(**options).fit(X)
     assert tree.predict([[1], [8]]).tolist() == [0, 1]
 

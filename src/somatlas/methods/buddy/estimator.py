@@ -17,7 +17,7 @@ from somatlas._core.online import loop
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, InputTypeError, Message, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.dense import refuse_large, thread_count
+from somatlas.estimators.checks import MatrixLike
 from somatlas.estimators.progress import with_progress
 from somatlas.estimators.som import SOM
 from somatlas.estimators.storage import Storable, stored_array, stored_history
@@ -123,7 +123,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         polish: bool = False,
         rematch: bool = False,
         n_threads: int | None = None,
-        random_state: int | np.random.Generator | np.random.RandomState | None = None,
+        random_state: checks.RandomState = None,
         verbose: bool | str = "auto",
     ) -> None:
         self.n_units = n_units
@@ -145,7 +145,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Move the units to the rows. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -160,7 +160,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         self.__dict__ = fitted.__dict__
         return self
 
-    def fit_predict(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
+    def fit_predict(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
         """Fit the map and return `labels_`.
 
         Parameters
@@ -171,7 +171,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         """
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return each row's nearest unit. Ties go to the lowest; -1 for a row whose values are all missing.
 
         Parameters
@@ -180,7 +180,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         """
         return self._as_som().predict(self._check_query(X))
 
-    def kneighbors(self, X: ArrayLike, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    def kneighbors(self, X: MatrixLike, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
         """Return the distances and the indices of each row's nearest units, nearest first, each of shape (n, k).
 
         Parameters
@@ -191,7 +191,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         chords, units = self._as_som().kneighbors(self._check_query(X), k)
         return self._convert_chords(chords), units
 
-    def distances(self, X: ArrayLike) -> np.ndarray:
+    def distances(self, X: MatrixLike) -> np.ndarray:
         """Return the distance of every row to every unit, shape (n, n_units). This is also the `transform`.
 
         Parameters
@@ -202,7 +202,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
 
     transform = distances
 
-    def hits(self, X: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
+    def hits(self, X: MatrixLike = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
         """Return how many rows each unit wins, or their weight, shape (n_units,).
 
         Parameters
@@ -218,7 +218,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         weights = checks.check_weights(sample_weight, len(labels), "sample_weight")
         return np.bincount(labels + 1, weights, len(self.codebook_) + 1)[1:]
 
-    def score_samples(self, X: ArrayLike) -> np.ndarray:
+    def score_samples(self, X: MatrixLike) -> np.ndarray:
         """Return minus each row's distance to its nearest unit.
 
         Parameters
@@ -227,7 +227,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         """
         return -self.kneighbors(X, 1)[0][:, 0]
 
-    def quantization_error(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def quantization_error(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean distance of the rows to their nearest units.
 
         Parameters
@@ -238,7 +238,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         distances = -self.score_samples(X)
         return mean_distance(distances, checks.check_sample_weight(sample_weight, len(distances)))
 
-    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the quantization error. It favours many units, so compare only maps of one size with it.
 
         Parameters
@@ -265,10 +265,10 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = not self.polish
         return tags
 
-    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> None:
+    def _fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> None:
         checks.check_choice(self.metric, ("euclidean", "haversine"), "metric")
         self._spherical = self.metric == "haversine"
-        n_threads, rng = thread_count(self.n_threads), checks.check_generator(self.random_state)
+        n_threads, rng = checks.thread_count(self.n_threads), checks.check_generator(self.random_state)
         rows = self._check_rows(X, reset=True)
         weights = checks.check_weights(sample_weight, len(rows), "sample_weight")
         starts = self._check_init(rows.shape[1])
@@ -303,13 +303,13 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         order, bounds = group_by_label(pairs[:, 0], len(self.codebook_))
         self._pairs, self.buddies_ = pairs, np.split(pairs[order, 1], bounds[1:-1])
 
-    def _check_rows(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
+    def _check_rows(self, X: MatrixLike, *, reset: bool) -> np.ndarray:
         if issparse(X):
             raise InputTypeError("BuddySOM takes no sparse matrix. Pass X.toarray().")
         rows = checks.check_rows(self, X, reset=reset)
         if reset or hasattr(self, "feature_names_in_"):  # a search finds infinity too, but knows no column's name
             with checks.infinity_named(self):
-                refuse_large(rows)
+                checks.refuse_large(rows)
         if self.polish and np.isnan(rows).any():
             advice = " cannot take. Fill them in, or leave those rows out."
             raise InputError("X has missing values (NaN), which ", Parameter("polish", True), advice)
@@ -391,7 +391,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         units = Geometry(self._spherical).to_positions(self.codebook_)
         return SOM.from_codebook(units, (1, len(units)), n_threads=self.n_threads)
 
-    def _check_query(self, X: ArrayLike) -> np.ndarray:
+    def _check_query(self, X: MatrixLike) -> np.ndarray:
         rows = self._check_rows(X, reset=False)
         return Geometry(True).to_positions(rows) if self._spherical else rows
 

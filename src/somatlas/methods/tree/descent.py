@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somatlas._core.search.distances import DistanceKind, is_chebyshev, is_cosine, is_manhattan, is_ratio, is_tanimoto
 from somatlas._core.search.metrics import called
 from somatlas._core.search.prescaling import scale_to
 from somatlas._core.simd.jit import inlined, kernel
@@ -18,7 +19,6 @@ from somatlas.methods.tree.structure import BinaryTree
 
 DEFAULT_SCHEDULE = Schedule(n_init=1, n_epochs=30, learning_rate=0.01)
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "tanimoto")
-_EUCLIDEAN, _MANHATTAN, _CHEBYSHEV, _COSINE, _TANIMOTO = range(len(METRICS))
 
 
 class _NodeArrays(NamedTuple):
@@ -52,18 +52,18 @@ def train(
     levels = np.ones(len(tree.labels), np.intp)
     for node, left, right in tree.forks:
         levels[node] = 1 + max(levels[left], levels[right])
-    vectors, kind, rate = tree.vectors.astype(np.float64), rows.metric.kind, schedule.learning_rate
+    vectors, metric, rate = tree.vectors.astype(np.float64), rows.metric.kind, schedule.learning_rate
     nodes = _NodeArrays(vectors, tree.subtree_starts, tree.depths, levels, tree.pinned)
     scale = scale_to(np.abs(vectors).max())
 
     def run_steps(start: int, stop: int) -> None:
-        if not callable(kind):
-            return _descend(rows.values, order[start:stop], rate, METRICS.index(kind), scale, nodes)
+        if not callable(metric):
+            return _descend(rows.values, order[start:stop], rate, rows.metric.distance_kind, scale, nodes)
         for index in order[start:stop]:  # a kernel cannot call the user's function
             node = len(vectors) - 1
             _move_subtree(rows.values[index], node, rate, nodes)
             while tree.subtree_starts[node] < node:
-                node = tree.children[node, called(kind, rows.values[[index]], vectors[tree.children[node]]).argmin()]
+                node = tree.children[node, called(metric, rows.values[[index]], vectors[tree.children[node]]).argmin()]
                 _move_subtree(rows.values[index], node, rate, nodes)
 
     for _ in range(1 if one_pass else schedule.n_epochs):
@@ -73,7 +73,9 @@ def train(
 
 
 @kernel
-def _descend(rows: np.ndarray, order: np.ndarray, rate: float, kind: int, scale: float, nodes: _NodeArrays) -> None:
+def _descend(
+    rows: np.ndarray, order: np.ndarray, rate: float, kind: DistanceKind, scale: float, nodes: _NodeArrays
+) -> None:
     """Train on ``rows[order]``. Values are multiplied by `scale`, so that their squares stay in range."""
     for index in order:
         row, node = rows[index], len(nodes.vectors) - 1
@@ -97,21 +99,21 @@ def _move_subtree(row: np.ndarray, top: int, rate: float, nodes: _NodeArrays) ->
 
 
 @inlined
-def _reduced_distance(row: np.ndarray, vector: np.ndarray, kind: int, scale: float) -> float:
+def _reduced_distance(row: np.ndarray, vector: np.ndarray, kind: DistanceKind, scale: float) -> float:
     """Return a cheaper number that rises with the vector's distance from `row`, over its observed values."""
     total = dot = sq_norm = 0.0
     for j in range(np.uintp(len(row))):
         if not np.isnan(row[j]):
             difference = abs(row[j] - vector[j]) * scale
-            if kind == _MANHATTAN:
+            if is_manhattan(kind):
                 total += difference
-            elif kind == _CHEBYSHEV:
+            elif is_chebyshev(kind):
                 total = max(total, difference)
             else:
                 total += difference * difference
-            if kind >= _COSINE:
+            if is_ratio(kind):
                 dot += (row[j] * scale) * (vector[j] * scale)
                 sq_norm += (vector[j] * scale) ** 2
-    if kind == _COSINE:
+    if is_cosine(kind):
         return -dot / np.sqrt(sq_norm) if sq_norm else 0.0
-    return total / (total + dot) if kind == _TANIMOTO and total else total
+    return total / (total + dot) if is_tanimoto(kind) and total else total

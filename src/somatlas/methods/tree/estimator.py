@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Self, TypeGuard
@@ -22,7 +22,7 @@ from somatlas._core.simd.threads import serial_blas
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.dense import refuse_large, thread_count
+from somatlas.estimators.checks import MatrixLike
 from somatlas.estimators.storage import Storable
 from somatlas.io.archive import State
 from somatlas.io.words import listed, quoted
@@ -32,9 +32,6 @@ from somatlas.methods.tree.explanation import Explanation, explain_row
 from somatlas.methods.tree.online_kmeans import Schedule
 from somatlas.methods.tree.rows import NO_ROWS, LeafAssignment, MetricRows
 from somatlas.methods.tree.structure import BinaryTree
-
-OneRow = ArrayLike | Mapping[str, float] | Mapping[int, float]
-MetricOption = str | Callable[[np.ndarray, np.ndarray], ArrayLike]
 
 
 class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
@@ -115,14 +112,14 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         n_clusters: int = 8,
         *,
         rule: str = "nearest",
-        metric: MetricOption = "euclidean",
+        metric: checks.MetricLike = "euclidean",
         n_init: int | None = None,
         n_epochs: int | None = None,
         learning_rate: float | None = None,
         init: ArrayLike | None = None,
         warm_start: bool = False,
         n_threads: int | None = None,
-        random_state: int | np.random.Generator | np.random.RandomState | None = None,
+        random_state: checks.RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.rule = rule
@@ -135,7 +132,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         self.n_threads = n_threads
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Train the tree. If that fails or is interrupted, a fitted tree and its edits stay as they were.
 
         Parameters
@@ -152,7 +149,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         self.__dict__ = fitted.__dict__
         return self
 
-    def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def partial_fit(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Go on training with one pass over `X`. Edits stay. A tree that is not yet fitted is fitted on `X`.
 
         Under the default rule, each leaf becomes the mean of the rows that it has had and those that it now gets.
@@ -167,7 +164,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
             return self.fit(X, sample_weight=sample_weight)
         return self._continue_training(self._check_rows(X, sample_weight), one_pass=True)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return each row's cluster, or -1 if it cannot be placed.
 
         Parameters
@@ -177,7 +174,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         with checks.infinity_named(self):
             return self._check_rows(X, query=True).predict(self._tree)
 
-    def apply(self, X: ArrayLike) -> np.ndarray:
+    def apply(self, X: MatrixLike) -> np.ndarray:
         """Return the node number of each row's leaf, which names its cluster in the published method, or -1.
 
         Parameters
@@ -186,7 +183,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         """
         return np.append(self.leaves_, -1)[self._assign_leaves(X).leaves]
 
-    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the inertia of `X`.
 
         Parameters
@@ -199,7 +196,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         with checks.infinity_named(self):
             return -rows.compute_inertia(rows.assign(self._tree))
 
-    def explain(self, x: OneRow) -> Explanation:
+    def explain(self, x: MatrixLike) -> Explanation:
         """Return the path to a row's leaf, with the features that decide each fork.
 
         Parameters
@@ -221,8 +218,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def move(
         self,
         cluster: int,
-        to: OneRow,
-        X: ArrayLike | None = None,
+        to: MatrixLike,
+        X: MatrixLike = None,
         *,
         sample_weight: ArrayLike | None = None,
         pin: bool = True,
@@ -272,7 +269,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         return Change(edit, no_rows, no_rows, no_rows, self.inertia_, self.inertia_)
 
     def merge(
-        self, what: int | Sequence[int], X: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+        self, what: int | Sequence[int], X: MatrixLike = None, *, sample_weight: ArrayLike | None = None
     ) -> Change:
         """Replace several leaves by one at their mean. It takes the lowest label, and the others fall out of use.
 
@@ -314,10 +311,10 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def split(
         self,
         cluster: int,
-        X: ArrayLike | None = None,
+        X: MatrixLike = None,
         *,
         sample_weight: ArrayLike | None = None,
-        into: Sequence[OneRow] | np.ndarray | None = None,
+        into: ArrayLike | None = None,
     ) -> Change:
         """Divide a cluster by 2-means on its rows. The larger half keeps the label, and the other gets a new one.
 
@@ -353,8 +350,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def teach(
         self,
         cluster: int,
-        example: OneRow,
-        X: ArrayLike | None = None,
+        example: MatrixLike,
+        X: MatrixLike = None,
         *,
         sample_weight: ArrayLike | None = None,
         rate: float | None = None,
@@ -397,7 +394,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
             self._version = self._version._replace(examples=np.vstack([self._version.examples, row.values]))
         return change
 
-    def undo(self, X: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None) -> Change:
+    def undo(self, X: MatrixLike = None, *, sample_weight: ArrayLike | None = None) -> Change:
         """Go back to the tree as it was before the last edit. That also takes back any training since.
 
         Parameters
@@ -463,7 +460,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         check_is_fitted(self)
         return self._version.tree
 
-    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> None:
+    def _fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> None:
         n_leaves = checks.check_count(self.n_clusters, 1, "n_clusters")
         self._set_rule(self.rule, self.metric)
         schedule, rng = self._check_schedule(), checks.check_generator(self.random_state)
@@ -540,17 +537,17 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         self._version, self._fitted_rows = version, (rows, assignment)
         self.labels_, self.inertia_ = version.tree.get_labels(assignment.leaves), rows.compute_inertia(assignment)
 
-    def _set_rule(self, rule: str, metric: MetricOption) -> None:
+    def _set_rule(self, rule: str, metric: checks.MetricLike) -> None:
         checks.check_choice(rule, ("nearest", "original"), "rule")
         if not callable(metric):
             checks.check_choice(metric, descent.METRICS, "metric")
         self._by_descent, self._metric = rule == "original", Metric(metric)
 
-    def _assign_leaves(self, X: ArrayLike) -> LeafAssignment:
+    def _assign_leaves(self, X: MatrixLike) -> LeafAssignment:
         with checks.infinity_named(self):
             return self._check_rows(X, query=True).assign(self._tree)
 
-    def _get_report_rows(self, X: ArrayLike | None, sample_weight: ArrayLike | None) -> MetricRows:
+    def _get_report_rows(self, X: MatrixLike, sample_weight: ArrayLike | None) -> MetricRows:
         """Return the rows on which an edit reports."""
         if X is not None:
             return self._check_rows(X, sample_weight)
@@ -591,7 +588,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         return BinaryTree.from_leaves(vectors) if len(vectors) == n_leaves else BinaryTree.from_nodes(vectors)
 
     def _check_rows(
-        self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, reset: bool = False, query: bool = False
+        self, X: MatrixLike, sample_weight: ArrayLike | None = None, *, reset: bool = False, query: bool = False
     ) -> MetricRows:
         """Rows that are summed are scanned for huge values. Those of a `query` are not: the search finds infinity."""
         vectors = [] if reset else [self._tree.vectors]
@@ -603,13 +600,13 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         values = read_only(values, checks.float_type(values, *vectors))
         if not query:
             with checks.infinity_named(self):
-                refuse_large(values)
+                checks.refuse_large(values)
         weights = checks.check_weights(sample_weight, len(values), "sample_weight")
         if weights is not None and weights.max() > LARGEST_VALUE:
             raise InputError(Parameter("sample_weight"), f" must be at most {LARGEST_VALUE:g}, or sums would overflow.")
-        return MetricRows(values, weights, self._metric, self._by_descent, thread_count(self.n_threads))
+        return MetricRows(values, weights, self._metric, self._by_descent, checks.thread_count(self.n_threads))
 
-    def _check_vector(self, row: OneRow, name: Parameter | Message) -> np.ndarray:
+    def _check_vector(self, row: MatrixLike, name: Parameter | Message) -> np.ndarray:
         """Return one row as float64, (n_features,). The features that a dict or a pandas Series omits are NaN."""
         largest = min(LARGEST_VALUE, float(np.finfo(self._tree.vectors.dtype).max))
         n_features, names = self.n_features_in_, list(getattr(self, "feature_names_in_", ()))

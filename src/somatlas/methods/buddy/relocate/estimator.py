@@ -16,7 +16,6 @@ from somatlas.atlas.placement import append_places
 from somatlas.atlas.workflow import Workflow
 from somatlas.errors import InputError, InputTypeError, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.dense import thread_count
 from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
 from somatlas.io.tables.read import load_table
@@ -112,7 +111,7 @@ class Relocation(Workflow):
         n_buddies: int = 1,
         decimal: str | None = None,
         n_threads: int | None = None,
-        random_state: int | np.random.Generator | None = 0,
+        random_state: checks.RandomState = 0,
     ) -> None:
         self.weight = weight
         self.max_move = max_move
@@ -183,9 +182,9 @@ class Relocation(Workflow):
         return self._result
 
     def _fit(self, site_table: Table, demand_table: Table) -> None:
-        max_move = None if self.max_move in (None, np.inf) else checks.check_positive(self.max_move, "--max-move")
+        max_move = None if self.max_move in (None, np.inf) else checks.check_positive(self.max_move, "max_move")
         max_sites = None if self.max_sites is None else checks.check_count(self.max_sites, 0, "max_sites")
-        n_threads, rng = thread_count(self.n_threads), checks.check_generator(self.random_state)
+        n_threads, rng = checks.thread_count(self.n_threads), checks.check_generator(self.random_state)
         inputs = self._read_inputs(site_table, demand_table)
         geometry, starts = inputs.geometry, inputs.sites.coordinates
         points = geometry.to_positions(inputs.demand.coordinates)
@@ -277,7 +276,7 @@ class Relocation(Workflow):
         note_unplaced(reader, coordinates)
         geometry = Geometry.fit(self._spherical, self.places_, coordinates)
         points, sites = geometry.to_positions(coordinates), geometry.to_positions(self.places_)
-        nearest, distances = geometry.find_nearest(points, sites, 1, thread_count(self.n_threads))
+        nearest, distances = geometry.find_nearest(points, sites, 1, checks.thread_count(self.n_threads))
         served = tables.make_assignment_columns(nearest[:, 0], distances[:, 0] * geometry.scale, self._names)
         rows, notes = append_places(table, served, lacking=None)
         return rows, [*table.notes, *reader.notes, *notes]
