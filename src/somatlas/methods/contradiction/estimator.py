@@ -266,7 +266,7 @@ class ContradictionSOM(TrainedMap):
                 model = self._make_model(codebook, profile.metric, grid, radius)
                 # The mean will not do as a centre: one outlier would take it far from all the other rows.
                 center = np.zeros(engine.n_features) if sparse else np.median(codebook, 0).astype(np.float64)
-                add_block = partial(training.accumulate_firing, model, center, profile.gaps, self._threads())
+                add_block = partial(training.accumulate_firing, model, center, profile.has_missing, self._threads())
                 sums = engine.sum_blocks(add_block)
                 codebook = training.update_codebook(codebook, sums, center, profile.limits)
                 error, energy, weight = sums.errors.tolist()

@@ -95,7 +95,7 @@ class RBFNetwork(Storable, BaseEstimator):
             scales = np.ones(len(low)) if som is None else som._metric.roots(len(low))
             scales = np.divide(scales / scales.max(), high - low, out=np.zeros(len(low)), where=high - low > 1e-300)
 
-            usable, counts = _find_usable_rows(rows if profile.gaps else None, targets, weights)
+            usable, counts = _find_usable_rows(rows if profile.has_missing else None, targets, weights)
             centers = self._sample_centers(rows, usable, profile.mean, rng) if som is None else som.codebook_
             _require_layer_memory(len(centers))
             means, are_far, sizes = _describe_targets(targets[usable], counts[usable])
