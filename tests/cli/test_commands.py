@@ -170,7 +170,7 @@ def test_users_text_stays_text(run, monkeypatch):
 def test_help_shows_no_python(run, command):
     shown = run(command, "--help").out
     assert shown.startswith(f"Usage: somatlas {command} ")
-    assert not re.search(r"None|True|False|Path|[<>{}]", shown)
+    assert not re.search(r"None|True|False|Path|[<>{}]", shown.replace("ordered:Low<Mid<High", ""))
 
 
 def test_help_imports_nothing_heavy():

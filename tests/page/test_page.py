@@ -74,7 +74,7 @@ def test_the_most_unusual_row_is_listed_with_its_cause(rng):
     assert re.findall(r'"reason">(\w+) <b>(.*?)<', first[2])[0] == ("b", "5000.0")
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_ROWS", 150), ("MOST_BYTES", 8000)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 150), ("MAX_BYTES", 8000)])
 def test_a_sample_has_rows_of_every_unit_and_says_so(penguins, unpack, monkeypatch, limit, value):
     monkeypatch.setattr(excerpt, limit, value)
     document = penguins.to_html()

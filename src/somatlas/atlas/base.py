@@ -1,62 +1,76 @@
-"""What the estimators of tables share: they place new rows, and they show themselves in a notebook as their page."""
+"""What the estimators of tables share: they read and place new rows, and a notebook shows them as their page."""
 
+import os
 import warnings
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, Unpack, cast
 
+import numpy as np
 import polars as pl
+from narwhals.typing import IntoDataFrame
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from somatlas.estimators.storage import Storable
-from somatlas.io.tables.read import read_table
-from somatlas.io.tables.table import Table, like
+from somatlas.io.archive import State
+from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.tables.schema import Layout, ReadOptions
+from somatlas.io.tables.table import Table, as_table, like
 from somatlas.page import embed_page
 
-Placed = tuple[pl.DataFrame, list[str]]  # rows with their places, and notes on what was skipped or became a gap
-Placer = Callable[[Table], Placed]
+PathLike: TypeAlias = str | os.PathLike[str]
+TableSource: TypeAlias = Table | IntoDataFrame | Mapping[str, ArrayLike] | np.ndarray | PathLike | Sequence[PathLike]
+Assignment: TypeAlias = tuple[pl.DataFrame, list[str]]  # rows with their som_ columns, and notes on what was skipped
+Source = TypeVar("Source")
 
 
 class TableModel(Storable, BaseEstimator):
     """A model that a command writes, and that ``somatlas assign`` takes."""
 
+    summary_: dict[str, Any]
+    notes_: list[str]
+
     _REPORT: ClassVar[str]  # the attribute without which there is no page
+    _layout: Layout | None = None  # of the file that it was fitted on, by which new files are read
 
-    def _read_rows(self, source: Any, **reading: Any) -> Table:
-        """Read new rows. `reading` are the options of `read_table`."""
-        return read_table(source, **reading)
+    def _read_rows(self, source: TableSource, **reading: Unpack[ReadOptions]) -> Table:
+        """Read new rows as the training rows were read."""
+        paths = paths_in(source)
+        return read_table(paths, **self._with_layout(reading)) if paths else as_table(source)
 
-    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Placed:
+    def _with_layout(self, reading: ReadOptions) -> ReadOptions:
+        return {**reading, "layout": self._layout}
+
+    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         raise NotImplementedError
 
     def _page(self, title: str | None) -> str:
         raise NotImplementedError
 
+    def _to_state(self) -> State:
+        return super()._to_state() | ({} if self._layout is None else {"layout": self._layout.to_dict()})
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        model = super()._from_state(state)
+        if "layout" in state:
+            model._layout = Layout.from_dict(state["layout"])
+        return model
+
     @property
-    def _repr_html_(self) -> Any:
+    def _repr_html_(self) -> Callable[[], str]:
         if getattr(self, self._REPORT, None) is None:
             return super()._repr_html_
         return lambda: embed_page(self._page(None))
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+    def _repr_mimebundle_(self, **kwargs: object) -> dict[str, str]:
         if getattr(self, self._REPORT, None) is None:
             return super()._repr_mimebundle_(**kwargs)
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
 
-def rows_for(model: TableModel, file: Path, **reading: Any) -> Table:
-    """Read a file as the model's own was: as a table, or as documents."""
-    return model._read_rows(file, **reading)
-
-
-def placer(model: TableModel, decimal: str | None, dates: str | None, **given: Any) -> Placer:
-    """Return what places a table, or each of its pieces. Only a map of documents is `given` anything more."""
-    return partial(model._assign, decimal=decimal, dates=dates, **given)
-
-
-def assigned(X: Any, rows: pl.DataFrame, notes: list[str]) -> Any:
-    """What an `assign` method returns: the `rows` in the library of `X`, after a warning for each note."""
+def assigned(X: Source, rows: pl.DataFrame, notes: list[str]) -> Source | pl.DataFrame:
+    """Warn of each note, and return the `rows` in the data frame library of `X`, as an `assign` method does."""
     for note in notes:
         warnings.warn(note, stacklevel=3)
-    return like(X, rows)
+    return cast("Source | pl.DataFrame", like(X, rows))

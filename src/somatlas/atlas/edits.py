@@ -1,4 +1,4 @@
-"""The edits that the page saves: a number of clusters, which of them are merged, and their names."""
+"""The edits that a page saves: the file that maps and trees share, and a map's count, merges and names."""
 
 import hashlib
 import json
@@ -7,79 +7,97 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from somatlas.atlas.describe.histograms import membership
+from somatlas.atlas.describe.partition import membership_matrix, sum_by_group
+from somatlas.errors import InputError
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.clustering.patches import centres_of
 from somatlas.io.words import counted, quoted, tidy
 
-_FORMAT, VERSION, _MOST_BYTES = "somatlas edits", 1, 10_000_000
+EditsSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+VERSION = 1
+_FORMAT, _MAX_BYTES = "somatlas edits", 10_000_000
 
 
 @dataclass(frozen=True)
-class Edits:
-    """Cluster i is made of the clusters `parts[i]` of the cut that `key` marks. `names[i]` may be empty."""
+class MapEdits:
+    """Cluster i is made of the clusters `parts[i]` of the clustering that `key` marks. `names[i]` may be empty."""
 
     key: str
     parts: tuple[tuple[int, ...], ...]
     names: tuple[str, ...]
 
     @classmethod
-    def none(cls, key: str, count: int) -> "Edits":
-        """Return the edits that change nothing."""
-        return cls(key, tuple((k,) for k in range(count)), ("",) * count)
+    def unmerged(cls, key: str, names: Sequence[str]) -> Self:
+        """Return the edits that only give these names."""
+        return cls(key, tuple((k,) for k in range(len(names))), tuple(names))
+
+    @classmethod
+    def read(cls, source: EditsSource) -> Self:
+        """Read and check an edits file, or its content."""
+        with reading_edits(source):
+            content = read_content(source, _FORMAT, "map")
+            key, count, clusters = content.get("map"), content.get("count"), content.get("clusters")
+            if not isinstance(key, str) or type(count) is not int or count < 1 or not isinstance(clusters, list):
+                raise InputError('it needs a text "map", a whole number "count" of 1 or more, and a list "clusters"')
+            entries = [_check_cluster(k, cluster, count) for k, cluster in enumerate(clusters)]
+            all_parts = [part for parts, _ in entries for part in parts]
+            if len(all_parts) != count or len(set(all_parts)) != count:
+                raise InputError(f'each of the clusters 0 to {count - 1} must stand in exactly one list "from"')
+        return cls(key, tuple(parts for parts, _ in entries), tuple(name for _, name in entries))
 
     @property
     def count(self) -> int:
         """The number of clusters before any were merged."""
         return sum(map(len, self.parts))
 
-    def merged(self) -> np.ndarray:
-        """Return the cluster that each cluster of the cut ends up in."""
-        merged = np.empty(self.count, np.intp)
-        for k, own in enumerate(self.parts):
-            merged[list(own)] = k
-        return merged
-
     def to_dict(self) -> dict[str, Any]:
         """Return the content of the file."""
-        clusters = [{"name": name, "from": list(own)} for name, own in zip(self.names, self.parts, strict=True)]
+        clusters = [{"name": name, "from": list(parts)} for name, parts in zip(self.names, self.parts, strict=True)]
         return {"format": _FORMAT, "version": VERSION, "map": self.key, "count": self.count, "clusters": clusters}
 
+    def apply(
+        self,
+        clustering: SOMClustering,
+        columns: Sequence[str],
+        hits: np.ndarray,
+        features: np.ndarray,
+        weights: np.ndarray | None,
+    ) -> SOMClustering:
+        """Return the clustering of the same map that the edits ask for, or raise if they were made on another."""
+        count = self.count
+        if count > clustering.max_clusters_ or make_key(columns, hits, clustering.unit_labels_for(count)) != self.key:
+            raise make_mismatch_error("map")
+        edited = clone(clustering).set_params(som=FrozenEstimator(clustering.som_), n_clusters=count)
+        edited.fit(features, sample_weight=weights).set_params(som=clustering.som)
+        merged = np.empty(count, np.intp)
+        for k, parts in enumerate(self.parts):
+            merged[list(parts)] = k
+        sizes = sum_by_group(edited.labels_, count, weights)
+        edited.n_clusters_ = len(self.parts)
+        edited.cluster_centers_ = centres_of(merged, edited.cluster_centers_, sizes, edited.n_clusters_)
+        edited.unit_labels_ = merged[edited.unit_labels_]
+        edited.labels_ = np.append(merged, -1)[edited.labels_]
+        return edited
 
-def cut_key(columns: Sequence[str], hits: np.ndarray, labels: np.ndarray) -> str:
-    """Mark one clustering of one map. The codebook is left out, since its last digits differ between machines."""
+
+def make_key(columns: Sequence[str], hits: np.ndarray, labels: np.ndarray) -> str:
+    """Hash one clustering of one map. The codebook is left out, since its last digits differ between machines."""
     content = json.dumps(sorted(columns)).encode() + np.stack([hits, labels]).astype("<i8").tobytes()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def apply_edits(
-    edits: Edits,
-    clustering: SOMClustering,
-    columns: Sequence[str],
-    hits: np.ndarray,
-    features: np.ndarray,
-    weights: np.ndarray | None,
-) -> SOMClustering:
-    """Return the clustering of the same map that the edits ask for, or raise if they were made on another."""
-    count = edits.count
-    if count > clustering.max_clusters_ or cut_key(columns, hits, clustering.unit_labels_for(count)) != edits.key:
-        raise ValueError(
-            "The edits were made on another map. They need the same rows, options and seed: "
-            'the page gives the command under "About this page".'
-        )
-    edited = clone(clustering).set_params(som=FrozenEstimator(clustering.som_), n_clusters=count)
-    edited.fit(features, sample_weight=weights).set_params(som=clustering.som)
-    sizes = np.bincount(edited.labels_ + 1, weights, count + 1)[1:]
-    merged, edited.n_clusters_ = edits.merged(), len(edits.parts)
-    edited.cluster_centers_ = centres_of(merged, edited.cluster_centers_, sizes, edited.n_clusters_)
-    edited.unit_labels_, edited.labels_ = merged[edited.unit_labels_], np.append(merged, -1)[edited.labels_]
-    return edited
+def make_mismatch_error(model: str) -> InputError:
+    """Return the error for edits whose key is not that of this `model`, a "map" or a "tree"."""
+    return InputError(
+        f"The edits were made on another {model}. They need the same rows, options and seed: "
+        'the page gives the command under "About this page".'
+    )
 
 
 def recut(
@@ -88,75 +106,67 @@ def recut(
     """Give a fitted clustering another number of clusters, without searching for its rows' `units` again."""
     clustering.unit_labels_, clustering.n_clusters_ = clustering.unit_labels_for(count), count
     clustering.labels_ = clustering._clusters_of(units)
-    members = membership(clustering.labels_, count, weights)
+    members = membership_matrix(clustering.labels_, count, weights)
     clustering.cluster_centers_ = (members.astype(features.dtype) @ features) / members.sum(axis=1)[:, None]
 
 
-def read_edits(source: str | os.PathLike[str] | Mapping[str, Any]) -> Edits:
-    """Read and check an edits file, or its content."""
-    with faults_named(source):
-        return _checked(content_of(source, _FORMAT, "a map's"))
+def clean_name(name: str) -> str:
+    """Return a cluster's name as it is shown. JSON can spell half a character."""
+    return tidy(name.encode(errors="replace").decode())
 
 
 @contextmanager
-def faults_named(source: Any) -> Iterator[str]:
-    """The context in which edits are read. It yields the words that name their file, if they have one."""
+def reading_edits(source: object) -> Iterator[str]:
+    """Name the file in any error in the edits. Yields the words that name it, which are none for other sources."""
     where = f" in {source}" if isinstance(source, str | os.PathLike) else ""
     try:
         yield where
-    except ValueError as error:
-        raise ValueError(f"Cannot use the edits{where}: {error}.") from error
+    except InputError as error:
+        raise InputError(f"Cannot use the edits{where}: ", error.message, ".") from error
 
 
-def content_of(source: Any, file_format: str, whose: str) -> Mapping[str, Any]:
-    """Return the content of a file of edits, or `source` if it is one already, checked to be of this format."""
+def read_content(source: object, file_format: str, model: str) -> Mapping[str, Any]:
+    """Return the content of a file of edits, or `source` if it is that already, checked to be of this format."""
     content = _read_json(Path(source)) if isinstance(source, str | os.PathLike) else source
     if not isinstance(content, Mapping) or content.get("format") != file_format:
-        raise ValueError(f'it is not what the button "Save edits" on {whose} page writes')
+        raise InputError(f'it is not what the button "Save edits" on a {model}\'s page writes')
     if content.get("version") != VERSION:
-        raise ValueError(f'its "version" is not the number {VERSION}, the only one that this somatlas reads')
+        raise InputError(f'its "version" is not the number {VERSION}, the only one that this somatlas reads')
     return content
 
 
-def _read_json(path: Path) -> Any:
+def _read_json(path: Path) -> object:
     with path.open("rb") as file:
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise ValueError(f"it is larger than the limit of {_MOST_BYTES // 10**6} MB")
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise InputError(f"it is larger than the limit of {_MAX_BYTES // 10**6} MB")
     try:
-        return json.loads(content, object_pairs_hook=_without_repeats)
+        return json.loads(content, object_pairs_hook=_refuse_repeated_keys)
     except json.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON (line {error.lineno}: {error.msg})") from error
+        raise InputError(f"it is not valid JSON (line {error.lineno}: {error.msg})") from error
     except UnicodeDecodeError as error:
-        raise ValueError("it is not UTF-8 text. Save it as that") from error
-    except RecursionError:
+        raise InputError("it is not UTF-8 text. Save it as that") from error
+    except InputError:
+        raise
+    except (RecursionError, ValueError):  # nested too deeply, or an integer of thousands of digits
         return None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    entries: dict[str, object] = {}
     for key, value in pairs:
         if key in entries:
-            raise ValueError(f"it gives {quoted(key)} twice")
+            raise InputError(f"it gives {quoted(key)} twice")
         entries[key] = value
     return entries
 
 
-def _checked(content: Mapping[str, Any]) -> Edits:
-    key, count, clusters = content.get("map"), content.get("count"), content.get("clusters")
-    if not isinstance(key, str) or type(count) is not int or count < 1 or not isinstance(clusters, list):
-        raise ValueError('it needs a text "map", a whole number "count" of 1 or more, and a list "clusters"')
-    parts, names = [], []
-    for k, cluster in enumerate(clusters):
-        entries = cluster if isinstance(cluster, Mapping) else {}
-        own, name = entries.get("from"), entries.get("name", "")
-        if not (own and isinstance(own, list) and isinstance(name, str)) or entries.keys() - {"name", "from"}:
-            raise ValueError(f'cluster {k} needs a list "from" of clusters, may have a text "name", and nothing else')
-        if strangers := [part for part in own if type(part) is not int or not 0 <= part < count]:
-            raise ValueError(f"there is no cluster {quoted(strangers[0])} among {counted(count, 'cluster')}")
-        parts.append(tuple(own))
-        names.append(tidy(name.encode(errors="replace").decode()))  # JSON can spell half a character
-    listed = [part for own in parts for part in own]
-    if len(listed) != count or len(set(listed)) != count:
-        raise ValueError(f'each of the clusters 0 to {count - 1} must stand in exactly one list "from"')
-    return Edits(key, tuple(parts), tuple(names))
+def _check_cluster(k: int, cluster: object, count: int) -> tuple[tuple[int, ...], str]:
+    """Return the parts and the name in one entry of "clusters"."""
+    entries = cluster if isinstance(cluster, Mapping) else {}
+    parts, name = entries.get("from"), entries.get("name", "")
+    if not (parts and isinstance(parts, list) and isinstance(name, str)) or entries.keys() - {"name", "from"}:
+        raise InputError(f'cluster {k} needs a list "from" of clusters, may have a text "name", and nothing else')
+    if unknown := [part for part in parts if type(part) is not int or not 0 <= part < count]:
+        raise InputError(f"there is no cluster {quoted(unknown[0])} among {counted(count, 'cluster')}")
+    return tuple(parts), clean_name(name)

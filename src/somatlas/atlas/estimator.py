@@ -1,39 +1,74 @@
-"""The Atlas: everything that `somatlas map` does, as an estimator."""
+"""The Atlas: everything that `somatlas map` does, as an estimator.
+
+The modules for documents and for streams are imported where they are needed, so that a table's map starts sooner.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas import quality
-from somatlas.atlas import fitting, storage
-from somatlas.atlas.base import Placed, TableModel, assigned
-from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas import placement
+from somatlas.atlas.base import Assignment, PathLike, Source, TableSource, assigned
+from somatlas.atlas.base_atlas import BaseAtlas, RandomState
+from somatlas.atlas.describe.descriptions import Trait, find_traits
+from somatlas.atlas.describe.partition import Partition, membership_matrix
+from somatlas.atlas.describe.profile import TableProfile, list_columns
+from somatlas.atlas.edits import EditsSource, MapEdits, make_key, recut
+from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
+from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
-from somatlas.atlas.placement import located, placed
-from somatlas.atlas.view.page import page_of
-from somatlas.estimators.base import BaseMap
-from somatlas.estimators.checks import check_count
-from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.atlas.view import page as view
+from somatlas.errors import InputError, Parameter
+from somatlas.estimators.base import BaseMap, Location
+from somatlas.estimators.checks import check_choice, check_count
+from somatlas.estimators.clustering.estimator import METHODS, SOMClustering
+from somatlas.estimators.labels import codes_as_labels
+from somatlas.estimators.som import SOM
+from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
+from somatlas.io.documents import are_documents, column_names, load_documents
+from somatlas.io.tables.read import load_table
+from somatlas.io.tables.schema import ReadOptions
 from somatlas.io.tables.table import Table, named_frame
-from somatlas.page import render_page
-from somatlas.page.render import write_page
+from somatlas.io.words import Listing, counted
+from somatlas.page.content import Recipe, RenderedPage
+from somatlas.page.render import render_map_page
+from somatlas.quality.placement import mean_distance, share_apart
 
 if TYPE_CHECKING:
+    from distributed import Client
+
+    from somatlas.atlas.documents.corpus import Corpus
+    from somatlas.atlas.documents.encoder import TextEncoder
     from somatlas.atlas.documents.regions import Regions
+    from somatlas.atlas.streaming.writer import RowWriter
+    from somatlas.io.streaming.large import LargeTable
+
+Vectors: TypeAlias = ArrayLike | PathLike
+_STORED_CLUSTER_COLUMNS = {
+    "som_cluster": pl.Int64,
+    "size": pl.Int64,
+    "share": pl.Float64,
+    "description": pl.String,
+    "evidence": pl.String,
+}
 
 
-class Atlas(TableModel):
+class Atlas(BaseAtlas):
     """The map of a table or of documents, with its clusters in plain words and a page that shows them.
 
-    Numbers and dates are standardized, categories are encoded, and gaps stay gaps. Identifiers, constants, free text
-    and empty columns are left out. Wherever a column is named, letter case and the joints between its
-    words do not matter.
+    Numbers and dates are standardized, categories are encoded, and missing values stay missing. Identifiers,
+    constants, free text and empty columns are left out. Wherever a column is named, letter case and the spaces or
+    underscores between its words do not matter, and ``*`` matches any text.
 
     With `text`, or given a folder or a list of strings, it maps documents. The other columns are then only colours
     and filters in the page, and `columns` and `ignore` choose those that the page holds.
@@ -44,6 +79,7 @@ class Atlas(TableModel):
         A clone of it is fitted on the features; by default ``SOM()``. If it has `feature_weights` or an `init` array,
         the features follow the order of the table's columns.
     n_clusters : int or "auto", default="auto"
+        The number of clusters. "auto" chooses it from the data.
     cluster_method : {"ward", "kmeans", "average", "single"}, default="ward"
         The `method` of `SOMClustering`.
     text : str or list of str, optional
@@ -59,14 +95,22 @@ class Atlas(TableModel):
         The documents' own embeddings, in their order.
     label : str, optional
         A column that is shown and scored, but is no feature. A map with ``metric="learned"`` learns from its classes.
-    columns, ignore : str or list of str, optional
-        The only columns to train on, or those to leave out.
+    columns : str or list of str, optional
+        The only columns to train on.
+    ignore : str or list of str, optional
+        Columns that are neither trained on nor put into the page. They stay in `rows_`.
+    show : str or list of str, optional
+        Columns that are put into the page, and not trained on.
     weight : str, optional
         A column of weights: a row of weight 2 counts as two rows.
     by : str, optional
         A column of groups to compare, such as samples or seasons. It is not trained on.
     types : dict, optional
-        For a column, "number", "date", "time", "category", or "code" (categories in which letter case matters).
+        For a column, "number", "percent", "fraction", "date", "time", "duration", "category", "code" (in which letter
+        case matters), "yes/no", "set", "ordered", or an order such as ``"ordered:Fair<Good<Ideal"``.
+    missing : code, list or dict, optional
+        Codes that stand for a missing value, such as ``-999``, or ``{"q*": [98, 99]}`` for some columns. Usual codes
+        are found without it: ``"real:-999"`` says that one is a real value, and ``"real:all"`` that all are.
     column_weights : dict, optional
         For a column, a factor on its features: with 2, a difference in it counts twice as far.
     transforms : dict, optional
@@ -87,13 +131,14 @@ class Atlas(TableModel):
     Attributes
     ----------
     rows_, units_, clusters_ : polars.DataFrame
-        The content of rows.csv, units.csv and clusters.csv.
+        The content of rows.csv, units.csv and clusters.csv. `rows_` starts with a pandas frame's index, unless that
+        only numbers the rows.
     groups_ : polars.DataFrame or None
         For each group of `by`, its share in each cluster.
     columns_ : polars.DataFrame
         Each input column's ``name``, whether it was ``used``, and ``how``, or why not.
     notes_ : list of str
-        What was skipped or guessed, such as the cells that became gaps.
+        What was skipped or guessed, such as the cells that became missing values.
     summary_ : dict
         What ``somatlas map --json`` prints.
     quality_ : somatlas.quality.Summary
@@ -106,7 +151,7 @@ class Atlas(TableModel):
         The fitted map. `feature_names_` names the features of its codebook.
 
     An Atlas from `somatlas.load` knows no rows. It has `som_`, `units_`, `summary_`, and `clusters_` without the
-    typical values.
+    columns' means, medians and shares.
 
     Examples
     --------
@@ -117,48 +162,42 @@ class Atlas(TableModel):
     ['som_cluster', 'som_distance']
     """
 
-    rows_: pl.DataFrame
     units_: pl.DataFrame
-    clusters_: pl.DataFrame
-    groups_: pl.DataFrame | None
-    columns_: pl.DataFrame
-    notes_: list[str]
-    summary_: dict[str, Any]
-    labels_: np.ndarray
-    cluster_names_: tuple[str, ...]
-    feature_names_: list[str]
     som_: BaseMap
     clustering_: SOMClustering
-    preparation_: TableEncoder
+    preparation_: "TableEncoder | TextEncoder"
     regions_: "Regions | None"  # only a map of documents has them
     survey_: FitReport | None  # a loaded one has none
+    _corpus: "Corpus | None"
 
     _REPORT = "som_"
 
     def __init__(
         self,
-        som: Any = None,
+        som: BaseMap | FrozenEstimator | None = None,
         *,
         n_clusters: int | str = "auto",
         cluster_method: str = "ward",
         text: str | Sequence[str] | None = None,
         title: str | None = None,
-        stop_words: Any = None,
-        embed: str | os.PathLike[str] | None = None,
-        vectors: Any = None,
+        stop_words: PathLike | Sequence[PathLike] | None = None,
+        embed: PathLike | None = None,
+        vectors: Vectors | None = None,
         label: str | None = None,
-        columns: str | Sequence[str] | None = None,
-        ignore: str | Sequence[str] | None = None,
+        columns: Names | None = None,
+        ignore: Names | None = None,
+        show: Names | None = None,
         weight: str | None = None,
         by: str | None = None,
         types: Mapping[str, str] | None = None,
+        missing: Missing | None = None,
         column_weights: Mapping[str, float] | None = None,
         transforms: Mapping[str, str] | None = None,
         scale: str = "standard",
         decimal: str | None = None,
         dates: str | None = None,
-        edits: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-        random_state: Any = None,
+        edits: EditsSource | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.som = som
         self.n_clusters = n_clusters
@@ -171,9 +210,11 @@ class Atlas(TableModel):
         self.label = label
         self.columns = columns
         self.ignore = ignore
+        self.show = show
         self.weight = weight
         self.by = by
         self.types = types
+        self.missing = missing
         self.column_weights = column_weights
         self.transforms = transforms
         self.scale = scale
@@ -182,49 +223,89 @@ class Atlas(TableModel):
         self.edits = edits
         self.random_state = random_state
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: TableSource, y: None = None) -> Self:
         """Prepare the columns, train the map, and find and describe its clusters.
 
         Parameters
         ----------
         X : data frame, dict of columns, 2-D array, path or list of paths
-            For a file that needs options such as its sheet, pass what `somatlas.io.read.read_table` returns.
+            For a file that needs options such as its sheet, pass what `somatlas.io.read_table` returns.
             Documents may also be a folder of .txt and .md files, or a list or series of strings.
-        y : ignored
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
         """
-        edits = fitting.checked_edits(self)
-        table, prepared = fitting.read_and_prepare(self, X)
-        fitting.fit_prepared(self, table, prepared, fitting.new_clustering(self, prepared), edits)
+        edits = self._read_edits()
+        document_options = self.text, self.title, self.stop_words, self.embed, self.vectors
+        if are_documents(X) or any(option is not None for option in document_options):
+            self._fit_documents(X, edits)
+        else:
+            table = load_table(X)
+            encoded = prepare(table, ColumnOptions.of(self), keep_order=_has_positional_parameters(self.som))
+            self._fit_table(table, encoded, self._make_clustering(self.som), edits)
         return self
 
     @cached_property
     def quality_(self) -> quality.Summary:
-        """For documents, it is worked out when it is first asked for: its k-means takes longer than their map."""
-        if (survey := getattr(self, "survey_", None)) is None:
+        """The map's measures. For documents they wait until they are asked for, as they take longer than the map."""
+        if (corpus := getattr(self, "_corpus", None)) is None:
             raise AttributeError("Only an Atlas that was fitted, and not loaded, has quality_.")
-        return quality.summary(self.som_, survey.prepared.matrix(), sample_weight=survey.prepared.weights)
+        return quality.summary(self.som_, corpus.vectors, sample_weight=corpus.weights)
 
     def assign(
-        self, X: Any, *, decimal: str | None = None, dates: str | None = None, vectors: Any = None, embed: Any = None
-    ) -> Any:
+        self,
+        X: Source,
+        *,
+        decimal: str | None = None,
+        dates: str | None = None,
+        vectors: Vectors | None = None,
+        embed: PathLike | None = None,
+    ) -> Source | pl.DataFrame:
         """Return the rows of `X` with their places on the map, as ``som_unit`` and six more columns.
 
         Columns match by name, in any order, and are prepared as the training rows were. A category that the map has
-        not seen counts as a gap, with a warning. A pandas or PyArrow table comes back as one, and all else as a
-        Polars frame. `decimal` and `dates` settle text that can be read in two ways.
+        not seen counts as a missing value, with a warning.
 
-        New documents come as in `fit`. If the map was made from `vectors`, they need theirs. If it was made with
-        `embed` and then loaded, the model must be on this machine, unless `embed` names it again.
+        Parameters
+        ----------
+        X : data frame, dict of columns, 2-D array, path or list of paths
+            New rows or documents, as `fit` takes them.
+        decimal, dates : str, optional
+            As in the constructor, for text that can be read in two ways.
+        vectors : array of shape (n, width) or path of a .npy file, optional
+            The documents' embeddings. A map that was made from `vectors` needs them.
+        embed : str or path, optional
+            The model that the map was made with. Without it, a loaded Atlas needs that model on this machine.
+
+        Returns
+        -------
+        data frame
+            A pandas or PyArrow table comes back as one, with its index, and all else as a Polars frame.
         """
         return assigned(X, *self._assign(self._read_rows(X), decimal, dates, vectors=vectors, embed=embed))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each row's cluster, or -1 if it cannot be placed."""
-        table = self._read_rows(X)
-        features = self.preparation_.apply(table)[0]
+    def predict(self, X: TableSource) -> np.ndarray:
+        """Return each row's cluster.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns, 2-D array, path or list of paths
+            New rows or documents, as `fit` takes them.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            -1 for a row that cannot be placed.
+        """
+        features, _ = self._encode(self._read_rows(X))
         return self.clustering_.predict(features) if len(features) else np.empty(0, np.intp)
 
-    def search(self, query: Any, k: int = 10, *, among: Any = None, vectors: Any = None) -> pl.DataFrame:
+    def search(
+        self, query: str | ArrayLike, k: int = 10, *, among: TableSource | None = None, vectors: Vectors | None = None
+    ) -> pl.DataFrame:
         """Return the `k` documents that are most like the query, nearest first.
 
         Parameters
@@ -232,13 +313,14 @@ class Atlas(TableModel):
         query : str or array of shape (width,)
             Words, a whole document, or a vector. Documents that have nothing in common with it are left out.
         k : int, default=10
+            The most documents to return.
         among, vectors : optional
             Other documents to search than those of the fit, as `assign` takes them. A loaded Atlas has none of its own.
 
         Returns
         -------
         polars.DataFrame
-            The columns of `rows_`, then ``som_index``, the row's place from 0, and ``som_similarity``, at most 1.
+            The columns of `rows_`, then ``som_index``, the row's index from 0, and ``som_similarity``, at most 1.
 
         Examples
         --------
@@ -247,64 +329,319 @@ class Atlas(TableModel):
         ['Wheat harvest is late', 'Rain delays the harvest']
         """
         check_is_fitted(self)
-        if self.regions_ is None:
-            raise ValueError("Only a map of documents can be searched. Make one with Atlas(text=...).")
-        from somatlas.atlas.documents.search import searched
+        if isinstance(encoder := self.preparation_, TableEncoder):
+            raise InputError("Only a map of documents can be searched. Make one with Atlas(text=...).")
+        if among is not None:
+            from somatlas.atlas.documents.search import Searcher
 
-        rows, searcher = searched(self, among, vectors)
-        found, similarity = searcher.nearest(query, check_count(k, 1, "k"))
-        return named_frame([*rows[found], pl.Series("som_index", found), pl.Series("som_similarity", similarity)])
+            table = self._read_rows(among)
+            features, _ = encoder.apply(table, vectors=vectors)
+            searcher = Searcher.of_table(encoder, table, features)
+            rows = placement.with_index(self._append_location(table, self._locate(features))[0], table)
+        elif vectors is not None:
+            raise InputError("vectors are those of the documents in among, and there are none.")
+        elif self._corpus is None:
+            raise InputError(
+                'A saved model holds no documents. Name those to search, as in search(query, among="rows.csv").'
+            )
+        else:
+            rows, searcher = self.rows_, self._corpus.searcher
+        nearest, similarity = searcher.nearest(query, check_count(k, 1, "k"))
+        return named_frame([*rows[nearest], pl.Series("som_index", nearest), pl.Series("som_similarity", similarity)])
 
-    def to_html(
+    # Fitting
+
+    def _fit_table(
         self,
-        path: str | os.PathLike[str] | None = None,
-        *,
-        title: str | None = None,
-        rows: bool = True,
-        force: bool = False,
-    ) -> str | None:
-        """Write the page, one file that works offline, to `path`. Without a path, return it as text.
+        table: Table,
+        encoded: EncodedTable,
+        clustering: SOMClustering,
+        edits: MapEdits | None,
+        all_rows: Partition | None = None,
+    ) -> None:
+        """Fit the `clustering`, and describe it. If `table` is a stream's sample, `all_rows` has every row by unit."""
+        encoder, weights = encoded.preparation, encoded.weights
+        features = encoder.encode(encoded.values)
+        is_trained = not isinstance(clustering.som, FrozenEstimator)
+        learns_metric = is_trained and getattr(self.som, "metric", None) == "learned"
+        classes = codes_as_labels(encoded.classes(features)) if learns_metric else None
+        location = clustering._fit(features, weights, locate=True, y=classes)
+        assert location is not None
+        som = clustering.som_
+        location = placement.correct_distances(location, som, encoder, features)
+        columns = list_columns(encoded.features, encoded.label, encoded.groups)
+        rows = all_rows or Partition.of(columns, location.units, som.grid_.n_units, weights)
+        clustering, edits = _apply_edits(edits, clustering, encoder.names, rows.counts.sizes, features, weights)
+        self.quality_ = quality.summary(som, features, sample_weight=weights, location=location)
+        del features
 
-        Documents of over 12 MB go into a folder beside the file, named after it. Without a path they are cut short.
+        charted = view.choose_charted_columns(encoder, som.codebook_)
+        profile = TableProfile(rows, encoded.label is not None, encoded.groups is not None, charted)
+        members = membership_matrix(clustering.unit_labels_, clustering.n_clusters_)
+        traits = find_traits(members, profile.features, [clustering.n_clusters_])
+        self._set_model(encoder, clustering, profile.sizes, edits.names)
+        self._describe(table, encoded, location, profile, traits, edits)
 
-        Parameters
-        ----------
-        path : str or path, optional
-        title : str, optional
-        rows : bool, default=True
-            Whether the page holds the table's rows. If not, it holds only figures that rest on ten rows or more.
-        force : bool, default=False
-            Without it, the only file that is replaced is a page that somatlas wrote and nobody has edited.
+    def _fit_documents(self, X: TableSource, edits: MapEdits | None) -> None:
+        from somatlas.atlas.documents import corpus as documents
+        from somatlas.atlas.documents.regions import find_word_traits, name_regions
 
-        Examples
-        --------
-        >>> "Holds no rows" in Atlas().fit("examples/penguins.csv").to_html(rows=False)
-        True
+        documents.check_map(self.som)
+        options = documents.DocumentOptions(self.text, self.title, self.stop_words, self.embed, self.vectors)
+        verbose = getattr(self.som, "verbose", "auto")
+        corpus = documents.read_corpus(X, options, ColumnOptions.of(self), self._choose_seed(), verbose)
+        vectors, weights = corpus.vectors, corpus.weights
+        clustering = self._make_clustering(corpus.adapt_map(self.som))
+        location = clustering._fit(vectors, corpus.make_training_weights(), locate=True)
+        assert location is not None
+        n_units = clustering.som_.grid_.n_units
+        min_clusters = min(corpus.min_clusters, clustering.max_clusters_)
+        if edits is None and self.n_clusters == "auto" and clustering.n_clusters_ < min_clusters:
+            recut(clustering, min_clusters, location.units, vectors, weights)
+        rows = Partition.of(list_columns([], corpus.label, corpus.groups), location.units, n_units, weights)
+        profile = TableProfile(rows, corpus.label is not None, corpus.groups is not None)
+        clustering, edits = _apply_edits(edits, clustering, corpus.encoder.names, profile.sizes, vectors, weights)
+
+        corpus.namer = corpus.make_namer(location.units, n_units)
+        regions = name_regions(corpus.namer, clustering)
+        traits = find_word_traits(corpus.namer, membership_matrix(clustering.unit_labels_, clustering.n_clusters_))
+        self.__dict__.pop("quality_", None)
+        self._set_model(corpus.encoder, clustering, profile.sizes, edits.names, regions)
+        self._describe(corpus.table, corpus, location, profile, traits, edits)
+        self._corpus = corpus
+        self.summary_["words"] = regions.whole
+
+    def _fit_stream(self, table: "LargeTable", client: "Client | None" = None) -> "RowWriter":
+        """Fit on a large table, and return the writer of all its rows. `rows_` is then a sample.
+
+        With a Dask `client`, its cluster does the training.
         """
+        from somatlas.atlas.streaming.stream import EncodedStream
+        from somatlas.atlas.streaming.writer import RowWriter
+
+        edits = self._read_edits()
+        stream = EncodedStream(table, ColumnOptions.of(self))
+        clustering = self._make_clustering(self.som)
+        som = clustering._fitted_map(stream.features.serve(client), None, SOM())
+        sample, encoded, all_rows, exact = stream.place(som)
+        self._fit_table(sample, encoded, clustering.set_params(som=FrozenEstimator(som)), edits, all_rows)
+
+        self.summary_ |= exact
+        measures = self.quality_.measures
+        measures = measures | {name: measures[name]._replace(value=exact[name]) for name in exact if name in measures}
+        n_unplaced = int(exact["unplaced_rows"])
+        self.quality_ = replace(self.quality_, measures=measures, rows=table.height, unplaced_rows=n_unplaced)
+        if sample.frame.height < table.height:
+            self.notes_.append(
+                f"Streamed {counted(table.height, 'row')}. The map and all its figures count them all. The columns' "
+                f"scales and the clusters' borders are from a sample of {sample.frame.height:,}."
+            )
+        return RowWriter(table, lambda piece: self._append_location(piece, stream.locate_piece(piece)))
+
+    def _read_edits(self) -> MapEdits | None:
+        """Also check what would otherwise be found wrong only after the training."""
+        check_choice(self.cluster_method, METHODS, "cluster_method")
+        return None if self.edits is None else MapEdits.read(self.edits)
+
+    def _choose_seed(self) -> RandomState:
+        seeds = self.random_state, getattr(self.som, "random_state", None), 0
+        return next(seed for seed in seeds if seed is not None)
+
+    def _make_clustering(self, som: BaseMap | FrozenEstimator | None) -> SOMClustering:
+        keeps_maps_seed = self.random_state is None and getattr(self.som, "random_state", None) is not None
+        seed = None if keeps_maps_seed else self._choose_seed()
+        return SOMClustering(som, n_clusters=self.n_clusters, method=self.cluster_method, random_state=seed)
+
+    def _set_model(
+        self,
+        encoder: "TableEncoder | TextEncoder",
+        clustering: SOMClustering,
+        hits: np.ndarray,
+        names: Sequence[str],
+        regions: "Regions | None" = None,
+    ) -> None:
+        """Set the attributes that a model file holds too."""
+        self.preparation_, self.feature_names_ = encoder, encoder.feature_names
+        self.clustering_, self.som_ = clustering, clustering.som_
+        self.cluster_names_, self.regions_ = tuple(names), regions
+        self.survey_ = self._corpus = None
+        columns = placement.tabulate_units(self.som_.grid_, clustering.unit_labels_, hits)
+        if isinstance(encoder, TableEncoder):
+            columns += placement.tabulate_prototypes(encoder, self.som_.codebook_)
+        if regions is not None:
+            columns += regions.tabulate_units()
+        self.units_ = placement.with_names(named_frame(columns), names)
+
+    def _describe(
+        self,
+        table: Table,
+        data: "EncodedTable | Corpus",
+        location: Location,
+        profile: TableProfile,
+        traits: Sequence[Sequence[Trait]],
+        edits: MapEdits,
+    ) -> None:
+        """Set the attributes that need the training rows."""
+        rows, row_notes = self._append_location(table, location)
+        if profile.rows.read_all is not None:  # a stream has listed the unplaced rows of the whole table
+            row_notes = [note for note in row_notes if not isinstance(note, Listing)]
+        ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
+        self.survey_ = FitReport(table, rows, profile, data.uses, data.notes + row_notes, ignored, edits)
+        self._set_results(table, self.survey_, self.clustering_.unit_labels_, traits)
+        self.summary_ = {
+            "rows": rows.height,
+            "unplaced_rows": int((location.units < 0).sum()),
+            "features": self.preparation_.names,
+            "left_out": self.survey_.list_left_out(),
+            "shape": list(self.som_.grid_.shape),
+            "clusters": self.clustering_.n_clusters_,
+            "quantization_error": mean_distance(location.distances, data.weights),
+            "topographic_error": share_apart(self.som_.grid_, location.units, location.second, data.weights),
+            "label": profile.score_label(self.clustering_.unit_labels_),
+        }
+
+    # New rows
+
+    def _read_rows(self, source: TableSource, **reading: Unpack[ReadOptions]) -> Table:
         check_is_fitted(self)
-        page = page_of(self, title or "Atlas", rows)
-        if path is None:
-            return render_page(page)
-        write_page(page, path, force)
-        return None
+        if isinstance(self.preparation_, TableEncoder):
+            return super()._read_rows(source, **reading)
+        return load_documents(source, self.preparation_.text, **self._with_layout(reading))
 
-    def _page(self, title: str | None) -> str:
-        return render_page(page_of(self, title or "Atlas"))
+    def _encode(
+        self,
+        table: Table,
+        decimal: str | None = None,
+        dates: str | None = None,
+        vectors: Vectors | None = None,
+        embed: PathLike | None = None,
+    ) -> tuple[np.ndarray, list[str]]:
+        if not isinstance(self.preparation_, TableEncoder):
+            return self.preparation_.apply(table, vectors=vectors, embed=embed)
+        if vectors is not None or embed is not None:
+            raise InputError(
+                Parameter("vectors"),
+                " and ",
+                Parameter("embed"),
+                " apply to a map of documents, and this is one of a table's columns.",
+            )
+        return self.preparation_.apply(table, decimal, dates)
 
-    def _read_rows(self, source: Any, **reading: Any) -> Table:
-        check_is_fitted(self)
-        return self.preparation_.read(source, **reading)
-
-    def _assign(self, table: Table, decimal: str | None, dates: str | None, **given: Any) -> Placed:
-        features, cell_notes = self.preparation_.apply(table, decimal, dates, **given)
-        rows, row_notes = placed(self, table, located(self.som_, self.preparation_, features))
+    def _assign(
+        self,
+        table: Table,
+        decimal: str | None,
+        dates: str | None,
+        vectors: Vectors | None = None,
+        embed: PathLike | None = None,
+    ) -> Assignment:
+        features, cell_notes = self._encode(table, decimal, dates, vectors, embed)
+        rows, row_notes = self._append_location(table, self._locate(features))
         return rows, [*table.notes, *cell_notes, *row_notes]
+
+    def _locate(self, features: np.ndarray) -> Location:
+        if not len(features):
+            return Location(np.empty(0, np.intp), np.empty(0), np.empty((0, 2)), np.empty(0, np.intp))
+        location = self.som_.locate(features)
+        if isinstance(self.preparation_, TableEncoder):
+            return placement.correct_distances(location, self.som_, self.preparation_, features)
+        return location
+
+    def _append_location(self, table: Table, location: Location) -> Assignment:
+        columns = placement.place_columns(self.som_.grid_, self.clustering_.unit_labels_, location)
+        lacking = placement.NO_VALUES if self.regions_ is None else placement.NO_WORDS
+        return placement.append_places(table, placement.with_names(columns, self.cluster_names_), lacking)
+
+    # The page and the model file
+
+    def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
+        hits = self.units_["som_hits"].to_numpy()
+        fitted = view.FittedMap(
+            self.clustering_, hits, self.clusters_, self.cluster_names_, self.summary_, self.survey_
+        )
+        page = view.start_page(fitted, title or "Atlas", recipe)
+        if isinstance(self.preparation_, TableEncoder):
+            view.fill_page(page, fitted, self.preparation_, self.survey_ and self.quality_, rows, recipe)
+            return render_map_page(page)
+        from somatlas.atlas.documents.view import make_document_page
+
+        assert self.regions_ is not None
+        page = make_document_page(page, fitted, self.preparation_, self.regions_, self._corpus, rows, recipe)
+        return page.render(folder)
 
     def _to_state(self) -> State:
         check_is_fitted(self)
-        return storage.with_fitted(super()._to_state(), self)
+        state = super()._to_state()
+        self._store_params(state["params"], self.survey_)
+        if self.regions_ is not None:
+            state["regions"] = self.regions_.to_state()
+            state["params"] |= {  # plain data, which holds nothing of any one document
+                "text": self.text if isinstance(self.text, str | None) else column_names(self.text),
+                "stop_words": self.stop_words if self._corpus is None else self._corpus.stop_words or None,
+                "embed": self.embed and os.fspath(self.embed),
+                "vectors": None,
+            }
+        return state | {
+            "names": list(self.cluster_names_),
+            "preparation": self.preparation_.to_state(),
+            "clustering": self.clustering_._to_state(),
+            "hits": self.units_["som_hits"].to_numpy(),
+            "clusters": self.clusters_.select(*_STORED_CLUSTER_COLUMNS).to_dict(as_series=False),
+            "summary": self.summary_,
+        }
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
-        storage.restore_fitted(state, atlas := super()._from_state(state))
+        atlas = super()._from_state(state)
+        clustering = SOMClustering._from_state(state["clustering"])
+        n_clusters, (n_units, n_features) = clustering.n_clusters_, clustering.som_.codebook_.shape
+        encoder: TableEncoder | TextEncoder
+        if "regions" in state:
+            from somatlas.atlas.documents import encoder as text_encoder
+            from somatlas.atlas.documents.regions import Regions
+
+            encoder, regions = (
+                text_encoder.TextEncoder.from_state(state["preparation"]),
+                Regions.from_state(state["regions"], n_units),
+            )
+            if encoder.space.width != n_features or clustering.som_.metric != "cosine":
+                raise InputError("its vectors of documents do not match its map")
+        else:
+            encoder, regions = TableEncoder.from_state(state["preparation"]), None
+        if len(encoder.feature_names) != n_features:
+            raise InputError("its columns do not match its map")
+        clusters, names = state["clusters"], state["names"]
+        columns = [pl.Series(name, clusters[name], dtype) for name, dtype in _STORED_CLUSTER_COLUMNS.items()]
+        is_complete = all(len(column) == column.count() == n_clusters for column in columns)
+        if not is_complete or columns[0].to_list() != list(range(n_clusters)):
+            raise InputError("its descriptions do not match its clusters")
+        if len(names) != n_clusters or not all(isinstance(name, str) for name in names):
+            raise InputError("its names do not match its clusters")
+        view.summarize_map(state["summary"])  # raises if an entry that the page needs is absent or of the wrong type
+
+        atlas.som = clustering.som
+        atlas._set_model(encoder, clustering, stored_array(state, "hits", (n_units,), 2**62), names, regions)
+        atlas.clusters_ = placement.with_names(pl.DataFrame(columns), names)
+        atlas.summary_ = state["summary"]
         return atlas
+
+
+def _apply_edits(
+    edits: MapEdits | None,
+    clustering: SOMClustering,
+    columns: Sequence[str],
+    hits: np.ndarray,
+    features: np.ndarray,
+    weights: np.ndarray | None,
+) -> tuple[SOMClustering, MapEdits]:
+    """Return the clustering after the edits, and the edits that its page opens with."""
+    if edits is not None:
+        return edits.apply(clustering, columns, hits, features, weights), edits
+    key = make_key(columns, hits, clustering.unit_labels_)
+    return clustering, MapEdits.unmerged(key, [""] * clustering.n_clusters_)
+
+
+def _has_positional_parameters(som: BaseMap | FrozenEstimator | None) -> bool:
+    """Whether the map already has something to say about each feature, so that their order matters."""
+    has_weights = getattr(som, "feature_weights", None) is not None
+    return has_weights or isinstance(som, FrozenEstimator) or not isinstance(getattr(som, "init", ""), str)

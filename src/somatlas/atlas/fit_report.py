@@ -1,77 +1,67 @@
-"""What a fit learns from its rows beyond the model, and the tables that follow from that."""
+"""What a fit keeps of its rows beyond the model, for its tables and its page."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.describe import partition
-from somatlas.atlas.describe.histograms import UnitHistogram, membership, tallies
-from somatlas.atlas.describe.partition import Counted, Partition
-from somatlas.atlas.edits import Edits
-from somatlas.atlas.encode.encoder import EncodedTable
-from somatlas.estimators.base import Location
-from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.atlas.describe.profile import TableProfile
+from somatlas.atlas.encode.features import ColumnStatus
 from somatlas.io.tables.table import Table
-from somatlas.quality.placement import mean_distance, share_apart
-
-if TYPE_CHECKING:
-    from somatlas.atlas.streaming.totals import StreamTotals
+from somatlas.io.words import quoted
 
 
-@dataclass
+class SavedEdits(Protocol):
+    """The edits to a map or to a tree."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the content of their file."""
+
+
 class FitReport:
-    """The rows by their `units`. `tallies` has one for each column of the map.
+    """The training rows with their units. Of a streamed table, the `rows` are a sample and the `profile` is of all.
 
-    Of a streamed table, all but the categories of `label` and `groups` is from a sample.
+    Parameters
+    ----------
+    rows : polars.DataFrame
+        The columns of `table`, followed by ``som_unit`` and the others.
+    ignored : collection of str
+        The columns that must be in no page.
+
+    Attributes
+    ----------
+    cells : polars.DataFrame
+        The input's columns that a page may hold.
+    page_label, page_groups : int or None
+        The indices of those columns in the profile, if a page may hold them.
+    page_notes : list of str
+        The notes that can quote no cell of an ignored column.
     """
 
-    prepared: EncodedTable
-    row_numbers: np.ndarray
-    units: Partition
-    tallies: list[UnitHistogram]
-    edits: Edits
-    label: Counted | None
-    groups: Counted | None
+    def __init__(
+        self,
+        table: Table,
+        rows: pl.DataFrame,
+        profile: TableProfile,
+        statuses: Sequence[ColumnStatus],
+        notes: list[str],
+        ignored: Collection[str],
+        edits: SavedEdits,
+    ) -> None:
+        self.rows, self.profile, self.statuses, self.notes, self.edits = rows, profile, statuses, notes, edits
+        self.row_numbers = np.arange(1, rows.height + 1) if table.row_numbers is None else table.row_numbers
+        self.ignored = [name for name in table.names if name in ignored]
+        self.cells = rows[:, [j for j, name in enumerate(table.names) if name not in ignored]]
+        self.page_label, self.page_groups = (
+            None if index is None or profile.rows.columns[index].source in ignored else index
+            for index in (profile.label, profile.groups)
+        )
+        self.page_notes = notes
+        if ignored:  # the reader's notes may quote any cell of a line that it skipped
+            names = [quoted(name) for name in ignored]
+            self.page_notes = [note for note in notes if note not in table.notes and not any(n in note for n in names)]
 
-    @classmethod
-    def of(
-        cls, table: Table, prepared: EncodedTable, units: Partition, edits: Edits, census: "StreamTotals | None"
-    ) -> "FitReport":
-        label, groups = (None if own is None else Counted(own, units) for own in (prepared.label, prepared.groups))
-        if census is not None:
-            label, groups = census.label or label, census.groups
-        summed = tallies(prepared.features, units.index, units.size, prepared.weights)
-        numbers = np.arange(1, table.frame.height + 1) if table.row_numbers is None else table.row_numbers
-        return cls(prepared, numbers, units, summed, edits, label, groups)
-
-    def cluster_table(self, clustering: SOMClustering) -> pl.DataFrame:
-        prepared, clusters = self.prepared, _in_clusters(self.units, clustering)
-        traits = prepared.traits(membership(clustering.unit_labels_, clusters.size), self.tallies)
-        shown = prepared.features if prepared.label is None else [prepared.label, *prepared.features]
-        return partition.describe_clusters(clusters, traits, shown)
-
-    def group_table(self, clustering: SOMClustering) -> pl.DataFrame | None:
-        if self.groups is None:
-            return None
-        return partition.group_shares(_in_clusters(self.groups.units, clustering), self.groups.found)
-
-    def summary(self, clustering: SOMClustering, location: Location) -> dict[str, Any]:
-        """Return what ``somatlas map --json`` prints."""
-        grid, prepared, label = clustering.som_.grid_, self.prepared, self.label
-        return {
-            "rows": len(location.units),
-            "unplaced_rows": int((location.units < 0).sum()),
-            "features": prepared.preparation.names,
-            "left_out": {use.name: use.how for use in prepared.uses if not use.used},
-            "shape": list(grid.shape),
-            "clusters": clustering.n_clusters_,
-            "quantization_error": mean_distance(location.distances, prepared.weights),
-            "topographic_error": share_apart(grid, location.units, location.second, prepared.weights),
-            "label": label and partition.label_agreement(_in_clusters(label.units, clustering), label.found),
-        }
-
-
-def _in_clusters(units: Partition, clustering: SOMClustering) -> Partition:
-    return units.joined(clustering.unit_labels_, clustering.n_clusters_)
+    def list_left_out(self) -> dict[str, str]:
+        """Return why each column that was not trained on was not."""
+        return {status.name: status.how for status in self.statuses if not status.used}

@@ -1,95 +1,99 @@
-"""The tables of a map: each row's place, and each unit's place and prototype."""
+"""The columns that say where rows and units lie on a map, and the tables that are made of them."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.describe.partition import share_series
+from somatlas.atlas.base import Assignment
+from somatlas.atlas.describe.profile import tabulate_modes
 from somatlas.atlas.encode.columns import Category
 from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.encode.options import NAME_COLUMN, PLACE_COLUMNS
 from somatlas.estimators.base import BaseMap, Location
-from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.grid import Grid
 from somatlas.io.tables.table import Table, named_frame
 from somatlas.io.words import Listing, counted, distinct_names, listed, quoted
 
-if TYPE_CHECKING:
-    from somatlas.atlas.estimator import Atlas
+# Why a row cannot be placed.
+NO_VALUES = "with no value in any column of the map"
+NO_WORDS = "with no text, or no word that the map knows"
+_METRIC_POWERS = {"euclidean": 2, "manhattan": 1}  # the metrics that sum a power of each feature's difference
 
-# The metrics that sum a power of each feature's difference.
-METRIC_POWERS = {"euclidean": 2, "manhattan": 1}
+
+def find_distance_factors(encoder: TableEncoder, features: np.ndarray, metric: object) -> np.ndarray:
+    """Return what to multiply each row's distance by, so that a missing category counts as one missing column."""
+    if not isinstance(metric, str) or metric not in _METRIC_POWERS:
+        return np.ones(len(features))
+    return encoder.gap_factors(features) ** (1 / _METRIC_POWERS[metric])
 
 
-def located(som: BaseMap, preparation: TableEncoder, features: np.ndarray, found: Location | None = None) -> Location:
-    """Return what the map finds for the rows, or has `found`, with distances in which a gap counts as one column."""
-    if not len(features):
-        return Location(np.empty(0, np.intp), np.empty(0), np.empty((0, 2)), np.empty(0, np.intp))
-    location = som.locate(features) if found is None else found
-    if som.metric not in METRIC_POWERS or som.feature_weights is not None:
+def correct_distances(location: Location, som: BaseMap, encoder: TableEncoder, features: np.ndarray) -> Location:
+    """Apply `find_distance_factors` to the distances that the map has found."""
+    if som.metric not in _METRIC_POWERS or som.feature_weights is not None:
         return location
-    factors = preparation.gap_factors(features) ** (1 / METRIC_POWERS[som.metric])
-    return location._replace(distances=location.distances * factors)
-
-
-def placed(atlas: "Atlas", table: Table, location: Location) -> tuple[pl.DataFrame, list[str]]:
-    """Return the rows with their places on the map, and notes on those that have none."""
-    places = place_columns(atlas.som_.grid_, atlas.clustering_.unit_labels_, location)
-    return append_places(table, with_names(places, atlas.cluster_names_), atlas.preparation_.lacking)
+    return location._replace(distances=location.distances * find_distance_factors(encoder, features, som.metric))
 
 
 def place_columns(grid: Grid, unit_clusters: np.ndarray, location: Location) -> pl.DataFrame:
     """Return `PLACE_COLUMNS`. A row that was not placed has -1 for the whole numbers and null for the others."""
     units = location.units.astype(np.int64)
-    whole = *divmod(units, grid.shape[1]), unit_clusters[units].astype(np.int64)
-    row, col, cluster = (np.where(units < 0, -1, part) for part in whole)
+    integers = *divmod(units, grid.shape[1]), unit_clusters[units].astype(np.int64)
+    row, col, cluster = (np.where(units < 0, -1, array) for array in integers)
     arrays = units, row, col, *location.positions.T, cluster, location.distances
     return pl.DataFrame(dict(zip(PLACE_COLUMNS, arrays, strict=True)), nan_to_null=True)
 
 
-def unit_table(
-    clustering: SOMClustering, hits: np.ndarray, preparation: TableEncoder, more: Sequence[pl.Series] = ()
-) -> pl.DataFrame:
-    """Return each unit's place, hits, cluster and prototype. Of a column of categories, that is the likeliest one."""
-    grid = clustering.som_.grid_
-    centres = Location(np.arange(grid.n_units), np.zeros(grid.n_units), grid.positions, np.arange(grid.n_units))
-    *place, cluster, _ = place_columns(grid, clustering.unit_labels_, centres)
-    columns = [*place, pl.Series("som_hits", hits.astype(np.int64)), cluster]
-    for column, values in zip(preparation.columns, preparation.decode(clustering.som_.codebook_), strict=True):
+def tabulate_units(grid: Grid, unit_clusters: np.ndarray, hits: np.ndarray) -> list[pl.Series]:
+    """Return each unit's position, hits and cluster."""
+    units = np.arange(grid.n_units)
+    *position, cluster, _ = place_columns(grid, unit_clusters, Location(units, units * 0.0, grid.positions, units))
+    return [*position, pl.Series("som_hits", hits.astype(np.int64)), cluster]
+
+
+def tabulate_prototypes(encoder: TableEncoder, codebook: np.ndarray) -> Iterator[pl.Series]:
+    """Yield the prototypes in the columns' units. A categorical column gives its likeliest category, with its share."""
+    for column, values in zip(encoder.columns, encoder.decode(codebook), strict=True):
         if isinstance(column, Category):
-            columns += [column.series(values.argmax(axis=1)), share_series(column, values.max(axis=1))]
+            yield from tabulate_modes(column, values.argmax(axis=1), values.max(axis=1))
         else:
-            columns.append(column.series(values))
-    return named_frame([*columns, *more])
+            yield column.series(values)
 
 
 def with_names(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """Add the name of each row's ``som_cluster`` as a last column, if any cluster has one."""
     if not any(names):
         return frame
-    known = pl.Series([name or None for name in (*names, "")], dtype=pl.String)
-    return named_frame([*frame, known.gather(frame["som_cluster"]).alias(NAME_COLUMN)])
+    lookup = pl.Series([name or None for name in (*names, "")], dtype=pl.String)
+    return named_frame([*frame, lookup.gather(frame["som_cluster"]).alias(NAME_COLUMN)])
 
 
-def append_places(
-    table: Table, places: pl.DataFrame, lacking: str | None = TableEncoder.lacking
-) -> tuple[pl.DataFrame, list[str]]:
-    """Return the rows with their places, and notes on renamed columns and, with `lacking`, on rows of unit -1."""
-    own, notes = table.frame, []
-    if clashes := [*filter({*places.columns, NAME_COLUMN}.__contains__, table.names)]:
-        renamed = distinct_names([*own.columns, *(f"input_{name}" for name in clashes)])[own.width :]
-        own = own.rename(dict(zip(clashes, renamed, strict=True)))
+def with_index(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Put the index of the pandas frame that `table` was made of in front of its `rows`, if it had one."""
+    if table.index is None:
+        return rows
+    names = distinct_names([*rows.columns, *table.index.columns])[rows.width :]
+    return named_frame(table.index.get_columns(), names).hstack(rows)
+
+
+def append_places(table: Table, places: pl.DataFrame, lacking: str | None = NO_VALUES) -> Assignment:
+    """Return the rows followed by `places`, and notes on renamed columns and, with `lacking`, on rows of unit -1."""
+    frame, notes = table.frame, []
+    taken = {*places.columns, NAME_COLUMN}
+    if clashes := [name for name in table.names if name in taken]:
+        renamed = distinct_names([*frame.columns, *(f"input_{name}" for name in clashes)])[frame.width :]
+        frame = frame.rename(dict(zip(clashes, renamed, strict=True)))
         notes.append(f"The input's columns from an earlier map are kept as {listed([*map(quoted, renamed)], 2)}.")
     if lacking is not None:
-        notes += unplaced_note(table, places["som_unit"].to_numpy(), lacking)
-    return own.hstack(places), notes
+        notes += note_unplaced(table, places["som_unit"].to_numpy() < 0, lacking)
+    return frame.hstack(places), notes
 
 
-def unplaced_note(table: Table, units: np.ndarray, lacking: str = TableEncoder.lacking) -> list[str]:
-    def wording(where: str, total: int) -> str:
+def note_unplaced(table: Table, is_unplaced: np.ndarray, lacking: str = NO_VALUES) -> list[str]:
+    """Return a note that names the rows without a unit, if there are any."""
+
+    def word(where: str, total: int) -> str:
         return f"Unit -1 marks {counted(total, 'row')} {lacking}: {where}."
 
-    lost = np.flatnonzero(units < 0)
-    return [Listing.of(wording, [table.place(row) for row in lost[:3]], table.count(lost))] if len(lost) else []
+    rows = np.flatnonzero(is_unplaced)
+    return [Listing.of(word, [table.place(row) for row in rows[:3]], table.count(rows))] if len(rows) else []

@@ -1,28 +1,34 @@
-"""What the workflows' estimators share: a page that is one file."""
-
-import os
+"""What `Relocation`, `Forecast` and `Study` share: a page that is one file."""
 
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import TableModel
+from somatlas.atlas.base import PathLike, TableModel
 from somatlas.page import save_page
 
 
 class Workflow(TableModel):
-    def to_html(
-        self, path: str | os.PathLike[str] | None = None, *, title: str | None = None, force: bool = False
-    ) -> str | None:
-        """Write the page, one file that works offline, to `path`. Without a path, return it as text.
+    """A model of a table whose page has no options."""
 
-        Without `force`, the only file that is replaced is a page that somatlas wrote and nobody has edited.
+    def to_html(self, path: PathLike | None = None, *, title: str | None = None, force: bool = False) -> str | None:
+        """Write the page, one file that works offline.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to write it.
+        title : str, optional
+            The page's heading.
+        force : bool, default=False
+            Without it, the only file that is replaced is a page that somatlas wrote and nobody has edited.
+
+        Returns
+        -------
+        str or None
+            The page as text, if there is no `path`.
         """
         check_is_fitted(self)
-        return delivered(self._page(title), path, force)
-
-
-def delivered(page: str, path: str | os.PathLike[str] | None, force: bool) -> str | None:
-    """Save the page, or without a `path` return it."""
-    if path is None:
-        return page
-    save_page(page, path, force=force)
-    return None
+        page = self._page(title)
+        if path is None:
+            return page
+        save_page(page, path, force=force)
+        return None

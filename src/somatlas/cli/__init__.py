@@ -5,9 +5,9 @@ Its modules import the library inside their commands, so that ``--help`` and mis
 
 import atexit
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -28,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-_COMMANDS: dict[str, Any] = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "map": make_map,
     "assign": assign,
     "tree": tree,
@@ -62,5 +62,5 @@ def main(args: Sequence[str] | None = None) -> None:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         terminal.replace_closed_streams()
-    with terminal.mistakes_reported(), interrupts.answered() if args is None else nullcontext():
+    with terminal.mistakes_reported(), interrupts.watch_for_ctrl_c() if args is None else nullcontext():
         app(args, prog_name="somatlas")

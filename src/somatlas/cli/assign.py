@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from somatlas.cli import options, streams, terminal
+from somatlas.cli.compiling import announce_compiling
 from somatlas.cli.options import Format, text_option
 from somatlas.cli.results import MODEL
+from somatlas.errors import InputError
 from somatlas.io.output.folder import OutputFolder
 from somatlas.io.words import counted
 
@@ -34,6 +36,7 @@ def assign(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    skip_rows: options.SkipRows = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
 ) -> None:
@@ -43,45 +46,48 @@ def assign(
     """
     file_format = file_format or (Format.parquet if out and out.suffix.lower() == ".parquet" else Format.csv)
     if out is None and file_format is Format.parquet:
-        raise ValueError("--format parquet needs --out FILE.")
+        raise InputError("--format parquet needs --out FILE.")
 
     from somatlas import Atlas, load
-    from somatlas.atlas.base import TableModel, placer, rows_for
+    from somatlas.atlas.base import TableModel
     from somatlas.atlas.encode.encoder import TableEncoder
-    from somatlas.io.output.write import csv_bytes, write_frame
+    from somatlas.io.output.write import encode_csv, write_frame
 
     model = model / MODEL if model.is_dir() else model
     if out is not None:
         folder = OutputFolder(out.parent, inputs=[model, file, *filter(None, [vectors])], force=force)
         folder.check([out.name])
+    context.with_resource(announce_compiling())
     atlas = load(model)
     if not isinstance(atlas, TableModel):
-        raise ValueError(
+        raise InputError(
             f"{model} holds a {type(atlas).__name__}, which does not know how to read a table's columns. "
             "Use a model that a somatlas command wrote, or somatlas.load in Python."
         )
     given = {name: value for name, value in (("vectors", vectors), ("embed", embed)) if value is not None}
     if given and not isinstance(atlas, Atlas):
-        raise ValueError(f"--{min(given)} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
-    reading, place = options.reading(context), placer(atlas, decimal, dates, **given)
-    by_rows = type(getattr(atlas, "preparation_", None)) is TableEncoder
-    if streams.chosen([file], stream, None, None if by_rows else f"The rows for the model in {model}"):
-        from somatlas.atlas.streaming.fit import assign_stream
+        raise InputError(f"--{min(given)} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
+    reading = options.collect_read_options(context)
+    assign_table = partial(atlas._assign, decimal=decimal, dates=dates, **given)
+    can_stream = isinstance(getattr(atlas, "preparation_", None), TableEncoder)
+    if streams.should_stream([file], stream, None, None if can_stream else f"The rows for the model in {model}"):
+        from somatlas.atlas.streaming.writer import RowWriter
 
-        with streams.opened([file], scratch, out and out.parent, reading) as table:
-            placed = assign_stream(place, table)
+        with streams.open_table([file], scratch, out and out.parent, atlas._with_layout(reading)) as table:
+            assign_table(table.sample())  # settles how the pieces are read, and refuses a column that has changed
+            writer = RowWriter(table, assign_table)
             if out is None:
-                terminal.pour(placed.csv_blocks())
+                terminal.write_blocks(writer.encode_csv())
             else:
-                folder.write({out.name: partial(placed.write, file_format=file_format)})
-        terminal.note(*placed.notes)
+                folder.write({out.name: partial(writer.write, file_format=file_format)})
+        terminal.note(*writer.notes)
         n_rows = table.height
     else:
-        whole = rows_for(atlas, file, **reading)
-        rows, notes = place(whole)
+        whole = atlas._read_rows(file, **reading)
+        rows, notes = assign_table(whole)
         terminal.note(*notes)
         if out is None:
-            terminal.pour(csv_bytes(part, header=not i) for i, part in enumerate(rows.iter_slices(100_000)))
+            terminal.write_blocks(encode_csv(rows))
         else:
             folder.write({out.name: partial(write_frame, rows, file_format=file_format, typed=whole.typed)})
         n_rows = rows.height

@@ -8,8 +8,9 @@ import typer
 
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format, text_option
-from somatlas.cli.repeat import command_line
+from somatlas.cli.repeat import spell_command
 from somatlas.cli.results import Results
+from somatlas.errors import InputError
 
 
 def forecast(
@@ -34,6 +35,7 @@ def forecast(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    skip_rows: options.SkipRows = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
 ) -> None:
@@ -43,13 +45,13 @@ def forecast(
     predictions.csv, errors.csv, trials.csv and model.somatlas.
     """
     if no_date and date is not None:
-        raise ValueError("Pass --date or --no-date, not both.")
+        raise InputError("Pass --date or --no-date, not both.")
     map_shape = options.parse_shape(shape)
     results = Results(context, [file])
 
     from somatlas.io.tables.read import read_table
 
-    table = read_table(file, **options.reading(context))
+    table = read_table(file, **options.collect_read_options(context))
 
     from somatlas import Forecast
 
@@ -67,13 +69,13 @@ def forecast(
         dates=dates,
         random_state=seed,
     ).fit(table)
-    results.write(model, model._page(None, results.title, command_line(context)))
+    results.write(model, model._page(None, results.title, spell_command(context)))
     terminal.note(*model.notes_)
-    results.report(model, partial(_result_lines, model.summary_))
+    results.report(model, partial(_format_results, model.summary_), "")
 
 
-def _result_lines(summary: dict[str, Any]) -> list[str]:
+def _format_results(summary: dict[str, Any]) -> list[str]:
     from somatlas.methods.contradiction.forecast import words
 
-    errors = terminal.aligned(words.error_table(summary))
+    errors = terminal.align_table(words.error_table(summary))
     return [words.setting_line(summary), "", *errors, "", summary["verdict"], words.next_line(summary)]

@@ -16,25 +16,25 @@ class Command(TyperCommand):
             return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*(_spelled(own) for own in self.params if own.required), "[OPTIONS]"]
+        return [*(_spell_usage(parameter) for parameter in self.params if parameter.required), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], Options=[])
-        for own in self.get_params(ctx):
-            section = getattr(own, "rich_help_panel", None) or f"{own.param_type_name.title()}s"
-            sections[section].append((_spelled(own), _explained(own)))
+        for parameter in self.get_params(ctx):
+            section = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+            sections[section].append((_spell_usage(parameter), _explain(parameter)))
         for section, entries in sections.items():
             with formatter.section(section):
                 formatter.write_dl(entries, col_max=24)
 
 
-def _spelled(parameter: Any) -> str:
+def _spell_usage(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        return parameter.metavar + "..." * (parameter.nargs != 1)
+        return parameter.metavar if parameter.nargs == 1 else f"{parameter.metavar}..."
     names = ", ".join([*sorted(parameter.opts, key=len), *parameter.secondary_opts])
     return names if parameter.is_flag else f"{names} {parameter.metavar}"
 
 
-def _explained(parameter: Any) -> str:
+def _explain(parameter: Any) -> str:
     has_default = parameter.default is not None and not getattr(parameter, "is_flag", True)
-    return parameter.help + f" [default: {parameter.default}]" * has_default
+    return f"{parameter.help} [default: {parameter.default}]" if has_default else parameter.help

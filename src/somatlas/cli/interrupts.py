@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from somatlas.io.output.drafts import abandon
 
@@ -21,7 +20,7 @@ _GRACE = 0.4  # seconds in which the command may end by itself
 
 
 @contextmanager
-def answered() -> Iterator[None]:
+def watch_for_ctrl_c() -> Iterator[None]:
     """Watch for Ctrl-C on another thread. This is for the whole life of a process that runs one command."""
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # it is ignored, as in a background job
         yield
@@ -33,31 +32,31 @@ def answered() -> Iterator[None]:
             pressed.set()
             raise KeyboardInterrupt
 
-    def report_lost(lost: Any) -> None:
+    def report_lost(lost: "sys.UnraisableHookArgs") -> None:
         if not pressed.is_set():
             sys.__unraisablehook__(lost)
 
-    bell, button = socket.socketpair()
-    button.setblocking(False)
-    signal.set_wakeup_fd(button.detach())  # written to at once, even while the main thread is in native code
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())  # written to at once, even while the main thread is in native code
     signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = report_lost
-    threading.Thread(target=_watch, args=(bell,), daemon=True).start()
+    threading.Thread(target=_watch, args=(reader,), daemon=True).start()
     try:
         yield
     finally:
         if pressed.is_set():  # a library may have turned it into an error of its own
-            _leave()
+            _exit_at_once()
 
 
-def _watch(bell: socket.socket) -> None:
-    while signal.SIGINT not in bell.recv(64):
+def _watch(reader: socket.socket) -> None:
+    while signal.SIGINT not in reader.recv(64):
         pass
     time.sleep(_GRACE)
-    _leave()
+    _exit_at_once()
 
 
-def _leave() -> None:
+def _exit_at_once() -> None:
     try:
         abandon()
         if os.isatty(2) and os.name == "posix":

@@ -3,18 +3,20 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from somatlas.cli import options, streams, terminal
-from somatlas.cli.method import Method, map_parameters, new_map
+from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
-from somatlas.cli.repeat import commands
+from somatlas.cli.repeat import make_recipe
 from somatlas.cli.results import Results, Writer
+from somatlas.errors import InputError
 
 if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
+    from somatlas.io.tables.schema import ReadOptions
     from somatlas.io.tables.table import Table
 
 
@@ -24,7 +26,7 @@ def make_map(
         list[Path],
         typer.Argument(
             metavar="FILE",
-            help="CSV, TSV, xlsx, Parquet, JSON Lines, .npy, .dat or .lrn; or a folder of Parquet, .txt or .md files.",
+            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata and others; or a folder of Parquet, .txt or .md files.",
         ),
     ],
     out: Annotated[Path | None, options.out_option("map")] = None,
@@ -41,9 +43,11 @@ def make_map(
     label: options.Label = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
+    show: options.Show = None,
     weight: options.Weight = None,
     by: options.By = None,
     types: options.Types = None,
+    missing: options.Missing = None,
     column_weights: options.ColumnWeights = None,
     transforms: options.Transforms = None,
     scale: options.Scale = "standard",
@@ -75,6 +79,7 @@ def make_map(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    skip_rows: options.SkipRows = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
 ) -> None:
@@ -83,7 +88,7 @@ def make_map(
     Writes atlas.html, rows.csv, units.csv, clusters.csv and model.somatlas. Several files with the same columns make
     one map.
     """
-    parameters = map_parameters(
+    parameters = check_map_parameters(
         method,
         shape=options.parse_shape(shape),
         topology=topology,
@@ -104,33 +109,33 @@ def make_map(
 
     from somatlas.io.documents import are_documents, column_names, load_documents
 
-    reading = options.reading(context)
+    reading = options.collect_read_options(context)
     documents = bool(text or title or stop_words or embed or vectors or are_documents(files))
     if documents and metric not in (None, "cosine"):
-        raise ValueError("Documents are compared by cosine distance, so --metric does not apply.")
+        raise InputError("Documents are compared by cosine distance, so --metric does not apply.")
     obstacles = {
         "Documents": documents,
         f"The rows for --method {method}": method is Method.online,
         "The rows for --metric learned": metric == "learned",
         f"The rows for --device {device}": device != "cpu",
     }
-    streamed = streams.chosen(files, stream, scheduler, next((why for why in obstacles if obstacles[why]), None))
+    streamed = streams.should_stream(files, stream, scheduler, next((why for why in obstacles if obstacles[why]), None))
     if documents:
         table = load_documents(files, column_names(text, title), **reading)
     elif not streamed:
         table = _read(files, reading)
 
     from somatlas import Atlas
-    from somatlas.atlas.view.page import Recipe, page_of, treatments
+    from somatlas.atlas.view.wording import list_treatments
     from somatlas.estimators.checkpoint import Checkpoint
-    from somatlas.page.render import render_files, texts_folder
+    from somatlas.page.render import name_texts_folder
 
     if by is not None or (len(files) > 1 if streamed else table.file_column is not None):
         results.expect("groups")
     if checkpoint is not None:
         Checkpoint(checkpoint, {}, 0)  # refuses a file that will not do, before the long work
     atlas = Atlas(
-        new_map(method, parameters),
+        make_map_estimator(method, parameters),
         n_clusters=n_clusters,
         cluster_method=cluster_method,
         text=text or None,
@@ -140,42 +145,42 @@ def make_map(
         vectors=vectors,
         edits=edits,
         random_state=seed,
-        **options.column_options(context),
+        **options.collect_column_options(context),
     )
     with ExitStack() as stack:
         if streamed:
-            from somatlas.atlas.streaming.fit import fit_stream
-
-            client = None if scheduler is None else stack.enter_context(streams.cluster(scheduler))
-            large = stack.enter_context(streams.opened(files, scratch, results.folder.path, reading))
-            write_rows: Writer = partial(fit_stream(atlas, large, client).write, file_format=file_format)
+            client = None if scheduler is None else stack.enter_context(streams.connect(scheduler))
+            large = stack.enter_context(streams.open_table(files, scratch, results.folder.path, reading))
+            write_rows: Writer = partial(atlas._fit_stream(large, client).write, file_format=file_format)
         else:
             write_rows = results.table(atlas.fit(table).rows_, table.typed)
-        texts = texts_folder(results.layout.page)
-        page, beside = render_files(page_of(atlas, results.title, not no_rows, Recipe(*commands(context))), texts)
-        results.write(atlas, page, {f"{texts}/{name}": writer for name, writer in beside.items()}, rows=write_rows)
-    terminal.note(*(f"{how}: {names}" for how, names in treatments(atlas)), *atlas.notes_)
-    results.report(atlas, partial(_result_lines, atlas))
+        texts = name_texts_folder(results.files.page)
+        page = atlas._render(results.title, not no_rows, make_recipe(context), texts)
+        others = {f"{texts}/{name}": writer for name, writer in page.files.items()}
+        results.write(atlas, page.html, others, rows=write_rows)
+    assert atlas.survey_ is not None
+    terminal.note_columns(list_treatments(atlas.survey_.statuses), atlas.notes_)
+    results.report(atlas, partial(_format_results, atlas), page.contents.summary)
 
 
-def _read(files: list[Path], reading: dict[str, Any]) -> "Table":
+def _read(files: list[Path], reading: "ReadOptions") -> "Table":
     from somatlas.io.tables.read import read_table
 
     try:
         return read_table(files, **reading)
-    except ValueError as error:
+    except InputError as error:
         if all(file.suffix.lower() == ".txt" for file in files):
-            raise ValueError(f"{error} For documents, name their folder or pass --text text.") from error
+            raise InputError(error.message, " For documents, name their folder or pass --text text.") from error
         raise
 
 
-def _result_lines(atlas: "Atlas") -> list[str]:
-    from somatlas.atlas.view.page import summary_lines
+def _format_results(atlas: "Atlas") -> list[str]:
+    from somatlas.atlas.view.page import summarize_map
 
     clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
     names = [name and f"{name}: " for name in atlas.cluster_names_]
     heading = "Weight" if atlas.weight else "Share"
     rows = "Documents" if "words" in atlas.summary_ else "Rows"
-    lines = [*summary_lines(atlas.summary_), "", f"Cluster {rows:>10} {heading:>7}  What sets it apart"]
+    lines = [*summarize_map(atlas.summary_), "", f"Cluster {rows:>10} {heading:>7}  What sets it apart"]
     lines += [f"{k:>7} {size:>10,} {share:>7.1%}  {names[k]}{words}" for k, size, share, words in clusters]
     return lines

@@ -4,11 +4,17 @@ import re
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-_SETTING = re.compile(r"(.+?)=([^,=]*)(?:,|$)", re.DOTALL)
+from somatlas.errors import InputError
+
+if TYPE_CHECKING:
+    from somatlas.io.tables.schema import ReadOptions
+
+# The levels of an order may hold commas and equals signs. They end where another column's type starts.
+_SETTING = re.compile(r"(.+?)=(ordered:.*?(?=,[^=<]+=[a-z/]+(?:[,:]|$)|$)|[^,=]*)(?:,|$)", re.DOTALL)
 
 
 class Format(StrEnum):
@@ -44,10 +50,22 @@ Threads = Annotated[int | None, text_option("N", "The threads to work on. [defau
 
 Label = Annotated[str | None, for_columns("COL", "A column to show and score, but not to train on.")]
 Columns = Annotated[list[str] | None, for_columns("A,B", "Train on these columns only.")]
-Ignore = Annotated[list[str] | None, for_columns("A,B", "Leave these columns out.")]
+Ignore = Annotated[list[str] | None, for_columns("A,B", "Leave these columns out of the training and out of the page.")]
+Show = Annotated[list[str] | None, for_columns("A,B", "Keep these columns in the page, but do not train on them.")]
 Weight = Annotated[str | None, for_columns("COL", "A column of row weights: 2 counts as two rows.")]
 By = Annotated[str | None, for_columns("COL", "Compare these groups. [default with several files: the file]")]
-Types = Annotated[list[str] | None, for_columns("A=TYPE,..", "Read a column as number, date, time, category or code.")]
+Types = Annotated[
+    list[str] | None,
+    for_columns(
+        "A=TYPE,..",
+        "number, percent, fraction, date, time, duration, category, code, yes/no, set, ordered "
+        "or 'ordered:Low<Mid<High'.",
+    ),
+]
+Missing = Annotated[
+    list[str] | None,
+    for_columns("CODE", "A code for a missing value: -999, or 'q*=99' for some columns. real:99 says that it is none."),
+]
 ColumnWeights = Annotated[list[str] | None, for_columns("A=2,..", "Make a column count more, or less.")]
 Transforms = Annotated[
     list[str] | None, for_columns("A=log,..", "log, arcsinh, arcsinh:COFACTOR or none. The column * means all.")
@@ -64,6 +82,7 @@ Sheet = Annotated[str | None, for_reading("NAME", "A workbook's sheet, by name o
 Separator = Annotated[str | None, for_reading("CHAR", "What separates the cells: a character, tab or space.")]
 Encoding = Annotated[str | None, for_reading("NAME", "The text's encoding, such as cp1252.")]
 HeaderRow = Annotated[int | None, for_reading("N", "The row of column names, or 0 for none.", min=0)]
+SkipRows = Annotated[int | None, for_reading("N", "The rows at the top of the file to pass over.", min=0)]
 Decimal = Annotated[str | None, for_reading("MARK", "A point or a comma, where 1,234 could be read in two ways.")]
 Dates = Annotated[str | None, for_reading("ORDER", "day-first or month-first, where 01/02/2024 could be either.")]
 
@@ -80,13 +99,13 @@ def parse_shape(text: str | None) -> tuple[int, int] | None:
         return None
     match = re.fullmatch(r"\s*0*([1-9]\d*)\s*[xX\N{MULTIPLICATION SIGN},*]\s*0*([1-9]\d*)\s*", text)
     if match is None:
-        raise ValueError(f"--shape takes rows and columns, each 1 or more, as in 20x30. It got {text!r}.")
+        raise InputError(f"--shape takes rows and columns, each 1 or more, as in 20x30. It got {text!r}.")
     return int(match[1]), int(match[2])
 
 
 def parse_clusters(text: str) -> int | str:
     if text != "auto" and not re.fullmatch(r"0*[1-9]\d*", text):
-        raise ValueError(f"--clusters takes a whole number of 1 or more, or auto. It got {text!r}.")
+        raise InputError(f"--clusters takes a whole number of 1 or more, or auto. It got {text!r}.")
     return text if text == "auto" else int(text)
 
 
@@ -95,22 +114,29 @@ def parse_settings(entries: list[str] | None, option: str) -> dict[str, Any] | N
     settings: dict[str, str] = {}
     for entry in entries or ():
         if _SETTING.sub("", entry) or not entry:
-            raise ValueError(f"{option} takes COLUMN=VALUE, with commas between several. It got {entry!r}.")
+            raise InputError(f"{option} takes COLUMN=VALUE, with commas between several. It got {entry!r}.")
         settings |= {name: value.strip() for name, value in _SETTING.findall(entry)}
     return settings or None
 
 
-def reading(context: typer.Context) -> dict[str, Any]:
-    """The running command's options for `read_table`."""
-    return {name: context.params[name] for name in ("sheet", "separator", "encoding", "header_row")}
+def collect_read_options(context: typer.Context) -> "ReadOptions":
+    """Return the running command's options for `read_table`."""
+    given = context.params
+    return {
+        "sheet": given["sheet"],
+        "separator": given["separator"],
+        "encoding": given["encoding"],
+        "header_row": given["header_row"],
+        "skip_rows": given["skip_rows"],
+    }
 
 
-def column_options(context: typer.Context) -> dict[str, Any]:
-    """The running command's options for the columns, as `Atlas` and `TreeAtlas` take them."""
+def collect_column_options(context: typer.Context) -> dict[str, Any]:
+    """Return the running command's options for the columns, as `Atlas` and `TreeAtlas` take them."""
     given = context.params
     return (
         {name: given[name] for name in ("label", "weight", "by", "scale", "decimal", "dates")}
-        | {name: list(given[name] or ()) or None for name in ("columns", "ignore")}
+        | {name: list(given[name] or ()) or None for name in ("columns", "ignore", "show", "missing")}
         | {
             name: parse_settings(given[name], f"--{name.replace('_', '-')}")
             for name in ("types", "column_weights", "transforms")

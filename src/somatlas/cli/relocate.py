@@ -9,8 +9,9 @@ import typer
 
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format, text_option
-from somatlas.cli.repeat import command_line
+from somatlas.cli.repeat import spell_command
 from somatlas.cli.results import Results
+from somatlas.errors import InputError
 
 if TYPE_CHECKING:
     from somatlas.methods.buddy.relocate.estimator import Relocation
@@ -28,6 +29,7 @@ def relocate(
     max_sites: Annotated[int | None, typer.Option(min=0, metavar="N", help="How many sites may move.")] = None,
     fixed: Annotated[str | None, text_option("COL", "The column of SITES that says yes for those that stay.")] = None,
     label: Annotated[str | None, text_option("COL", "The column that names the sites, if not 'name'.")] = None,
+    ignore: Annotated[list[str] | None, text_option("A,B", "Keep these columns out of the page.")] = None,
     latlon: Annotated[list[str] | None, text_option("LAT,LON", f"The columns of degrees, {_ONCE_OR_TWICE}")] = None,
     xy: Annotated[list[str] | None, text_option("X,Y", f"The columns of flat coordinates, {_ONCE_OR_TWICE}")] = None,
     no_polish: Annotated[bool, typer.Option("--no-polish", help="Make only the rule's own moves.")] = False,
@@ -46,6 +48,7 @@ def relocate(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    skip_rows: options.SkipRows = None,
     decimal: options.Decimal = None,
 ) -> None:
     """Move sites to where the demand is, and rank the moves by what they gain.
@@ -58,8 +61,8 @@ def relocate(
     from somatlas.io.tables.read import read_table
 
     tables = [
-        read_table(path, sheet=name, separator=separator, encoding=encoding, header_row=header_row)
-        for path, name in zip((sites, demand), _sheets(sheet or [], sites, demand), strict=True)
+        read_table(path, **options.collect_read_options(context) | {"sheet": name})
+        for path, name in zip((sites, demand), _pair_sheets(sheet or [], sites, demand), strict=True)
     ]
 
     from somatlas import Relocation
@@ -71,6 +74,7 @@ def relocate(
         max_sites=max_sites,
         fixed=fixed,
         label=label,
+        ignore=ignore or None,
         latlon=latlon,
         xy=xy,
         polish=not no_polish,
@@ -87,36 +91,40 @@ def relocate(
     }
     results.write(
         plan,
-        plan._page(f"A plan for {results.title}", command_line(context)),
+        plan._page(f"A plan for {results.title}", spell_command(context)),
         layers,
         sites=results.table(plan.sites_, tables[0].typed),
         demand=results.table(plan.demand_, tables[1].typed),
     )
     terminal.note(*plan.notes_)
-    results.report(plan, partial(_result_lines, plan))
+    results.report(plan, partial(_format_results, plan), plan._describe_page())
 
 
-def _sheets(names: list[str], *paths: Path) -> list[str | None]:
+def _pair_sheets(names: list[str], *paths: Path) -> list[str | None]:
     """A sheet for each table. One name is for those that are workbooks, or for both if neither seems to be."""
     if len(names) > len(paths):
-        raise ValueError("--sheet can be given once, or twice for the sites and then the demand.")
+        raise InputError("--sheet can be given once, or twice for the sites and then the demand.")
     if len(names) == len(paths):
         return list(names)
     books = [bool(re.search(r"(?i)\.(xls.?|ods)(\.gz)?$", path.name)) for path in paths]
     return [names[0] if names and (book or not any(books)) else None for book in books]
 
 
-def _result_lines(plan: "Relocation") -> list[str]:
+def _format_results(plan: "Relocation") -> list[str]:
     from somatlas.methods.buddy.relocate import wording
 
     summary, spherical = plan.summary_, plan.summary_["unit"] == "km"
-    lines = [wording.headline(summary), "", *terminal.aligned([["", *wording.COMPARED], *wording.comparison(summary)])]
+    lines = [
+        wording.format_headline(summary),
+        "",
+        *terminal.align_table([["", *wording.COMPARED], *wording.format_comparison(summary)]),
+    ]
     if plan.moves_.is_empty():
         return lines
     rows = [["The best moves", "Moved", "Gain", "Mean distance"]]
     for move in plan.moves_.head(_SHOWN_MOVES).iter_rows(named=True):
         name = (move.get("site") or f"Site {move['som_unit']}")[:30]
         goal = f", to near {move['near'][:30]}" if move.get("near") else ""
-        figures = (wording.distance(move[key], spherical) for key in ("moved", "gain", "mean_distance"))
+        figures = (wording.format_distance(move[key], spherical) for key in ("moved", "gain", "mean_distance"))
         rows.append([f"{move['rank']}. {name}{goal}", *figures])
-    return [*lines, "", *terminal.aligned(rows)]
+    return [*lines, "", *terminal.align_table(rows)]

@@ -2,19 +2,28 @@
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
+
+from somatlas.cli import terminal
+
+if TYPE_CHECKING:
+    from somatlas.page.content import Recipe
 
 _NO_EFFECT = ("out", "force", "as_json", "threads", "checkpoint", "scratch")
 _MAY_BE_PATHS = ("embed", "stop_words")
 
 
-def commands(context: typer.Context) -> tuple[str, str]:
-    """The running command, and the same with the edits that its page saves."""
-    return command_line(context), f"{command_line(context, without='edits')} --edits edits.json"
+def make_recipe(context: typer.Context) -> "Recipe":
+    """Return the running command, and the same with the edits that its page saves."""
+    from somatlas.page.content import Recipe
+
+    with_edits = f"{spell_command(context, without='edits')} --edits edits.json"
+    return Recipe(spell_command(context), with_edits, terminal.spell)
 
 
-def command_line(context: typer.Context, without: str = "") -> str:
+def spell_command(context: typer.Context, without: str = "") -> str:
     """Spell the running command with the options that were given.
 
     It goes into a page that is passed on, so it has relative paths as they were typed, and of others only the name.
@@ -26,7 +35,7 @@ def command_line(context: typer.Context, without: str = "") -> str:
         if name in (*_NO_EFFECT, without) or source is None or source.name != "COMMANDLINE":
             continue
         if name == "scheduler":  # its address is nobody else's business, and a stream gives the same map without it
-            words += ["--stream"] * (context.params["stream"] is None)
+            words += ["--stream"] if context.params["stream"] is None else []
             continue
         option = parameter.opts[:1] if parameter.param_type_name == "option" else []
         for value in given if isinstance(given, list | tuple) else [given]:

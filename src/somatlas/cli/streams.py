@@ -8,24 +8,28 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from somatlas.io.output.folder import nearest_existing
+from somatlas.errors import InputError
+from somatlas.io.output.folder import find_nearest_existing
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from somatlas.io.streaming.large import LargeTable
+    from somatlas.io.tables.schema import ReadOptions
 
 _M_ARENA_MAX = -8
 
 
-def chosen(files: Sequence[Path], stream: bool | None, scheduler: str | None, obstacle: str | None) -> bool:
+def should_stream(files: Sequence[Path], stream: bool | None, scheduler: str | None, obstacle: str | None) -> bool:
     """Whether to stream. `obstacle` names what must be in memory, if anything must."""
     if scheduler is not None and stream is False:
-        raise ValueError("--scheduler streams the rows, so it does not go with --no-stream.")
+        raise InputError("--scheduler streams the rows, so it does not go with --no-stream.")
     if stream or scheduler is not None:
         if obstacle:
             option = "--stream" if scheduler is None else "--scheduler"
-            raise ValueError(f"{obstacle} must all be in memory, so {option} does not apply.")
+            raise InputError(f"{obstacle} must all be in memory, so {option} does not apply.")
         return True
     if stream is False or obstacle:
         return False
@@ -35,8 +39,8 @@ def chosen(files: Sequence[Path], stream: bool | None, scheduler: str | None, ob
 
 
 @contextmanager
-def opened(
-    files: Sequence[Path], scratch: Path | None, out: Path | None, reading: dict[str, Any]
+def open_table(
+    files: Sequence[Path], scratch: Path | None, out: Path | None, reading: "ReadOptions"
 ) -> Iterator["LargeTable"]:
     """Read through the files. Their working copy goes to the disk of `out`, as /tmp may be small or in memory."""
     from somatlas.io.streaming.large import LargeTable
@@ -44,7 +48,7 @@ def opened(
 
     _spare_memory()
     if scratch is None and out is not None:
-        scratch = nearest_existing(out)
+        scratch = find_nearest_existing(out)
     with Spool(scratch or Path(tempfile.gettempdir())) as spool:
         yield LargeTable(files, spool, **reading)
 
@@ -56,7 +60,7 @@ def _spare_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # or each thread's heap keeps what it has freed
 
 
-def cluster(address: str) -> AbstractContextManager[Any]:
+def connect(address: str) -> AbstractContextManager["Client"]:
     """Connect to a Dask scheduler."""
     try:
         from somatlas._core.data.engines.remote import connected

@@ -9,8 +9,9 @@ import typer
 
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format, text_option
-from somatlas.cli.repeat import command_line
+from somatlas.cli.repeat import spell_command
 from somatlas.cli.results import Results
+from somatlas.errors import InputError
 from somatlas.io.words import counted
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def study(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    skip_rows: options.SkipRows = None,
 ) -> None:
     """Try the 36 configurations of a cognitive map on labelled texts.
 
@@ -64,13 +66,13 @@ def study(
     """
     list_files = {name: Path(path) for name, path in (options.parse_settings(word_lists, "--word-lists") or {}).items()}
     if unknown := list_files.keys() - _LISTS.keys():
-        raise ValueError(f"--word-lists takes {', '.join(_LISTS)}. It got {min(unknown)!r}.")
+        raise InputError(f"--word-lists takes {', '.join(_LISTS)}. It got {min(unknown)!r}.")
     results = Results(context, files, list_files.values(), optional=["sweep"] * no_sweep)
 
     from somatlas.io.tables.read import read_table
     from somatlas.io.word_lists import read_word_list
 
-    table = read_table(files, text=[text], **options.reading(context))
+    table = read_table(files, text=[text], **options.collect_read_options(context))
     lists: dict[str, Any] = {_LISTS[name]: read_word_list(path) for name, path in list_files.items()}
 
     from somatlas import Study
@@ -108,11 +110,11 @@ def study(
         terminal.note("Stopped. The same command goes on from the maps that are done.")
         raise
 
-    results.write(model, model._page(results.title, command_line(context)))
-    results.report(model, partial(_result_lines, model), findings=model.findings_)
+    results.write(model, model._page(results.title, spell_command(context)))
+    results.report(model, partial(_format_results, model), "", findings=model.findings_)
 
 
-def _result_lines(model: "Study") -> list[str]:
+def _format_results(model: "Study") -> list[str]:
     from somatlas.methods.cognitive.study.design import describe
     from somatlas.methods.cognitive.study.findings import CAUTION
 

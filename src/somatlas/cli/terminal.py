@@ -17,6 +17,7 @@ from somatlas.errors import Message
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_MAX_NOTES = 12
 _READER_GONE = 141  # what a shell reports for a program whose pipe was closed
 # The library's messages start with a parameter's name. These have an option of that name.
 _PARAMETER = re.compile(
@@ -61,7 +62,7 @@ def say(*lines: str) -> None:
         _write(lines, "stdout")
 
 
-def pour(blocks: Iterable[bytes]) -> None:
+def write_blocks(blocks: Iterable[bytes]) -> None:
     """Print results that come as blocks of whole lines. A file or a pipe gets their very bytes."""
     for block in blocks:
         if sys.stdout.isatty():
@@ -82,7 +83,15 @@ def note(*lines: str) -> None:
         _silence(2)
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def note_columns(treatments: Sequence[tuple[str, str]], notes: Sequence[str]) -> None:
+    """Print what was done with the columns, and as many of the notes as fit on a screen with that."""
+    note(*(Message(how, ": ", names) for how, names in treatments))
+    if len(notes) > _MAX_NOTES + 1:
+        notes = [*notes[:_MAX_NOTES], f"There are {len(notes) - _MAX_NOTES:,} more notes, which --json lists."]
+    note(*notes)
+
+
+def align_table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lay out a table, with its first column to the left and the others to the right."""
     from rich.cells import cell_len, set_cell_size
 

@@ -9,7 +9,7 @@ import typer
 
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format
-from somatlas.cli.repeat import commands
+from somatlas.cli.repeat import make_recipe
 from somatlas.cli.results import Results
 
 if TYPE_CHECKING:
@@ -32,9 +32,11 @@ def tree(
     label: options.Label = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
+    show: options.Show = None,
     weight: options.Weight = None,
     by: options.By = None,
     types: options.Types = None,
+    missing: options.Missing = None,
     column_weights: options.ColumnWeights = None,
     transforms: options.Transforms = None,
     scale: options.Scale = "standard",
@@ -44,6 +46,7 @@ def tree(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    skip_rows: options.SkipRows = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
 ) -> None:
@@ -55,12 +58,12 @@ def tree(
 
     from somatlas.io.tables.read import read_table
 
-    table = read_table(files, **options.reading(context))
+    table = read_table(files, **options.collect_read_options(context))
 
     from sklearn.exceptions import ConvergenceWarning
 
     from somatlas import TreeAtlas
-    from somatlas.atlas.view.page import Recipe, treatments
+    from somatlas.atlas.view.wording import list_treatments
 
     atlas = TreeAtlas(
         clusters,
@@ -70,29 +73,30 @@ def tree(
         edits=edits,
         n_threads=threads,
         random_state=seed,
-        **options.column_options(context),
+        **options.collect_column_options(context),
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # an error follows, and says the same
         atlas.fit(table)
-    page = atlas._page(results.title, not no_rows, Recipe(*commands(context)))
-    results.write(atlas, page, rows=results.table(atlas.rows_, table.typed))
-    terminal.note(*(f"{how}: {names}" for how, names in treatments(atlas)), *atlas.notes_)
-    results.report(atlas, partial(_result_lines, atlas))
+    page = atlas._render(results.title, not no_rows, make_recipe(context))
+    results.write(atlas, page.html, rows=results.table(atlas.rows_, table.typed))
+    assert atlas._survey is not None
+    terminal.note_columns(list_treatments(atlas._survey.statuses), atlas.notes_)
+    results.report(atlas, partial(_format_results, atlas), page.contents.summary)
 
 
-def _result_lines(atlas: "TreeAtlas") -> list[str]:
+def _format_results(atlas: "TreeAtlas") -> list[str]:
     """The summary, what the edits did, and the tree with a line for each node."""
-    from somatlas.methods.tree.atlas.view import summary_lines
+    from somatlas.methods.tree.atlas.view import summarize_tree
 
     nodes = atlas.nodes_.select("left", "right", "som_cluster", "size", "share", "description").rows()
     heading = f"      Rows {'Weight' if atlas.weight else 'Share':>7}  What sets it apart"
-    lines = [*summary_lines(atlas.summary_), *map(repr, atlas.changes_), "", heading]
-    waiting = [(len(nodes) - 1, "", "")]
-    while waiting:
-        node, stem, indent = waiting.pop()
+    lines = [*summarize_tree(atlas.summary_), *map(repr, atlas.changes_), "", heading]
+    stack = [(len(nodes) - 1, "", "")]
+    while stack:
+        node, stem, indent = stack.pop()
         left, right, cluster, size, share, words = nodes[node]
         if cluster is None:
-            waiting += [(right, f"{indent}└─ ", f"{indent}   "), (left, f"{indent}├─ ", f"{indent}│  ")]
+            stack += [(right, f"{indent}└─ ", f"{indent}   "), (left, f"{indent}├─ ", f"{indent}│  ")]
         else:
             name = atlas.cluster_names_[cluster]
             words = f"Cluster {cluster}{name and f' ({name})'}: {words}"

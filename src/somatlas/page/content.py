@@ -1,11 +1,38 @@
 """What the atlas page shows. Unless it says otherwise, an array has an entry for each unit. Every string is text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
+
+FileWriter: TypeAlias = Callable[[Path], object]
+
+
+class Recipe(NamedTuple):
+    """How to repeat a run, plainly and with the edits that its page saves. `spell` words a message for its user."""
+
+    plain: str
+    with_edits: str
+    spell: Callable[[str], str] = str
+
+
+class Contents(NamedTuple):
+    """What a page gives away: in a few words, as a sentence that names the rows and columns, and in detail."""
+
+    brief: str = ""
+    summary: str = ""
+    details: str = ""
+
+
+class RenderedPage(NamedTuple):
+    """A page's HTML, what it holds, and a writer for each file that it needs in a folder beside it."""
+
+    html: str
+    contents: Contents
+    files: Mapping[str, FileWriter]
 
 
 @dataclass
@@ -13,7 +40,7 @@ class ScaleLayer:
     """A colouring of the map on a scale.
 
     `shades` run from 0 to 1, with NaN for a blank unit, and `ticks` label the shades 0, 0.5 and 1. `values` are what
-    the pointer shows: of the `kind` "number", "date" (days since 1970) or "time" (hours).
+    the pointer shows: of the `kind` "number", "date" (days since 1970), "time" (hours) or "duration" (seconds).
     """
 
     title: str
@@ -44,21 +71,23 @@ Layer = ScaleLayer | ClassLayer
 class Axis:
     """The scale of a histogram, on which bin i reaches from i to i + 1.
 
-    `means` are the units' means on it, and `values` are what it reads at even steps from `first` to `last`.
+    `means` are the units' true means, and `mean` is the whole table's, if it may be shown. Where the page needs to
+    read the scale, `values` are what it reads at even steps from `first` to `last`.
     """
 
     ends: Sequence[str]
     means: np.ndarray
-    first: float
-    last: float
-    values: np.ndarray
+    mean: float | None
     kind: str
     unit: str
+    first: float = 0.0
+    last: float = 0.0
+    values: np.ndarray | None = None
 
 
 @dataclass
 class Distribution:
-    """A column's weight by unit and bin, as compressed sparse rows. Bin `size` holds the gaps.
+    """A column's weight by unit and bin, as compressed sparse rows. Bin `size` holds the missing values.
 
     The bins are the categories `names`, or stretches of an `axis`.
     """
@@ -85,7 +114,7 @@ class Cut:
 
 
 @dataclass
-class Groups:
+class GroupShares:
     """The groups to compare, with the rows in each, and a hit map for each of the largest."""
 
     distribution: Distribution
@@ -94,7 +123,7 @@ class Groups:
 
 
 @dataclass
-class Values:
+class ParsedCells:
     """A column as it was read, where its cells are not plain numbers but such as dates or ``1.234,5``."""
 
     kind: str
@@ -102,12 +131,12 @@ class Values:
 
 
 @dataclass
-class Rows:
+class PageRows:
     """The rows that the page holds, out of `total`. `names`, `cells` and `values` have an entry for each column."""
 
     names: Sequence[str]
     cells: Sequence[pl.Series]
-    values: Sequence[Values | None]
+    values: Sequence[ParsedCells | None]
     numbers: np.ndarray
     units: np.ndarray
     distances: np.ndarray
@@ -129,13 +158,13 @@ class MapData:
     columns: Sequence[Layer] = ()
     distributions: Sequence[Distribution] = ()
     label: Distribution | None = None
-    groups: Groups | None = None
-    rows: Rows | None = None
+    groups: GroupShares | None = None
+    rows: PageRows | None = None
 
 
 @dataclass
-class Unusual:
-    """A row that lies far from its unit. `row` indexes `Rows`, and a reason is a column, its cell and the unit's."""
+class UnusualRow:
+    """A row that lies far from its unit. `row` indexes `PageRows`. A reason is a column, its cell and the unit's."""
 
     row: int
     distance: str
@@ -143,7 +172,7 @@ class Unusual:
 
 
 @dataclass
-class Quality:
+class QualityCard:
     """A verdict, findings as (verdict, text, advice), remarks, and a table whose first row holds the headings."""
 
     verdict: str
@@ -155,21 +184,29 @@ class Quality:
 
 @dataclass
 class Page:
-    """The data, and the text around it. `holds` says what the file gives away: in a few words, and in full."""
+    """The data, and the text around it."""
 
     title: str
     data: MapData
     subtitle: str
     command: str
     edits_command: str = ""  # empty if the clusters cannot be edited
-    holds: tuple[str, str] = ("", "")
-    clusters: Sequence[str] = ()  # for a reader without scripts
+    contents: Contents = field(default_factory=Contents)
     figures_note: str = ""
     columns_note: str = ""
     groups_note: str = ""
     sample_note: str = ""
-    unusual: Sequence[Unusual] = ()
+    unusual: Sequence[UnusualRow] = ()
     usual_distance: str = ""
-    quality: Quality | None = None
+    quality: QualityCard | None = None
     treatments: Sequence[tuple[str, str]] = ()
     notes: Sequence[str] = ()
+
+    @property
+    def clusters(self) -> list[str]:
+        """The names or descriptions of the clusters that the page opens with, for a reader without scripts."""
+        opening = next(cut for cut in self.data.cuts if cut.key == self.data.edits["map"])
+        return [
+            cluster["name"] or "; or ".join(opening.descriptions[k] for k in cluster["from"])
+            for cluster in self.data.edits["clusters"]
+        ]

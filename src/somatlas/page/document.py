@@ -36,27 +36,29 @@ def render_document(
     data: dict[str, Any] | None = None,
     *,
     package: str = "somatlas.page",
-    **context: Any,
+    loads_scripts: bool = False,
+    **context: object,
 ) -> str:
     """Fill a `template` that extends frame.html. It, the `styles` and the `scripts` name files in an assets/.
 
     That is the one of `package`, or else the shared one beside this file. The styles and scripts follow those that all
-    pages have. The scripts become one module, in their order, of which only the last does
-    anything on its own. They find `data` packed in the element ``#data``. With ``loads_scripts=True``, the policy lets
-    that module, and nothing else, add further scripts.
+    pages have. The scripts become one module, in their order, of which only the last does anything on its own. They
+    find `data` packed in the element ``#data``. With `loads_scripts`, the policy lets that module, and nothing else,
+    add further scripts.
     """
-    styles, scripts = ("base.css", *styles), scripts and (*_COMMON_SCRIPTS, *scripts)
+    styles = "base.css", *styles
+    scripts = (*_COMMON_SCRIPTS, *scripts) if scripts else ()
     data = data and data | {"formula": FORMULA_START, "harmless": HARMLESS}  # for the CSV files that a page saves
-    style, script = ("\n".join(_asset(package, name) for name in names) for names in (styles, scripts))
-    trusted = f"'{_source_hash(script)}'" + " 'strict-dynamic'" * context.get("loads_scripts", False)
+    style, script = ("\n".join(_read_asset(package, name) for name in names) for names in (styles, scripts))
+    trusted = f"'{_hash_source(script)}'" + (" 'strict-dynamic'" if loads_scripts else "")
     policy = (
-        f"default-src 'none'; img-src data: blob:; style-src '{_source_hash(style)}'; "
+        f"default-src 'none'; img-src data: blob:; style-src '{_hash_source(style)}'; "
         f"script-src {trusted}; base-uri 'none'; form-action 'none'"
     )
     frame = {"title": title, "style": style, "script": script, "policy": policy, "version": somatlas.__version__}
-    text = _templates(package).get_template(template).render(frame, data=pack(data), **context)
+    text = _load_templates(package).get_template(template).render(frame, data=pack(data), **context)
     body = text.encode(errors="replace")  # a file's name may hold bytes that are no text
-    return body.decode() + _seal(body)
+    return body.decode() + _make_seal(body)
 
 
 def embed_page(document: str) -> str:
@@ -82,26 +84,26 @@ def check_replaceable(path: str | os.PathLike[str], force: bool) -> None:
 def is_unedited_page(path: Path) -> bool:
     """Whether the file is exactly what `render_document` returned, which its last line vouches for."""
     content = path.read_bytes()
-    body = content[: -len(_seal(b""))]
-    return content == body + _seal(body).encode()
+    body = content[: -len(_make_seal(b""))]
+    return content == body + _make_seal(body).encode()
 
 
 @cache
-def _templates(package: str) -> jinja2.Environment:
-    loader = jinja2.FunctionLoader(partial(_asset, package))
+def _load_templates(package: str) -> jinja2.Environment:
+    loader = jinja2.FunctionLoader(partial(_read_asset, package))
     return jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
 
 
-def _seal(body: bytes) -> str:
+def _make_seal(body: bytes) -> str:
     return _SEAL.format(hashlib.sha256(body).hexdigest())
 
 
-def _source_hash(source: str) -> str:
+def _hash_source(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _asset(package: str, name: str) -> str:
-    own, shared = (files(home).joinpath("assets", name) for home in (package, __package__))
-    return (own if own.is_file() else shared).read_text(encoding="utf-8")
+def _read_asset(package: str, name: str) -> str:
+    particular, shared = (files(home).joinpath("assets", name) for home in (package, __package__))
+    return (particular if particular.is_file() else shared).read_text(encoding="utf-8")

@@ -1,7 +1,7 @@
 """The page of a map of documents: what it shows beyond a table's page, and how it carries so much text."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -12,13 +12,11 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from somatlas.page.content import Page
+from somatlas.page.content import FileWriter, Page, RenderedPage
 from somatlas.page.document import MAP_SCRIPTS, MAP_STYLES, render_document
 from somatlas.page.pack import pack
 
-Writers = dict[str, Callable[[Path], object]]
-
-MOST_TEXT_BYTES = 12_000_000  # in the page itself
+MAX_TEXT_BYTES = 12_000_000  # in the page itself
 # The scripts unpack one block at a time, when they need it.
 _TEXT_BLOCK_BYTES, _INDEX_BLOCK_ENTRIES = 500_000, 250_000
 _STYLES = (*MAP_STYLES, "documents.css")
@@ -26,7 +24,7 @@ _SCRIPTS = (*MAP_SCRIPTS, "names.js", "library.js", "finder.js", "reader.js", "d
 
 
 @dataclass
-class Facet:
+class Filter:
     """A column to filter by: a value of some `kind` for each document, or for each `lengths` indices of `names`."""
 
     title: str
@@ -46,7 +44,7 @@ class Collection:
     numbers: np.ndarray
     units: np.ndarray
     typicality: np.ndarray  # within its cluster
-    facets: Sequence[Facet]
+    facets: Sequence[Filter]
     fields: Sequence[str]  # the names of the cells in `Texts`
     word: str  # the patterns by which the documents were split into words
     invisible: str
@@ -62,16 +60,16 @@ class Texts:
     alike: np.ndarray
     cosines: np.ndarray
 
-    def sizes(self) -> np.ndarray:
+    def count_bytes(self) -> np.ndarray:
         return np.array([part.str.len_bytes() + 1 for part in (self.bodies, *self.cells)], np.int64).sum(axis=0)
 
-    def key(self) -> str:
+    def make_key(self) -> str:
         hashes = [part.hash().to_numpy() for part in (self.bodies, *self.cells)]
         return hashlib.sha256(b"".join(array.tobytes() for array in (*hashes, self.alike))).hexdigest()[:16]
 
-    def part(self, start: int, stop: int) -> "Texts":
+    def take_span(self, start: int, stop: int) -> "Texts":
         span = slice(start, stop)
-        return Texts(self.bodies[span], [own[span] for own in self.cells], self.alike[span], self.cosines[span])
+        return Texts(self.bodies[span], [column[span] for column in self.cells], self.alike[span], self.cosines[span])
 
 
 @dataclass
@@ -87,14 +85,14 @@ class WordIndex:
 class DocumentPage(Page):
     """`regions` has the words for the `whole`, the named `levels`, and the `unit_names` and `unit_words`."""
 
-    regions: Any = None
+    regions: object = None
     method: str = ""
     findings: Sequence[str] = ()
     collection: Collection | None = None
     texts: Texts | None = None
     index: WordIndex | None = None
 
-    def render(self, folder: str | None = None) -> tuple[str, Writers]:
+    def render(self, folder: str | None = None) -> RenderedPage:
         """Return the page, and a writer for each file of texts that goes into a `folder` of that name beside it.
 
         Without a folder, texts that are too large for the page are cut short.
@@ -105,15 +103,15 @@ class DocumentPage(Page):
             "noun": "document",
         }
         blocks: dict[str, str] = {}
-        writers: Writers = {}
+        writers: dict[str, FileWriter] = {}
         cut = 0
         if (texts := self.texts) is not None and self.index is not None:
-            too_large = texts.sizes().sum() > MOST_TEXT_BYTES
+            too_large = texts.count_bytes().sum() > MAX_TEXT_BYTES
             if too_large and folder is None:
                 texts, cut = _cut_short(texts)
-            starts = _block_starts(texts.sizes() + 50, _TEXT_BLOCK_BYTES)
-            parts = [texts.part(*span) for span in pairwise(starts)]
-            word_starts, index = _index_blocks(self.index)
+            starts = _split_into_blocks(texts.count_bytes() + 50, _TEXT_BLOCK_BYTES)
+            parts = [texts.take_span(*span) for span in pairwise(starts)]
+            word_starts, index = _pack_index(self.index)
             blocks = {f"index-{i}": block for i, block in enumerate(index)}
             blocks["words"] = pack(
                 {
@@ -125,15 +123,16 @@ class DocumentPage(Page):
             data["texts"] = {"starts": starts, "cut": cut}
             if too_large and folder is not None:
                 # The key tells the files of this page from those that another run has left under the same names.
-                key = texts.key()
+                key = texts.make_key()
                 data["texts"] |= {"folder": folder, "key": key}
                 writers = {f"{i}.js": partial(_write_block, f"{key}-{i}", part) for i, part in enumerate(parts)}
             else:
                 blocks |= {f"texts-{i}": pack(part) for i, part in enumerate(parts)}
         context: dict[str, Any] = {"page": self, "blocks": blocks, "folder": writers and folder, "cut": cut}
-        return render_document(
+        html = render_document(
             "documents.html", self.title, _STYLES, _SCRIPTS, data, loads_scripts=bool(writers), **context
-        ), writers
+        )
+        return RenderedPage(html, self.contents, writers)
 
 
 def _write_block(name: str, texts: Texts, target: Path) -> None:
@@ -143,29 +142,31 @@ def _write_block(name: str, texts: Texts, target: Path) -> None:
 def _cut_short(texts: Texts) -> tuple[Texts, int]:
     """Return the texts cut to the greatest length at which they fit into the page, and that length."""
     length = 2**20
-    while length > 1 and texts.sizes().sum() > MOST_TEXT_BYTES:
+    while length > 1 and texts.count_bytes().sum() > MAX_TEXT_BYTES:
         length = length * 3 // 4
         texts = replace(
-            texts, bodies=texts.bodies.str.slice(0, length), cells=[own.str.slice(0, length) for own in texts.cells]
+            texts,
+            bodies=texts.bodies.str.slice(0, length),
+            cells=[column.str.slice(0, length) for column in texts.cells],
         )
     return texts, length
 
 
-def _block_starts(sizes: np.ndarray, most: int) -> list[int]:
+def _split_into_blocks(sizes: np.ndarray, max_size: int) -> list[int]:
     before = np.cumsum(sizes) - sizes
-    return [0, *(np.flatnonzero(np.diff(before // most)) + 1).tolist(), len(sizes)]
+    return [0, *(np.flatnonzero(np.diff(before // max_size)) + 1).tolist(), len(sizes)]
 
 
-def _index_blocks(index: WordIndex) -> tuple[list[int], Iterator[str]]:
-    """Pack each word's documents as the gaps between their numbers.
+def _pack_index(index: WordIndex) -> tuple[list[int], Iterator[str]]:
+    """Pack each word's posting list by delta coding: as the gaps between its documents' numbers.
 
     A gap takes one byte of `near`. Where that is 255, the rest of it is in `low` and `high`. Each of the three has an
     even distribution of its own, which a Huffman code packs to about its entropy.
     """
     columns = index.holds.tocsc()
-    starts = _block_starts(np.diff(columns.indptr), _INDEX_BLOCK_ENTRIES)
+    starts = _split_into_blocks(np.diff(columns.indptr), _INDEX_BLOCK_ENTRIES)
 
-    def block(start: int, stop: int) -> str:
+    def pack_block(start: int, stop: int) -> str:
         bounds = columns.indptr[start : stop + 1]
         documents, lengths = columns.indices[bounds[0] : bounds[-1]], np.diff(bounds)
         gaps, firsts = np.diff(documents, prepend=0), (bounds[:-1] - bounds[0])[lengths > 0]
@@ -174,4 +175,4 @@ def _index_blocks(index: WordIndex) -> tuple[list[int], Iterator[str]]:
         planes = {"near": np.minimum(gaps, 255).astype(np.uint8), "low": low.astype(np.uint8), "high": high}
         return pack({"lengths": lengths, **planes}, repeats=False)
 
-    return starts, (block(*span) for span in pairwise(starts))
+    return starts, (pack_block(*span) for span in pairwise(starts))

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 from somatlas.page.document import render_document
 
@@ -25,11 +25,13 @@ class Sheet:
 
 @dataclass
 class Picture:
+    """An image, whose `source` is a data URL."""
+
     source: str
     caption: str
 
     @classmethod
-    def of(cls, figure: "Figure", caption: str) -> "Picture":
+    def of(cls, figure: "Figure", caption: str) -> Self:
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=160, metadata={"Software": None})
         return cls("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), caption)
@@ -40,7 +42,7 @@ class Section:
     """A part is a paragraph, a `Sheet`, a `Picture`, or a tuple of the last two that stand side by side."""
 
     title: str
-    parts: Sequence[Any]
+    parts: Sequence[str | Sheet | Picture | tuple[Sheet | Picture, ...]]
 
 
 def render_report(title: str, subtitle: str, sections: Sequence[Section], command: str = "") -> str:

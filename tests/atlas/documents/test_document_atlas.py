@@ -142,7 +142,7 @@ def test_own_vectors_replace_the_words(texts, rng, tmp_path):
     model = load(tmp_path / "m")
     assert model.vectors is None
     assert_frame_equal(model.assign(frame[:3], vectors=vectors[:3]), atlas.rows_[:3])
-    with pytest.raises(ValueError, match="pass --vectors with 6 numbers"):
+    with pytest.raises(ValueError, match="pass vectors with 6 numbers"):
         model.assign(frame)
     with pytest.raises(ValueError, match="2 numbers in a row, and the map was made with 6"):
         model.assign(frame, vectors=vectors[:, :2])
@@ -154,13 +154,13 @@ def test_own_vectors_replace_the_words(texts, rng, tmp_path):
         ({"text": "bodyy"}, "Did you mean 'body'"),
         ({"text": "year"}, "no words to map in 'year'"),
         ({"text": "body", "label": "body"}, "is trained on"),
-        ({"text": "body", "transforms": {"year": "log"}}, "--transforms applies to a map of columns"),
+        ({"text": "body", "transforms": {"year": "log"}}, "transforms applies to a map of columns"),
         ({"text": "body", "som": SOM(metric="manhattan")}, "cannot be 'manhattan'"),
-        ({"stop_words": "the"}, "Name their column with --text"),
+        ({"stop_words": "the"}, "Name their column with text"),
         ({"text": "body", "embed": "m", "vectors": "v.npy"}, "Choose one"),
         ({"text": "body", "vectors": np.ones((3, 2))}, "3 rows for 20 documents"),
         ({"text": "body", "vectors": np.ones(20)}, "a row of numbers for each"),
-        ({"text": "body", "vectors": np.full((20, 2), np.inf)}, "Row 1 of --vectors holds infinity"),
+        ({"text": "body", "vectors": np.full((20, 2), np.inf)}, "Row 1 of vectors holds infinity"),
         ({"text": "body", "vectors": np.ones((20, 2))}, "two documents that differ"),
     ],
 )

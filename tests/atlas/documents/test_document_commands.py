@@ -139,7 +139,7 @@ def test_a_mistake_with_documents_gets_one_line(run, folder, texts, monkeypatch,
 
 
 def test_large_texts_go_beside_the_page_and_leave_with_it(run, folder, monkeypatch):
-    monkeypatch.setattr(documents, "MOST_TEXT_BYTES", 1000)
+    monkeypatch.setattr(documents, "MAX_TEXT_BYTES", 1000)
     monkeypatch.setattr(documents, "_TEXT_BLOCK_BYTES", 4000)
     assert run("map", folder).status == 0
     first, *others = sorted(Path("notes-map/atlas-texts").iterdir())

@@ -130,7 +130,7 @@ def test_search_in_other_scripts_and_text_stays_text(visit):
 
 
 def test_texts_beside_the_page_load_on_a_click(browser, atlas, news, tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MOST_TEXT_BYTES", 20_000)
+    monkeypatch.setattr(documents, "MAX_TEXT_BYTES", 20_000)
     monkeypatch.setattr(documents, "_TEXT_BLOCK_BYTES", 5000)
     atlas.to_html(path := tmp_path / "my map #1.html")
     page, requests = browser.new_context(offline=True).new_page(), []
@@ -154,7 +154,7 @@ def test_texts_beside_the_page_load_on_a_click(browser, atlas, news, tmp_path, m
 
 
 def test_without_a_folder_texts_are_cut_and_still_found(visit, atlas, news, monkeypatch):
-    monkeypatch.setattr(documents, "MOST_TEXT_BYTES", 30_000)
+    monkeypatch.setattr(documents, "MAX_TEXT_BYTES", 30_000)
     page = visit(atlas.to_html())
     row = int(np.argmax(news["body"].str.find("rareword").fill_null(0)))
     assert find(page, f"rareword{row}") == 1

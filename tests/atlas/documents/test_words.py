@@ -161,7 +161,7 @@ def test_the_vectorizer_gives_the_atlas_s_vectors_and_fits_a_pipeline(texts):
     frame = texts(120)
     vectorizer = TextVectorizer("sharks")
     vectors = vectorizer.fit_transform(frame["body"])
-    np.testing.assert_array_equal(vectors, Atlas(text="body", stop_words="sharks").fit(frame).survey_.prepared.vectors)
+    np.testing.assert_array_equal(vectors, Atlas(text="body", stop_words="sharks").fit(frame)._corpus.vectors)
     np.testing.assert_array_equal(vectorizer.transform([frame["body"][3], None]), [vectors[3], 0 * vectors[3]])
     assert (vectorizer.languages_, "shark" in vectorizer.terms_) == (("English",), False)
     pipeline = make_pipeline(TextVectorizer(), SOMClassifier(SOM((4, 4), metric="cosine", random_state=0)))
@@ -195,13 +195,13 @@ def test_a_word_goes_to_the_set_that_it_suits_best():
 
 @pytest.mark.parametrize(("candidates", "recall"), [(10**6, 1), (200, 0.9)])
 def test_documents_alike_are_the_nearest(rng, monkeypatch, candidates, recall):
-    for name, value in {"_LEAST_CANDIDATES": candidates, "_MOST_PAIRS": 0, "_GROUP": 32}.items():
+    for name, value in {"_MIN_CANDIDATES": candidates, "_MAX_PAIRS": 0, "_GROUP": 32}.items():
         monkeypatch.setattr(neighbors, name, value)
     codebook, units = rng.normal(size=(60, 16)), np.sort(rng.integers(60, size=900))
     vectors = latent.directions(
         np.r_[codebook[units] + 0.4 * rng.normal(size=(900, 16)), np.zeros((2, 16))].astype("f4")
     )
-    found, _ = neighbors.most_alike(vectors, np.r_[units, -1, -1], codebook)
+    found, _ = neighbors.find_most_alike(vectors, np.r_[units, -1, -1], codebook)
     cosines = vectors[:900] @ vectors[:900].T - 9 * np.eye(900)
     nearest = np.argsort(-cosines, axis=1)[:, : neighbors.N_ALIKE]
     assert np.mean([np.isin(own, best) for own, best in zip(found, nearest, strict=False)]) >= recall

@@ -6,9 +6,8 @@ import polars as pl
 import pytest
 
 from somatlas import Atlas
-from somatlas.atlas.describe.histograms import tallies, tally
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import ColumnData, Quantity
+from somatlas.atlas.encode.columns import Quantity
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings
 from somatlas.io.output.write import csv_cells, number_types
 from somatlas.io.tables import batches
@@ -44,26 +43,6 @@ def test_scalings_standardize_within_the_fences_of_their_quartiles(rng, weighted
     together = Scaling.of_block(scalings)
     np.testing.assert_array_equal(together.forward(values), [*map(Scaling.forward, scalings, values)])
     np.testing.assert_allclose(together.backward(together.forward(values)), values, rtol=1e-6, atol=1e-9)
-
-
-@pytest.mark.parametrize("least", [1, 10])
-def test_tallies_are_each_columns_sums(rng, least):
-    values, units, weights = block(rng), rng.integers(-1, 7, 200), rng.random(200)
-    values[6, 9:] = np.nan
-    columns = [
-        ColumnData(Quantity("a", scaling=own), row) for own, row in zip(fit_scalings(values, None), values, strict=True)
-    ]
-    for found, own in zip(columns, tallies(columns, units, 7, weights, least), strict=True):
-        alone = tally(found, units, 7, weights, least)
-        assert (own.start, own.step, own.size) == pytest.approx((alone.start, alone.step, alone.size))
-        places = (found.column.scaling.forward(found.values) - own.start) / own.step
-        known = ~np.isnan(places) & (np.count_nonzero(~np.isnan(places[units >= 0])) >= least)
-        bins = np.where(known, np.floor(places.clip(0, own.size - 1)), own.size).astype(int)
-        counts, sums = np.zeros((8, own.size + 1)), np.zeros(8)
-        np.add.at(counts, (units, bins), weights)
-        np.add.at(sums, units[known], (weights * (places if least == 1 else bins + 0.5))[known])
-        np.testing.assert_allclose(own.counts.toarray(), counts[:7])
-        np.testing.assert_allclose(own.totals, np.c_[sums, counts[:, :-1].sum(axis=1), counts[:, -1]][:7], atol=1e-9)
 
 
 @pytest.mark.parametrize("mark", [".", ",", None])

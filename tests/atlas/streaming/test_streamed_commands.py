@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 from somatlas import load
 from somatlas._core.data.engines import remote as sending
-from somatlas.atlas.edits import Edits, cut_key
+from somatlas.atlas.edits import MapEdits, make_key
 from somatlas.estimators.checkpoint import Checkpoint
 from somatlas.io.streaming import large
 
@@ -144,8 +144,8 @@ def test_a_tree_places_a_stream_as_it_does_the_whole(run, numbers):
 def test_edits_and_a_page_without_rows(run, table):
     mapped(run, "t.csv", "--stream", "--by", "site")
     atlas = load("t-map/model.somatlas")
-    key = cut_key(atlas.summary_["features"], atlas.units_["som_hits"].to_numpy(), atlas.clustering_.unit_labels_)
-    Path("edits.json").write_text(json.dumps(Edits(key, ((0, 2), (1,)), ("both", "")).to_dict()))
+    key = make_key(atlas.summary_["features"], atlas.units_["som_hits"].to_numpy(), atlas.clustering_.unit_labels_)
+    Path("edits.json").write_text(json.dumps(MapEdits(key, ((0, 2), (1,)), ("both", "")).to_dict()))
     mapped(run, "t.csv", "--stream", "--by", "site", "--edits", "edits.json", "--no-rows", "--out", "edited")
     before, after = (pl.read_csv(f"{folder}/rows.csv", infer_schema=False) for folder in ("t-map", "edited"))
     assert after["som_cluster"].equals(before["som_cluster"].replace("2", "0"))
@@ -173,19 +173,19 @@ def test_a_fault_in_a_late_row_is_named_and_leaves_nothing(run, numbers, command
 def test_a_full_disk_is_named_and_leaves_nothing(run, numbers, room, options, words, monkeypatch):
     import resource
 
-    from somatlas.atlas.streaming.fit import PlacedRows
+    from somatlas.atlas.streaming.writer import RowWriter
 
     def limit(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
 
-    def write(*args, write=PlacedRows.write, **options):
+    def write(*args, write=RowWriter.write, **options):
         limit(50_000)
         write(*args, **options)
 
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     mapped(run, numbers, "--stream")
     before = sorted(Path().rglob("*")), files("n-map")
-    monkeypatch.setattr(PlacedRows, "write", write)
+    monkeypatch.setattr(RowWriter, "write", write)
     try:
         limit(room)
         result = run("map", numbers, "--stream", *MAP, "--seed", "1", *options)

@@ -60,7 +60,7 @@ def test_only_force_replaces_a_users_file(tmp_path, name, cause):
     OutputFolder(tmp_path).write(writers(a="1"))
     (tmp_path / name).write_text("mine")
     before = content(tmp_path)
-    with pytest.raises(FileExistsError, match=f"{cause}.*--force"):
+    with pytest.raises(FileExistsError, match=f"{cause}.*force=True"):
         OutputFolder(tmp_path).write(writers(a="2", b="2"))
     assert content(tmp_path) == before
     OutputFolder(tmp_path, force=True).write(writers(a="2", b="2"))

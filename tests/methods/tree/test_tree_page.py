@@ -137,7 +137,7 @@ def test_lessons_on_the_page_add_to_those_of_an_earlier_run(look, save):
 
 
 def test_a_sample_gives_estimates_and_says_so(look, save, rng, monkeypatch):
-    monkeypatch.setattr(view, "_MOST_VALUES", 4000)
+    monkeypatch.setattr(view, "_MAX_VALUES", 4000)
     table = rng.normal(size=(20_000, 2))
     atlas = TreeAtlas(4).fit(table)
     page = look(atlas.to_html())

@@ -1,142 +1,108 @@
-"""Groups of rows against the whole: their sizes, typical values and shares."""
+"""Rows in groups, such as units, clusters or a tree's leaves, whether they are in memory or are read in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import polars as pl
+from scipy.sparse import csr_array
 
-from somatlas.atlas.describe.descriptions import Trait, put_in_words, ratio
-from somatlas.atlas.describe.histograms import membership, totals_of
-from somatlas.atlas.encode.columns import Category, ColumnData, in_blocks
-from somatlas.io.tables.table import named_frame
-from somatlas.quality.placement import class_table, commonest_classes
+from somatlas.atlas.encode.columns import Category, Column, ColumnData
 
 
-@dataclass
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """Divide, with NaN where the denominator is not positive."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def sum_by_group(groups: np.ndarray, n_groups: int, amounts: np.ndarray | None = None) -> np.ndarray:
+    """Return each group's sum of `amounts`, or its number of items, shape (n_groups,). Group -1 is left out."""
+    return np.bincount(groups + 1, amounts, n_groups + 1)[1:].astype(np.float64)
+
+
+def membership_matrix(groups: np.ndarray, n_groups: int, weights: np.ndarray | None = None) -> csr_array:
+    """Return the (n_groups, n_items) matrix with each item's weight, or 1, in its group's row. Group -1 has no row."""
+    (items,) = np.nonzero(groups >= 0)
+    entries = np.ones(len(items)) if weights is None else weights[items]
+    return csr_array((entries, (groups[items], items)), shape=(n_groups, len(groups)))
+
+
+class RowBatch(NamedTuple):
+    """Some rows of a table: an array of shape (n_rows,) for each column, each row's group or -1, and its weight."""
+
+    values: Sequence[np.ndarray]
+    groups: np.ndarray
+    weights: np.ndarray | None
+
+
+@dataclass(frozen=True)
 class Partition:
-    """Rows in `size` groups, such as units or clusters. `index` is -1 for a row in none of them.
+    """A table's rows in `n_groups` groups.
 
-    Where each stands for several rows of the table, `copies` says for how many, and `weights` are those of them all.
+    A table in memory is its own `sample`. For a streamed one, `read_all` yields every row, and the sample is weighted
+    to stand for them.
     """
 
-    index: np.ndarray
-    size: int
-    weights: np.ndarray | None = None
-    copies: np.ndarray | None = None
+    columns: Sequence[Column]
+    n_groups: int
+    sample: RowBatch
+    read_all: Callable[[], Iterator[RowBatch]] | None = None
 
-    @property
-    def weighted(self) -> bool:
-        """Whether the table's rows have weights."""
-        return self.weights is not self.copies
+    @classmethod
+    def of(cls, columns: Sequence[ColumnData], groups: np.ndarray, n_groups: int, weights: np.ndarray | None) -> Self:
+        """Return the partition of a table in memory."""
+        rows = RowBatch([data.values for data in columns], groups, weights)
+        return cls([data.column for data in columns], n_groups, rows)
 
-    def sizes(self) -> np.ndarray:
-        """Return the number of the table's rows in each group."""
-        return Partition(self.index, self.size, self.copies).totals().round()
+    def batches(self) -> Iterator[RowBatch]:
+        """Yield all the rows."""
+        return iter([self.sample]) if self.read_all is None else self.read_all()
 
-    def joined(self, labels: np.ndarray, size: int) -> Self:
-        """Return the same rows in larger groups, of which each present one has one of the `labels`."""
-        return replace(self, index=np.append(labels, -1)[self.index], size=size)
+    def sample_columns(self) -> list[ColumnData]:
+        """Return the columns with their values in the sample."""
+        return [ColumnData(*pair) for pair in zip(self.columns, self.sample.values, strict=True)]
 
-    def totals(self, amounts: np.ndarray | None = None) -> np.ndarray:
-        """Return each group's weighted sum of `amounts`, or its weight."""
-        if self.weights is not None:
-            amounts = self.weights if amounts is None else amounts * self.weights
-        return np.bincount(self.index + 1, amounts, self.size + 1)[1:].astype(np.float64)
+    def select(self, indices: Sequence[int]) -> Self:
+        """Return the same rows with only these columns."""
+        selected = self._transform(lambda batch: batch._replace(values=[batch.values[i] for i in indices]))
+        return replace(selected, columns=[self.columns[i] for i in indices])
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """Return each group's mean of the values that are not NaN."""
-        known = ~np.isnan(values)
-        return ratio(self.totals(np.where(known, values, 0)), self.totals(known))
+    def merge(self, labels: np.ndarray, n_labels: int, row_weights: np.ndarray | None = None) -> Self:
+        """Return the same rows with group g merged into group ``labels[g]``, or left out if that is -1.
 
-    def crosstab(self, levels: np.ndarray, n_levels: int) -> np.ndarray:
-        """Return the weight of each group and level, leaving out the gaps."""
-        cell = np.where((self.index < 0) | (levels < 0), -1, self.index.astype(np.int64) * n_levels + levels)
-        return Partition(cell, self.size * n_levels, self.weights).totals().reshape(self.size, n_levels)
+        `row_weights`, of shape (n_labels,), gives all the rows of each new group one weight in place of theirs.
+        """
 
-    def commonest(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each group's commonest level, -1 if it has none, and that level's weight. There may be any number."""
-        table = class_table(self.index, levels, self.weights, self.size)
-        return commonest_classes(table), table.max(axis=1).toarray().ravel()
+        def relabel(batch: RowBatch) -> RowBatch:
+            groups = np.append(labels, -1)[batch.groups]
+            weights = batch.weights if row_weights is None else np.append(row_weights, 0)[groups]
+            return RowBatch(batch.values, groups, weights)
 
+        return replace(self._transform(relabel), n_groups=n_labels)
 
-class Counted(NamedTuple):
-    """A column, and the units of the rows that its values are from."""
+    @cached_property
+    def counts(self) -> "RowCounts":
+        """The numbers of all rows by group and by category."""
+        sizes, weights, weighted = np.zeros(self.n_groups), np.zeros(self.n_groups), False
+        levels = {i: np.zeros(len(c.levels)) for i, c in enumerate(self.columns) if isinstance(c, Category)}
+        for batch in self.batches():
+            weighted = batch.weights is not None
+            sizes += sum_by_group(batch.groups, self.n_groups)
+            weights += sum_by_group(batch.groups, self.n_groups, batch.weights)
+            for i, level_sizes in levels.items():
+                level_sizes += sum_by_group(batch.values[i], len(level_sizes))
+        return RowCounts(sizes, weights, weighted, levels)
 
-    found: ColumnData
-    units: Partition
-
-    def sizes(self) -> np.ndarray:
-        """Return the number of rows in each category."""
-        assert isinstance(self.found.column, Category)
-        return replace(self.units, index=self.found.values, size=len(self.found.column.levels)).sizes()
-
-
-def describe_clusters(clusters: Partition, traits: list[list[Trait]], shown: list[ColumnData]) -> pl.DataFrame:
-    """Return a row for each cluster: its size, its description, the figures behind that, and its typical values."""
-    sizes, weights = clusters.sizes(), clusters.totals()
-    wording = put_in_words(traits, sizes)
-    columns = [
-        pl.Series("som_cluster", np.arange(clusters.size)),
-        pl.Series("size", sizes.astype(np.int64)),
-        *([pl.Series("weight", weights)] if clusters.weighted else []),
-        pl.Series("share", weights / weights.sum()),
-        pl.Series("description", wording.descriptions),
-        pl.Series("evidence", wording.evidence),
-    ]
-    return named_frame([*columns, *_typical_values(clusters, shown)])
+    def _transform(self, change: Callable[[RowBatch], RowBatch]) -> Self:
+        read_all = None if self.read_all is None else lambda: map(change, self.batches())
+        return replace(self, sample=change(self.sample), read_all=read_all)
 
 
-def _typical_values(groups: Partition, shown: list[ColumnData]) -> Iterator[pl.Series]:
-    """Yield each group's mean, taken on the map's scale so that no wild value moves it, or its commonest category."""
-    members, means = membership(groups.index, groups.size, groups.weights), dict[int, np.ndarray]()
-    for indices, scaling, values in in_blocks(shown):
-        totals = totals_of(members, scaling.forward(values))
-        means |= zip(indices, scaling.backward(ratio(totals[..., 0], totals[..., 1])), strict=True)
-    for i, found in enumerate(shown):
-        if isinstance(found.column, Category):
-            level, weight = groups.commonest(found.values)
-            yield found.column.series(level)
-            yield share_series(found.column, ratio(weight, groups.totals(found.values >= 0)))
-        else:
-            yield found.column.series(means[i])
+class RowCounts(NamedTuple):
+    """Each group's number of rows and its weight, and for each categorical column the number of rows of each level."""
 
-
-def share_series(column: Category, shares: np.ndarray) -> pl.Series:
-    return pl.Series(f"{column.name}_share", shares, nan_to_null=True)
-
-
-def label_agreement(clusters: Partition, label: ColumnData) -> dict[str, object]:
-    """Score how well the clusters agree with a label that training never saw, beside what no clustering would get.
-
-    For classes the measure is purity: the share of rows whose class is the commonest of their cluster. For a quantity
-    it is the share of its variance that lies between clusters.
-    """
-    whole = Partition(np.minimum(clusters.index, 0), 1, clusters.weights)
-    values = label.values
-    if isinstance(label.column, Category):
-        total = whole.totals(values >= 0)
-        score, baseline = (ratio(part.commonest(values)[1].sum(), total)[0] for part in (clusters, whole))
-        measure = "purity"
-    else:
-        within, around = (whole.means((values - part.means(values)[part.index]) ** 2) for part in (clusters, whole))
-        score, measure = 1 - ratio(within, around)[0], "explained_variance"
-        baseline = (clusters.size - 1) / max(1, int((~np.isnan(values)).sum()) - 1)  # of random clusters of these rows
-    return {
-        "column": label.column.name,
-        "measure": measure,
-        "score": None if np.isnan(score) else float(score),
-        "baseline": None if np.isnan(baseline) else float(baseline),
-    }
-
-
-def group_shares(clusters: Partition, groups: ColumnData) -> pl.DataFrame:
-    """Return a row for each group of `--by`: its size, and the share of it that lies in each cluster."""
-    assert isinstance(groups.column, Category)
-    n_groups = len(groups.column.levels)
-    weights = clusters.crosstab(groups.values, n_groups)
-    sizes = Counted(groups, clusters).sizes().astype(np.int64)
-    shares = ratio(weights, weights.sum(axis=0))
-    columns = [pl.Series(f"cluster_{k}", share, nan_to_null=True) for k, share in enumerate(shares)]
-    return named_frame([groups.column.series(np.arange(n_groups)), pl.Series("size", sizes), *columns])
+    sizes: np.ndarray
+    weights: np.ndarray
+    is_weighted: bool
+    level_sizes: dict[int, np.ndarray]

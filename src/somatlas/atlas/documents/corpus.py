@@ -3,28 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from somatlas._core.data.initialization import default_units
 from somatlas._limits import require_memory
-from somatlas.atlas.describe.descriptions import Trait
-from somatlas.atlas.describe.histograms import UnitHistogram, membership
-from somatlas.atlas.documents.encoder import Space, TextEncoder, document_parts, joined, prose
+from somatlas.atlas.base import PathLike, TableSource
+from somatlas.atlas.base_atlas import RandomState
+from somatlas.atlas.describe.partition import membership_matrix
+from somatlas.atlas.documents.encoder import TextEncoder, TextSpace, as_prose, extract_parts, join_parts
 from somatlas.atlas.documents.facets import Facet, read_facet
-from somatlas.atlas.documents.regions import Regions, cluster_traits, name_regions
 from somatlas.atlas.documents.search import Searcher
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.encoder import EncodedTable, label_and_groups, row_weights
+from somatlas.atlas.encode.columns import ColumnData
+from somatlas.atlas.encode.encoder import label_and_groups, row_weights
 from somatlas.atlas.encode.features import ColumnStatus
 from somatlas.atlas.encode.options import EVERY_COLUMN, ColumnOptions, ResolvedOptions
+from somatlas.errors import InputError, Parameter
+from somatlas.estimators.base import BaseMap
 from somatlas.estimators.checks import check_generator
-from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.som import SOM
 from somatlas.estimators.trained import TrainedMap
 from somatlas.grid import Grid, default_shape
@@ -39,20 +41,32 @@ from somatlas.text.naming import Namer
 from somatlas.text.tokens import ADDRESS, Counts, count_words, grouping
 from somatlas.text.vocabulary import Vocabulary, choose_vocabulary
 
-if TYPE_CHECKING:
-    from somatlas.atlas.estimator import Atlas
-
-_DOCUMENTS_PER_UNIT, _MOST_UNITS, _PROPORTION = 10, 12_000, 1.25
+_DOCUMENTS_PER_UNIT, _MAX_UNITS, _PROPORTION = 10, 12_000, 1.25
 # Topics are many and small. At the usual last radius of 0.7, a unit takes too much from its neighbours.
 _LAST_SIGMA = 0.5
-_MOST_FACETS = 30
+_MAX_FACETS = 30
+
+
+class DocumentOptions(NamedTuple):
+    """The parameters of `Atlas` that apply to documents."""
+
+    text: str | Sequence[str] | None
+    title: str | None
+    stop_words: PathLike | Sequence[PathLike] | None
+    embed: PathLike | None
+    vectors: ArrayLike | PathLike | None
 
 
 @dataclass(kw_only=True)
-class Corpus(EncodedTable):
+class Corpus:
     """`counts` has the words of the bodies, of the titles, and of what can only be searched: addresses and columns."""
 
-    preparation: TextEncoder
+    encoder: TextEncoder
+    weights: np.ndarray | None
+    label: ColumnData | None
+    groups: ColumnData | None
+    uses: list[ColumnStatus]
+    notes: list[str]
     table: Table
     vectors: np.ndarray  # of length 1, or zeros for a document that cannot be placed
     counts: Counts
@@ -60,50 +74,42 @@ class Corpus(EncodedTable):
     stop_words: list[str]
     facets: list[Facet]
     shown: list[str]  # the columns beside the text that the page may hold
-    namer: Namer = field(init=False)
+    namer: Namer = field(init=False)  # once the documents have their units
 
     @cached_property
     def searcher(self) -> Searcher:
-        return Searcher(self.preparation, self.vectors, self.counts)
+        return Searcher(self.encoder, self.vectors, self.counts)
 
     @cached_property
-    def _filled(self) -> np.ndarray:
+    def _has_words(self) -> np.ndarray:
         return np.any(self.vectors, axis=1)
 
     @property
-    def fewest_clusters(self) -> int:
+    def min_clusters(self) -> int:
         """Silhouettes find no gaps between topics, and would leave a large collection in two parts."""
-        return min(20, round(np.count_nonzero(self._filled) ** 0.5 / 5))
+        return min(20, round(np.count_nonzero(self._has_words) ** 0.5 / 5))
 
-    def matrix(self) -> np.ndarray:
-        return self.vectors
-
-    def training_weights(self) -> np.ndarray | None:
+    def make_training_weights(self) -> np.ndarray | None:
         """An empty document is never placed, but with a weight it would still move the map's start."""
-        return self.weights if self._filled.all() else self._filled * (1.0 if self.weights is None else self.weights)
+        if self._has_words.all():
+            return self.weights
+        return self._has_words * (1.0 if self.weights is None else self.weights)
 
-    def suited(self, som: Any) -> Any:
+    def adapt_map(self, som: BaseMap | FrozenEstimator | None) -> BaseMap | FrozenEstimator:
         """Return the map with cosine distance, and with a shape and last radius for documents where it has none."""
         som = SOM() if som is None else som
         if not isinstance(som, TrainedMap):
             return som
-        changes: dict[str, Any] = {"metric": "cosine"}
+        changes: dict[str, object] = {"metric": "cosine"}
         if som.shape is None and isinstance(som.init, str):
-            count = int(np.count_nonzero(self._filled))
-            n_units = min(max(default_units(count), count / _DOCUMENTS_PER_UNIT), _MOST_UNITS, max(4, count / 2))
+            count = int(np.count_nonzero(self._has_words))
+            n_units = min(max(default_units(count), count / _DOCUMENTS_PER_UNIT), _MAX_UNITS, max(4, count / 2))
             changes["shape"] = default_shape(n_units, _PROPORTION, som.topology, som.wrap)
         if isinstance(som, SOM) and som.sigma_end is None and som.neighborhood == "gaussian":
             changes["sigma_end"] = min(_LAST_SIGMA, som.sigma_start or np.inf)
         return clone(som).set_params(**changes)
 
-    def regions(self, clustering: SOMClustering, units: np.ndarray) -> Regions:
-        self.namer = self.namer_for(units, clustering.som_.grid_.n_units)
-        return name_regions(self.namer, clustering)
-
-    def traits(self, members: csr_array, tallies: Sequence[UnitHistogram]) -> list[list[Trait]]:
-        return cluster_traits(self.namer, members)
-
-    def namer_for(self, units: np.ndarray, n_units: int, least: int = 1) -> Namer:
+    def make_namer(self, units: np.ndarray, n_units: int, min_documents: int = 1) -> Namer:
         """Return what the documents on these units say. Those of unit -1 have no say."""
         words, spellings, (bodies, titles, _) = self.counts
         terms, uses = self.vocabulary.terms_of(words), self.counts.uses()
@@ -112,53 +118,71 @@ class Corpus(EncodedTable):
         commonest = np.zeros(len(self.vocabulary.stems) + 1, np.intp)
         rarest_first = np.argsort(uses, kind="stable")
         commonest[terms[rarest_first]] = rarest_first
-        shown, members = without_particles(spellings.gather(commonest[:-1])), membership(units, n_units)
-        return Namer(in_bodies + in_titles, in_titles, members, shown, lambda: self.texts().filter(units >= 0), least)
-
-    def texts(self) -> pl.Series:
-        """Return each document's title and body as one text."""
-        return joined(self.preparation.parts(self.table))
-
-
-def read_corpus(source: Any, atlas: "Atlas", random_state: Any) -> Corpus:
-    """Turn the documents in `source` into vectors, and their other columns into facets, by the options of `atlas`."""
-    _check_options(atlas)
-    table = load_documents(source, column_names(atlas.text, atlas.title))
-    if not table.frame.height:
-        raise ValueError("There are no documents.")
-    if isinstance(table, Documents) and FILE in table.frame.columns and table.frame.height == 1:
-        raise ValueError(
-            "A text file is one document, and a map needs more. If each line is one, put a name such as text in a "
-            "first line above them, and pass it to --text."
+        shown = without_particles(spellings.gather(commonest[:-1]))
+        members = membership_matrix(units, n_units)
+        return Namer(
+            in_bodies + in_titles,
+            in_titles,
+            members,
+            shown,
+            lambda: self.join_texts().filter(units >= 0),
+            min_documents,
         )
-    choices, reader = ResolvedOptions(ColumnOptions.of(atlas), table), CellReader(table, atlas.decimal, atlas.dates)
-    title, text = _text_columns(table, atlas, choices)
-    weights, (label, groups) = row_weights(reader, choices), label_and_groups(reader, choices)
-    stop_words = read_stop_words(atlas.stop_words)
-    given = None if atlas.vectors is None else read_vectors(atlas.vectors, table.frame.height)
-    embedder = None if atlas.embed is None else Embedder.named(atlas.embed)
-    facets, searched, uses = _other_columns(reader, choices, title, text)
 
-    titles, bodies = document_parts(table, title, text)
+    def join_texts(self) -> pl.Series:
+        """Return each document's title and body as one text."""
+        return join_parts(self.encoder.get_parts(self.table))
+
+
+def read_corpus(
+    source: TableSource,
+    options: DocumentOptions,
+    columns: ColumnOptions,
+    random_state: RandomState,
+    verbose: bool | Literal["auto"],
+) -> Corpus:
+    """Turn the documents in `source` into vectors, and their other columns into facets."""
+    _check_options(options, columns)
+    table = load_documents(source, column_names(options.text, options.title))
+    if not table.frame.height:
+        raise InputError("There are no documents.")
+    if isinstance(table, Documents) and FILE in table.frame.columns and table.frame.height == 1:
+        raise InputError(
+            "A text file is one document, and a map needs more. If each line is one, put a name such as text in a "
+            "first line above them, and pass it to ",
+            Parameter("text"),
+            ".",
+        )
+    choices = ResolvedOptions(columns, table)
+    reader = CellReader(table, columns.decimal, columns.dates, missing=choices.missing)
+    title, text = _find_text_columns(table, options, choices)
+    weights = row_weights(reader, choices)
+    label, groups = label_and_groups(reader, choices)
+    stop_words = read_stop_words(options.stop_words)
+    given = None if options.vectors is None else read_vectors(options.vectors, table.frame.height)
+    embedder = None if options.embed is None else Embedder.named(options.embed)
+    facets, searched, uses = _read_other_columns(reader, choices, title, text)
+
+    titles, bodies = extract_parts(table, title, text)
     size = sum(int(np.sum(part.str.len_bytes().to_numpy(), dtype=np.int64)) for part in (titles, bodies))
     advice = "Map a sample, and place the others with somatlas assign."
     require_memory(8 * size + 8 * MOST_DIMENSIONS * len(bodies), f"A map of {counted(len(bodies), 'document')}", advice)
     addresses = [part.str.extract_all(ADDRESS).list.join(" ") for part in (titles, bodies)]
-    extra = joined([*addresses, *(prose(table.cells(name)) for name in searched)])
+    extra = join_parts([*addresses, *(as_prose(table.cells(name)) for name in searched)])
     # Without its slashes, an address counts as its words.
     counts = count_words([bodies, titles, extra.str.replace_all("://", " ", literal=True)])
     words = counts.matrices[0] + counts.matrices[1]
     vocabulary = choose_vocabulary(counts.words, words, stop_words)
     if not len(vocabulary.stems):
-        raise ValueError(
+        raise InputError(
             f"There are no words to map in {listed([*map(quoted, text)])}, other than stop words and numbers."
         )
 
-    space: Space
+    space: TextSpace
     if given is not None:
         space, vectors = GivenVectors(given.shape[1]), given
     elif embedder is not None:
-        space, vectors = embedder, embedder.encode(joined([titles, bodies]), getattr(atlas.som, "verbose", "auto"))
+        space, vectors = embedder, embedder.encode(join_parts([titles, bodies]), verbose)
     else:
         (terms,) = vocabulary.count(counts._replace(matrices=[words]))
         del words
@@ -166,10 +190,9 @@ def read_corpus(source: Any, atlas: "Atlas", random_state: Any) -> Corpus:
         vectors = space.project(terms)
     placeable = directions(vectors)[vectors.any(axis=1)]
     if not len(placeable) or not np.ptp(placeable, axis=0).any():
-        raise ValueError("A map needs at least two documents that differ.")
+        raise InputError("A map needs at least two documents that differ.")
     return Corpus(
-        preparation=TextEncoder((), (), title=title, text=text, space=space),
-        values=[],
+        encoder=TextEncoder(title, text, space),
         weights=weights,
         label=label,
         groups=groups,
@@ -185,44 +208,50 @@ def read_corpus(source: Any, atlas: "Atlas", random_state: Any) -> Corpus:
     )
 
 
-def _check_options(atlas: "Atlas") -> None:
-    """Refuse early, since making the vectors can take a long time."""
-    if isinstance(som := atlas.som, TrainedMap):
+def check_map(som: BaseMap | FrozenEstimator | None) -> None:
+    """Refuse a map that will not do before the vectors are made, which can take a long time."""
+    if isinstance(som, TrainedMap):
         Grid((2, 2) if som.shape is None else som.shape, som.topology, som.wrap)
-    metric, default = getattr(som, "metric", "cosine"), "cosine" if isinstance(som, FrozenEstimator) else "euclidean"
-    if metric not in ("cosine", default):
-        raise ValueError(f"Documents are compared by cosine distance, so the metric cannot be {quoted(metric)}.")
-    if atlas.embed is not None and atlas.vectors is not None:
-        raise ValueError("--embed makes vectors and --vectors brings them. Choose one.")
-    given = {
-        "--column-weights": atlas.column_weights,
-        "--transforms": atlas.transforms,
-        "--scale": atlas.scale != "standard",
+    metric = getattr(som, "metric", "cosine")
+    if metric not in ("cosine", "cosine" if isinstance(som, FrozenEstimator) else "euclidean"):
+        raise InputError(f"Documents are compared by cosine distance, so the metric cannot be {quoted(metric)}.")
+
+
+def _check_options(options: DocumentOptions, columns: ColumnOptions) -> None:
+    if options.embed is not None and options.vectors is not None:
+        raise InputError(Parameter("embed"), " makes vectors and ", Parameter("vectors"), " brings them. Choose one.")
+    is_given = {
+        "column_weights": columns.column_weights,
+        "transforms": columns.transforms,
+        "scale": columns.scale != "standard",
     }
-    if unfit := [option for option, value in given.items() if value]:
-        raise ValueError(f"{unfit[0]} applies to a map of columns. A map of documents is trained on their text alone.")
-
-
-def _text_columns(table: Table, atlas: "Atlas", choices: ResolvedOptions) -> tuple[str | None, tuple[str, ...]]:
-    plain = isinstance(table, Documents)
-    title = choices.one(atlas.title, "--title") or (table.find(TITLE) if plain else None)
-    text = choices.several(column_names(atlas.text) or [TEXT] * plain, "--text")
-    if not text and title is None:
-        raise ValueError("--embed, --vectors and --stop-words are for documents. Name their column with --text.")
-    if both := [
-        name
-        for name in (title, *text)
-        if name is not None and name in (choices.label, choices.weight, *choices.ignored)
-    ]:
-        raise ValueError(
-            f"The column {quoted(both[0])} is trained on, so it cannot be in --label, --weight or --ignore."
+    if name := next((name for name in is_given if is_given[name]), None):
+        raise InputError(
+            Parameter(name), " applies to a map of columns. A map of documents is trained on their text alone."
         )
+
+
+def _find_text_columns(
+    table: Table, options: DocumentOptions, choices: ResolvedOptions
+) -> tuple[str | None, tuple[str, ...]]:
+    """Return the column of the titles, if there is one, and those of the bodies."""
+    is_plain = isinstance(table, Documents)
+    title = choices.one(options.title, "title") or (table.find(TITLE) if is_plain else None)
+    text = choices.several(column_names(options.text) or ([TEXT] if is_plain else []), "text")
+    if not text and title is None:
+        given = next((name for name in options._fields if getattr(options, name) is not None), "text")
+        raise InputError(Parameter(given), " is for documents. Name their column with ", Parameter("text"), ".")
+    untrained = {"label": {choices.label}, "weight": {choices.weight}, "ignore": choices.ignored, "show": choices.shown}
+    for parameter, names in untrained.items():
+        if both := [name for name in (title, *text) if name is not None and name in names]:
+            start = f"The column {quoted(both[0])} is trained on, so it cannot be in "
+            raise InputError(start, Parameter(parameter), ".")
     if bodies := tuple(name for name in text if name != title):
         return title, bodies
     return None, (str(title),)
 
 
-def _other_columns(
+def _read_other_columns(
     reader: CellReader, choices: ResolvedOptions, title: str | None, text: Sequence[str]
 ) -> tuple[list[Facet], list[str], list[ColumnStatus]]:
     """Return the facets, the names of the columns that can only be searched, and what became of each column."""
@@ -232,12 +261,12 @@ def _other_columns(
         if name == title or name in text:
             uses.append(ColumnStatus(name, True, "title" if name == title else "text"))
             continue
-        wanted = name in (choices.label, choices.by, *(choices.only or ()))
+        wanted = name in (choices.label, choices.by, *choices.shown, *(choices.only or ()))
         outcome: Facet | str
         if not _is_shown(name, choices):
             outcome = f"{choices.reason_to_skip(name)}, and not in the page"
-        elif len(facets) >= _MOST_FACETS and not wanted:
-            outcome = f"beyond the {_MOST_FACETS} colours and filters"
+        elif len(facets) >= _MAX_FACETS and not wanted:
+            outcome = f"beyond the {_MAX_FACETS} colours and filters"
         else:
             outcome = read_facet(reader, name, choices.types.get(name, choices.types.get(EVERY_COLUMN)), wanted)
             if isinstance(outcome, Facet):
@@ -251,6 +280,6 @@ def _other_columns(
 
 
 def _is_shown(name: str, choices: ResolvedOptions) -> bool:
-    if name in (choices.label, choices.by, choices.weight):
+    if name in (choices.label, choices.by, choices.weight, *choices.shown):
         return name not in choices.ignored
     return choices.reason_to_skip(name) is None

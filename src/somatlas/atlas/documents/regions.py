@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.atlas.describe.descriptions import Trait
-from somatlas.atlas.describe.histograms import membership
+from somatlas.atlas.describe.partition import membership_matrix
+from somatlas.errors import InputError
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.clustering.patches import touching
 from somatlas.estimators.storage import stored_array
@@ -21,7 +22,7 @@ _FINER, _FIRST_COUNT = 4, 10  # each level has four times the regions of the las
 
 
 @dataclass
-class Level:
+class RegionLevel:
     """Each unit's region, and each region's name, which is empty where no word sets it apart."""
 
     labels: np.ndarray
@@ -33,11 +34,12 @@ class Regions:
     """Words for the `whole` map, the `levels` below its clusters, and each unit's name and words."""
 
     whole: list[str]
-    levels: list[Level]
+    levels: list[RegionLevel]
     unit_names: list[str]
     unit_words: list[str]
 
-    def unit_columns(self) -> list[pl.Series]:
+    def tabulate_units(self) -> list[pl.Series]:
+        """Return the columns that units.csv gains."""
         pairs = ("name", self.unit_names), ("words", self.unit_words)
         return [pl.Series(name, [text or None for text in texts], pl.String) for name, texts in pairs]
 
@@ -45,60 +47,63 @@ class Regions:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_units: int) -> "Regions":
+    def from_state(cls, state: dict[str, Any], n_units: int) -> Self:
         levels = [
-            Level(stored_array(own, "labels", (n_units,), len(own["names"])), own["names"]) for own in state["levels"]
+            RegionLevel(stored_array(level, "labels", (n_units,), len(level["names"])), level["names"])
+            for level in state["levels"]
         ]
         regions = cls(state["whole"], levels, state["unit_names"], state["unit_words"])
         lists = [regions.whole, regions.unit_names, regions.unit_words, *(level.names for level in levels)]
-        texts = all(isinstance(own, list) and all(isinstance(text, str) for text in own) for own in lists)
+        texts = all(isinstance(names, list) and all(isinstance(text, str) for text in names) for names in lists)
         complete = all(len(np.unique(level.labels)) == len(level.names) for level in levels)
         if not (texts and complete and len(regions.unit_names) == len(regions.unit_words) == n_units):
-            raise ValueError("its names do not match its map")
+            raise InputError("its names do not match its map")
         return regions
 
 
 def name_regions(namer: Namer, clustering: SOMClustering) -> Regions:
     """Name all levels of a map."""
     grid, above = clustering.som_.grid_, clustering.unit_labels_
-    clusters = cluster_traits(namer, membership(above, clustering.n_clusters_))
+    clusters = find_word_traits(namer, membership_matrix(above, clustering.n_clusters_))
     # For each unit, the names of the larger parts that it lies in. A part's name adds to those.
-    taken = np.array([JOINT.join(caption(own)) for own in clusters], object)[above]
+    taken = np.array([JOINT.join(make_caption(traits)) for traits in clusters], object)[above]
     levels, count = [], _FINER * max(_FIRST_COUNT, clustering.n_clusters_)
     while count <= min(clustering.max_clusters_, int(np.count_nonzero(namer.sizes)) // 3):
         labels = clustering.unit_labels_for(count)
         fullest = np.lexsort((namer.sizes, labels))[np.cumsum(np.bincount(labels)) - 1]
-        phrases = namer.phrases(namer.keywords(membership(labels, count)))
+        phrases = namer.phrases(namer.keywords(membership_matrix(labels, count)))
         names = name_apart(phrases, touching(labels, grid.adjacency), _NAME_WORDS, taken[fullest].tolist())
-        levels.append(Level(labels, names))
-        taken, count = taken + JOINT + np.array(names, object)[labels], _FINER * count
+        levels.append(RegionLevel(labels, names))
+        taken = taken + JOINT + np.array(names, object)[labels]
+        count *= _FINER
     phrases = namer.phrases(namer.keywords())
     (whole,) = namer.phrases(namer.keywords(csr_array(np.ones((1, grid.n_units)))))
     return Regions(
         [phrase.text for phrase in whole[:_WORDS]],
         levels,
         name_apart(phrases, grid.adjacency, 1),
-        [", ".join(phrase.text for phrase in own[:_WORDS]) for own in phrases],
+        [", ".join(phrase.text for phrase in unit[:_WORDS]) for unit in phrases],
     )
 
 
-def cluster_traits(namer: Namer, members: csr_array) -> list[list[Trait]]:
-    """Return the words that set each of the (clusters, units) apart. The first two are not the first two of another."""
+def find_word_traits(namer: Namer, members: csr_array) -> list[list[Trait]]:
+    """Return the words that set each row of (n_clusters, n_units) `members` apart. No two share their first two."""
     keywords = namer.keywords(members)
-    phrases, (own, usual) = namer.phrases(keywords), namer.shares(members, keywords.terms)
+    phrases = namer.phrases(keywords)
+    inside, overall = namer.shares(members, keywords.terms)
     traits = []
     for k, name in enumerate(name_apart(phrases, None, _NAME_WORDS)):
         ranks = {term: i for i, term in enumerate(keywords.terms[k].tolist())}
         leading = sorted(phrases[k], key=lambda phrase: phrase.text not in name.split(JOINT))[:_WORDS]
         traits.append(
             [
-                Trait(text, f"{text} in {own[k, ranks[term]]:.0%} against {usual[k, ranks[term]]:.0%}")
+                Trait(text, f"{text} in {inside[k, ranks[term]]:.0%} against {overall[k, ranks[term]]:.0%}")
                 for text, term, _ in leading
             ]
         )
     return traits
 
 
-def caption(traits: Sequence[Trait]) -> list[str]:
+def make_caption(traits: Sequence[Trait]) -> list[str]:
     """Return the words that name a cluster on the map."""
     return [trait.words for trait in traits[:_NAME_WORDS]]

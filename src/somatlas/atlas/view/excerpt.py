@@ -3,90 +3,115 @@
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.encode.columns import Category, Column, ColumnData
-from somatlas.atlas.encode.encoder import EncodedTable
+from somatlas.atlas.encode.columns import Category, Column, Quantity
+from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas.fit_report import FitReport
+from somatlas.atlas.view.layers import get_format
 from somatlas.io.output.write import as_text
 from somatlas.io.tables.batches import end_to_end, split
-from somatlas.page.content import Rows, Unusual, Values
+from somatlas.page.content import PageRows, ParsedCells, UnusualRow
 
-MOST_ROWS, MOST_BYTES = 50_000, 5_000_000
-MOST_UNUSUAL, _MOST_REASONS = 25, 3
-_LEAST_SHARE = 0.15  # of the squared distance, for a column after the first to count as a reason
+MAX_ROWS, MAX_BYTES = 50_000, 5_000_000
+MAX_UNUSUAL, _MAX_REASONS = 25, 3
+_MIN_REASON_SHARE = 0.15  # of the squared distance, for a column after the first to count as a reason
 
 
-def most_unusual(distances: np.ndarray) -> np.ndarray:
+class Excerpt:
+    """As many of a fit's rows as the limits allow, and at most `max_rows`, in the table's order.
+
+    The most unusual rows have the first claim, then one of each unit, and then others at random.
+
+    Attributes
+    ----------
+    indices : ndarray of shape (n_held,)
+        Their indices among the report's rows.
+    unusual : ndarray
+        The indices among the held rows of those that lie farthest from their units, farthest first.
+    rows : PageRows
+        What the page gets of them. The table has `n_total` rows.
+    """
+
+    def __init__(self, report: FitReport, n_total: int, max_rows: int = MAX_ROWS) -> None:
+        self._report = report
+        names, n_rows = report.cells.columns, report.rows.height
+        units, distances = report.rows["som_unit"].to_numpy(), report.rows["som_distance"].to_numpy()
+        farthest = _find_farthest(distances)
+        n_drawn = min(n_rows, MAX_ROWS, max(1, MAX_BYTES // (2 * len(names))))  # a cell and a separator take 2 bytes
+        one_each = np.full(units.max() + 2, -1)
+        one_each[units] = np.arange(n_rows)
+        required = np.concatenate([farthest, one_each[one_each >= 0]])
+        n_drawn = min(n_drawn, max(max_rows, len(required)))
+        claims = np.concatenate([required, np.random.default_rng(0).choice(n_rows, n_drawn, replace=False)])
+        drawn = claims[np.sort(np.unique(claims, return_index=True)[1])][:n_drawn]
+
+        blocks = [
+            (names[batch], text.fill_null(""))
+            for batch, text in end_to_end([as_text(column) for column in report.cells[drawn]])
+        ]
+        lengths = np.zeros(n_drawn, np.int64)
+        for _, text in blocks:
+            lengths += (text.str.len_bytes().to_numpy().reshape(-1, n_drawn) + 1).sum(axis=0, dtype=np.int64)
+        fits_alone = lengths <= MAX_BYTES  # one enormous row must not keep out those after it
+        (fitting,) = np.nonzero(fits_alone & (np.cumsum(lengths * fits_alone) <= MAX_BYTES))
+        order = fitting[np.argsort(drawn[fitting])]
+        self.indices = held = drawn[order]
+        self.unusual = np.searchsorted(held, farthest[np.isin(farthest, held)])
+
+        parsed = {data.column.name: data for data in report.profile.rows.sample_columns()}
+        cells: list[pl.Series] = []
+        values: list[ParsedCells | None] = []
+        for block_names, text in blocks:
+            text = text.gather((n_drawn * np.arange(len(block_names))[:, None] + order).ravel())
+            cells += split(text, len(block_names))
+            plain = text.cast(pl.Float64, strict=False).to_numpy().reshape(len(block_names), -1)
+            for name, numbers in zip(block_names, plain, strict=True):
+                data = parsed.get(name)
+                values.append(data and _compare_with_cells(data.column, data.values[held], numbers))
+        numbers, distances = report.row_numbers[held], distances[held].astype(np.float32)
+        self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total)
+
+    def encode(self, encoder: TableEncoder, held: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the features of the held rows, or of some of them."""
+        columns = self._report.profile.rows.sample.values[: len(encoder.columns)]
+        return encoder.encode([values[self.indices[held]] for values in columns])
+
+    def explain_unusual(self, encoder: TableEncoder, codebook: np.ndarray) -> list[UnusualRow]:
+        """Name the columns that account for most of each unusual row's distance from its unit."""
+        prototypes = codebook[self.rows.units[self.unusual]]
+        offsets = np.abs(np.nan_to_num(self.encode(encoder, self.unusual).astype(np.float64) - prototypes))
+        squares = np.square(offsets / np.maximum(offsets.max(axis=1, keepdims=True), np.finfo(float).tiny))
+        cells = dict(zip(self.rows.names, self.rows.cells, strict=True))
+        explained = []
+        for row, prototype, parts in zip(
+            self.unusual.tolist(), prototypes, encoder.by_column(np.add, squares), strict=True
+        ):
+            reasons: list[tuple[str, str, str]] = []
+            for i in np.argsort(-parts, kind="stable")[:_MAX_REASONS]:
+                if not reasons or parts[i] >= _MIN_REASON_SHARE * parts.sum():
+                    column = encoder.columns[i]
+                    cell = cells.get(column.source, cells.get(f"input_{column.source}"))
+                    typical = spell_prototype(column, prototype[encoder.spans[i]])
+                    reasons.append((column.name, "" if cell is None else cell[row], typical))
+            explained.append(UnusualRow(row, f"{self.rows.distances[row]:#.3g}".rstrip("."), reasons))
+        return explained
+
+
+def spell_prototype(column: Column, features: np.ndarray) -> str:
+    """Write what one vector's `features` of a column stand for."""
+    (value,) = column.decode(features[None])
+    return f"{value.max():.0%} {column.levels[value.argmax()]}" if isinstance(column, Category) else column.spell(value)
+
+
+def _find_farthest(distances: np.ndarray) -> np.ndarray:
     """Return the rows that lie farthest from their units, farthest first. They are at most a tenth of all."""
-    count = min(MOST_UNUSUAL, len(distances) // 10 + 1)
+    count = min(MAX_UNUSUAL, len(distances) // 10 + 1)
     distances = np.nan_to_num(distances)
     (far,) = np.nonzero((distances >= np.partition(distances, -count)[-count]) & (distances > 0))
     return far[np.argsort(-distances[far], kind="stable")[:count]]
 
 
-def excerpt(
-    placed: pl.DataFrame, numbers: np.ndarray, prepared: EncodedTable, wanted: np.ndarray
-) -> tuple[Rows, np.ndarray]:
-    """Return as many of the `placed` rows as the limits allow, in the table's order, and their indices.
-
-    The `wanted` rows have the first claim, then one of each unit, and then others at random.
-    """
-    names = placed.columns[: placed.columns.index("som_unit")]
-    units, distances, total = placed["som_unit"].to_numpy(), placed["som_distance"].to_numpy(), placed.height
-    most = min(total, MOST_ROWS, max(1, MOST_BYTES // (2 * len(names))))  # a cell and its separator take two bytes
-    one_each = np.full(units.max() + 2, -1)
-    one_each[units] = np.arange(total)
-    claims = np.concatenate([wanted, one_each[one_each >= 0], np.random.default_rng(0).choice(total, most, False)])
-    kept = claims[np.sort(np.unique(claims, return_index=True)[1])][:most]
-    drawn, lengths, texts = placed[kept].get_columns()[: len(names)], np.zeros(len(kept), np.int64), []
-    for batch, text in end_to_end([*map(as_text, drawn)]):
-        text = text.fill_null("")
-        lengths += (text.str.len_bytes().to_numpy().reshape(-1, len(kept)) + 1).sum(axis=0, dtype=np.int64)
-        texts.append((names[batch], text))
-    alone = lengths <= MOST_BYTES  # one enormous row must not keep out those after it
-    (fitting,) = np.nonzero(alone & (np.cumsum(lengths * alone) <= MOST_BYTES))
-    order = fitting[np.argsort(kept[fitting])]
-    read = {found.column.name: found for found in [*prepared.features, prepared.label] if found is not None}
-    cells, values, n_drawn, kept = [], [], len(kept), kept[order]
-    for own, text in texts:
-        text = text.gather((n_drawn * np.arange(len(own))[:, None] + order).ravel())
-        cells += split(text, len(own))
-        plain = text.cast(pl.Float64, strict=False).to_numpy().reshape(len(own), -1)
-        values += [_values(read.get(name), shown, kept) for name, shown in zip(own, plain, strict=True)]
-    return Rows(names, cells, values, numbers[kept], units[kept], distances[kept].astype(np.float32), total), kept
-
-
-def explain(
-    prepared: EncodedTable, codebook: np.ndarray, rows: Rows, kept: np.ndarray, far: np.ndarray
-) -> list[Unusual]:
-    """Name the columns that account for most of the distance of each `far` row that the page holds."""
-    far = far[np.isin(far, kept)]
-    places, preparation = np.searchsorted(kept, far), prepared.preparation
-    values, prototypes = [own[far] for own in prepared.values], codebook[rows.units[places]]
-    offsets = np.abs(np.nan_to_num(preparation.encode(values).astype(np.float64) - prototypes))
-    squares = np.square(offsets / np.maximum(offsets.max(axis=1, keepdims=True), np.finfo(float).tiny))
-    parts = preparation.by_column(np.add, squares)
-    cells, unusual = dict(zip(rows.names, rows.cells, strict=True)), []
-    for place, prototype, own in zip(places.tolist(), prototypes, parts, strict=True):
-        reasons: list[tuple[str, str, str]] = []
-        for i in np.argsort(-own, kind="stable")[:_MOST_REASONS]:
-            if not reasons or own[i] >= _LEAST_SHARE * own.sum():
-                column = preparation.columns[i]
-                cell = cells.get(column.name, cells.get(f"input_{column.name}"))
-                typical = spell_prototype(column, prototype[preparation.spans[i]])
-                reasons.append((column.name, "" if cell is None else cell[place], typical))
-        unusual.append(Unusual(place, f"{rows.distances[place]:#.3g}".rstrip("."), reasons))
-    return unusual
-
-
-def spell_prototype(column: Column, features: np.ndarray) -> str:
-    (value,) = column.decode(features[None])
-    return f"{value.max():.0%} {column.levels[value.argmax()]}" if isinstance(column, Category) else column.spell(value)
-
-
-def _values(found: ColumnData | None, plain: np.ndarray, kept: np.ndarray) -> Values | None:
-    """Return the values of a quantity, unless they are what its cells say as `plain` numbers."""
-    if found is None or isinstance(found.column, Category):
+def _compare_with_cells(column: Column, values: np.ndarray, plain: np.ndarray) -> ParsedCells | None:
+    """Return a numeric column's values, unless they are what its cells say as `plain` numbers."""
+    if not isinstance(column, Quantity) or np.array_equal(plain, values, equal_nan=True):
         return None
-    values = found.values[kept]
-    return (
-        None if ((plain == values) | (np.isnan(plain) & np.isnan(values))).all() else Values(found.column.kind, values)
-    )
+    return ParsedCells(get_format(column)["kind"], values)

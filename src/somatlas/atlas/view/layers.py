@@ -1,75 +1,108 @@
-"""Prototypes and tallies as the page's colourings and distributions."""
+"""Prototypes and histograms as the page's colourings and distributions."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
-from somatlas.atlas.describe.descriptions import ratio
+from somatlas.atlas.describe.descriptions import name_answers
 from somatlas.atlas.describe.histograms import UnitHistogram
-from somatlas.atlas.encode.columns import Category, Column, Quantity, spell_number
+from somatlas.atlas.encode.columns import Category, Column, Ordered, Quantity, YesNo, spell_number
 from somatlas.page.content import Axis, ClassLayer, Distribution, Layer, ScaleLayer
-from somatlas.quality.placement import commonest_classes
 
-_AXIS_POINTS, _CLASSES_COMPARED = 257, 8
+_CLASSES_COMPARED = 8
 
 
-def prototype_layer(column: Column, features: np.ndarray) -> Layer:
+class ValueFormat(TypedDict):
+    """How the page's scripts write a column's values."""
+
+    kind: str
+    unit: str
+
+
+def get_format(column: Quantity) -> ValueFormat:
+    """Ranks are written as numbers, and a mean of yes and no as a percentage."""
+    if isinstance(column, Ordered):
+        return {"kind": "number", "unit": "%" if isinstance(column, YesNo) else ""}
+    return {"kind": column.kind, "unit": column.unit}
+
+
+def make_title(column: Column) -> str:
+    """Return a column's name, followed by its question or other title."""
+    return f"{column.name}: {column.title}" if column.title else column.name
+
+
+def make_prototype_layer(column: Column, features: np.ndarray) -> Layer:
     """Colour the units by a column's `features` in the codebook."""
     values = column.decode(features)
     if isinstance(column, Category):
-        return _class_layer(column, values.argmax(axis=1), values.max(axis=1))
-    return _quantity_layer(column, values)
+        return ClassLayer(make_title(column), values.argmax(axis=1), column.levels, _quantize(values.max(axis=1)))
+    return _make_numeric_layer(column, values)
 
 
-def mean_layer(tally: UnitHistogram, note: str = "") -> Layer:
+def make_mean_layer(histogram: UnitHistogram, note: str = "") -> Layer:
     """Colour the units by the mean of their rows, or by their commonest category."""
-    column, known = tally.column, tally.known()
+    column = histogram.column
     if isinstance(column, Quantity):
-        return _quantity_layer(column, tally.values_at(ratio(tally.sums, known)), note)
-    counts = tally.counts[:, :-1]
-    classes, weights = commonest_classes(counts), counts.max(axis=1).toarray().ravel()
-    return _class_layer(column, np.where(known > 0, classes, -1), ratio(weights, known), note)
+        return _make_numeric_layer(column, histogram.means(), note)
+    classes, shares = histogram.modes()
+    return ClassLayer(make_title(column), classes, column.levels, shares.astype(np.float32), note)
 
 
-def amount_layer(title: str, amounts: np.ndarray, note: str = "", counts: bool = False) -> ScaleLayer:
-    """Counts are shaded by their square root, and a unit without any stays blank."""
-    low, high = 0.0 if counts else float(amounts.min()), float(amounts.max())
-    shades = (amounts - low) / ((high - low) or 1)
-    marks = low, high / 4 if counts else (low + high) / 2, high
-    ticks = [spell_number(round(value) if counts and high >= 10 else value) for value in marks]
-    shades = np.where(amounts > 0, np.sqrt(shades), np.nan) if counts else shades
-    return ScaleLayer(title, _coarse(shades), amounts, ticks, note, palette="counts" if counts else "relief")
+def make_relief_layer(title: str, heights: np.ndarray, note: str) -> ScaleLayer:
+    """Shade the units from the lowest to the highest."""
+    low, high = float(heights.min()), float(heights.max())
+    ticks = [spell_number(value) for value in (low, (low + high) / 2, high)]
+    return ScaleLayer(title, _quantize((heights - low) / ((high - low) or 1)), heights, ticks, note, palette="relief")
 
 
-def distribution(tally: UnitHistogram) -> Distribution:
-    """Return a tally in the form from which the page sums the distribution of any set of units."""
-    column, counts = tally.column, tally.counts
-    result = Distribution(column.name, tally.size, counts.indptr, counts.indices, counts.data.astype(np.float32))
+def make_count_layer(title: str, counts: np.ndarray, note: str) -> ScaleLayer:
+    """Shade the units by the square root of their counts. A unit without any stays blank."""
+    high = float(counts.max())
+    ticks = [spell_number(round(value) if high >= 10 else value) for value in (0, high / 4, high)]
+    shades = np.where(counts > 0, np.sqrt(counts / (high or 1)), np.nan)
+    return ScaleLayer(title, _quantize(shades), counts, ticks, note, palette="counts")
+
+
+def make_distribution(histogram: UnitHistogram, answer_bars: bool = True) -> Distribution:
+    """Return a histogram in the form from which the page sums the distribution of any set of units.
+
+    With `answer_bars`, yes and no are drawn as two categories.
+    """
+    column, counts = histogram.column, histogram.counts
+    weights = counts.data.astype(np.float32)
+    distribution = Distribution(make_title(column), histogram.size, counts.indptr, counts.indices, weights)
     if isinstance(column, Category):
-        result.names = column.levels
-        return result
-    means = ratio(tally.sums, tally.known())
-    first, last = _range(means)
-    low, high = tally.values_at(np.array([0.5, tally.size - 0.5]))
-    values = tally.values_at(np.linspace(first, last, _AXIS_POINTS))
-    ends = "≤" * tally.open_ends[0] + column.spell(low, high), "≥" * tally.open_ends[1] + column.spell(high, low)
-    result.axis = Axis(ends, np.nan_to_num(means).astype(np.float32), first, last, values, column.kind, column.unit)
-    return result
+        distribution.names = column.levels
+    elif isinstance(column, YesNo) and answer_bars and histogram.size == len(column.levels):
+        distribution.names = name_answers(column)
+    else:
+        mean = histogram.mean if np.isfinite(histogram.mean) else None
+        distribution.axis = Axis(_label_ends(histogram, column), histogram.means(), mean, **get_format(column))
+    return distribution
 
 
-def by_likeness(layers: Sequence[Layer]) -> list[Layer]:
+def order_by_likeness(layers: Sequence[Layer]) -> list[Layer]:
     """Order layers so that those with the same pattern, or the opposite one, stand side by side."""
     if len(layers) < 3:
         return list(layers)
-    patterns = np.array([_pattern(layer) for layer in layers])
-    unlike = squareform(np.clip(1 - np.abs(patterns @ patterns.T), 0, 1), checks=False)
-    return [layers[i] for i in leaves_list(linkage(unlike.round(6), "average", optimal_ordering=True))]
+    patterns = np.array([_find_pattern(layer) for layer in layers])
+    distances = squareform(np.clip(1 - np.abs(patterns @ patterns.T), 0, 1), checks=False)
+    return [layers[i] for i in leaves_list(linkage(distances.round(6), "average", optimal_ordering=True))]
 
 
-def _pattern(layer: Layer) -> np.ndarray:
-    """The main contrast in a layer, as a vector over the units with mean 0 and length 1, or 0 if it has none."""
+def _label_ends(histogram: UnitHistogram, column: Quantity) -> tuple[str, str]:
+    if isinstance(column, Ordered):
+        return name_answers(column) if isinstance(column, YesNo) else (column.levels[0], column.levels[-1])
+    low, high = histogram.values_at(np.array([0.5, histogram.size - 0.5]))
+    open_below, open_above = histogram.open_ends
+    return ("≤" if open_below else "") + column.spell(low, high), ("≥" if open_above else "") + column.spell(high, low)
+
+
+def _find_pattern(layer: Layer) -> np.ndarray:
+    """Return a layer's first principal component over the units, with length 1, or zeros if it has none."""
     if isinstance(layer, ScaleLayer):
         signals = np.nan_to_num(layer.shades[:, None].astype(np.float64), nan=0.5, posinf=1, neginf=0)
     else:
@@ -80,25 +113,17 @@ def _pattern(layer: Layer) -> np.ndarray:
     return pattern / max(float(np.linalg.norm(pattern)), 1e-6)
 
 
-def _quantity_layer(column: Quantity, values: np.ndarray, note: str = "") -> ScaleLayer:
-    """Shade on the map's own scale, so that a long tail does not leave all other units one colour."""
+def _make_numeric_layer(column: Quantity, values: np.ndarray, note: str = "") -> ScaleLayer:
+    """Shade on the column's scale, so that a long tail does not leave all other units one colour."""
     scaled = column.scaling.forward(values)
-    low, high = _range(scaled)
+    finite = scaled[np.isfinite(scaled)]
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     bottom, middle, top = column.scaling.backward(np.array([low, (low + high) / 2, high]))
     ticks = [column.spell(bottom, middle), column.spell(middle, bottom), column.spell(top, middle)]
-    shades = _coarse((scaled - low) / ((high - low) or 1))
-    return ScaleLayer(column.name, shades, values, ticks, note, column.kind, column.unit)
+    shades = _quantize((scaled - low) / ((high - low) or 1))
+    return ScaleLayer(make_title(column), shades, values, ticks, note, **get_format(column))
 
 
-def _class_layer(column: Category, classes: np.ndarray, shares: np.ndarray, note: str = "") -> ClassLayer:
-    return ClassLayer(column.name, classes, column.levels, _coarse(shares), note)
-
-
-def _range(values: np.ndarray) -> tuple[float, float]:
-    known = values[np.isfinite(values)]
-    return (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-
-
-def _coarse(fractions: np.ndarray) -> np.ndarray:
+def _quantize(fractions: np.ndarray) -> np.ndarray:
     """Drop the digits that no screen shows, which would not compress."""
     return (np.round(fractions * 256) / 256).astype(np.float32)

@@ -1,31 +1,34 @@
-"""An Atlas as the plain data of its page."""
+"""A fitted map of a table as the plain data of its page."""
 
-import os
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import vstack
+import polars as pl
+from scipy.sparse import csr_array, vstack
 
 from somatlas.atlas.describe.descriptions import TOO_FEW, find_traits, put_in_words
-from somatlas.atlas.describe.histograms import UnitHistogram, membership, tally
-from somatlas.atlas.describe.partition import Counted, Partition
-from somatlas.atlas.edits import Edits, cut_key
-from somatlas.atlas.encode.columns import Category, ColumnData, spell_number
+from somatlas.atlas.describe.histograms import UnitHistogram
+from somatlas.atlas.describe.partition import membership_matrix
+from somatlas.atlas.describe.profile import TableProfile
+from somatlas.atlas.edits import MapEdits, make_key
+from somatlas.atlas.encode.columns import Category, spell_number
+from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.fit_report import FitReport
-from somatlas.atlas.view import excerpt, layers
-from somatlas.atlas.view.pooling import LEAST_ROWS, Patches, without_rare
-from somatlas.io.words import counted, listed
-from somatlas.page.content import Cut, Groups, MapData, Page, Quality
+from somatlas.atlas.view import layers, wording
+from somatlas.atlas.view.excerpt import Excerpt
+from somatlas.atlas.view.pooling import MIN_ROWS, PooledProfile, pool_units
+from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.io.words import counted
+from somatlas.page.content import Cut, GroupShares, MapData, Page, QualityCard, Recipe
 from somatlas.quality import Summary
 
-if TYPE_CHECKING:
-    from somatlas.atlas.estimator import Atlas
-
 # These keep the page small and quick, whatever the table's width.
-_MOST_COLUMNS, _MOST_COLUMN_CELLS, _MOST_GROUP_MAPS, _SLIDER_END = 120, 400_000, 48, 20
-_CHARTS_KEY = "Charts show these rows in colour and all rows in grey, with both means."
+_MAX_COLUMNS, _MAX_COLUMN_CELLS, _MAX_GROUP_MAPS, _SLIDER_END = 120, 400_000, 48, 20
+_CHARTS_KEY = (
+    "Charts show these rows in colour and all rows in grey, with both means. "
+    "A mean leaves out missing values, and a share counts them."
+)
 _MEANINGS = {
     "Quantization error": "How far rows lie from their unit. Less is better",
     "Explained variance": "How much of the rows' differences the map keeps",
@@ -37,249 +40,201 @@ _MEANINGS = {
 }
 
 
-class Recipe(NamedTuple):
-    """How to repeat a run, and how to repeat it with the edits that the page saves."""
+class FittedMap(NamedTuple):
+    """What the page of any `Atlas` is made from. One that was loaded has no `report`."""
 
-    plain: str
-    with_edits: str
+    clustering: SOMClustering
+    hits: np.ndarray
+    clusters: pl.DataFrame
+    cluster_names: tuple[str, ...]
+    summary: Mapping[str, Any]
+    report: FitReport | None
 
+    def count_unmerged(self) -> int:
+        """Return the number of clusters before the edits merged any."""
+        edits = self.report and self.report.edits
+        return edits.count if isinstance(edits, MapEdits) else self.clustering.n_clusters_
 
-def page_of(atlas: "Atlas", title: str, rows: bool = True, recipe: Recipe | None = None) -> Page:
-    """Collect what the page shows. Without `rows`, nothing goes into it that rests on fewer than `LEAST_ROWS`."""
-    recipe = recipe or _python_recipe(atlas)
-    if atlas.regions_ is not None:
-        from somatlas.atlas.documents import view
+    def cut_for_slider(self) -> list[tuple[np.ndarray, str, csr_array]]:
+        """Return each clustering that the page offers: the units' labels, its key, and its membership matrix."""
+        counts = sorted({*range(2, min(_SLIDER_END, self.clustering.max_clusters_) + 1), self.count_unmerged()})
+        cuts = [self.clustering.unit_labels_for(count) for count in counts]
+        return [
+            (labels, make_key(self.summary["features"], self.hits, labels), membership_matrix(labels, count))
+            for labels, count in zip(cuts, counts, strict=True)
+        ]
 
-        return view.page_of(atlas, title, rows, recipe)
-    page, shown = outline(atlas, title, recipe), _shown_columns(atlas)
-    if atlas.survey_ is None:
-        add_model(page, atlas, shown if rows else [], 1 if rows else LEAST_ROWS)
-    elif rows:
-        _add_everything(page, atlas, atlas.survey_, shown)
-    else:
-        _add_aggregates(page, atlas, atlas.survey_, shown)
-    page.quality = None if atlas.survey_ is None else _quality(atlas.quality_, atlas.summary_)
-    page.data.columns = layers.by_likeness(page.data.columns)
-    if len(shown) < (total := len(atlas.preparation_.columns)):
-        page.columns_note += f" These are the {len(shown)} of {total:,} that vary most. The table of units has all."
-    page.clusters = opening_clusters(page.data)
-    return page
-
-
-def opening_clusters(data: MapData) -> list[str]:
-    """Name or describe the clusters that a page opens with."""
-    opening = next(cut for cut in data.cuts if cut.key == data.edits["map"])
-    return [
-        cluster["name"] or "; or ".join(opening.descriptions[k] for k in cluster["from"])
-        for cluster in data.edits["clusters"]
-    ]
+    def pool(self, profile: TableProfile, charted: Sequence[int] = ()) -> PooledProfile:
+        """Sum a `profile` over patches that lie within the clusters."""
+        clusters = self.clustering.unit_labels_for(self.count_unmerged())
+        return PooledProfile(profile, pool_units(self.clustering.som_, clusters, self.hits), clusters, charted)
 
 
-def summary_lines(summary: dict[str, Any]) -> list[str]:
-    """Say how large the map is and how good, for the terminal."""
-    errors = (
-        f"Quantization error {summary['quantization_error']:.3g}, topographic error {summary['topographic_error']:.1%}."
-    )
-    return [f"{_size(summary)}, in {counted(summary['clusters'], 'cluster')}.", errors, *agreement_lines(summary)]
+def summarize_map(summary: Mapping[str, Any]) -> list[str]:
+    """Say how large the map is and how good."""
+    size = f"{_describe_map(summary)}, in {counted(summary['clusters'], 'cluster')}."
+    errors = f"Quantization error {summary['quantization_error']:.3g}, topographic error"
+    return [size, f"{errors} {summary['topographic_error']:.1%}.", *wording.describe_agreement(summary)]
 
 
-def treatments(atlas: "Atlas") -> list[tuple[str, str]]:
-    """Name the columns for each way in which they were treated, so that a wide table does not fill the screen."""
-    names = defaultdict(list)
-    for name, used, how in atlas.columns_.sort("used", descending=True, maintain_order=True).rows():
-        names[f"{'Used' if used else 'Not trained on'} ({how})"].append(name)
-    return [(treatment, listed(which, 20)) for treatment, which in names.items()]
+def choose_charted_columns(encoder: TableEncoder, codebook: np.ndarray) -> list[int]:
+    """Return the columns that the page draws: those that vary most over the map."""
+    count = max(12, min(_MAX_COLUMNS, _MAX_COLUMN_CELLS // len(codebook)))
+    variation = encoder.by_column(np.maximum, np.ptp(codebook, axis=0))
+    return np.sort(np.argsort(-variation, kind="stable")[:count]).tolist()
 
 
-def _size(summary: dict[str, Any]) -> str:
-    n_rows, n_cols = summary["shape"]
-    table = f"{counted(summary['rows'], 'row')} and {counted(len(summary['features']), 'column')}"
-    table = counted(summary["rows"], "document") if "words" in summary else table
-    return f"{table} on a map of {n_rows}x{n_cols} units"
-
-
-def agreement_lines(summary: dict[str, Any]) -> list[str]:
-    if not (label := summary["label"]) or label["score"] is None:
-        return []
-    measure = label["measure"].replace("_", " ")
-    other = "one cluster" if label["measure"] == "purity" else "random clusters"
-    scores = f"{label['score']:.3f}, against {label['baseline']:.3f} for {other}"
-    return [f"Agreement with {label['column']}: {measure} {scores}."]
-
-
-def _python_recipe(atlas: "Atlas") -> Recipe:
-    def call(**changes: Any) -> str:
-        if not isinstance(atlas.vectors, str | os.PathLike | None):
-            changes["vectors"] = np.zeros(1)  # they stand for the documents
-        twin: Any = type(atlas)(**atlas.get_params(deep=False) | changes)
-        with np.printoptions(
-            threshold=0, edgeitems=0, formatter={"all": lambda _: "..."}
-        ):  # a map's first codebook may be made of rows
-            return f"{twin.__repr__(N_CHAR_MAX=10_000)}.fit(table)"
-
-    edited = call(edits="edits.json")
-    return Recipe(call() if atlas.edits is None else edited, edited)
-
-
-def outline(atlas: "Atlas", title: str, recipe: Recipe) -> Page:
-    """The parts that every atlas's page has."""
-    grid, hits = atlas.som_.grid_, atlas.units_["som_hits"].to_numpy()
-    rows = "rows" if atlas.regions_ is None else "documents"
+def start_page(fitted: FittedMap, title: str, recipe: Recipe) -> Page:
+    """Return the parts that the pages of tables and of documents share."""
+    som, hits = fitted.clustering.som_, fitted.hits
+    grid, rows = som.grid_, "documents" if "words" in fitted.summary else "rows"
     relief = f"Each unit's distance to its neighbours. Ridges of high values part unlike {rows}."
     overview = [
-        layers.amount_layer("U-matrix", atlas.som_.u_matrix().ravel(), relief),
-        layers.amount_layer("Hits", hits, f"The number of {rows} in each unit.", counts=True),
+        layers.make_relief_layer("U-matrix", som.u_matrix().ravel(), relief),
+        layers.make_count_layer("Hits", hits, f"The number of {rows} in each unit."),
     ]
     data = MapData(grid.shape, grid.topology, grid.positions, hits, hits, overview)
-    joined = {None: "", "cylinder": ", whose left and right edges join", "torus": ", whose opposite edges join"}
-    page = Page(title, data, f"{_size(atlas.summary_)}{joined[grid.wrap]}.", recipe.plain)
+    edges = {None: "", "cylinder": ", whose left and right edges join", "torus": ", whose opposite edges join"}
+    page = Page(title, data, f"{_describe_map(fitted.summary)}{edges[grid.wrap]}.", recipe.plain)
     page.columns_note = (
         "The map by each column, similar ones side by side. Point at a unit to read its value in all of them."
     )
-    if atlas.survey_ is not None:
+    if (report := fitted.report) is not None:
         page.edits_command, page.figures_note = recipe.with_edits, _CHARTS_KEY
-        page.treatments = treatments(atlas)
-        if (n_drawn := len(atlas.survey_.units.index)) < atlas.summary_["rows"]:
-            page.figures_note += f" Sizes count all rows. Charts and descriptions are from {n_drawn:,} of them."
+        page.treatments, page.notes = wording.spell_notes(report, recipe)
+        data.edits, data.weights = report.edits.to_dict(), report.profile.weights
     return page
 
 
-def _quality(quality: Summary, summary: dict[str, Any]) -> Quality:
-    findings = [(finding.verdict, finding.text, finding.advice) for finding in quality.findings]
-    agreement = [
-        f"{line} That is for the run's {counted(summary['clusters'], 'cluster')}." for line in agreement_lines(summary)
-    ]
-    return Quality(quality.verdict, findings, agreement, quality.table(), _MEANINGS)
+def fill_page(
+    page: Page, fitted: FittedMap, encoder: TableEncoder, quality: Summary | None, rows: bool, recipe: Recipe
+) -> None:
+    """Add what the map of a table shows. Without `rows`, nothing goes in that rests on fewer than `MIN_ROWS`."""
+    codebook, report = fitted.clustering.som_.codebook_, fitted.report
+    charted = choose_charted_columns(encoder, codebook)
+    if rows:
+        page.data.columns = [
+            layers.make_prototype_layer(encoder.columns[i], codebook[:, encoder.spans[i]]) for i in charted
+        ]
+    if report is None:
+        add_stored_clusters(page, fitted, 1 if rows else MIN_ROWS)
+        warning = "It shows the units' prototypes, and that of a unit with few rows can lie close to them."
+        page.contents = wording.describe_saved_model(details=warning if rows else "")
+    elif rows:
+        _add_figures(page, fitted, report, charted)
+        _add_rows(page, fitted, report, encoder, recipe)
+    else:
+        _add_aggregates(page, fitted, report, charted)
+    if quality is not None:
+        page.quality = _make_quality_card(quality, fitted.summary)
+    page.data.columns = layers.order_by_likeness(page.data.columns)
+    if len(charted) < (n_columns := len(encoder.columns)):
+        page.columns_note += (
+            f" These are the {len(charted)} of {n_columns:,} that vary most. The table of units has all."
+        )
 
 
-def _shown_columns(atlas: "Atlas") -> list[int]:
-    codebook = atlas.som_.codebook_
-    most = max(12, min(_MOST_COLUMNS, _MOST_COLUMN_CELLS // len(codebook)))
-    variation = atlas.preparation_.by_column(np.maximum, np.ptp(codebook, axis=0))
-    return np.sort(np.argsort(-variation, kind="stable")[:most]).tolist()
-
-
-def _add_prototypes(page: Page, atlas: "Atlas", shown: Sequence[int]) -> None:
-    preparation, codebook = atlas.preparation_, atlas.som_.codebook_
-    page.data.columns = [
-        layers.prototype_layer(preparation.columns[i], codebook[:, preparation.spans[i]]) for i in shown
-    ]
-
-
-def add_model(page: Page, atlas: "Atlas", shown: Sequence[int], least: int) -> None:
-    """A loaded model knows its clusters' descriptions, and no distributions."""
-    _add_prototypes(page, atlas, shown)
-    stored = atlas.clusters_.select("size", "description").rows()
-    words = [description if size >= least else TOO_FEW for size, description in stored]
+def add_stored_clusters(page: Page, fitted: FittedMap, min_rows: int) -> None:
+    """Add the clusters of a loaded model, which knows their descriptions and no distributions."""
+    stored = fitted.clusters.select("size", "description").rows()
+    words = [description if size >= min_rows else TOO_FEW for size, description in stored]
     captions = [description.split(", ")[0] for description in words]
-    page.data.cuts = [
-        Cut(atlas.clustering_.unit_labels_, "", [[own] for own in words], words, captions, [""] * len(words))
-    ]
-    page.data.edits = Edits("", tuple((k,) for k in range(len(words))), atlas.cluster_names_).to_dict()
-    prototypes = " It shows the units' prototypes, and that of a unit with few rows can lie close to them."
-    page.holds = "Holds no rows", "This page was made from a saved model, which has no rows." + prototypes * bool(shown)
+    traits = [[description] for description in words]
+    page.data.cuts = [Cut(fitted.clustering.unit_labels_, "", traits, words, captions, [""] * len(words))]
+    page.data.edits = MapEdits.unmerged("", fitted.cluster_names).to_dict()
     page.figures_note = "A saved model has no distributions. The page of the run that made it does."
 
 
-def _add_everything(page: Page, atlas: "Atlas", survey: FitReport, shown: Sequence[int]) -> None:
-    prepared, units, data = survey.prepared, survey.units, page.data
+def _describe_map(summary: Mapping[str, Any]) -> str:
+    n_rows, n_cols = summary["shape"]
+    return f"{wording.describe_size(summary)} on a map of {n_rows}x{n_cols} units"
 
-    def summed(found: ColumnData, rows: Partition) -> UnitHistogram:
-        return tally(without_rare(found, 1), rows.index, rows.size, rows.weights)
 
-    data.weights, page.notes = units.totals(), atlas.notes_
-    _add_prototypes(page, atlas, shown)
-    _add_clusters(page, atlas, survey, survey.tallies, shown, 1)
-    if survey.label is not None:
-        _add_label(page, atlas, own := summed(*survey.label), own)
-    if survey.groups is not None:
-        _add_groups(page, survey.groups, summed(*survey.groups))
+def _make_quality_card(quality: Summary, summary: Mapping[str, Any]) -> QualityCard:
+    findings = [(finding.verdict, finding.text, finding.advice) for finding in quality.findings]
+    clusters = counted(summary["clusters"], "cluster")
+    agreement = [f"{line} That is for the run's {clusters}." for line in wording.describe_agreement(summary)]
+    return QualityCard(quality.verdict, findings, agreement, quality.table(), _MEANINGS)
 
-    distances = atlas.rows_["som_distance"].to_numpy()
-    far = excerpt.most_unusual(distances)
-    data.rows, kept = excerpt.excerpt(atlas.rows_, survey.row_numbers, prepared, far)
-    data.rows.total = total = atlas.summary_["rows"]
-    page.unusual = excerpt.explain(prepared, atlas.som_.codebook_, data.rows, kept, far)
-    page.usual_distance = spell_number(atlas.summary_["quantization_error"])
-    warning = "with every column, and whoever gets the file can read them. --no-rows writes a page without rows."
-    if len(kept) == total:
-        page.holds = f"Holds all {counted(len(kept), 'row')}", f"This page holds all of the table's rows, {warning}"
-    else:
-        everywhere = len(np.unique(data.rows.units[data.rows.units >= 0])) == np.count_nonzero(data.hits)
+
+def _add_figures(page: Page, fitted: FittedMap, report: FitReport, charted: Sequence[int]) -> None:
+    profile = report.profile
+    _add_cuts(page, fitted, profile.features, 1)
+    page.data.distributions = [layers.make_distribution(profile.histograms[i]) for i in charted]
+    if (label := report.page_label) is not None:
+        histogram = profile.merge_rare(label, profile.histograms[label])
+        _add_label(page, fitted, histogram, histogram)
+    if (groups := report.page_groups) is not None:
+        _add_groups(page, profile, profile.merge_rare(groups, profile.histograms[groups]))
+
+
+def _add_rows(page: Page, fitted: FittedMap, report: FitReport, encoder: TableEncoder, recipe: Recipe) -> None:
+    n_total = fitted.summary["rows"]
+    excerpt = Excerpt(report, n_total)
+    page.data.rows = rows = excerpt.rows
+    page.unusual = excerpt.explain_unusual(encoder, fitted.clustering.som_.codebook_)
+    page.usual_distance = spell_number(fitted.summary["quantization_error"])
+    page.contents = wording.describe_held_rows(report, recipe, len(rows.units), n_total, rows.names)
+    if len(rows.units) < n_total:
+        covers_map = len(np.unique(rows.units[rows.units >= 0])) == np.count_nonzero(fitted.hits)
         page.sample_note = (
-            f"The table's {counted(total, 'row')} are more than a page can carry, so it holds a sample"
-            f"{' from every unit' if everywhere else ''}. "
-            f"Sizes{' and distributions' * (len(distances) == total)} count all rows, and rows.csv has them all."
+            f"The table's {counted(n_total, 'row')} are more than a page can carry, so it holds a sample"
+            f"{' from every unit' if covers_map else ''}. "
+            "Sizes and distributions count all rows, and rows.csv has them all."
         )
-        page.holds = f"Holds a sample of {counted(len(kept), 'row')}", f"This page holds {len(kept):,} rows, {warning}"
 
 
-def _add_aggregates(page: Page, atlas: "Atlas", survey: FitReport, shown: Sequence[int]) -> None:
-    prepared = survey.prepared
-    patches = Patches(atlas.som_, atlas.clustering_.unit_labels_for(survey.edits.count), survey.units)
-    shares, wholes = patches.tallies(*prepared.features)
-    page.data.weights = patches.weights
-    page.data.columns = [layers.mean_layer(wholes[i]) for i in shown]
-    _add_clusters(page, atlas, survey, shares, shown, LEAST_ROWS)
-    if prepared.label is not None:
-        (share,), (whole,) = patches.tallies(prepared.label)
-        _add_label(page, atlas, share, whole)
-    if prepared.groups is not None and survey.groups is not None:
-        _add_groups(page, survey.groups, patches.tallies(prepared.groups)[0][0])
-    page.figures_note += f" Sizes are exact. The rest is estimated from patches of {LEAST_ROWS} rows or more."
-    page.holds = (
-        "Holds no rows",
-        "This page holds no rows. It counts the rows in each unit. All that it says about their "
-        f"columns is summed over patches of at least {LEAST_ROWS} rows, with numbers rounded into bins, and it names "
-        f"no category that has fewer than {LEAST_ROWS} rows.",
+def _add_aggregates(page: Page, fitted: FittedMap, report: FitReport, charted: Sequence[int]) -> None:
+    pooled = fitted.pool(report.profile, charted)
+    histograms = {i: pooled.split(i) for i in pooled.features}
+    charted = [i for i in charted if i in histograms]
+    page.data.weights, page.notes = pooled.weights, []
+    page.data.columns = [layers.make_mean_layer(pooled.repeat(i)) for i in charted]
+    page.data.distributions = [layers.make_distribution(histograms[i]) for i in charted]
+    _add_cuts(page, fitted, list(histograms.values()), MIN_ROWS)
+    if (label := report.page_label) is not None:
+        _add_label(page, fitted, pooled.split(label), pooled.repeat(label))
+    if (groups := report.page_groups) is not None:
+        _add_groups(page, report.profile, pooled.split(groups))
+    exact = "Sizes are exact" if report.profile.is_weighted else "The opening clusters' figures are exact"
+    page.figures_note += (
+        f" {exact}. The rest is estimated from patches of {MIN_ROWS} rows or more. "
+        "A mean that would give a row away is not shown."
+    )
+    page.contents = wording.describe_aggregates(
+        report,
+        f"It counts the rows in each unit. All that it says about their columns is summed over patches of at least "
+        f"{MIN_ROWS} rows, and it names no category that has fewer than {MIN_ROWS} rows.",
     )
 
 
-def slider_counts(atlas: "Atlas", survey: FitReport) -> list[int]:
-    """Return the numbers of clusters that the page offers."""
-    return sorted({*range(2, min(_SLIDER_END, atlas.clustering_.max_clusters_) + 1), survey.edits.count})
-
-
-def _add_clusters(
-    page: Page, atlas: "Atlas", survey: FitReport, tallies: Sequence[UnitHistogram], shown: Sequence[int], least: int
-) -> None:
-    clustering, hits = atlas.clustering_, page.data.hits
-    counts = slider_counts(atlas, survey)
-    cuts = [clustering.unit_labels_for(count) for count in counts]
-    members = [membership(labels, count) for labels, count in zip(cuts, counts, strict=True)]
-    traits = iter(find_traits(vstack(members, format="csr"), tallies, counts))
+def _add_cuts(page: Page, fitted: FittedMap, histograms: Sequence[UnitHistogram], min_rows: int) -> None:
+    cuts = fitted.cut_for_slider()
+    counts = [members.shape[0] for *_, members in cuts]
+    traits = iter(find_traits(vstack([members for *_, members in cuts], format="csr"), histograms, counts))
     page.data.cuts = [
-        Cut(
-            labels,
-            cut_key(atlas.summary_["features"], hits, labels),
-            *put_in_words([next(traits) for _ in range(own.shape[0])], own @ hits, least),
-        )
-        for labels, own in zip(cuts, members, strict=True)
+        Cut(labels, key, *put_in_words([next(traits) for _ in range(count)], members @ fitted.hits, min_rows))
+        for (labels, key, members), count in zip(cuts, counts, strict=True)
     ]
-    page.data.edits = survey.edits.to_dict()
-    page.data.distributions = [layers.distribution(tallies[i]) for i in shown]
 
 
-def _add_label(page: Page, atlas: "Atlas", share: UnitHistogram, whole: UnitHistogram) -> None:
-    """`share` is the tally to add up, and `whole` the one to colour by."""
-    page.data.label = layers.distribution(share)
-    role = "from which the metric was learned" if atlas.som_.metric == "learned" else "which the map was not trained on"
-    colouring = layers.mean_layer(whole, f"The label, {role}.")
-    page.data.overview = [*page.data.overview, colouring]
+def _add_label(page: Page, fitted: FittedMap, to_sum: UnitHistogram, to_colour: UnitHistogram) -> None:
+    is_learned = fitted.clustering.som_.metric == "learned"
+    role = "from which the metric was learned" if is_learned else "which the map was not trained on"
+    page.data.label = layers.make_distribution(to_sum)
+    page.data.overview = [*page.data.overview, layers.make_mean_layer(to_colour, f"The label, {role}.")]
 
 
-def _add_groups(page: Page, groups: Counted, share: UnitHistogram) -> None:
-    """The last group of `share` may be all the rare ones together."""
-    assert isinstance(share.column, Category)
-    assert isinstance(groups.found.column, Category)
-    names, size_of = share.column.levels, dict(zip(groups.found.column.levels, groups.sizes(), strict=True))
-    sizes, by_group = np.array([size_of.get(name, 0.0) for name in names]), share.counts.T.tocsr()
-    sizes[-1] += sum(size_of.values()) - sizes.sum()
+def _add_groups(page: Page, profile: TableProfile, histogram: UnitHistogram) -> None:
+    assert isinstance(histogram.column, Category)
+    names, sizes = histogram.column.levels, profile.count_group_rows(histogram)
+    by_group = histogram.counts.T.tocsr()
     maps = [
-        layers.amount_layer(names[i], by_group[[i]].toarray()[0], counted(int(sizes[i]), "row"), counts=True)
-        for i in np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GROUP_MAPS])
+        layers.make_count_layer(names[i], by_group[[i]].toarray()[0], counted(int(sizes[i]), "row"))
+        for i in np.sort(np.argsort(-sizes, kind="stable")[:_MAX_GROUP_MAPS])
     ]
-    page.data.groups = Groups(layers.distribution(share), sizes, maps)
-    cut = f" for the {len(maps)} largest of {len(names):,}" * (len(names) > len(maps))
-    page.groups_note = f"Each group's share in each cluster, and where its rows lie{cut}."
-    page.groups_note += " Rows count by their weight." * groups.units.weighted
+    page.data.groups = GroupShares(layers.make_distribution(histogram), sizes, maps)
+    limit = f" for the {len(maps)} largest of {len(names):,}" if len(names) > len(maps) else ""
+    page.groups_note = f"Each group's share in each cluster, and where its rows lie{limit}."
+    if profile.is_weighted:
+        page.groups_note += " Rows count by their weight."

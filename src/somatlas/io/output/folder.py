@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+from somatlas.errors import Message, Parameter
 from somatlas.io.output.atomic import atomic_path
 from somatlas.io.output.drafts import draft_folder, locked, renaming
 
 LEDGER = ".somatlas-files.json"
+_ELSEWHERE = Message("Choose another ", Parameter("path"))
 _Ledger = dict[str, list[str]]  # the hashes that each file may have
 
 
@@ -27,20 +30,41 @@ class OutputFolder:
         Files that are never replaced or removed, not even with `force`.
     force : bool
         Replace files that are not on the list, or that have changed since they were put on it.
+    source : path, optional
+        The file that the results are made from, which the list records.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, inputs: Iterable[Path] = (), force: bool = False) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        inputs: Iterable[Path] = (),
+        force: bool = False,
+        source: Path | None = None,
+    ) -> None:
         self.path = Path(path)
         self.inputs = list(inputs)
         self.force = force
+        # Relative, so that it holds when both are moved together. A pipe has no lasting name.
+        is_stored = source is not None and (source.is_file() or source.is_dir())
+        self._source = _find_relative_path(source, self.path) if source and is_stored else None
+
+    def check_source(self) -> None:
+        """Raise if the folder holds the results of another file than `source`."""
+        earlier = self._read_entry("source")
+        if not self.force and isinstance(earlier, str) and earlier != self._source and self.written("*"):
+            name = os.path.normpath(self.path / earlier)
+            raise _make_refusal(f"{self.path} holds the results of another file, {name}. ", "them")
 
     def check(self, names: Iterable[str]) -> None:
         """Raise if any of these files may not be written. Call it before long work, to fail early."""
-        nearest = nearest_existing(self.path)
+        nearest = find_nearest_existing(self.path)
         if not nearest.is_dir():
-            raise NotADirectoryError(f"{nearest} is a file, so the results cannot go into it. Choose another --out.")
+            raise NotADirectoryError(
+                Message(f"{nearest} is a file, so the results cannot go into it. ", _ELSEWHERE, ".")
+            )
         if not os.access(nearest, os.W_OK | os.X_OK):
-            raise PermissionError(f"You may not write into {nearest}. Choose another --out.")
+            raise PermissionError(Message(f"You may not write into {nearest}. ", _ELSEWHERE, "."))
         with locked(self.path):
             self._check_files(names, self._read_ledger())
 
@@ -57,7 +81,7 @@ class OutputFolder:
                 writer(drafts / name)
                 with (drafts / name).open("rb+") as file:
                     os.fsync(file.fileno())  # now, so that no rename waits for the disk or finds it full
-                fresh[name] = [_digest(drafts / name)]
+                fresh[name] = [_hash_file(drafts / name)]
             with locked(self.path):
                 ledger = self._read_ledger()
                 self._check_files(writers, ledger)  # writing takes a while, and a file may have been edited meanwhile
@@ -76,16 +100,16 @@ class OutputFolder:
             if not target.exists():
                 continue
             if self._is_input(target):
-                raise FileExistsError(f"{target} is an input, and is never overwritten. Choose another --out.")
+                raise FileExistsError(Message(f"{target} is an input, and is never overwritten. ", _ELSEWHERE, "."))
             if not target.is_file():
-                raise FileExistsError(f"{target} exists and is not a plain file. Choose another --out.")
-            if not self.force and _digest(target) not in ledger.get(name, []):
+                raise FileExistsError(Message(f"{target} exists and is not a plain file. ", _ELSEWHERE, "."))
+            if not self.force and _hash_file(target) not in ledger.get(name, []):
                 history = "has been edited since somatlas wrote it" if name in ledger else "was not written by somatlas"
-                raise FileExistsError(f"{target} {history}. Choose another --out, or pass --force to replace it.")
+                raise _make_refusal(f"{target} {history}. ", "it")
 
     def _is_removable(self, name: str, ledger: _Ledger) -> bool:
         old = self.path / name
-        return name in ledger and old.is_file() and not self._is_input(old) and _digest(old) in ledger[name]
+        return name in ledger and old.is_file() and not self._is_input(old) and _hash_file(old) in ledger[name]
 
     def _replace(self, drafts: Path, fresh: _Ledger, obsolete: list[str], ledger: _Ledger) -> None:
         with renaming:
@@ -107,14 +131,20 @@ class OutputFolder:
     def _read_ledger(self) -> _Ledger:
         """A list that is missing or damaged vouches for nothing."""
         try:
-            listed = json.loads((self.path / LEDGER).read_bytes())["sha256"]
-            return {name: list(digests) for name, digests in listed.items()}
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return {name: list(digests) for name, digests in self._read_entry("sha256").items()}
+        except (TypeError, AttributeError):
             return {}
 
+    def _read_entry(self, key: str) -> Any:
+        try:
+            return json.loads((self.path / LEDGER).read_bytes())[key]
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
     def _write_ledger(self, ledger: _Ledger) -> None:
+        content = {"source": self._source or self._read_entry("source"), "sha256": ledger}
         with atomic_path(self.path / LEDGER) as draft:
-            draft.write_text(json.dumps({"sha256": ledger}, indent=1), encoding="ascii")
+            draft.write_text(json.dumps(content, indent=1), encoding="ascii")
 
 
 @contextmanager
@@ -128,11 +158,22 @@ def faults_named(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
         raise OSError(f"Cannot write into {folder}: {error.strerror}.") from error
 
 
-def nearest_existing(path: Path) -> Path:
-    """`path`, or the last of its parents that exists. One that may not be looked into counts as the last."""
+def find_nearest_existing(path: Path) -> Path:
+    """Return `path`, or the last of its parents that exists. One that may not be looked into counts as the last."""
     return next(each for each in (path, *path.absolute().parents) if os.path.exists(each))
 
 
-def _digest(path: Path) -> str:
+def _find_relative_path(path: Path, start: Path) -> str:
+    path, start = path.resolve(), start.resolve()
+    return os.path.relpath(path, start) if path.drive == start.drive else str(path)
+
+
+def _make_refusal(cause: str, pronoun: str) -> FileExistsError:
+    return FileExistsError(
+        Message(cause, _ELSEWHERE, ", or pass ", Parameter("force", True), f" to replace {pronoun}.")
+    )
+
+
+def _hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

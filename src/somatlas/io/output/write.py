@@ -1,5 +1,6 @@
 """Tables to CSV that is safe to open in a spreadsheet, and to Parquet that keeps every value."""
 
+import codecs
 import io
 import json
 import os
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -22,50 +23,76 @@ FORMATS = ("csv", "parquet")
 # A signed number starts like a formula, but a spreadsheet reads it as the number. So it does a lone sign.
 _DIGITS = r"(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{3})+|[0-9]+|[.,][0-9]+)(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?"
 HARMLESS = rf"^ *[-+](?:\p{{Sc}}?{_DIGITS} ?[%\p{{Sc}}]?)? *$"
-_NUMBER_TYPES = None, pl.Int64, pl.Float64, None  # for only gaps, whole numbers, any numbers, and words
-_GROUP_CELLS, _LEAST_GROUP_ROWS = 2**20, 2**11
+_NUMBER_TYPES = None, pl.Int64, pl.Float64, None  # for only missing values, whole numbers, any numbers, and words
+_GROUP_CELLS, _MIN_GROUP_ROWS = 2**20, 2**11
+_BLOCK_ROWS, _MOVED_BYTES = 100_000, 2**24
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?$"
 
 
 def write_frame(frame: pl.DataFrame, target: Path, file_format: str, typed: bool = True) -> None:
     """Write `frame` in one of `FORMATS`. Unless it is `typed`, its text columns may be numbers read from text."""
-    with _system_errors():
-        if file_format == "parquet":
-            (frame if typed else with_types(frame, number_types(frame))).write_parquet(target)
-        else:
-            csv_cells(frame).write_csv(target)
+    if file_format == "csv":
+        write_csv(encode_csv(frame), target)
+        return
+    with _convert_polars_errors():
+        (frame if typed else with_types(frame, number_types(frame))).write_parquet(target)
 
 
-def csv_bytes(frame: pl.DataFrame, header: bool) -> bytes:
-    csv_cells(frame).write_csv(content := io.BytesIO(), include_header=header)
-    return content.getvalue()
+def encode_csv(frame: pl.DataFrame, header: bool = True) -> Iterator[bytes]:
+    """Yield a frame as UTF-8 CSV, in blocks of whole lines."""
+    cells = csv_cells(frame)
+    for start in range(0, max(1, cells.height), _BLOCK_ROWS):
+        content = io.BytesIO()
+        cells.slice(start, _BLOCK_ROWS).write_csv(content, include_header=header and not start)
+        yield content.getvalue()
 
 
-def write_blocks(blocks: Iterable[bytes], target: Path) -> None:
-    """Write a file as its content is made."""
-    with target.open("wb") as file:
-        file.writelines(blocks)
+def write_csv(blocks: Iterable[bytes], target: Path) -> None:
+    """Write a CSV file as its blocks are made, with a byte-order mark if Excel needs one to open it right.
+
+    Without the mark, Excel reads accents in the system's code page, and takes a file that starts with ID for SYLK.
+    Plain ASCII gets none, since some programs would make it part of the first column's name.
+    """
+    has_mark = False
+    with target.open("w+b") as file:
+        for block in blocks:
+            if not has_mark and (not block.isascii() or (not file.tell() and block.startswith(b"ID"))):
+                _prepend(file, codecs.BOM_UTF8)
+                has_mark = True
+            file.write(block)
+
+
+def _prepend(file: BinaryIO, prefix: bytes) -> None:
+    """Move what has been written back to make room for `prefix`, and go on at the end."""
+    for start in reversed(range(0, file.tell(), _MOVED_BYTES)):
+        file.seek(start)
+        content = file.read(_MOVED_BYTES)
+        file.seek(start + len(prefix))
+        file.write(content)
+    file.seek(0)
+    file.write(prefix)
+    file.seek(0, os.SEEK_END)
 
 
 def write_parquet(frames: Iterator[pl.DataFrame], target: Path) -> None:
     """Write frames with the same columns as one table, as they are made."""
     first, faults = next(frames), []
-    n_rows = max(_LEAST_GROUP_ROWS, _GROUP_CELLS // first.width)  # a few groups wait in memory
+    n_rows = max(_MIN_GROUP_ROWS, _GROUP_CELLS // first.width)  # a few groups wait in memory
 
-    def source(*_: Any) -> Iterator[pl.DataFrame]:
+    def source(*_: object) -> Iterator[pl.DataFrame]:
         try:
             yield from chain([first], frames)
         except Exception as error:  # Polars would report it as one of its own
             faults.append(error)
 
-    with _system_errors():
+    with _convert_polars_errors():
         register_io_source(source, schema=first.schema).sink_parquet(target, row_group_size=n_rows)
     if faults:
         raise faults[0]
 
 
 @contextmanager
-def _system_errors() -> Iterator[None]:
+def _convert_polars_errors() -> Iterator[None]:
     """Polars reports a full disk as either kind of error, with the system's number only in its text."""
     try:
         yield
@@ -78,12 +105,12 @@ def _system_errors() -> Iterator[None]:
 
 def csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """Return `frame` with only what CSV can hold, and an apostrophe before any text that would run as a formula."""
-    names = _guarded(pl.Series(frame.columns, dtype=pl.String)).to_list()
+    names = _guard_formulas(pl.Series(frame.columns, dtype=pl.String)).to_list()
     columns = frame.get_columns()
     texts = [j for j, dtype in enumerate(frame.dtypes) if not _is_plain(dtype)]
     for batch, cells in end_to_end([as_text(columns[j]) for j in texts]):
-        for j, own in zip(texts[batch], split(_guarded(cells), len(texts[batch])), strict=True):
-            columns[j] = own
+        for j, column in zip(texts[batch], split(_guard_formulas(cells), len(texts[batch])), strict=True):
+            columns[j] = column
     return named_frame(columns, names)
 
 
@@ -107,7 +134,7 @@ def number_types(frame: pl.DataFrame) -> list[int]:
     columns, ranks = frame.get_columns(), np.zeros(frame.width, int)
     texts = [j for j, dtype in enumerate(frame.dtypes) if dtype == pl.String]
     for batch, cells in end_to_end([columns[j] for j in texts]):
-        ranks[texts[batch]] = _ranks(cells).reshape(len(texts[batch]), frame.height).max(axis=1, initial=0)
+        ranks[texts[batch]] = _rank_cells(cells).reshape(len(texts[batch]), frame.height).max(axis=1, initial=0)
     return ranks.tolist()
 
 
@@ -120,7 +147,7 @@ def with_types(frame: pl.DataFrame, ranks: Iterable[int]) -> pl.DataFrame:
     return named_frame(columns, frame.columns)
 
 
-def _ranks(text: pl.Series) -> np.ndarray:
+def _rank_cells(text: pl.Series) -> np.ndarray:
     cells = pl.first()
     plain = cells.str.contains(_PLAIN_NUMBER)
     ranks = text.to_frame().select((plain.cast(pl.Int8) * (1 + cells.str.contains("[.eE]"))).fill_null(0)).to_series()
@@ -133,7 +160,7 @@ def _is_plain(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Date | pl.Datetime)
 
 
-def _guarded(text: pl.Series) -> pl.Series:
+def _guard_formulas(text: pl.Series) -> pl.Series:
     # Each test sees only the cells that the one before has left, and the quickest comes first.
     rows = (~text.cast(pl.Float64, strict=False).is_finite().fill_null(False)).arg_true()
     rows = rows.filter(text.gather(rows).str.contains(f"^(?:{FORMULA_START})"))

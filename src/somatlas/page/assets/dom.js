@@ -71,6 +71,7 @@ function percent(share, digits = 0) {
 /** Write a value of a column, with enough digits to show a difference of `step`. */
 function spell(value, { kind, unit }, step = Infinity) {
   if (!Number.isFinite(value)) return "no value";
+  if (kind === "duration") return spellDuration(value, step);
   if (kind !== "number") {
     const moment = new Date(Math.round(value * (kind === "date" ? 86400 : 3600)) * 1000).toJSON() ?? "";
     return kind === "time" ? moment.slice(11, 16) : moment.slice(0, step < 0.1 ? 16 : 10).replace("T", " ");
@@ -85,6 +86,15 @@ function spell(value, { kind, unit }, step = Infinity) {
     useGrouping: "min2",
   });
   return unit === "%" ? `${text}%` : `${text} ${unit}`.trimEnd();
+}
+
+/** Seconds as h:mm:ss, with thousandths if the time or the `step` is short. */
+function spellDuration(value, step) {
+  const total = Number(Math.abs(value).toFixed(Math.abs(value) < 10 || step < 2 ? 3 : 0));
+  const [minutes, seconds] = [Math.floor(total / 60) % 60, total % 60].map((part) =>
+    part.toLocaleString("en", { minimumIntegerDigits: 2 }),
+  );
+  return `${value < 0 ? "-" : ""}${Math.floor(total / 3600)}:${minutes}:${seconds}`;
 }
 
 function download(name, blob) {

@@ -2,25 +2,35 @@
 
 const MOST_BARS = 3;
 
-/** One column's weight in each bin over `units`. `shares` leave out the gaps. */
+/** One column's weight in each bin over `units`. `shares` count the gaps, and the `mean` leaves them out. */
 function summed(distribution, units) {
   const { size, starts, bins, weights, axis } = distribution;
   const totals = new Float64Array(size + 1);
-  let place = 0;
+  let [total, magnitude] = [0, 0];
   for (const unit of units) {
     for (let i = starts[unit]; i < starts[unit + 1]; i++) {
       totals[bins[i]] += weights[i];
-      if (axis && bins[i] < size) place += weights[i] * axis.means[unit];
+      if (!axis || bins[i] === size || !weights[i]) continue;
+      total += weights[i] * axis.means[unit];
+      magnitude += weights[i] * Math.abs(axis.means[unit]);
     }
   }
   const known = sum(totals.subarray(0, size));
-  const shares = Array.from(totals.subarray(0, size), (total) => total / (known || 1));
-  return { totals, known, shares, gaps: totals[size] / (known + totals[size] || 1), place: place / known };
+  const all = known + totals[size] || 1;
+  const shares = Array.from(totals.subarray(0, size), (weight) => weight / all);
+  const mean = Math.abs(total) < 1e-12 * magnitude ? 0 : total / known; // what rounding leaves of a mean of 0
+  return { totals, known, shares, gaps: totals[size] / all, mean };
 }
 
+/** The whole table's figures. Where a page must withhold some units' means, the whole's comes with the axis. */
 function wholeOf(distribution) {
-  return (distribution.whole ??= summed(distribution, range(distribution.starts.length - 1)));
+  if (distribution.whole) return distribution.whole;
+  const whole = summed(distribution, range(distribution.starts.length - 1));
+  if (distribution.axis && whole.mean !== 0) whole.mean = distribution.axis.mean ?? NaN;
+  return (distribution.whole = whole);
 }
+
+const spellMean = (mean, axis, step) => (Number.isNaN(mean) ? "not shown" : spell(mean, axis, step));
 
 function valueAt({ first, last, values }, place) {
   const at = clamp((place - first) / (last - first || 1), 0, 1) * (values.length - 1);
@@ -52,14 +62,14 @@ function histogram({ distribution: { axis, size }, own, whole }) {
     ["rim", steps],
   ].map(([name, d]) => svgElement("path", { class: name, d }));
   const plot = svgElement("svg", { viewBox: `0 0 ${size} 1`, preserveAspectRatio: "none", "aria-hidden": true }, paths);
-  const [ours, usual] = [valueAt(axis, own.place), valueAt(axis, whole.place)];
+  const [ours, usual] = [own.mean, whole.mean];
   const step = Math.abs(ours - usual);
   const figures = element(
     "p.figures",
     {},
-    element("b", {}, spell(ours, axis, step)),
+    element("b", {}, spellMean(ours, axis, step)),
     " ",
-    element("span", {}, `vs ${spell(usual, axis, step)}`),
+    element("span", {}, `vs ${spellMean(usual, axis, step)}`),
   );
   return [figures, plot, element("p.ends", {}, ...axis.ends.map((end) => element("span", {}, end)))];
 }
@@ -81,7 +91,7 @@ function shareBars({ distribution: { names, size }, own, whole }) {
 
 function chart(compared) {
   const { distribution, own, whole } = compared;
-  const gaps = own.gaps >= 0.05 && element("p.ends", {}, `${percent(own.gaps)} missing vs ${percent(whole.gaps)}`);
+  const gaps = own.gaps > 0 && element("p.ends", {}, `${percent(own.gaps)} missing vs ${percent(whole.gaps)}`);
   const body = own.known ? (distribution.axis ? histogram : shareBars)(compared) : [];
   const title = shorten(distribution.title, 200);
   return element("div.chart", {}, element("h4", { title }, title), ...body, gaps);
@@ -91,7 +101,7 @@ function chart(compared) {
 function labelLine(label, units) {
   const own = label && summed(label, units);
   if (!own?.known) return "";
-  if (label.axis) return `${label.title}: ${spell(valueAt(label.axis, own.place), label.axis)}`;
+  if (label.axis) return `${label.title}: ${spellMean(own.mean, label.axis)}`;
   const order = range(label.size).sort((a, b) => own.shares[b] - own.shares[a]);
   const main = order.slice(0, 3).filter((i, rank) => !rank || own.shares[i] >= 0.1);
   return `${label.title}: ${main.map((i) => `${percent(own.shares[i])} ${shorten(label.names[i], 40)}`).join(", ")}`;

@@ -2,26 +2,26 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.edits import VERSION, content_of, faults_named
+from somatlas.atlas.edits import VERSION, EditsSource, clean_name, make_mismatch_error, read_content, reading_edits
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import Category, Column
+from somatlas.atlas.encode.columns import Category, Column, Ordered
 from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.errors import InputError
 from somatlas.io.documents import printable
 from somatlas.io.tables.table import Table
-from somatlas.io.words import counted, listed, quoted, tidy
+from somatlas.io.words import counted, listed, quoted
 from somatlas.methods.tree.edits import Change
 from somatlas.methods.tree.estimator import NeuralNTree
 
 _FORMAT = "somatlas tree edits"
-_MOST_STEPS, _MOST_SPLITS = 10_000, 1000  # a model keeps the tree of every step, and each split makes it larger
+_MAX_STEPS, _MAX_SPLITS = 10_000, 1000  # a model keeps the tree of every step, and each split makes it larger
 # For each kind of step, the sets of entries that it may have beside "do".
 _STEPS: dict[str, list[tuple[str, ...]]] = {
     "rename": [("cluster", "name")],
@@ -32,67 +32,67 @@ _STEPS: dict[str, list[tuple[str, ...]]] = {
     "pin": [("cluster",)],
 }
 
-Step = Mapping[str, Any]
-Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Step]
+EditStep: TypeAlias = Mapping[str, Any]
+TreeEditsSource: TypeAlias = EditsSource | Sequence[EditStep]
 
 
 @dataclass(frozen=True)
-class Edits:
+class TreeEdits:
     """Steps for the tree that `key` marks, or without one for any tree."""
 
     key: str | None
-    steps: list[Step]
+    steps: list[EditStep]
     where: str = ""
+
+    @classmethod
+    def read(cls, source: TreeEditsSource) -> Self:
+        """Read and check an edits file, its content, or a plain list of steps."""
+        with reading_edits(source) as where:
+            if isinstance(source, list | tuple):
+                return cls(None, _check_steps(source))
+            content = read_content(source, _FORMAT, "tree")
+            if not isinstance(content.get("tree"), str) or not isinstance(content.get("edits"), list):
+                raise InputError('it needs a text "tree" and a list "edits"')
+            return cls(content["tree"], _check_steps(content["edits"]), where)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of the file."""
         return {"format": _FORMAT, "version": VERSION, "tree": self.key, "edits": self.steps}
 
 
-def read_edits(source: Source) -> Edits:
-    """Read and check an edits file, its content, or a plain list of steps."""
-    with faults_named(source) as where:
-        if isinstance(source, list | tuple):
-            return Edits(None, _checked_steps(source))
-        content = content_of(source, _FORMAT, "a tree's")
-        if not isinstance(content.get("tree"), str) or not isinstance(content.get("edits"), list):
-            raise ValueError('it needs a text "tree" and a list "edits"')
-        return Edits(content["tree"], _checked_steps(content["edits"]), where)
-
-
 def apply_edits(
-    edits: Edits, key: str, tree: NeuralNTree, preparation: TableEncoder, features: np.ndarray
+    edits: TreeEdits, key: str, tree: NeuralNTree, encoder: TableEncoder, features: np.ndarray
 ) -> tuple[list[str], list[Change]]:
     """Edit the `tree` that `key` marks. Returns each label's name, and what the steps other than names did."""
     if edits.key not in (None, key):
-        raise ValueError(
-            "The edits were made on another tree. They need the same rows, options and seed: "
-            'the page gives the command under "About this page".'
-        )
+        raise make_mismatch_error("tree")
     names: dict[int, str] = {}
     changes = []
     for number, step in enumerate(edits.steps, 1):
         try:
             if step["do"] == "rename":
-                tree._leaf(step["cluster"])
-                names[step["cluster"]] = tidy(step["name"].encode(errors="replace").decode())
+                tree._find_leaf(step["cluster"])
+                names[step["cluster"]] = clean_name(step["name"])
                 continue
-            before = tree._version.tree
-            changes.append(_made(step, tree, preparation, features))
-        except ValueError as error:
-            raise ValueError(f"Cannot make edit {number}{edits.where}, a {step['do']}. {error}") from error
+            before = tree._tree
+            changes.append(_make_edit(step, tree, encoder, features))
+        except InputError as error:
+            raise InputError(f"Cannot make edit {number}{edits.where}, a {step['do']}. ", error.message) from error
         if step["do"] == "merge":  # the merged cluster takes the first name that its parts have
-            parts = sorted(step.get("clusters") or before.labels[before.leaves_under(step["node"])].tolist())
+            parts = sorted(step.get("clusters") or before.labels[before.find_leaves(step["node"])].tolist())
             names[parts[0]] = next(filter(None, [names.pop(part, "") for part in parts]), "")
     return [names.get(label, "") for label in range(len(tree.cluster_centers_))], changes
 
 
-def encoded(column: Column, values: Sequence[Any]) -> np.ndarray:
-    """The features of values as an edit gives them: numbers, or as text dates, times of day and categories."""
-    if column.kind == "number":
-        if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
-            raise ValueError(f"The column {quoted(column.name)} takes a number, not {quoted(values[0])}.")
-        read = np.array([value if abs(value) < 1e300 else math.nan for value in values], float)
+def encode_values(column: Column, values: Sequence[object]) -> np.ndarray:
+    """Return the features of values as an edit gives them: numbers and ranks, or all else as text."""
+    if column.kind == "number" or isinstance(column, Ordered):
+        ranks = dict(zip(column.levels, column.ranks, strict=True)) if isinstance(column, Ordered) else {}
+        given = [ranks.get(value, value) if isinstance(value, str) else value for value in values]
+        numbers = [value for value in given if isinstance(value, int | float) and not isinstance(value, bool)]
+        if len(numbers) < len(values):
+            raise InputError(f"The column {quoted(column.name)} takes a number, not {quoted(values[0])}.")
+        read = np.array([value if abs(value) < 1e300 else math.nan for value in numbers], float)
     elif isinstance(column, Category):
         read = np.array([column.levels.index(value) if value in column.levels else -1 for value in map(str, values)])
     else:
@@ -103,39 +103,39 @@ def encoded(column: Column, values: Sequence[Any]) -> np.ndarray:
         column.encode(read, features)
     if len(bad := np.flatnonzero(~np.isfinite(features).all(axis=1))):
         known = f" It has {listed([*map(quoted, column.levels)])}." if isinstance(column, Category) else ""
-        raise ValueError(f"The column {quoted(column.name)} cannot take {quoted(values[bad[0]])}.{known}")
+        raise InputError(f"The column {quoted(column.name)} cannot take {quoted(values[bad[0]])}.{known}")
     return features
 
 
-def _checked_steps(steps: Sequence[Any]) -> list[Step]:
-    if len(steps) > _MOST_STEPS:
-        raise ValueError(f"there are more than {_MOST_STEPS:,}")
+def _check_steps(steps: Sequence[Any]) -> list[EditStep]:
+    if len(steps) > _MAX_STEPS:
+        raise InputError(f"there are more than {_MAX_STEPS:,}")
     for number, step in enumerate(steps, 1):
         kind = step.get("do") if isinstance(step, Mapping) else None
         if not isinstance(kind, str) or kind not in _STEPS:
-            raise ValueError(f'edit {number} needs a "do" that is one of {", ".join(_STEPS)}')
+            raise InputError(f'edit {number} needs a "do" that is one of {", ".join(_STEPS)}')
         if set(step) - {"do"} not in map(set, _STEPS[kind]):
             forms = ", or ".join(" and ".join(f'"{entry}"' for entry in form) for form in _STEPS[kind])
-            raise ValueError(f"edit {number}, a {kind}, takes {forms}, and nothing else")
+            raise InputError(f"edit {number}, a {kind}, takes {forms}, and nothing else")
         for entry, kinds, noun in (
             ("name", str, "text"),
             ("to", Mapping, "an object"),
             ("node", int | np.integer, "a whole number"),
         ):
             if entry in step and not isinstance(step[entry], kinds):
-                raise ValueError(f'in edit {number}, "{entry}" must be {noun}')
+                raise InputError(f'in edit {number}, "{entry}" must be {noun}')
         for entry in {"clusters", "into"} & set(step):
             if not isinstance(step[entry], list | tuple | np.ndarray) or not len(step[entry]):
-                raise ValueError(f'in edit {number}, "{entry}" must be a list')
-    if sum(step["do"] == "split" for step in steps) > _MOST_SPLITS:
-        raise ValueError(f"there are more than {_MOST_SPLITS:,} splits")
+                raise InputError(f'in edit {number}, "{entry}" must be a list')
+    if sum(step["do"] == "split" for step in steps) > _MAX_SPLITS:
+        raise InputError(f"there are more than {_MAX_SPLITS:,} splits")
     # As the file would hold them, where Python gave NumPy's numbers or dates.
     return json.loads(
         json.dumps(steps, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
     )
 
 
-def _made(step: Step, tree: NeuralNTree, preparation: TableEncoder, features: np.ndarray) -> Change:
+def _make_edit(step: EditStep, tree: NeuralNTree, encoder: TableEncoder, features: np.ndarray) -> Change:
     match step["do"]:
         case "merge":
             return tree.merge(step.get("clusters") or step["node"])
@@ -145,11 +145,11 @@ def _made(step: Step, tree: NeuralNTree, preparation: TableEncoder, features: np
             return tree.pin(step["cluster"])
         case "teach":
             if type(step["row"]) is not int or not 0 <= step["row"] < len(features):
-                raise ValueError(f"There is no row {quoted(step['row'])} among {counted(len(features), 'row')}.")
+                raise InputError(f"There is no row {quoted(step['row'])} among {counted(len(features), 'row')}.")
             return tree.teach(step["cluster"], features[step["row"]])
     target = np.full(features.shape[1], np.nan)
-    columns = Table(pl.DataFrame(schema=[column.name for column in preparation.columns]))
+    columns = Table(pl.DataFrame(schema=[column.name for column in encoder.columns]))
     for name, value in step["to"].items():
         i = columns.frame.columns.index(columns.require(str(name), "the move"))
-        target[preparation.spans[i]] = encoded(preparation.columns[i], [value])[0]
+        target[encoder.spans[i]] = encode_values(encoder.columns[i], [value])[0]
     return tree.move(step["cluster"], target)

@@ -1,29 +1,32 @@
-"""A TreeAtlas as its page. The template, the styles and the scripts are the files in page/assets/ named tree*."""
+"""A fitted tree of a table as its page. The template, the styles and the scripts are the files in assets/."""
 
 import json
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from somatlas._core.data.profile import LARGEST_VALUE
-from somatlas.atlas.describe.descriptions import TOO_FEW, Trait, ratio
-from somatlas.atlas.describe.histograms import UnitHistogram, tally
-from somatlas.atlas.describe.partition import Partition
-from somatlas.atlas.encode.columns import Category, Column, ColumnData, spell_number
-from somatlas.atlas.encode.encoder import EncodedTable
-from somatlas.atlas.view import excerpt, layers
-from somatlas.atlas.view.page import Recipe, agreement_lines, treatments
-from somatlas.atlas.view.pooling import LEAST_ROWS, without_rare
+from somatlas.atlas.describe.descriptions import TOO_FEW
+from somatlas.atlas.describe.histograms import UnitHistogram, build_histograms
+from somatlas.atlas.describe.partition import ratio, sum_by_group
+from somatlas.atlas.describe.profile import TableProfile
+from somatlas.atlas.encode.columns import Category, Column, Ordered, Quantity, spell_number
+from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas.fit_report import FitReport
+from somatlas.atlas.placement import find_distance_factors
+from somatlas.atlas.view import layers, wording
+from somatlas.atlas.view.excerpt import Excerpt
+from somatlas.atlas.view.pooling import MIN_ROWS, PooledProfile
 from somatlas.io.words import counted
 from somatlas.methods.tree.atlas import tables
-from somatlas.methods.tree.atlas.edits import Edits, encoded
-from somatlas.methods.tree.structure import FORK
-from somatlas.page.content import Distribution
+from somatlas.methods.tree.atlas.edits import encode_values
+from somatlas.methods.tree.estimator import NeuralNTree
+from somatlas.methods.tree.structure import FORK, BinaryTree
+from somatlas.page.content import Distribution, Recipe, RenderedPage
 from somatlas.page.document import render_document
-
-if TYPE_CHECKING:
-    from somatlas.methods.tree.atlas.estimator import TreeAtlas
 
 _STYLES = ("map.css", "atlas.css", "tree.css")
 _SCRIPTS = (
@@ -31,217 +34,239 @@ _SCRIPTS = (
     *("tree-model.js", "tree-figures.js", "tree-drawing.js", "tree-scatter.js", "tree-inspector.js", "tree.js"),
 )
 # These keep the page small, and quick enough to place all of its rows anew while a cluster is dragged.
-_MOST_VALUES, _MOST_DISTANCES, _FEWEST_ROWS, _MOST_COLUMNS = 1_500_000, 3_000_000, 200, 120
-_STOPS = 241
-_ALONE = 0.66  # the grey of a node whose colour would say something about too few rows
+_MAX_VALUES, _MAX_DISTANCES, _MIN_HELD_ROWS, _MAX_COLUMNS = 1_500_000, 3_000_000, 200, 120
+_SLIDER_STOPS, _AXIS_POINTS = 241, 1028
+_GREY = 0.66  # of a node whose colour would say something about too few rows
 
 
-@dataclass
-class FitReport:
-    """What a fit has learned from its rows, beyond the model. `tallies` and `traits` are by node."""
+class FittedTree(NamedTuple):
+    """What the page of a `TreeAtlas` is made from. One that was loaded has no `report`."""
 
-    prepared: EncodedTable
-    row_numbers: np.ndarray
-    nodes: Partition
-    tallies: list[UnitHistogram]
-    traits: list[list[Trait]]
-    edits: Edits
+    model: NeuralNTree
+    encoder: TableEncoder
+    nodes: pl.DataFrame
+    cluster_names: tuple[str, ...]
+    summary: Mapping[str, Any]
+    report: FitReport | None
 
 
-def summary_lines(summary: dict[str, Any]) -> list[str]:
+def summarize_tree(summary: Mapping[str, Any]) -> list[str]:
     """Say how large the tree is and how good."""
-    table = f"{counted(summary['rows'], 'row')} and {counted(len(summary['features']), 'column')}"
     inertia, whole = summary["inertia"], summary["inertia_of_one_cluster"]
-    fit = f"Inertia {spell_number(inertia, whole)}, against {spell_number(whole, inertia)} for one cluster."
-    return [f"{table} in a tree of {counted(summary['clusters'], 'cluster')}.", fit, *agreement_lines(summary)]
+    return [
+        f"{wording.describe_size(summary)} in a tree of {counted(summary['clusters'], 'cluster')}.",
+        f"Inertia {spell_number(inertia, whole)}, against {spell_number(whole, inertia)} for one cluster.",
+        *wording.describe_agreement(summary),
+    ]
 
 
-def render_tree(atlas: Any, title: str, rows: bool = True, recipe: Recipe | None = None) -> str:
-    """Return the page. Without `rows`, nothing goes into it that rests on fewer than `LEAST_ROWS`."""
-    tree, survey, sizes = atlas.tree_._version.tree, atlas._survey, atlas.nodes_["size"].to_numpy()
-    data: dict[str, Any] = {
-        "labels": tree.labels,
-        "names": atlas.cluster_names_,
-        "sizes": sizes,
-        "weights": tree.masses,
-        "descriptions": atlas.nodes_["description"].to_list(),
-        "evidence": atlas.nodes_["evidence"].to_list(),
-        "colours": tree.colours(),
-        "distributions": [],
-    }
-    recipe = recipe or _python_recipe(atlas)
-    text: dict[str, Any] = {"command": recipe.plain}
-    if not rows:
-        _hide_small_clusters(data, atlas)
-    if survey is None:
-        text["holds"] = "Holds no rows", "This page was made from a saved model, which has no rows."
-    else:
-        text |= {"treatments": treatments(atlas), "notes": atlas.notes_ * rows}
-        data["edits"] = survey.edits.to_dict() | {"edits": [json.dumps(step) for step in survey.edits.steps]}
-        (_add_everything if rows else _add_aggregates)(data, text, atlas, survey)
-    data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)
-    text["edits_command"] = recipe.with_edits * ("edits" in data)
-    clusters = [(tree.labels[leaf], data["descriptions"][leaf]) for leaf in tree.leaves]
-    context: dict[str, Any] = {"tree": data, "page": text, "summary": summary_lines(atlas.summary_)}
-    return render_document(
-        "tree.html", title, _STYLES, _SCRIPTS, data, package=__package__, clusters=clusters, **context
-    )
-
-
-def _python_recipe(atlas: "TreeAtlas") -> Recipe:
-    twins: list[Any] = [type(atlas)(**atlas.get_params() | {"edits": edits}) for edits in (None, "edits.json")]
-    plain, edited = (f"{twin.__repr__(N_CHAR_MAX=10_000)}.fit(table)" for twin in twins)
-    return Recipe(plain if atlas.edits is None else edited, edited)
-
-
-def _hide_small_clusters(data: dict[str, Any], atlas: "TreeAtlas") -> None:
-    """A fork's figures less those of one child are the other's, so nothing may rest on a small cluster's rows."""
-    tree = atlas.tree_._version.tree
-    small = (data["sizes"] < LEAST_ROWS)[tree.leaves]
-    touched = tree.summed((small & (data["sizes"][tree.leaves] > 0)).astype(int)) > 0
-    for node in np.flatnonzero(touched):
-        data["descriptions"][node], data["evidence"][node] = TOO_FEW if tree.labels[node] != FORK else "", ""
-    data["colours"][touched] = _ALONE
-
-
-def _shown_columns(atlas: "TreeAtlas") -> list[int]:
+def choose_charted_columns(encoder: TableEncoder, tree: BinaryTree) -> list[int]:
     """The columns in which the leaves differ most come first. The second is that which adds most to the first."""
-    tree, spans = atlas.tree_._version.tree, atlas.preparation_.spans
-    leaves = tree.vectors[tree.leaves] - tree.mean_of(tree.leaves)
+    leaves = tree.vectors[tree.leaves] - tree.average_leaves(tree.leaves)
     leaves *= np.sqrt(tree.masses[tree.leaves] / tree.masses[-1])[:, None] / (np.abs(leaves).max() or 1)
-    spread = np.array([np.square(leaves[:, span]).sum() for span in spans])
-    order = np.argsort(-spread.round(9), kind="stable").tolist()[:_MOST_COLUMNS]
-    quantities = [i for i in order if not isinstance(atlas.preparation_.columns[i], Category)]
-    if len(quantities) < 2:
+    spread = encoder.by_column(np.add, np.square(leaves).sum(axis=0))
+    order = np.argsort(-spread.round(9), kind="stable").tolist()[:_MAX_COLUMNS]
+    numeric = [i for i in order if isinstance(encoder.columns[i], Quantity)]
+    if len(numeric) < 2:
         return order
-    first, *others = (leaves[:, spans[i].start] for i in quantities)
-    left_over = [np.square(own - first * (own @ first) / (first @ first or 1)).sum().round(9) for own in others]
-    pair = [quantities[0], quantities[1 + int(np.argmax(left_over))]]
+    first, *others = (leaves[:, encoder.starts[i]] for i in numeric)
+    residuals = [np.square(other - first * (other @ first) / (first @ first or 1)).sum().round(9) for other in others]
+    pair = [numeric[0], numeric[1 + int(np.argmax(residuals))]]
     return pair + [i for i in order if i not in pair]
 
 
-def _add_aggregates(data: dict[str, Any], text: dict[str, Any], atlas: "TreeAtlas", survey: FitReport) -> None:
-    prepared, nodes, tree = survey.prepared, survey.nodes, atlas.tree_._version.tree
-    index = np.where(np.append(data["sizes"], 0)[nodes.index] < LEAST_ROWS, -1, nodes.index)
-    # A row's own weight would turn up in one bin of every column, and so link its values again.
-    even = None if nodes.weights is None else np.nan_to_num(ratio(tree.masses, data["sizes"]))[index]
-
-    def summed(found: ColumnData) -> UnitHistogram:
-        return tally(without_rare(found, LEAST_ROWS), index, nodes.size, even, LEAST_ROWS)
-
-    tallies = [summed(found) for found in prepared.features]
-    data["descriptions"], data["evidence"] = tables.node_words(
-        tables.node_traits(tree, tallies), data["sizes"], LEAST_ROWS
+def render_tree(fitted: FittedTree, title: str, rows: bool, recipe: Recipe) -> RenderedPage:
+    """Return the page. Without `rows`, nothing goes into it that rests on fewer than `MIN_ROWS`."""
+    tree, report = fitted.model._tree, fitted.report
+    data: dict[str, Any] = {  # for the scripts
+        "labels": tree.labels,
+        "names": fitted.cluster_names,
+        "sizes": fitted.nodes["size"].to_numpy(),
+        "weights": tree.masses,
+        "descriptions": fitted.nodes["description"].to_list(),
+        "evidence": fitted.nodes["evidence"].to_list(),
+        "colours": tree.compute_colours(),
+        "distributions": [],
+    }
+    text: dict[str, Any] = {"command": recipe.plain, "contents": wording.describe_saved_model()}  # for the template
+    if not rows:
+        _hide_small_clusters(data, tree)
+    if report is not None:
+        text["treatments"], notes = wording.spell_notes(report, recipe)
+        edits = report.edits.to_dict()
+        if rows or all(step["do"] == "rename" for step in edits["edits"]):  # others may give or point at a row
+            data["edits"] = edits | {"edits": [json.dumps(step) for step in edits["edits"]]}
+            text["edits_command"] = recipe.with_edits
+        if rows:
+            text["notes"] = notes
+            _add_rows(data, text, fitted, report, recipe)
+        else:
+            _add_aggregates(data, text, fitted, report)
+    data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)
+    html = render_document(
+        "tree.html",
+        title,
+        _STYLES,
+        _SCRIPTS,
+        data,
+        package=__package__,
+        clusters=[(tree.labels[leaf], data["descriptions"][leaf]) for leaf in tree.leaves],
+        tree=data,
+        page=text,
+        summary=summarize_tree(fitted.summary),
     )
-    data["distributions"] = [layers.distribution(tallies[i]) for i in _shown_columns(atlas)]
-    if prepared.label is not None:
-        data["label"] = layers.distribution(summed(prepared.label))
-    if prepared.groups is not None:
-        data["groups"] = _groups(without_rare(prepared.groups, LEAST_ROWS), summed(prepared.groups))
-    if any(step["do"] != "rename" for step in survey.edits.steps):  # they may give a row's values, or point at one
-        del data["edits"]
-    text["holds"] = (
-        "Holds no rows",
-        f"This page holds no rows. It gives every cluster's size{'' if nodes.weights is None else ' and weight'}. All "
-        f"else that it says about the columns is summed over clusters of at least {LEAST_ROWS} rows, with numbers "
-        f"rounded into bins, and it names no category that has fewer than {LEAST_ROWS} rows. "
+    return RenderedPage(html, text["contents"], {})
+
+
+def _hide_small_clusters(data: dict[str, Any], tree: BinaryTree) -> None:
+    """A fork's figures less those of one child are the other's, so nothing may rest on a small cluster's rows."""
+    leaf_sizes = data["sizes"][tree.leaves]
+    has_small_leaf = tree.sum_subtrees(((leaf_sizes > 0) & (leaf_sizes < MIN_ROWS)).astype(int)) > 0
+    for node in np.flatnonzero(has_small_leaf):
+        data["descriptions"][node] = "" if tree.labels[node] == FORK else TOO_FEW
+        data["evidence"][node] = ""
+    data["colours"][has_small_leaf] = _GREY
+
+
+def _add_aggregates(data: dict[str, Any], text: dict[str, Any], fitted: FittedTree, report: FitReport) -> None:
+    profile, tree = report.profile, fitted.model._tree
+    charted = choose_charted_columns(fitted.encoder, tree)
+    is_large = profile.sizes >= MIN_ROWS
+    patches = np.where(is_large, np.cumsum(is_large) - 1, -1)  # each large leaf is one
+    pooled = PooledProfile(profile, patches, np.arange(len(patches)), charted)
+    histograms = {i: pooled.split(i) for i in pooled.features}
+    traits = tables.find_node_traits(tree, list(histograms.values()))
+    data["descriptions"], data["evidence"] = tables.describe_nodes(traits, data["sizes"], MIN_ROWS)
+    data["distributions"] = [layers.make_distribution(histograms[i]) for i in charted if i in histograms]
+    if report.page_label is not None:
+        data["label"] = layers.make_distribution(pooled.split(report.page_label))
+    if report.page_groups is not None:
+        data["groups"] = _make_groups(profile, pooled.split(report.page_groups))
+    text["contents"] = wording.describe_aggregates(
+        report,
+        f"It gives every cluster's size{' and weight' if profile.is_weighted else ''}. All else that it says about "
+        f"the columns is summed over clusters of at least {MIN_ROWS} rows. It shows no mean that would give a row "
+        f"away, and names no category that has fewer than {MIN_ROWS} rows. "
         "Without rows, it cannot move, merge or split clusters.",
     )
 
 
-def _add_everything(data: dict[str, Any], text: dict[str, Any], atlas: "TreeAtlas", survey: FitReport) -> None:
-    prepared, nodes, tree, shown = survey.prepared, survey.nodes, atlas.tree_._version.tree, _shown_columns(atlas)
-    preparation, metric = prepared.preparation, str(atlas.tree_.metric)
-    far = excerpt.most_unusual(atlas.rows_["som_distance"].to_numpy())
-    drawn = _drawn(nodes.index, far, tree.vectors.shape[1], len(tree.leaves))
-    label = prepared.label and ColumnData(prepared.label.column, prepared.label.values[drawn])
-    part = replace(prepared, values=[values[drawn] for values in prepared.values], label=label)
-    far_drawn = np.searchsorted(drawn, far)
-    rows, kept = excerpt.excerpt(atlas.rows_[drawn], survey.row_numbers[drawn], part, far_drawn)
-    text["unusual"] = excerpt.explain(part, tree.vectors, rows, kept, far_drawn)
-    features, kept = preparation.encode([values[kept] for values in part.values]), drawn[kept]
-    rows.total = len(nodes.index)
-    counts, weights = _standing_for(nodes, kept, np.isin(kept, far))
-
-    data |= {"rows": rows, "indices": kept}
-    data["features"] = np.vstack([features, atlas.tree_._version.examples], dtype=features.dtype)
-    data |= {"rowCounts": counts, "rowWeights": weights, "factors": tables.gap_factors(preparation, features, metric)}
-    data |= {"vectors": tree.vectors, "single": preparation.dtype == "float32", "metric": metric}
-    data["captions"] = tables.leaf_captions(tree, survey.traits)
-    data["descends"] = atlas.tree_._by_descent
-    data["distributions"] = [_distribution(survey.tallies[i]) for i in shown]
-    data["columns"] = [_control(survey.tallies[i], preparation.spans[i].start, tree.vectors) for i in shown]
-    for name, found in (("label", prepared.label), ("groups", prepared.groups)):
-        if found is not None:
-            found = without_rare(found, 1)
-            own = tally(found, nodes.index, nodes.size, nodes.weights)
-            data[name] = _distribution(own) if name == "label" else _groups(found, own)
-            data[f"{name}Places"] = _places(own, found.values[kept])
-
-    warning = "with every column, and whoever gets the file can read them. --no-rows writes a page without rows."
-    text["sampled"] = len(kept) < rows.total
-    held = f"a sample of {counted(len(kept), 'row')}" if text["sampled"] else f"all {counted(len(kept), 'row')}"
-    text["holds"] = f"Holds {held}", f"This page holds {held}, {warning}"
-
-
-def _drawn(nodes: np.ndarray, far: np.ndarray, n_features: int, n_leaves: int) -> np.ndarray:
-    """The rows from which the page takes its own: the `far` ones, one of each leaf, and others at random."""
-    most = max(_FEWEST_ROWS, min(excerpt.MOST_ROWS, _MOST_VALUES // n_features, _MOST_DISTANCES // n_leaves))
-    at_random = np.random.default_rng(0).choice(len(nodes), min(most, len(nodes)), replace=False)
-    return np.unique(np.concatenate([far, np.unique(nodes, return_index=True)[1], at_random]))
+def _add_rows(
+    data: dict[str, Any], text: dict[str, Any], fitted: FittedTree, report: FitReport, recipe: Recipe
+) -> None:
+    model, encoder, profile = fitted.model, fitted.encoder, report.profile
+    tree, n_rows = model._tree, report.rows.height
+    max_rows = max(_MIN_HELD_ROWS, min(_MAX_VALUES // encoder.width, _MAX_DISTANCES // len(tree.leaves)))
+    excerpt = Excerpt(report, n_rows, max_rows)
+    features, names = excerpt.encode(encoder), excerpt.rows.names
+    charted = choose_charted_columns(encoder, tree)
+    histograms = _bin_on_feature_scales(profile, encoder, charted)
+    counts, weights = _calibrate(profile, excerpt)
+    data |= {
+        "rows": excerpt.rows,
+        "indices": excerpt.indices,
+        "features": np.vstack([features, model._version.examples], dtype=features.dtype),
+        "rowCounts": counts,
+        "rowWeights": weights,
+        "factors": find_distance_factors(encoder, features, model.metric),
+        "vectors": tree.vectors,
+        "single": encoder.dtype == "float32",
+        "metric": model.metric,
+        "descends": model._by_descent,
+        "captions": tables.make_captions(tree, tables.find_node_traits(tree, profile.features)),
+        "distributions": [_make_distribution(histogram) for histogram in histograms],
+        "columns": [
+            _make_control(histogram, int(encoder.starts[i]), tree.vectors) | {"cell": _find(histogram.column, names)}
+            for i, histogram in zip(charted, histograms, strict=True)
+        ],
+    }
+    for key, index in (("label", report.page_label), ("groups", report.page_groups)):
+        if index is not None:
+            column, histogram = profile.rows.columns[index], profile.merge_rare(index, profile.histograms[index])
+            data[key] = _make_distribution(histogram) if key == "label" else _make_groups(profile, histogram)
+            data[f"{key}Places"] = _find_bins(column, histogram, profile.rows.sample.values[index][excerpt.indices])
+            data[f"{key}Cell"] = _find(column, names)
+    text["unusual"] = excerpt.explain_unusual(encoder, tree.vectors)
+    text["sampled"] = len(excerpt.indices) < n_rows
+    text["contents"] = wording.describe_held_rows(report, recipe, len(excerpt.indices), n_rows, names)
 
 
-def _standing_for(nodes: Partition, kept: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many rows, and what weight, each kept row stands for, so that each leaf's add up to its own.
+def _find(column: Column, names: Sequence[str]) -> int:
+    return names.index(column.name) if column.name in names else -1
 
-    A row that was `chosen` for being unusual stands only for itself.
+
+def _bin_on_feature_scales(profile: TableProfile, encoder: TableEncoder, indices: list[int]) -> list[UnitHistogram]:
+    """The page's controls turn bins into features, which the profile's robust scale of an unscaled column would not."""
+    if all(profile.rows.columns[i] is encoder.columns[i] for i in indices):
+        return [profile.histograms[i] for i in indices]
+    return build_histograms(replace(profile.rows.select(indices), columns=[encoder.columns[i] for i in indices]))
+
+
+def _calibrate(profile: TableProfile, excerpt: Excerpt) -> tuple[np.ndarray, np.ndarray]:
+    """Return how many rows, and what weight, each held row stands for, so that each leaf's add up to its own.
+
+    A row that is held for being unusual stands only for itself.
     """
-    leaves = nodes.index[kept]
-    sizes, held = Partition(nodes.index, nodes.size).totals(), Partition(leaves, nodes.size)
-    counts = np.where(chosen, 1, np.nan_to_num(ratio(sizes - held.totals(chosen), held.totals(~chosen)))[leaves])
-    counts *= np.nan_to_num(ratio(sizes, held.totals(counts)))[leaves]
-    weights = counts if nodes.weights is None else counts * nodes.weights[kept]
-    return counts, weights * np.nan_to_num(ratio(nodes.totals(), held.totals(weights)))[leaves]
+    leaves = excerpt.rows.units
+
+    def divide(totals: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(ratio(totals, sum_by_group(leaves, len(totals), amounts)))[leaves]
+
+    is_unusual = np.isin(np.arange(len(leaves)), excerpt.unusual)
+    n_usual = profile.sizes - sum_by_group(leaves, len(profile.sizes), is_unusual)
+    counts = np.where(is_unusual, 1, divide(n_usual, ~is_unusual))
+    counts *= divide(profile.sizes, counts)
+    row_weights = profile.rows.sample.weights
+    weights = counts if row_weights is None else counts * row_weights[excerpt.indices]
+    return counts, weights * divide(profile.weights, weights)
 
 
-def _distribution(own: UnitHistogram) -> Distribution:
-    """With an axis that can be read anywhere, since an edit may take a cluster's mean anywhere."""
-    result = layers.distribution(own)
-    if axis := result.axis:
-        axis.first, axis.last = min(axis.first, 0), max(axis.last, own.size)
-        axis.values = own.values_at(np.linspace(axis.first, axis.last, 4 * len(axis.values)))
-    return result
+def _make_distribution(histogram: UnitHistogram) -> Distribution:
+    """Return a distribution with an axis that the scatter plot and the sliders can read."""
+    distribution = layers.make_distribution(histogram, answer_bars=False)
+    if axis := distribution.axis:
+        positions = np.append(histogram.mean_positions(), [0, histogram.size])
+        axis.first, axis.last = float(np.nanmin(positions)), float(np.nanmax(positions))
+        axis.values = histogram.values_at(np.linspace(axis.first, axis.last, _AXIS_POINTS))
+    return distribution
 
 
-def _groups(found: ColumnData, own: UnitHistogram) -> dict[str, Any]:
-    return {"distribution": layers.distribution(own), "sizes": Partition(found.values, own.size).totals()}
+def _make_groups(profile: TableProfile, histogram: UnitHistogram) -> dict[str, object]:
+    return {"distribution": layers.make_distribution(histogram), "sizes": profile.count_group_rows(histogram)}
 
 
-def _places(own: UnitHistogram, values: np.ndarray) -> np.ndarray:
-    """Where values lie among a tally's bins, with NaN for a gap."""
-    if isinstance(own.column, Category):
-        return np.where(values < 0, np.nan, values).astype(np.float32)
-    return ((own.column.scaling.forward(values) - own.start) / own.step).astype(np.float32)
+def _find_bins(column: Column, histogram: UnitHistogram, values: np.ndarray) -> np.ndarray:
+    """Return where a column's values lie among the bins of its `histogram`, with NaN for a missing one."""
+    if isinstance(column, Quantity):
+        return ((column.scaling.forward(values) - histogram.start) / histogram.step).astype(np.float32)
+    assert isinstance(histogram.column, Category)
+    bins = {level: i for i, level in enumerate(histogram.column.levels)}  # the last may be all the rare ones
+    return np.array([*(bins.get(level, histogram.size - 1) for level in column.levels), np.nan], np.float32)[values]
 
 
-def _control(own: UnitHistogram, first: int, vectors: np.ndarray) -> dict[str, Any]:
-    """What the page needs to move a cluster in a column: the values that it may take, and their features."""
-    column: Column = own.column
+def _make_control(histogram: UnitHistogram, first: int, vectors: np.ndarray) -> dict[str, object]:
+    """Return what the page needs to move a cluster in a column: the values that it may take, and their features."""
+    column, size = histogram.column, histogram.size
     if isinstance(column, Category):
-        return {"first": first, "height": encoded(column, column.levels[:1])[0, 0]}
-    origin, step = own.start * column.weight, own.step * column.weight
+        return {"first": first, "height": encode_values(column, column.levels[:1])[0, 0]}
+    origin, step = histogram.start * column.weight, histogram.step * column.weight
     # A far centre is left at the edge, or it would crowd all other rows into a few stops.
-    places = np.clip((vectors[:, first].astype(np.float64) - origin) / step, -own.size, 2 * own.size)
-    values = own.values_at(np.linspace(min(0, places.min()), max(own.size, places.max()), _STOPS))
-    values = values.clip(-LARGEST_VALUE, LARGEST_VALUE)
+    centres = np.clip((vectors[:, first].astype(np.float64) - origin) / step, -size, 2 * size)
+    values = histogram.values_at(np.linspace(min(0, centres.min()), max(size, centres.max()), _SLIDER_STOPS))
+    if isinstance(column, Ordered):
+        values = np.linspace(min(column.ranks), max(column.ranks), _SLIDER_STOPS)
+    stops = list(dict.fromkeys(_round_stops(column, values.clip(-LARGEST_VALUE, LARGEST_VALUE))))
+    features = encode_values(column, stops)[:, 0]
+    return {"first": first, "origin": origin, "step": step, "stops": stops, "features": features}
+
+
+def _round_stops(column: Quantity, values: np.ndarray) -> Sequence[float | str]:
+    """Return a slider's values as an edit gives them, with the digits that tell each from the next."""
     steps = np.maximum(np.gradient(values), 1e-300)
-    if column.kind == "number":
+    if column.kind == "number" or isinstance(column, Ordered):
         digits = np.minimum(-np.floor(np.log10(steps)), 300).astype(int).tolist()
-        stops: list[Any] = [round(value, own) for value, own in zip(values.tolist(), digits, strict=True)]
-        stops = [stop for stop in stops if stop > 0 or column.scaling.transform != "log"]
-    else:
-        beside = values + (steps if steps.max() < 0.5 else 2)  # a date gets its time of day if the steps are short
-        inside = (values >= 0) & (values < 23.99) if column.kind == "time" else np.abs(values) < np.inf
-        stops = [column.spell(*pair) for pair in zip(values[inside], beside[inside], strict=True)]
-    stops = list(dict.fromkeys(stops))
-    return {"first": first, "origin": origin, "step": step, "stops": stops, "features": encoded(column, stops)[:, 0]}
+        stops = map(round, values.tolist(), digits)
+        return [stop for stop in stops if stop > 0 or column.scaling.transform != "log"]
+    beside = values + (steps if steps.max() < 0.5 else 2)  # a date gets its time of day if the steps are short
+    is_valid = (values >= 0) & (values < 23.99) if column.kind == "time" else np.isfinite(values)
+    return [column.spell(*pair) for pair in zip(values[is_valid], beside[is_valid], strict=True)]

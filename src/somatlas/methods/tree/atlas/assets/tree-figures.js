@@ -18,8 +18,14 @@ function placeOf({ data }, i, vector) {
   return Number.isNaN(vector[first]) ? NaN : top;
 }
 
+/** The held rows' true values of a numeric column, from its `cell` in the table of rows, or else from their places. */
+function valuesOf(rows, original, cell, places) {
+  if (cell < 0) return (original.held ??= Float64Array.from(places, (place) => valueAt(original.axis, place)));
+  return (original.held ??= rows.values[cell]?.numbers ?? Float64Array.from(rows.cells[cell](), Number));
+}
+
 /** A distribution like `original`, summed by node from the held rows. */
-function tallied(original, places, { nodes, units }, rowWeights) {
+function tallied(original, places, values, { nodes, units }, rowWeights) {
   const { size, axis } = original;
   const totals = new Float64Array(nodes.length * (size + 1));
   const [sums, known] = [new Float64Array(nodes.length), new Float64Array(nodes.length)];
@@ -28,8 +34,8 @@ function tallied(original, places, { nodes, units }, rowWeights) {
     const place = places[row];
     if (unit < 0) continue;
     totals[unit * (size + 1) + (place === place ? clamp(Math.floor(place), 0, size - 1) : size)] += rowWeights[row];
-    if (place !== place) continue;
-    sums[unit] += rowWeights[row] * place;
+    if (!axis || place !== place) continue;
+    sums[unit] += rowWeights[row] * values[row];
     known[unit] += rowWeights[row];
   }
   const [starts, bins, weights] = [[0], [], []];
@@ -47,10 +53,7 @@ function tallied(original, places, { nodes, units }, rowWeights) {
 function briefly(distribution, own, other) {
   const { axis, names, size } = distribution;
   if (!own.known || own.gaps > 0.5) return `${percent(own.gaps)} missing`;
-  if (axis) {
-    const value = valueAt(axis, own.place);
-    return spell(value, axis, Math.abs(value - valueAt(axis, other.place)) || Infinity);
-  }
+  if (axis) return spellMean(own.mean, axis, Math.abs(own.mean - other.mean) || Infinity);
   const lead = (level) => own.shares[level] - other.shares[level] + 1e-6 * own.shares[level];
   const top = range(size).reduce((a, b) => (lead(b) > lead(a) ? b : a));
   return `${percent(own.shares[top])} ${names[top]}`;
@@ -59,7 +62,8 @@ function briefly(distribution, own, other) {
 /** How well one cut of a column's scale, or one of its categories, tells two sets of rows apart: from 0 to 1. */
 function separation({ axis }, a, b) {
   let lead = 0;
-  return Math.max(...a.shares.map((share, i) => Math.abs((lead = (axis ? lead : 0) + share - b.shares[i]))));
+  const among = ({ totals, known }, i) => totals[i] / known;
+  return Math.max(...a.shares.map((_, i) => Math.abs((lead = (axis ? lead : 0) + among(a, i) - among(b, i)))));
 }
 
 class Figures {
@@ -67,10 +71,15 @@ class Figures {
     const { data, state, base } = model;
     Object.assign(this, { model, data, state, nodes: state.nodes, told: [] });
     this.estimated = !state.exact && model.count < data.rows.total;
-    const own = (original, places) =>
-      original && (state.exact ? original : tallied(original, places(), state, data.rowWeights));
-    this.distributions = data.distributions.map((original, i) => own(original, () => placesOf(model, i)));
-    this.label = own(data.label, () => data.labelPlaces);
+    const own = (original, places, cell) => {
+      if (!original || state.exact) return original;
+      const values = original.axis && valuesOf(data.rows, original, cell, places());
+      return tallied(original, places(), values, state, data.rowWeights);
+    };
+    this.distributions = data.distributions.map((original, i) =>
+      own(original, () => placesOf(model, i), data.columns?.[i].cell),
+    );
+    this.label = own(data.label, () => data.labelPlaces, data.labelCell);
     this.groups = data.groups && {
       ...data.groups,
       distribution: own(data.groups.distribution, () => data.groupsPlaces),

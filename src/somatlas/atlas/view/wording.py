@@ -1,0 +1,91 @@
+"""The sentences that the pages of maps and trees share with the terminal."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from somatlas.atlas.encode.features import ColumnStatus
+from somatlas.atlas.fit_report import FitReport
+from somatlas.atlas.view.pooling import MIN_ROWS
+from somatlas.errors import Message, Parameter
+from somatlas.io.words import counted, listed
+from somatlas.page.content import Contents, Recipe
+
+_MAX_TREATMENTS, _MAX_NAME_LENGTH, _LINE_LENGTH = 10, 40, 140
+
+
+def list_names(names: Sequence[str]) -> str:
+    """Join as many names as fit on about a line, and count the rest."""
+    short = [name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…" for name in names[:20]]
+    count = max(n for n in range(len(short) + 1) if len(", ".join(short[:n])) <= _LINE_LENGTH)
+    return listed(short, count, len(names))
+
+
+def list_treatments(statuses: Sequence[ColumnStatus]) -> list[tuple[str, str]]:
+    """Name the columns for each way in which they were treated, in at most a screenful however wide the table is."""
+    # If there are too many ways, they lose their figures, and then all but their first part.
+    for detail in (r"(?!)", r"\d[\d,.]* ", r"\d[\d,.]* |( in |[,:(]).*"):
+        names = defaultdict(list)
+        for name, used, how in sorted(statuses, key=lambda status: not status.used):
+            how = re.sub(detail, "", how).strip() if re.search(detail, how) else how
+            names[Message("Used (" if used else "Not trained on (", how, ")")].append(name)
+        if len(names) <= _MAX_TREATMENTS:
+            break
+    return [(treatment, list_names(columns)) for treatment, columns in names.items()]
+
+
+def describe_size(summary: Mapping[str, Any]) -> str:
+    """Say how large the table of a map or a tree is."""
+    if "words" in summary:
+        return counted(summary["rows"], "document")
+    return f"{counted(summary['rows'], 'row')} and {counted(len(summary['features']), 'column')}"
+
+
+def describe_agreement(summary: Mapping[str, Any]) -> list[str]:
+    """Say how well the clusters agree with the label, if there is one."""
+    if not (label := summary["label"]) or label["score"] is None:
+        return []
+    measure = label["measure"].replace("_", " ")
+    other = "one cluster" if label["measure"] == "purity" else "random clusters"
+    scores = f"{label['score']:.3f}, against {label['baseline']:.3f} for {other}"
+    return [f"Agreement with {label['column']}: {measure} {scores}."]
+
+
+def describe_held_rows(
+    report: FitReport, recipe: Recipe, n_held: int, n_total: int, columns: Sequence[str], noun: str = "row"
+) -> Contents:
+    """Say which rows and columns a page holds."""
+    rows = f"all {counted(n_held, noun)}" if n_held == n_total else f"a sample of {counted(n_held, noun)}"
+    summary = f"The page holds {rows}, with {counted(len(columns), 'column')}: {list_names(columns)}."
+    if report.ignored:
+        summary += f" It leaves out {list_names(report.ignored)}."
+    advice = Message(
+        "Whoever gets the file can read them. ",
+        Parameter("ignore"),
+        " keeps a column out, and ",
+        Parameter("rows", False),
+        f" writes a page without {noun}s.",
+    )
+    return Contents(f"Holds {rows}", summary, recipe.spell(advice))
+
+
+def describe_aggregates(report: FitReport, details: str, noun: str = "row") -> Contents:
+    """Say that a page holds no rows, and which columns it sums."""
+    columns = report.profile.rows.columns
+    shown = [*range(report.profile.n_features), report.page_label, report.page_groups]
+    names = list(dict.fromkeys(columns[i].source for i in shown if i is not None))
+    summary = f"The page holds no {noun}s, only figures of at least {MIN_ROWS} together"
+    summary += f", for {counted(len(names), 'column')}: {list_names(names)}." if noun == "row" else "."
+    return Contents(f"Holds no {noun}s", summary, details)
+
+
+def describe_saved_model(noun: str = "row", details: str = "") -> Contents:
+    """Say what the page of a loaded model holds."""
+    return Contents(f"Holds no {noun}s", f"This page was made from a saved model, which has no {noun}s.", details)
+
+
+def spell_notes(report: FitReport, recipe: Recipe) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return the treatments and the notes that a page lists."""
+    treatments = [(recipe.spell(how), names) for how, names in list_treatments(report.statuses)]
+    return treatments, [recipe.spell(note) for note in report.page_notes]
