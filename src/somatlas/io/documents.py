@@ -7,20 +7,25 @@ from dataclasses import dataclass
 from math import isnan
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables import limits
-from somatlas.io.tables.columnar import is_parquet_folder
 from somatlas.io.tables.decoding import decode, unpacked
+from somatlas.io.tables.parquet import is_parquet_folder
 from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.tables.schema import ReadOptions
 from somatlas.io.tables.table import Table, as_table
+from somatlas.io.tables.table import printable as printable
 from somatlas.io.words import counted, listed, quoted
 
 SUFFIXES = (".txt", ".md", ".markdown")
 FILE, FOLDER, TITLE, TEXT = "file", "folder", "title", "text"
-_FILE_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|md|xlsx?|parquet|jsonl?|ndjson|data?|lrn|gz)")
+_FILE_NAME = re.compile(
+    r"(?i).*\.(csv|tsv|txt|md|xlsx?|parquet|jsonl?|ndjson|data?|lrn|gz|arff|z?sav|dta|sas7bdat|xpt|tab)"
+)
 _FRONT_MATTER = re.compile(r"---\n((?:[\w-]+:.*\n)(?:.*\n){0,200}?)---\n")
 _STATED_TITLE = re.compile(r"""(?m)^title: *["']?(.*?)["']?$""")
 _HEADING = re.compile(r"\s*(?:#{1,6}[ \t]+(\S.*)|(\S.*)\n={3,} *(?:\n|$))")
@@ -46,7 +51,7 @@ def are_documents(source: Any) -> bool:
     )
 
 
-def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
+def load_documents(source: Any, text: Sequence[str], **reading: Unpack[ReadOptions]) -> Table:
     """Return the documents in folders, in text files, in a table with the columns `text`, or in a list of strings.
 
     `reading` are the options of `read_table`.
@@ -54,9 +59,9 @@ def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
     if _are_strings(source):
         return Documents(pl.Series(TEXT, [*map(_as_text, source)], pl.String).to_frame())
     if isinstance(source, list | tuple) and not source:
-        raise ValueError("There are no documents.")
+        raise InputError("There are no documents.")
     if isinstance(source, str) and " " in source and not _is_path(source):
-        raise ValueError(f"There is no file or folder {quoted(source)}. If that is a document, put it in a list.")
+        raise InputError(f"There is no file or folder {quoted(source)}. If that is a document, put it in a list.")
     if not (paths := paths_in(source)):
         return as_table(source)
     for_tables = [
@@ -65,13 +70,13 @@ def load_documents(source: Any, text: Sequence[str], **reading: Any) -> Table:
     if not are_documents(paths) and (for_tables or _is_table(paths[0], text)):
         return read_table(paths, text=text, **reading)
     if for_tables:
-        raise ValueError(f"--{for_tables[0].replace('_', '-')} applies to tables, not to text files.")
+        raise InputError(Parameter(for_tables[0]), " applies to tables, not to text files.")
     return read_documents(paths, reading.get("encoding"))
 
 
 def column_names(*options: Any) -> list[str]:
     """Return the names in options that are each None, a name or several."""
-    return [str(name) for own in options if own is not None for name in ([own] if isinstance(own, str) else own)]
+    return [str(name) for one in options if one is not None for name in ([one] if isinstance(one, str) else one)]
 
 
 def _are_strings(source: Any) -> bool:
@@ -80,7 +85,7 @@ def _are_strings(source: Any) -> bool:
         return any(isinstance(one, str) for one in source)
     if not (isinstance(source, list | tuple) and source):
         return False
-    if not all(isinstance(one, str) for one in source):  # a frame's column as a list has None or NaN in its gaps
+    if not all(isinstance(one, str) for one in source):  # a frame's column as a list has None or NaN for missing values
         return all(isinstance(one, str) or one is None or (isinstance(one, float) and isnan(one)) for one in source)
     return not (_is_path(source[0]) and all(_is_path(one) for one in source if " " in one))
 
@@ -90,7 +95,7 @@ def _is_path(name: str) -> bool:
 
 
 def _as_text(cell: Any) -> str | None:
-    """A number becomes its digits, and anything else but a string a gap."""
+    """A number becomes its digits, and anything else but a string is missing."""
     if isinstance(cell, str):
         return printable(cell)
     return str(cell) if isinstance(cell, Real) and not isnan(cell) else None
@@ -98,53 +103,56 @@ def _as_text(cell: Any) -> str | None:
 
 def _is_table(path: Path, text: Sequence[str]) -> bool:
     """A .txt file is a table if one of the names in `text` is a cell near its top."""
-    from somatlas.io.tables.delimited import separator_beside
+    from somatlas.io.tables.delimited import find_separator_beside
 
     if path.suffix.lower() not in SUFFIXES:
         return True
     with path.open("rb") as file:  # without its zero bytes, the ASCII in UTF-16 reads as itself
         start = file.read(4096).replace(b"\0", b"").decode("utf-8-sig", errors="ignore")
-    return separator_beside(text, start) is not None
+    return find_separator_beside(text, start.splitlines()) is not None
 
 
 def read_documents(paths: Sequence[Path], encoding: str | None = None) -> Documents:
     """Read text files, and the .txt and .md files in and below folders. An unreadable one keeps an empty row."""
     faults: list[str] = []
     others: list[Path] = []
-    files = dict(_files(paths, others, faults))
+    files = dict(_list_files(paths, others, faults))
     if not files:
         hint = " To map a table in it, name that file." * bool(others)
-        raise ValueError(
+        raise InputError(
             f"There is no .txt or .md file in {listed([*map(quoted, paths)], 3)}.{hint} {' '.join(faults)}".strip()
         )
     limits.check_reading(sum(os.path.getsize(path) for path in files if os.path.isfile(path)))
     rows, guessed, n_read = [], [], 0
     for path, name in files.items():
         try:
-            text, guesses = _read(path, encoding)
+            text, guesses = _read_text(path, encoding)
             guessed += [quoted(name)] * bool(guesses)
             n_read += 1
-        except (OSError, ValueError) as error:
+        except (OSError, InputError) as error:
             text = ""
-            faults.append(f"Cannot read {name}. {f'{error.strerror}.' if isinstance(error, OSError) else error}")
-        title, text = _titled(text)
+            cause = error.message if isinstance(error, InputError) else f"{error.strerror}."
+            faults.append(Message(f"Cannot read {name}. ", cause))
+        title, text = _split_title(text)
         # A title is trained on, and its name alone must not place an empty file. A mere number is no title.
         if not title and text.strip() and any(map(str.isalpha, path.stem)):
             title = printable(path.stem)
         rows.append((name, name.rpartition("/")[0] or None, title or None, text))
     if not n_read:
-        raise ValueError(faults[-1])
+        raise InputError(faults[-1])
     frame = pl.DataFrame(rows, dict.fromkeys((FILE, FOLDER, TITLE, TEXT), pl.String), orient="row")
     notes = faults
     if guessed:
-        notes.append(f"Read {listed(guessed, 3)} as cp1252. If letters look wrong, pass --encoding.")
+        notes.append(
+            Message(f"Read {listed(guessed, 3)} as cp1252. If letters look wrong, pass ", Parameter("encoding"), ".")
+        )
     if others:
         names = listed([quoted(path.name) for path in others[:3]], total=len(others))
         notes.append(f"Skipped {counted(len(others), 'file')} other than .txt and .md: {names}.")
     return Documents(frame if frame[FOLDER].count() else frame.drop(FOLDER), notes=notes)
 
 
-def _files(paths: Sequence[Path], others: list[Path], faults: list[str]) -> Iterator[tuple[Path, str]]:
+def _list_files(paths: Sequence[Path], others: list[Path], faults: list[str]) -> Iterator[tuple[Path, str]]:
     """Yield each file with its name in the table, in the same order on any system. Hidden ones are passed over."""
 
     def report(error: OSError) -> None:
@@ -154,7 +162,7 @@ def _files(paths: Sequence[Path], others: list[Path], faults: list[str]) -> Iter
         if not path.is_dir():
             path.stat()  # a mistyped name is a mistake, not an unreadable document
             if path.suffix.lower() not in SUFFIXES:
-                raise ValueError(f"{path} is not a .txt or .md file. Map tables and documents in separate runs.")
+                raise InputError(f"{path} is not a .txt or .md file. Map tables and documents in separate runs.")
             yield path, printable(path.name if path.is_absolute() else path.as_posix())
             continue
         start = "" if len(paths) == 1 else f"{path.resolve().name}/"
@@ -169,21 +177,21 @@ def _files(paths: Sequence[Path], others: list[Path], faults: list[str]) -> Iter
                     others.append(file)
 
 
-def _read(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+def _read_text(path: Path, encoding: str | None) -> tuple[str, list[str]]:
     if path.exists() and not path.is_file():
-        raise ValueError("It is not a plain file.")  # reading a pipe would never end
-    too_long = ValueError(f"It has more than the limit of {limits.MAX_CELL_LENGTH:,} characters.")
+        raise InputError("It is not a plain file.")  # reading a pipe would never end
+    too_long = InputError(f"It has more than the limit of {limits.MAX_CELL_LENGTH:,} characters.")
     if path.stat().st_size > 4 * limits.MAX_CELL_LENGTH:
         raise too_long
     text, notes = decode(unpacked(path), encoding, table=False)
     if len(text) > limits.MAX_CELL_LENGTH:
         raise too_long
     if "\0" in text:
-        raise ValueError("It is not text.")
+        raise InputError("It is not text.")
     return text.replace("\r\n", "\n").replace("\r", "\n"), notes
 
 
-def _titled(text: str) -> tuple[str, str]:
+def _split_title(text: str) -> tuple[str, str]:
     """Return the title in Markdown's front matter or first heading, if any, and the text without the front matter."""
     if front := _FRONT_MATTER.match(text):
         text = text[front.end() :]
@@ -194,8 +202,3 @@ def _titled(text: str) -> tuple[str, str]:
     while changed:  # they nest
         title, changed = _DECORATION.subn(r"\1\2\3", title)
     return title.strip(), text
-
-
-def printable(text: str) -> str:
-    """Return the text without lone surrogates, which a file's name or a string may hold and Polars refuses."""
-    return text if text.isascii() else text.encode(errors="replace").decode()

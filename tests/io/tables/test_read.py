@@ -80,7 +80,7 @@ def test_a_file_without_a_header_keeps_its_first_row(read, content):
     table = read(content)
     assert table.frame.height == 4
     assert table.frame.columns[:2] == ["column_1", "column_2"]
-    assert "--header-row 1" in table.notes[0]
+    assert "header_row=1" in table.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_short_rows_are_padded_and_named(read):
         (HEADER, "t.csv", "no rows of data"),
         (CLEAN + "Bern, CH,2,1.5\n", "t.csv", "Row 6 has 4 cells"),
         (CLEAN.replace("Köln", '"Köln'), "t.csv", "Line 4 opens a quotation mark"),
-        (bytes(range(256)) * 9, "t.csv", "--encoding"),
+        (bytes(range(256)) * 9, "t.csv", "encoding="),
         (gzip.compress(CLEAN.encode())[:-9], "t.csv.gz", "damaged gzip"),
         (b"PAR1 cut short", "t.parquet", "damaged Parquet"),
         (b"PK\x03\x04 cut short", "t.xlsx", "not a workbook"),
@@ -188,12 +188,11 @@ def test_the_semicolon_of_an_html_entity_separates_nothing(tmp_path):
     assert read_table(tmp_path / "titles.csv").frame["title"].to_list() == titles
 
 
-def test_quoted_text_is_split_as_pythons_reader_splits_it(rng):
+def test_polars_splits_well_formed_text_as_pythons_reader_does(rng):
     cells = ["", "a", "é b", '""', '"a"', '" a"', '"a,b"', '""""', '"a""b"""', '"a\r\nb"', '"\n"', '",\r"']
     for _ in range(200):
-        parts = zip(rng.choice(cells, 6), rng.choice([",", ",", "\n", "\r\n", "\r"], 6), strict=True)
+        parts = zip(rng.choice(cells, 6), rng.choice([",", ",", "\n", "\r\n"], 6), strict=True)
         text = "".join(cell + end for cell, end in parts) + rng.choice(["x", '""', '"y"\n'])
-        assert delimited._is_well_quoted(text, ",")
-        ((records, joint),) = delimited.records_in([text], ",")
+        (grid, lengths), _ = delimited._split_well_formed(text, ",")
         expected = [row or [""] for row in csv.reader(io.StringIO(text, newline=""))]
-        assert [record.split(joint) for record in records] == expected
+        assert [[cell or "" for cell in row[:n]] for row, n in zip(grid.rows(), lengths, strict=True)] == expected

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-_MOST_THREADS = 4  # each holds a piece in memory
+from somatlas.errors import InputError, Parameter
+from somatlas.io.tables.pieces import Item, Result
+
+_MAX_THREADS = 4  # each holds a piece in memory
 
 
 class Spool:
@@ -39,53 +40,51 @@ class Spool:
         """Write a frame, and return the function that reads it back."""
         frame.write_ipc(content := io.BytesIO(), compression="lz4")
         start, size = self.append(content.getbuffer()), content.getbuffer().nbytes
-        return lambda: pl.read_ipc(bytes(self.fill(bytearray(size), start)))
+        return lambda: pl.read_ipc(self.fill(np.empty(size, np.uint8), start).tobytes())
 
-    def append(self, content: Any) -> int:
+    def append(self, content: memoryview | np.ndarray) -> int:
         """Write a buffer's bytes, and return where they start."""
-        left = np.frombuffer(content, np.uint8).data
+        rest = np.frombuffer(content, np.uint8).data
         with self._lock:
             start = self._file.seek(0, io.SEEK_END)
             try:
-                while left:
-                    left = left[self._file.write(left) :]
+                while rest:
+                    rest = rest[self._file.write(rest) :]
             except OSError as error:
                 raise self._refusal(error) from error
         return start
 
-    def fill(self, buffer: Any, start: int) -> Any:
+    def fill(self, buffer: np.ndarray, start: int) -> np.ndarray:
         """Fill a buffer with the bytes from `start` on, and return it."""
-        left = np.frombuffer(buffer, np.uint8).data
+        rest = np.frombuffer(buffer, np.uint8).data
         with self._lock:
             self._file.seek(start)
-            while left:
-                left = left[self._file.readinto(left) :]
+            while rest:
+                rest = rest[self._file.readinto(rest) :]
         return buffer
 
-    def _refusal(self, error: OSError) -> OSError:
-        return OSError(
-            f"Cannot keep the run's working copy of the rows in {self._folder}: {error.strerror}. "
-            "--scratch DIR puts it elsewhere."
-        )
+    def _refusal(self, error: OSError) -> InputError:
+        fault = f"Cannot keep the run's working copy of the rows in {self._folder}: {error.strerror}. "
+        return InputError(fault, Parameter("scratch"), " puts it elsewhere.")
 
 
 class SpooledArray:
     """A one-dimensional array on disk, which grows at its end and is read in stretches."""
 
     def __init__(self, spool: Spool) -> None:
-        self._spool, self._starts, self._places = spool, [0], list[int]()
+        self._spool, self._starts, self._offsets = spool, [0], list[int]()
 
     def append(self, array: np.ndarray) -> None:
         self._dtype = array.dtype
-        self._places.append(self._spool.append(np.ascontiguousarray(array)))
+        self._offsets.append(self._spool.append(np.ascontiguousarray(array)))
         self._starts.append(self._starts[-1] + len(array))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         array, i = np.empty(stop - start, self._dtype), bisect_right(self._starts, start) - 1
         while start < stop and self._starts[i] < stop:
             first, end = max(start, self._starts[i]), min(stop, self._starts[i + 1])
-            place = self._places[i] + (first - self._starts[i]) * array.itemsize
-            self._spool.fill(array[first - start : end - start], place)
+            offset = self._offsets[i] + (first - self._starts[i]) * array.itemsize
+            self._spool.fill(array[first - start : end - start], offset)
             i += 1
         return array
 
@@ -97,7 +96,7 @@ class SpooledArray:
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on a few threads that run ahead by one item each."""
-    n_threads = min(_MOST_THREADS, pl.thread_pool_size())
+    n_threads = min(_MAX_THREADS, pl.thread_pool_size())
     pool = ThreadPoolExecutor(n_threads)
     running: deque[Future[Result]] = deque()
     try:

@@ -1,10 +1,11 @@
 """Many columns in one call. A call for each would take far longer than the work, in a table of thousands."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import polars as pl
 
+Key = TypeVar("Key")
 _BATCH_CELLS = 2**16
 
 
@@ -29,11 +30,11 @@ def split(cells: pl.Series, count: int) -> list[pl.Series]:
     return [cells.slice(j * length, length) for j in range(count)]
 
 
-def by_kind(kinds: Sequence[Any]) -> dict[Any, list[int]]:
-    """Return the places at which each of the `kinds` stands."""
+def by_kind(kinds: Sequence[Key]) -> dict[Key, list[int]]:
+    """Return the indices at which each of the `kinds` stands."""
     if len(distinct := set(kinds)) == 1:
         return {kinds[0]: [*range(len(kinds))]}
-    places: dict[Any, list[int]] = {kind: [] for kind in distinct}
+    indices: dict[Key, list[int]] = {kind: [] for kind in distinct}
     for j, kind in enumerate(kinds):
-        places[kind].append(j)
-    return places
+        indices[kind].append(j)
+    return indices

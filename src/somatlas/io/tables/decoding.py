@@ -5,79 +5,118 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
-import charset_normalizer
+import chardet
 import polars as pl
 
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables import limits
-from somatlas.io.words import quoted
 
-# A table has too little prose to tell the legacy encodings apart: among them all, "São" comes out as "Săo".
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+# With more code pages, some tables in cp1252 are misread: benchmarks/text_encodings.py measures it.
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 GZIP_START = b"\x1f\x8b"
 
-
-def unpacked(path: Path) -> bytes:
-    with path.open("rb") as file:
-        limits.check_reading(os.fstat(file.fileno()).st_size)
-        content = file.read()
-    if not content.startswith(GZIP_START):
-        return content
-    with _gzip_damage_named():
-        # Measured first, so that a runaway file is refused without ever being held in memory.
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
-            while stream.read(2**24):
-                limits.check_unpacked(stream.tell())
-            limits.check_reading(stream.tell())
-        return gzip.decompress(content)
+ByteStream = io.BufferedReader | gzip.GzipFile
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def file_named(path: Path) -> Iterator[None]:
+    """Name the file in any error about its content."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read {path}. ", error.message) from error
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[ByteStream]:
     """Yield a stream of the file's bytes, which unpacks them if they are gzipped."""
-    with path.open("rb") as file, _gzip_damage_named():
-        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_START) else file
+    try:
+        with path.open("rb") as file:
+            if file.peek(2).startswith(GZIP_START):
+                yield gzip.GzipFile(fileobj=file if file.seekable() else io.BytesIO(file.read()))
+            else:
+                yield file
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"It is a damaged gzip file ({error}).") from error
 
 
-def decode(content: bytes, encoding: str | None, table: bool = True) -> tuple[str, list[str]]:
-    """Return the text, and a note if its encoding was a guess. Only a `table` may not be empty."""
-    if encoding is None:
-        match, notes = _detect(content, table)
-        text = str(match)
+def read_all(stream: ByteStream) -> bytes:
+    """Read a whole stream, unless it cannot fit in memory."""
+    if isinstance(stream, gzip.GzipFile):
+        while stream.read(2**24):  # measured first, so that a runaway file is never held in memory
+            limits.check_unpacked(stream.tell())
+        limits.check_reading(stream.tell())
+        stream.seek(0)
     else:
-        with _faults_named(encoding):
-            text, notes = content.decode(encoding), []
+        limits.check_reading(os.fstat(stream.fileno()).st_size)
+    return stream.read()
+
+
+def unpacked(path: Path) -> bytes:
+    """Return all the bytes of a file, which may be gzipped."""
+    with open_bytes(path) as stream:
+        return read_all(stream)
+
+
+class TextDecoder:
+    """Turns a file's bytes into text. Without an `encoding`, the first chunk that is not ASCII shows it.
+
+    `code_page` is that of an earlier file from the same source, and is taken for any text that is not Unicode.
+    """
+
+    def __init__(self, encoding: str | None = None, code_page: str | None = None) -> None:
+        self.encoding, self._code_page = encoding, code_page
+        self.notes: list[str] = []
+
+    def decode_lines(self, chunks: Iterable[bytes]) -> Iterator[str]:
+        """Yield blocks of whole lines, one for each chunk in which a line ends."""
+        decoder = _make_decoder(self.encoding or "utf-8")
+        rest, n_bytes = "", 0
+        for chunk, following in pairwise(chain(chunks, [b""])):
+            if self.encoding is None:
+                self._detect(chunk)
+                decoder = _make_decoder(self.encoding or "utf-8")
+            try:
+                text = decoder.decode(chunk, final=not following)
+            except UnicodeError as error:
+                raise InputError(
+                    f"It is not {self.encoding or 'UTF-8'} text: byte {n_bytes + getattr(error, 'start', 0):,} does "
+                    "not fit. If it is text, name its encoding, as in ",
+                    Parameter("encoding", "cp1250"),
+                    ".",
+                ) from error
+            text = rest + text if n_bytes else text.removeprefix("\ufeff")
+            n_bytes += len(chunk)
+            # A last carriage return may be half of a line's end.
+            end = (text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1) if following else len(text)
+            rest = text[end:]
+            limits.check_line(len(rest))
+            if end:
+                yield text[:end]
+
+    def _detect(self, chunk: bytes) -> None:
+        guess = chardet.detect(chunk, max_bytes=len(chunk) + 1, include_encodings=ENCODINGS, compat_names=False)
+        match guess["encoding"]:
+            case "cp1252":
+                self.encoding = self._code_page or "cp1252"
+                advice = Message("If letters look wrong, pass ", Parameter("encoding"), ".")
+                self.notes.append(Message(f"Read the text as {self.encoding}. ", advice))
+            case str(name) if name != "ascii":
+                self.encoding = name
+
+
+def decode(content: bytes, encoding: str | None = None, table: bool = True) -> tuple[str, list[str]]:
+    """Return the text, and a note if its encoding was a guess. Only a `table` may not be empty."""
+    decoder = TextDecoder(encoding)
+    text = "".join(decoder.decode_lines([content]))
     if table and (not text or text.isspace()):
-        raise ValueError("It is empty.")
-    return text.removeprefix("\ufeff"), notes
-
-
-def text_blocks(stream: Any, encoding: str | None, size: int, notes: list[str]) -> Iterator[str]:
-    """Yield whole lines, about `size` bytes at a time. The first block that is not ASCII shows the encoding."""
-    decoder, rest, done = None if encoding is None else _decoder(encoding), "", 0
-    while True:
-        content = stream.read(size)
-        if decoder is None and not (content.isascii() and (done or b"\0" not in content)):
-            content += b"" if b"\0" in content and not done else stream.readline(size)  # whole characters
-            match, guessed = _detect(content, table=True)
-            encoding = match.encoding.replace("ascii", "utf_8").replace("_", "-")
-            decoder = _decoder(encoding)
-            notes += guessed
-        with _faults_named(encoding, done):
-            text = content.decode() if decoder is None else decoder.decode(content, final=not content)
-        text, done = rest + text if done else text.removeprefix("\ufeff"), done + len(content)
-        # A last carriage return may be half of a line's end.
-        end = (text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1) if content else len(text)
-        rest = text[end:]
-        limits.check_line(len(rest))
-        if end:
-            yield text[:end]
-        if not content:
-            return
+        raise InputError("It is empty.")
+    return text, decoder.notes
 
 
 def lines_of(text: str) -> pl.Series:
@@ -86,42 +125,13 @@ def lines_of(text: str) -> pl.Series:
 
 
 def with_line_feeds(text: str) -> str:
+    """Return the text with a line feed for each kind of line end."""
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _detect(content: bytes, table: bool) -> tuple[charset_normalizer.CharsetMatch, list[str]]:
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
-        raise ValueError(
-            f"It is not {'Parquet, a workbook, or ' * table}text in UTF-8, UTF-16 or cp1252. "
-            "If it is text, name its encoding, as in --encoding cp1251."
-        )
-    if match.encoding.startswith(("utf_", "ascii")):
-        return match, []
-    return match, [f"Read the text as {match.encoding}. If letters look wrong, pass --encoding."]
-
-
-def _decoder(encoding: str) -> codecs.IncrementalDecoder:
-    with _faults_named(encoding):
+def _make_decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
         b"0000".decode(encoding, "replace")  # refuses codecs that make no text, such as zlib
-        return codecs.getincrementaldecoder(encoding)()
-
-
-@contextmanager
-def _faults_named(encoding: str | None, start: int = 0) -> Iterator[None]:
-    try:
-        yield
-    except LookupError as error:
-        raise ValueError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, utf-16 or cp1252.") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"It is not {encoding} text: byte {start + error.start:,} does not fit. Name its own with --encoding."
-        ) from error
-
-
-@contextmanager
-def _gzip_damage_named() -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"It is a damaged gzip file ({error}).") from error
+    except (LookupError, ValueError) as error:
+        raise InputError(Parameter("encoding", encoding), " is unknown. Try utf-8, utf-16 or cp1252.") from error
+    return codecs.getincrementaldecoder(encoding)()

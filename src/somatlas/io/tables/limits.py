@@ -1,6 +1,7 @@
 """How large a table may be. The limits turn a runaway file into a quick refusal instead of a frozen machine."""
 
 from somatlas._limits import require_memory
+from somatlas.errors import InputError
 
 MAX_COLUMNS = 100_000
 MAX_CELL_LENGTH = 10_000_000
@@ -10,18 +11,21 @@ _ADVICE = "Map a sample of its rows, and place the others with somatlas assign."
 
 
 def check_columns(n_columns: int) -> None:
+    """Refuse a table that is too wide."""
     if n_columns > MAX_COLUMNS:
-        raise ValueError(f"The table has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
+        raise InputError(f"The table has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
 def check_line(length: int) -> None:
+    """Refuse a line that is too long."""
     if length > MAX_LINE_LENGTH:
-        raise ValueError(f"It has a line of over {MAX_LINE_LENGTH:,} characters, which is the limit.")
+        raise InputError(f"It has a line of over {MAX_LINE_LENGTH:,} characters, which is the limit.")
 
 
 def check_unpacked(n_bytes: int) -> None:
+    """Refuse a compressed file that unpacks too far."""
     if n_bytes > MAX_UNPACKED_BYTES:
-        raise ValueError(f"It unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB.")
+        raise InputError(f"It unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB.")
 
 
 def check_cells(n_rows: int, n_columns: int) -> None:

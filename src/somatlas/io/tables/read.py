@@ -1,26 +1,32 @@
-"""Files to one table."""
+"""Files to one table. `open_file` chooses a reader by the format, for whole and for streamed tables alike."""
 
+import codecs
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from somatlas.io.tables import columnar, limits
+from somatlas.errors import InputError, Message, Parameter
+from somatlas.io.tables import columnar, labelled, limits, records
 from somatlas.io.tables.batches import end_to_end
-from somatlas.io.tables.decoding import decode, unpacked
-from somatlas.io.tables.layout import find_table
+from somatlas.io.tables.cell_grid import CellGrid
+from somatlas.io.tables.decoding import ByteStream, TextDecoder, file_named, open_bytes, read_all
+from somatlas.io.tables.formats import detect_format
+from somatlas.io.tables.layout import read_grids
 from somatlas.io.tables.numbers import decimal_mark
-from somatlas.io.tables.schema import Layout
+from somatlas.io.tables.pieces import Buffering, TableFile
+from somatlas.io.tables.schema import Layout, ReadOptions
 from somatlas.io.tables.table import Table, as_table, require_own_polars
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
-NO_ROWS = "It has no rows of data."
 StrPath = str | os.PathLike[str]
-WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ARFF_START = re.compile(r"(?i)(?:\s*+%.*+)*+\s*+@relation\s")
 
 
 def read_table(
@@ -34,19 +40,29 @@ def read_table(
     layout: Layout | None = None,
     text: Sequence[str] = (),
 ) -> Table:
-    """Read delimited text, a workbook, Parquet, JSON Lines, `.npy`, `.dat` or `.lrn`, as `somatlas map` does.
+    """Read a table as ``somatlas map`` does. What the options leave open is detected.
+
+    It reads delimited text, workbooks, Parquet, Delta tables, JSON Lines, ``.npy``, ARFF, and the data files of SPSS,
+    Stata, SAS, SOM_PAK and ESOM.
 
     Parameters
     ----------
     paths : path or sequence of paths
         Several files must have the same columns. They are stacked, and a column ``file`` names each row's source.
         A folder of Parquet files counts as one file. Any other may be gzipped.
-    sheet : str, optional
+    sheet : str or int, optional
         A workbook's sheet, by name or by number from 1.
-    separator, encoding : str, optional
-        Those of a text file. By default they are detected.
+    separator : str, optional
+        What separates the cells of a text file: one character, or "tab" or "space".
+    encoding : str, optional
+        That of the text, such as "cp1250". Unicode and cp1252 are detected.
     header_row : int, optional
-        The row that holds the column names, counted from 1, or 0 if there is none. By default it is detected.
+        The row that holds the columns' names, counted from 1 at the top of the file, or 0 if there is none.
+    skip_rows : int, optional
+        How many rows at the top of the file are no data. The header is below them, unless `header_row` is one of them.
+    layout : Layout, optional
+        That of an earlier table. A file of the same kind is then read in the same way, even if it has too few rows to
+        show its layout.
     text : sequence of str, optional
         Names of columns that hold documents. They show where the header is and what separates it, which prose would
         hide, and a row without any cell stays as an empty document.
@@ -56,131 +72,155 @@ def read_table(
     Table
         What `Atlas.fit` and `Atlas.assign` take. Its ``frame`` has the cells, and ``notes`` what was skipped.
 
+    Raises
+    ------
+    InputError
+        If a file is damaged, is no table, or can be read in two ways.
+
     Examples
     --------
-    >>> read_table("examples/penguins.csv").frame.shape
-    (344, 8)
+    >>> table = read_table("examples/penguins.csv")
+    >>> table.frame.shape, table.layout.separator
+    ((344, 8), ',')
     """
     files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    if not files:
+        raise InputError(Parameter("paths"), " names no file.")
+    options = ReadOptions(
+        sheet=sheet, separator=separator, encoding=encoding, header_row=header_row, skip_rows=skip_rows, layout=layout
+    )
     tables = []
     for path in files:
+        file = open_file(path, options, Buffering(), [text] if isinstance(text, str) else text)
+        (piece,) = file.pieces()
+        frame, row_numbers = piece.load()
+        tables.append(replace(file.heading, frame=frame, row_numbers=row_numbers, decimal=decimal_mark(frame)))
         with file_named(path):
-            tables.append(read_file(path, None if sheet is None else str(sheet), separator, encoding, header_row, text))
+            check_cell_lengths(tables[-1])
     return tables[0] if len(tables) == 1 else stack(tables, files)
 
 
-@contextmanager
-def file_named(path: Path) -> Iterator[None]:
-    """Name the file in any complaint about its content."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path}. {error}") from error
-
-
-def load_table(source: Any) -> Table:
+def load_table(source: object) -> Table:
     """Return the table in one or more files, or wrap one that is in memory."""
     return read_table(paths) if (paths := paths_in(source)) else as_table(source)
 
 
-def paths_in(source: Any) -> list[Path]:
+def paths_in(source: object) -> list[Path]:
     """Return the paths that `source` is or lists. There are none in a table in memory."""
     paths = source if isinstance(source, list | tuple) else [source]
     return [*map(Path, paths)] if all(isinstance(path, str | os.PathLike) for path in paths) else []
 
 
-def read_file(
-    path: Path,
-    sheet: str | None,
-    separator: str | None,
-    encoding: str | None,
-    header_row: int | None,
-    prose: Sequence[str] = (),
-) -> Table:
-    """Read the whole of one file."""
+def open_file(path: Path, options: ReadOptions, buffering: Buffering, text_columns: Sequence[str] = ()) -> TableFile:
+    """Find a file's columns and count its rows. Text is read through once, and its pieces are kept by `buffering`."""
     require_own_polars()
-    # A format's reader is imported when a file needs it, which takes a good part of a small run's time.
-    content = b"" if path.is_dir() else unpacked(path)
-    if content.startswith(WORKBOOK_STARTS):
-        from somatlas.io.tables.workbook import read_sheet
-
-        grid, notes = read_sheet(content, sheet)
-        table = find_table(grid, header_row, prose=prose)
-        table.notes[:0] = notes
-    elif sheet is not None:
-        raise ValueError("It is not a workbook, so --sheet does not apply.")
-    elif path.is_dir() or columnar.holds_columns(path, content):
-        table = Table(columnar.read_whole(path if path.is_dir() else content))
-    else:
-        text, notes = decode(content, encoding)
-        del content
-        table = _read_text(text, path, separator, header_row, prose)
-        table.notes[:0] = notes
-    if table.frame.is_empty():
-        raise ValueError(NO_ROWS)
-    check_cell_lengths(table)
-    table.decimal = decimal_mark(table.frame)
-    return table
+    for name in ("header_row", "skip_rows"):
+        value = options.get(name)
+        if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0):
+            raise InputError(Parameter(name), f" takes a whole number of 0 or more, not {value!r}.")
+    with file_named(path):
+        if path.is_dir():
+            file = columnar.open_parquet(path, path, buffering)
+        else:
+            with open_bytes(path) as stream:
+                file = _open_stream(stream, path, options, buffering, text_columns)
+        layout = file.heading.layout
+        if options.get("sheet") is not None and (layout is None or layout.sheet is None):
+            raise InputError("It is not a workbook, so ", Parameter("sheet"), " does not apply.")
+        if options.get("skip_rows") and layout is None:
+            raise InputError(Parameter("skip_rows"), " applies only to delimited text and to workbooks.")
+        if not (file.height and file.heading.frame.width):
+            raise InputError("It has no rows of data.")
+    return file
 
 
-def holds_records(path: Path, text: str) -> bool:
-    """Whether a file that starts with `text` is JSON."""
-    return bool(_suffixes(path) & {".json", ".jsonl", ".ndjson"}) or text.startswith('{"')
+def _open_stream(
+    stream: ByteStream, path: Path, options: ReadOptions, buffering: Buffering, text_columns: Sequence[str]
+) -> TableFile:
+    # A format's library is imported when a file needs it, since that takes a good part of a small run's time.
+    stored = options.get("layout") or Layout()
+    match file_format := detect_format(path, stream.peek(512)[:512]):
+        case "parquet" | "npy":
+            source = path if hasattr(stream, "raw") and path.is_file() else read_all(stream)  # gzipped, or a pipe
+            return (columnar.open_array if file_format == "npy" else columnar.open_parquet)(source, path, buffering)
+        case "workbook":
+            from somatlas.io.tables.workbook import read_sheet
+
+            cells, sheet, notes = read_sheet(read_all(stream), options.get("sheet"), stored.sheet)
+            file = read_grids([CellGrid.from_cells(cells)], options, text_columns, Buffering())
+            (piece,) = file.pieces()
+            frame, row_numbers = piece.load()
+            file = TableFile.from_table(replace(file.heading, frame=frame, row_numbers=row_numbers), buffering)
+            resolved = {"sheet": sheet}
+        case "text":
+            decoder = TextDecoder(options.get("encoding"), stored.encoding)
+            file = _open_text(
+                decoder.decode_lines(buffering.read_chunks(stream)), path, options, buffering, text_columns
+            )
+            notes, encoding = decoder.notes, codecs.lookup(decoder.encoding or "utf-8").name
+            resolved = {} if encoding.startswith(("utf", "ascii")) else {"encoding": encoding}
+        case _:
+            table = labelled.read_labelled(read_all(stream), path, file_format, options.get("encoding"))
+            return TableFile.from_table(table, buffering)
+    file.heading.notes[:0] = notes
+    file.heading.layout = file.heading.layout and replace(file.heading.layout, **resolved)  # type: ignore[arg-type]
+    return file
 
 
-def may_be_exchange_file(path: Path, separator: str | None, header_row: int | None) -> bool:
-    return bool(_suffixes(path) & {".dat", ".data", ".lrn"}) and separator is None and header_row is None
-
-
-def as_delimited(table: Table, separator: str, was_given: bool) -> Table:
-    """Finish a table whose cells were split at `separator`."""
-    table.grouping_points = separator == ";"
-    if not was_given and table.frame.width == 1:
-        table.notes.append("Found only one column. If there are more, name what separates them with --separator.")
-    return table
-
-
-def with_nulls(cells: pl.DataFrame) -> pl.DataFrame:
-    return cells.with_columns(pl.all().replace("", None))
-
-
-def _suffixes(path: Path) -> set[str]:
-    return {*map(str.lower, path.suffixes[-2:])}
-
-
-def _read_text(text: str, path: Path, separator: str | None, header_row: int | None, prose: Sequence[str]) -> Table:
-    if holds_records(path, text):
-        from somatlas.io.tables.records import read_records
-
-        return read_records(text)
-    if may_be_exchange_file(path, separator, header_row):
+def _open_text(
+    blocks: Iterator[str], path: Path, options: ReadOptions, buffering: Buffering, text_columns: Sequence[str]
+) -> TableFile:
+    if not (top := next(blocks, "")):
+        raise InputError("It is empty.")
+    blocks = chain([top], blocks)
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    is_layout_given = any(options.get(name) is not None for name in ("separator", "header_row", "skip_rows"))
+    if suffixes & {".json", ".jsonl", ".ndjson"} or top.startswith(('{"', '[{"')):
+        return records.read_records([_join(blocks)] if records.is_array(top) else blocks, buffering)
+    if _ARFF_START.match(top):
+        return TableFile.from_table(labelled.read_arff(_join(blocks)), buffering)
+    if suffixes & {".dat", ".data", ".lrn"} and not is_layout_given:
         from somatlas.io.exchange.tables import read_exchange_table
 
-        if table := read_exchange_table(text, _suffixes(path)):
-            return table
-    return _read_delimited(text, separator, header_row, prose)
+        top = _join(blocks)
+        if table := read_exchange_table(top, suffixes):
+            return TableFile.from_table(table, buffering)
+        blocks = iter([top])
+
+    from somatlas.io.tables.delimited import choose_separator, split_blocks
+
+    separator, is_guess = choose_separator(top, options, text_columns)
+    notes: list[str] = []
+    grids = buffering.map(lambda split: CellGrid.from_cells(*split), split_blocks(blocks, separator, notes))
+    file = read_grids(grids, options, text_columns, buffering, separator != "," or top.startswith('"'))
+    if is_guess and file.heading.frame.width == 1:
+        advice = "Found only one column. If there are more, name what separates them with "
+        notes.append(Message(advice, Parameter("separator"), "."))
+    assert file.heading.layout is not None
+    file.heading.layout = replace(file.heading.layout, separator=separator)
+    file.heading.grouping_points = separator == ";"
+    file.heading.notes += notes
+    return file
 
 
-def _read_delimited(text: str, given_separator: str | None, header_row: int | None, prose: Sequence[str] = ()) -> Table:
-    from somatlas.io.tables.delimited import choose_separator, records_in, separator_beside, split_cells
-
-    given_separator = given_separator or separator_beside(prose, text)
-    separator = choose_separator(text, given_separator)
-    (records,) = records_in([text], separator)
-    grid, lengths = split_cells(*records)
-    del records
-    table = find_table(grid, header_row, lengths, prose)
-    table.frame = with_nulls(table.frame)
-    return as_delimited(table, separator, given_separator is not None)
+def _join(blocks: Iterable[str]) -> str:
+    """Gather the text of a format that cannot be read in pieces."""
+    kept, length = [], 0
+    for block in blocks:
+        length += len(block)
+        limits.check_reading(length)
+        kept.append(block)
+    return "".join(kept)
 
 
 def check_cell_lengths(table: Table) -> None:
+    """Refuse a table with a cell that is longer than the limit."""
     texts = [cells for cells in table.frame if cells.dtype == pl.String]
     for batch, cells in end_to_end(texts):
         lengths = cells.str.len_chars().fill_null(0).to_numpy()
         if lengths.max(initial=0) > limits.MAX_CELL_LENGTH:
             j, row = divmod(int(lengths.argmax()), table.frame.height)
-            raise ValueError(
+            raise InputError(
                 f"The cell in {table.place(row)} of the column {quoted(texts[batch][j].name)} has "
                 f"{lengths.max():,} characters, and the limit is {limits.MAX_CELL_LENGTH:,}."
             )
@@ -189,7 +229,7 @@ def check_cell_lengths(table: Table) -> None:
 def file_labels(files: list[Path]) -> list[str]:
     """Name each of several files in a column."""
     if len({path.resolve() for path in files}) < len(files):
-        raise ValueError("A file is named twice, so its rows would count twice.")
+        raise InputError("A file is named twice, so its rows would count twice.")
     labels = [path.name for path in files]
     return labels if len(set(labels)) == len(labels) else [str(path) for path in files]
 
@@ -202,27 +242,31 @@ def stack(tables: list[Table], files: list[Path]) -> Table:
     frames = []
     for table, label in zip(tables, labels, strict=True):
         found = {name: table.find(name) for name in names}
-        lacks = [quoted(name) for name, own in found.items() if own is None]
+        lacks = [quoted(name) for name, match in found.items() if match is None]
         extra = [quoted(name) for name in sorted({*table.frame.columns} - {*found.values()})]
         if lacks or extra:
             faults = [f"{verb} {listed(which)}" for verb, which in (("lacks", lacks), ("also has", extra)) if which]
-            raise ValueError(f"Files need the same columns. Beside {labels[0]}, {label} {' and '.join(faults)}.")
-        frame = pl.DataFrame([table.cells(own or name).alias(name) for name, own in found.items()])
+            raise InputError(f"Files need the same columns. Beside {labels[0]}, {label} {' and '.join(faults)}.")
+        frame = pl.DataFrame([table.cells(match or name).alias(name) for name, match in found.items()])
         frames.append(frame.with_columns(pl.lit(label).alias(file_column)))
     try:
         stacked = pl.concat(frames, how="vertical_relaxed", rechunk=True)
     except pl.exceptions.PolarsError as error:
-        raise ValueError(f"The files hold different types in one column ({str(error).splitlines()[0]}).") from error
+        raise InputError(f"The files hold different types in one column ({str(error).splitlines()[0]}).") from error
     marks = {table.decimal for table in tables} - {None}
-    notes = [f"{label}: {note}" for table, label in zip(tables, labels, strict=True) for note in table.notes]
+    notes: list[str] = [
+        Message(f"{label}: ", note) for table, label in zip(tables, labels, strict=True) for note in table.notes
+    ]
     notes.append(f"Stacked {counted(len(files), 'file')}. The column {quoted(file_column)} names each row's file.")
     return Table(
         stacked,
-        np.concatenate([np.arange(1, len(t.frame) + 1) if t.row_numbers is None else t.row_numbers for t in tables]),
+        np.concatenate([table.numbers() for table in tables]),
         typed=all(table.typed for table in tables),
         decimal=marks.pop() if len(marks) == 1 else None,
         grouping_points=any(table.grouping_points for table in tables),
         file_column=file_column,
         set_aside={name: reason for table in tables for name, reason in table.set_aside.items()},
         notes=notes,
+        declared={name: info for table in reversed(tables) for name, info in table.declared.items()},
+        layout=tables[0].layout,
     )

@@ -44,13 +44,16 @@ class Layout:
         The number of rows above the header or, if there is none, above the data.
     header_rows : int
         The number of rows from there to the data: 0 without a header, 3 for an export of Qualtrics.
+    checksum : int
+        A CRC-32 of all the rows above the data, by which the same rows are known in another file.
     sheet, separator, encoding : str or None
-        Those that were given or detected.
+        Those that were given or detected. The encoding is kept only if it is not one of Unicode's.
     """
 
     names: tuple[str, ...] = ()
     skip_rows: int = 0
     header_rows: int = 1
+    checksum: int = 0
     sheet: str | None = None
     separator: str | None = None
     encoding: str | None = None
@@ -67,6 +70,7 @@ class Layout:
                 "names": list(names),
                 "skip_rows": int(above),
                 "header_rows": int(header),
+                "checksum": int(),
                 "sheet": str() | None,
                 "separator": str() | None,
                 "encoding": str() | None,
