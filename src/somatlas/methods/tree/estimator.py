@@ -629,8 +629,6 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
             raise InputError(name, f" contains infinity or a value beyond {largest:.3g}.")
         return vector.ravel()
 
-    _rows, _leaf, _seen = _check_rows, _find_leaf, property(lambda self: self._fitted_rows)
-
     def _to_state(self) -> State:
         check_is_fitted(self)
         if callable(self._metric.kind):

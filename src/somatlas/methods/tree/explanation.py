@@ -143,6 +143,3 @@ def _compute_contributions(row: MetricRows, compared: np.ndarray) -> np.ndarray:
         distances = row.compute_distances(variants)[0]
         contributions[features] = distances[-1] - distances[:-1]
     return contributions
-
-
-strongest = rank_contributions

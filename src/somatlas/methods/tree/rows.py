@@ -124,11 +124,3 @@ class MetricRows:
 
     def _index(self, vectors: np.ndarray) -> PointIndex:
         return PointIndex(vectors.astype(self.values.dtype, copy=False), self.metric, self.n_threads)
-
-    means, inertia, nearest = compute_centroids, compute_inertia, find_nearest
-
-    def placed(self, tree: BinaryTree, _: bool) -> LeafAssignment:
-        return self.assign(tree)
-
-
-Placement = LeafAssignment

@@ -153,8 +153,6 @@ class BinaryTree:
         rotation = np.array([[0.30, 0.02, -0.30], [0.12, -0.22, 0.12], [0.13, 0.13, 0.13]])
         return np.clip(np.array([0.70, 0.71, 0.70]) + scores @ rotation[: len(extents)], 0.3, 1)
 
-    colours, summed, mean_of, leaves_under = compute_colours, sum_subtrees, average_leaves, find_leaves
-
     def _take(self, nodes: np.ndarray) -> "BinaryTree":
         return BinaryTree(self.labels[nodes], self.vectors[nodes], self.masses[nodes], self.pinned[nodes])
 
@@ -186,6 +184,3 @@ def order_leaves(centroids: np.ndarray) -> np.ndarray:
         )
         order = order[::-1] if backward < forward * (1 - 1e-9) else order
     return np.concatenate([part[order_leaves(centroids[part])] for part in (order[:half], order[half:])])
-
-
-Branches = BinaryTree

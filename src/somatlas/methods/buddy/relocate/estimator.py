@@ -3,16 +3,16 @@
 import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import assigned
+from somatlas.atlas.base import Assignment, TableSource, assigned
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.placement import append_places
+from somatlas.atlas.placement import append_places, with_index
 from somatlas.atlas.workflow import Workflow
 from somatlas.errors import InputError, InputTypeError, Parameter
 from somatlas.estimators import checks
@@ -35,7 +35,7 @@ from somatlas.methods.buddy.relocate.coordinates import (
     read_coordinates,
     recognize_pair,
 )
-from somatlas.methods.buddy.relocate.inputs import RelocationInputs, note_unplaced, read_inputs
+from somatlas.methods.buddy.relocate.inputs import LACKING, RelocationInputs, read_inputs
 
 
 class Relocation(Workflow):
@@ -128,7 +128,7 @@ class Relocation(Workflow):
         self.n_threads = n_threads
         self.random_state = random_state
 
-    def fit(self, sites: Any, demand: Any) -> Self:
+    def fit(self, sites: TableSource, demand: TableSource) -> Self:
         """Make the plan. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -141,7 +141,7 @@ class Relocation(Workflow):
         self.__dict__ = fitted.__dict__
         return self
 
-    def assign(self, X: Any, *, decimal: str | None = None) -> Any:
+    def assign(self, X: TableSource, *, decimal: str | None = None) -> TableSource:
         """Return the rows of `X` with the site that serves each under the plan, and the distance to it.
 
         Parameters
@@ -150,7 +150,7 @@ class Relocation(Workflow):
         decimal : {".", ","}, optional
             The decimal mark of its text.
         """
-        return assigned(X, *self._assign(load_table(X), decimal, None))
+        return assigned(X, *self._assign(self._read_rows(X), decimal, None))
 
     def to_geojson(self, what: str = "sites") -> State:
         """Return a GeoJSON feature collection.
@@ -207,17 +207,18 @@ class Relocation(Workflow):
         plain.adopter = som.relocation_.adopter
         self._result = tables.RelocationResult(inputs, demand, moves, plan, plain, _find_names_near(inputs, targets))
         self.places_, self._spherical, self._unit = plan.end, geometry.spherical, inputs.unit
-        self._names, self._columns = inputs.sites.names, inputs.demand.columns
+        self._names, self._columns, self._layout = inputs.sites.names, inputs.demand.columns, demand_table.layout
 
-        self.sites_, site_notes = append_places(site_table, tables.make_site_columns(self._result), lacking=None)
+        site_rows, site_notes = append_places(site_table, tables.make_site_columns(self._result), lacking=None)
         served = tables.make_demand_columns(before, after, self._names)
-        self.demand_, demand_notes = append_places(demand_table, served, lacking=None)
+        demand_rows, demand_notes = append_places(demand_table, served, lacking=None)
+        self.sites_, self.demand_ = with_index(site_rows, site_table), with_index(demand_rows, demand_table)
         self.moves_ = tables.make_move_table(self._result)
         self.notes_ = [*inputs.notes, *site_notes, *demand_notes]
         if len(dead := np.flatnonzero(plan.dead)):
             reason, rows = "The limits keep" if self.polish else "The plan leaves", site_table.places(dead)
             self.notes_.append(f"{reason} {counted(len(dead), 'site')} where no demand is served: {rows}.")
-        self.summary_: State = {
+        self.summary_ = {
             "sites": len(starts),
             "points": len(points),
             "unplaced_points": int((after.nearest < 0).sum()),
@@ -264,7 +265,7 @@ class Relocation(Workflow):
         order = rng.permutation(len(demand.points))
         return som.fit(inputs.geometry.to_coordinates(demand.points[order]), sample_weight=demand.weights[order])
 
-    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
+    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         check_is_fitted(self)
         first, second = map(table.find, self._columns)
         pair = (first, second) if first and second else recognize_pair(table, self._spherical, "new")
@@ -273,12 +274,11 @@ class Relocation(Workflow):
         check_same_unit({"the plan": self._unit, "the new table": unit})
         if self._spherical:
             drop_null_island(reader, coordinates, self.places_)
-        note_unplaced(reader, coordinates)
         geometry = Geometry.fit(self._spherical, self.places_, coordinates)
         points, sites = geometry.to_positions(coordinates), geometry.to_positions(self.places_)
         nearest, distances = geometry.find_nearest(points, sites, 1, checks.thread_count(self.n_threads))
         served = tables.make_assignment_columns(nearest[:, 0], distances[:, 0] * geometry.scale, self._names)
-        rows, notes = append_places(table, served, lacking=None)
+        rows, notes = append_places(table, served, LACKING)
         return rows, [*table.notes, *reader.notes, *notes]
 
     def _to_state(self) -> State:

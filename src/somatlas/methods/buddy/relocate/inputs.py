@@ -10,10 +10,11 @@ import polars as pl
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.encoder import read_weights
 from somatlas.atlas.encode.inference import name_words
+from somatlas.atlas.placement import note_unplaced
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.output.write import as_text
 from somatlas.io.tables.table import Table
-from somatlas.io.words import MISSING, counted, match_key, name_key, quoted
+from somatlas.io.words import MISSING, match_key, name_key, quoted
 from somatlas.methods.buddy.geometry import Geometry
 from somatlas.methods.buddy.relocate.coordinates import (
     CoordinateColumns,
@@ -25,6 +26,7 @@ from somatlas.methods.buddy.relocate.coordinates import (
 )
 from somatlas.methods.buddy.relocate.wording import format_distance
 
+LACKING = "without both coordinates"
 _NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location")
 _WEIGHT_WORDS = {"weight", "population", "pop", "demand", "customers", "orders"}
 _YES, _NO = {"1", "1.0", "true", "t", "yes", "y", "x", "fixed"}, {"0", "0.0", "false", "f", "no", "n"}
@@ -100,12 +102,6 @@ def read_inputs(
     return RelocationInputs(geometry, sites, demand, movable, weights, unit, notes)
 
 
-def note_unplaced(reader: CellReader, coordinates: np.ndarray) -> None:
-    if len(lost := np.flatnonzero(np.isnan(coordinates[:, 0]))):
-        rows = reader.table.places(lost)
-        reader.notes.append(f"Unit -1 marks {counted(len(lost), 'row')} without both coordinates: {rows}.")
-
-
 @contextmanager
 def _blame_table(role: str) -> Iterator[None]:
     try:
@@ -128,7 +124,7 @@ def _read_weights(reader: CellReader, coordinates: np.ndarray, name: str | None)
     weights = np.where(np.isnan(coordinates[:, 0]), 0, weights)
     if not weights.any():
         raise InputError(f"No row has both coordinates{'' if name is None else ' and a weight above 0'}.")
-    note_unplaced(reader, coordinates)
+    reader.notes += note_unplaced(reader.table, np.isnan(coordinates[:, 0]), LACKING)
     return weights
 
 

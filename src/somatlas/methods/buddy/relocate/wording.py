@@ -45,6 +45,3 @@ def format_comparison(summary: State) -> list[list[str]]:
         ]
         for key, title in titles.items()
     ]
-
-
-distance, headline, comparison = format_distance, format_headline, format_comparison
