@@ -71,7 +71,7 @@ def test_the_published_errors_on_the_yen(beta, n_winners, published):
 def test_an_iteration_follows_the_formulas(seed):
     rng = np.random.default_rng(seed)
     shape = [(1, 2), (3, 1), (4, 5), (2, 37), (12, 9), (6, 16), (1, 90)][seed % 7]
-    n_units, n_features = shape[0] * shape[1], rng.choice([1, 2, 5, 95])
+    n_units, n_features = shape[0] * shape[1], rng.choice([1, 2, 5, 170])
     rows, codebook = rng.normal(size=(60, n_features)), rng.normal(size=(n_units, n_features))
     if seed % 3 == 0:
         rows[:, 1:][rng.random((60, n_features - 1)) < 0.3] = np.nan

@@ -99,6 +99,7 @@ class CognitiveMap(OnlineSOM):
     """
 
     topology, wrap, epoch_size = "rectangular", None, None
+    n_epochs: int
 
     def __init__(
         self,
@@ -202,7 +203,7 @@ class CognitiveMap(OnlineSOM):
             self.n_epochs_ = len(self.history_)
             self.operations_ = self._count_operations(self.labels_[sample.weights > 0])
             self.center_units_ = self._choose_centers(sample, self.labels_, codes, n_clusters)
-            vars(self).pop("classes_", None)
+            self.__dict__.pop("classes_", None)
             if classes is not None and codes is not None:
                 self.classes_ = classes
                 self._cluster_codes = np.arange(len(classes))
@@ -229,7 +230,7 @@ class CognitiveMap(OnlineSOM):
         return som
 
     @property
-    def partial_fit(self) -> NoReturn:  # type: ignore[override]
+    def partial_fit(self) -> NoReturn:
         """Not available: the centres need all the rows."""
         raise AttributeError("A CognitiveMap's centres need all the rows. Use OnlineSOM for a stream.")
 

@@ -252,7 +252,7 @@ class ContradictionSOM(TrainedMap):
         if setup.resumed is None:
             codebook = _clip_outliers_for_start(setup).initial_codebook(grid)
         else:
-            with damage_reported(self.checkpoint):
+            with damage_reported(str(self.checkpoint)):
                 codebook = resumed_codebook(setup.resumed, grid, setup.engine.n_features)
                 history = stored_history(setup.resumed, *_HISTORY_KEYS)
         first, last = self._radii(grid, 1.0, cut=True)

@@ -260,15 +260,15 @@ def _smooth_winners(outer: OuterKernel, scratch: FiringScratch, factor: float) -
                 gaussian = load_bundle(outer.horizontal, (kind + (row & 1) * (kind == _EVEN_TO_ODD), offset + start), 2)
                 sums = fma(gaussian, value, load_bundle(smoothed, (before, kind, start), 2))
                 store(smoothed, (slot, kind, start), sums)
-    for slot in range(np.uintp(n_sources)):
-        scratch.slots[np.uintp(scratch.source_rows[slot])] = -1
+    for source in range(np.uintp(n_sources)):
+        scratch.slots[np.uintp(scratch.source_rows[source])] = -1
 
     for target in range(outer.n_rows):
         for start in range(0, n_cols, _STRIDE):
             sums = zeros_like(load_bundle(outer.horizontal, 0, 2))
-            for slot in range(np.uintp(n_sources)):
-                dy = target - scratch.source_rows[slot]
-                line = load_bundle(smoothed, (slot, (dy != 0) + (dy & 1), start), 2)
+            for source in range(np.uintp(n_sources)):
+                dy = target - scratch.source_rows[source]
+                line = load_bundle(smoothed, (source, (dy != 0) + (dy & 1), start), 2)
                 sums = fma(line, outer.vertical[np.uintp(dy + outer.n_rows - 1)], sums)
             store(scratch.z, target * n_cols + start, sums)  # what runs over is replaced by the next grid row
     store(scratch.z, outer.n_rows * n_cols, 0.0)

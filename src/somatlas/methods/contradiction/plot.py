@@ -70,7 +70,7 @@ def u_matrices(
     X: MatrixLike | None = None,
     betas: Sequence[float] = (1, 3, 5, 10, 15, 30),
     *,
-    ax: Sequence[Axes] | np.ndarray | None = None,
+    ax: Sequence[Axes] | None = None,
     **style: Any,
 ) -> list[Drawing]:
     """Draw the U-matrix at each of several betas, to see at which the borders between groups come out.

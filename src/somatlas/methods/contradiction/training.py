@@ -22,7 +22,7 @@ _BATCH_VALUES, _MIN_BATCH_ROWS = 2**16, 32
 _MAX_TASK_BATCHES, _MAX_TASK_TERMS = 8, 2**20
 _MIN_TASKS = 4  # so that threads can share a few thousand rows
 _MAX_PENDING_VALUES = 2**24  # in the tasks' sums that wait to be added
-_MAX_FUSED_TERMS = 80  # for wider rows, the fused kernel is no faster than the metric's own distances
+_MAX_FUSED_TERMS = 160  # for wider rows, the fused kernel is no faster than the metric's own distances
 _MAX_FUSED_NORM = 1e3  # of a unit from the centre: an expanded square rounds by 1e-16 of that norm's square
 _MAX_DISTANCE = 1e100
 

@@ -1,6 +1,6 @@
 """Reads a time series from a table: finds its column of times, puts the rows in order, and marks missing steps."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,8 @@ _N_LABEL_COLUMNS = 3  # the first ones, in which a row's period may stand under 
 _DATE, _NO_DATE = Parameter("date"), Parameter("date", False)
 
 
-class TimeSeries(NamedTuple):
+@dataclass
+class TimeSeries:
     column: Quantity
     date: Quantity | None  # the column of times, if there is one
     values: np.ndarray  # (n_steps,): from the first known value to the last, with NaN for a missing one

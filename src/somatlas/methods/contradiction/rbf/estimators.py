@@ -110,8 +110,8 @@ class RBFNetwork(Storable, BaseEstimator):
 
             layer = self._search_spreads(iter_blocks, usable, len(centers), spreads, fit_layer, rng)
 
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update({name: value for name, value in vars(draft).items() if name.endswith("_")})
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update({name: value for name, value in vars(draft).items() if name.endswith("_")})
         self.som_, self.centers_, self.spread_ = som, centers[layer.centers].astype(np.float64), layer.spread
         self._low, self._scales = low, scales
         self._target_means, self._offsets = means, offsets
