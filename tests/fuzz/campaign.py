@@ -2,7 +2,7 @@
 
     cd tests && python -m fuzz.campaign models --share 1
 
-A file must be used without a crash, or be refused by a ValueError that somatlas words itself.
+A file must be used without a crash, or be refused by an InputError that somatlas words itself.
 """
 
 import argparse
@@ -19,12 +19,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 from fuzz.targets import TARGETS
-from sklearn.utils import validation
 
 import somatlas
+from somatlas.errors import InputError
 
 MORE_MEMORY = 2**32
-WORDING = str(Path(somatlas.__file__).parent), validation.__file__
+PACKAGE = str(Path(somatlas.__file__).parent)
 
 
 def fault_in(attempt):
@@ -35,10 +35,10 @@ def fault_in(attempt):
     except BaseException as error:  # a panic in Polars is no Exception
         frames = traceback.extract_tb(error.__traceback__)
         last = frames[-1]
-        worded = last.line.startswith("raise") and last.filename.startswith(WORDING)
-        if not (isinstance(error, ValueError) and worded):
-            own = next((frame for frame in frames[::-1] if frame.filename.startswith(WORDING[0])), last)
-            return f"{type(error).__name__} at {Path(own.filename).name}:{own.lineno}\t{ascii(str(error))[:150]}"
+        worded = last.line.startswith("raise") and last.filename.startswith(PACKAGE)
+        if not (isinstance(error, InputError) and worded):
+            ours = next((frame for frame in frames[::-1] if frame.filename.startswith(PACKAGE)), last)
+            return f"{type(error).__name__} at {Path(ours.filename).name}:{ours.lineno}\t{ascii(str(error))[:150]}"
     return None
 
 

@@ -63,7 +63,7 @@ def summary(
     'good'
     """
     check_map(som)
-    rows = som._rows(X)
+    rows = som._check_rows(X)
     location = som.locate(X) if location is None else location
     if hasattr(location[0], "dask"):
         import dask

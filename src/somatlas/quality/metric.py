@@ -45,13 +45,6 @@ def unnamed(som: Any) -> Any:
     return with_units(som, som.codebook_, som.grid_)
 
 
-def distance_blocks(som: Any, rows: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    """Some of the `rows` at a time, with their distances to all units."""
-    som, step = unnamed(som), max(64, _BLOCK_DISTANCES // som.grid_.n_units)
-    for start in range(0, rows.shape[0], step):
-        yield slice(start, start + step), som.distances(rows[start : start + step])
-
-
 def with_units(som: Any, points: np.ndarray, grid: Grid | None = None) -> Any:
     """A map with the metric of `som` whose units are `points`, by default in a line. It takes unnamed columns."""
     other = copy.copy(som)

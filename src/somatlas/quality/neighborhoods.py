@@ -17,8 +17,7 @@ from somatlas.quality.rows import Sample, dense
 
 def compute_pairwise_distances(som: FittedMap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows' distances in the data, up to a factor, and their squared distances on the map, both (n, n)."""
-    rows = sample.values.astype(np.result_type(sample.values.dtype, som.codebook_.dtype), copy=False)
-    positions = som._query(rows.dtype, issparse(rows)).places(rows, index_points(som).units(rows))
+    (positions,) = som._query_blocks(sample.values, lambda query, rows: (query.locate(rows, query.units(rows)),))
     return _measure_in_data(som, sample), som.grid_.squared_distances(positions, positions)
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, issparse
 
 from somatlas._core.data.engines.chunks import Chunks
 from somatlas._core.data.sampling import importance_sample
-from somatlas._core.devices.cpu import Block
+from somatlas._core.devices.protocol import Block
 from somatlas.errors import InputError, Parameter
 from somatlas.grid import FittedMap
 from somatlas.quality.metric import check_map, index_points
@@ -86,7 +86,7 @@ def draw_sample(
 ) -> Sample:
     """Return up to `max_rows` of the rows that a map can place, at random."""
     check_map(som)
-    rows, rng = som._rows(X), np.random.default_rng(random_state)
+    rows, rng = som._check_rows(X), np.random.default_rng(random_state)
     # All the rows are searched only if a first sample holds infinity, or a row that cannot be placed.
     sample = RowSampler(rows, np.ones(rows.shape[0], bool), sample_weight).draw(max_rows, rng)
     has_infinity = np.isinf(sample.values.data if issparse(sample.values) else sample.values).any()
@@ -103,10 +103,10 @@ def predict_units(som: FittedMap, X: MapInput) -> np.ndarray:
 
 def _take_from_chunks(chunks: Chunks, chosen: np.ndarray) -> np.ndarray:
     order = np.argsort(chosen)
-    lengths = np.array(chunks.each(_count_chunk))
+    lengths = np.array(chunks.map_chunks(_count_chunk))
     ends = np.cumsum(lengths)
     by_chunk = np.split(chosen[order], np.searchsorted(chosen[order], ends[:-1]))
-    parts = chunks.each(
+    parts = chunks.map_chunks(
         _take_from_chunk, [indices - start for indices, start in zip(by_chunk, ends - lengths, strict=True)]
     )
     return np.concatenate([part for part in parts if len(part)])[np.argsort(order)]

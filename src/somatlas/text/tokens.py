@@ -104,11 +104,6 @@ def places_in(items: pl.Series, distinct: pl.Series) -> np.ndarray:
     return items.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
-def filled(texts: pl.Series) -> pl.Series:
-    """Return the texts with an empty one for each null."""
-    return texts.fill_null("")
-
-
 def split_blocks(texts: pl.Series) -> list[pl.Series]:
     """Return a few megabytes at a time, so that the words of all the texts are never held at once."""
     texts = texts.fill_null("")

@@ -137,5 +137,5 @@ def parse_file(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | 
     """Parse a file, and name it in any complaint."""
     try:
         return parse(Lines.from_text(decode(unpacked(Path(path)), encoding)[0]))
-    except ValueError as error:
-        raise InputError(f"Cannot read {path}. ", *error.args[:1]) from error
+    except InputError as error:
+        raise InputError(f"Cannot read {path}. ", error.message) from error
