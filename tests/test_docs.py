@@ -8,6 +8,7 @@ import runpy
 import shutil
 import sys
 from pathlib import Path
+from typing import is_typeddict
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -85,7 +86,8 @@ def undocumented(function):
     sections = NumpyDocString(text)
     entries = [entry.name or entry.type for title in ("Parameters", "Attributes") for entry in sections[title]]
     documented = {"self", "cls", *re.findall(r"\w+", " ".join(entries))}
-    return [name for name in inspect.signature(function).parameters if name not in documented]
+    names = function.__annotations__ if is_typeddict(function) else inspect.signature(function).parameters
+    return [name for name in names if name not in documented]
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

@@ -11,7 +11,8 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 
 from somatlas import SOM, quality
-from somatlas._core.search.kd_order import in_tiles
+from somatlas._core.search.kd_order import sort_by_kd_tree
+from somatlas._core.search.metrics import Metric
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +156,7 @@ def test_weights_count_as_repeats(rng):
 @pytest.mark.parametrize(("n_points", "n_features"), [(1, 2), (17, 1), (1000, 3), (1024, 3), (3, 60), (700, 60)])
 def test_points_without_a_grid_are_all_kept_and_put_in_small_tiles(rng, n_points, n_features):
     points = rng.random((n_points, 2)) @ rng.normal(size=(2, n_features))
-    ordered = in_tiles(SOM.from_codebook(points[:1], (1, 1)), points)
+    ordered = sort_by_kd_tree(points, Metric())
     assert sorted(ordered.tolist()) == sorted(points.tolist())
     if n_points > 500:
         assert ordered[:496].reshape(31, 16, -1).var(axis=1).sum(axis=1).mean() < 0.1 * points.var(axis=0).sum()
