@@ -7,6 +7,7 @@ import pytest
 from somatlas.atlas.encode.encoder import prepare
 from somatlas.atlas.encode.options import ColumnOptions
 from somatlas.atlas.encode.scaling import fit_scalings
+from somatlas.errors import InputError
 from somatlas.io.tables.read import read_table
 from somatlas.io.tables.table import as_table
 
@@ -25,7 +26,7 @@ def z_scores(values):
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1, 0), (1e-25, 0), (1e200, 0), (1, 1.7e9)])
-def test_an_ordinary_column_gets_its_z_score_and_keeps_its_gaps(rng, factor, shift):
+def test_an_ordinary_column_gets_its_z_score_and_keeps_its_missing_values(rng, factor, shift):
     values = np.append(rng.normal(size=20_000).clip(-4, 4), np.nan)
     np.testing.assert_allclose(features({"a": values * factor + shift})[:, 0], z_scores(values), atol=1e-5)
 
@@ -38,9 +39,9 @@ def test_two_categories_lie_one_standard_deviation_apart(n_levels):
     assert np.isnan(rows[-1]).all()
 
 
-def test_one_wild_value_does_not_flatten_its_column(rng):
+def test_one_outlier_does_not_flatten_its_column(rng):
     values = rng.normal(50, 10, 300)
-    rows = features({"a": np.append(values, 999_999)})[:, 0]
+    rows = features({"a": np.append(values, 987_654)})[:, 0]
     assert rows[:-1].std() > 0.85
     assert rows[:-1].max() < rows[-1] < 10
     assert np.corrcoef(rows[:-1], values)[0, 1] == pytest.approx(1)
@@ -125,10 +126,10 @@ def test_a_currency_before_a_number_is_no_name():
     assert prepared({"a": ["EUR 5", "EUR7", "EUR 5"]}).values[0].tolist() == [5, 7, 5]
 
 
-def test_a_stray_word_becomes_a_gap_and_its_row_is_named():
+def test_a_stray_word_becomes_missing_and_its_row_is_named():
     result = prepared({"a": ["1.5", "2", "see note", "NA", "7"]})
     np.testing.assert_array_equal(result.values[0], [1.5, 2, np.nan, np.nan, 7])
-    assert result.notes == ["In the column 'a', not a number: 'see note' in row 3. Such a cell counts as a gap."]
+    assert result.notes == ["In the column 'a', not a number: 'see note' in row 3. Such a cell counts as missing."]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,7 @@ def test_dates_become_days(dates):
 
 def test_ambiguous_dates_need_an_order_but_only_if_they_are_used():
     columns = {"day": ["01/02/1970", "01/03/1970"], "a": [1.5, 2]}
-    with pytest.raises(ValueError, match=r"'01/02/1970' in row 1 .* --dates day-first"):
+    with pytest.raises(InputError, match=r"'01/02/1970' in row 1 .* dates='day-first'"):
         prepared(columns)
     assert prepared(columns, dates="day-first").values[0].tolist() == [31, 59]
     assert prepared(columns, dates="month-first").values[0].tolist() == [1, 2]
@@ -173,7 +174,7 @@ def test_the_table_settles_the_decimal_mark_or_the_user_must(tmp_path, text, dec
     (tmp_path / "t.csv").write_text(text)
     table, options = read_table(tmp_path / "t.csv"), ColumnOptions(decimal=decimal)
     if first is None:
-        with pytest.raises(ValueError, match=r"in row 2 can be read in two ways\. Pass --decimal"):
+        with pytest.raises(InputError, match=r"in row 2 can be read in two ways\. Pass decimal="):
             prepare(table, options)
     else:
         assert prepare(table, options).values[0].tolist() == [first, 987]
@@ -194,27 +195,33 @@ def test_overrides():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"label": "sise"}, "no column 'sise' for --label. Did you mean 'size'"),
-        ({"columns": "size", "ignore": ["size"]}, "both --columns and --ignore"),
+        ({"label": "sise"}, "no column 'sise' for label. Did you mean 'size'"),
+        ({"columns": "size", "ignore": ["size"]}, "both columns and ignore"),
+        ({"show": "size", "ignore": "s*"}, "both ignore and show"),
+        ({"missing": {"q*": 9}}, r"no column 'q\*' for missing"),
+        ({"missing": "size="}, "missing takes codes"),
+        ({"types": {"kind": "ordered:x<x"}}, "needs different levels"),
+        ({"types": {"kind": "ordered:x<z"}}, "'kind' has 'y', which its order in types lacks"),
+        ({"types": {"kind": "ordered"}}, "Name its levels"),
         ({"ignore": "size,kind"}, "No column is left"),
-        ({"weight": "size"}, "--weight needs a number of 0 or more .* '-2.0' in row 2"),
+        ({"weight": "size"}, "weight needs a number of 0 or more .* '-2.0' in row 2"),
         ({"types": {"kind": "number"}}, "'kind', not a number: 'x' in row 1"),
-        ({"types": {"kind": "text"}}, "--types knows"),
+        ({"types": {"kind": "text"}}, "types knows"),
         ({"transforms": {"size": "log"}}, "'-2.0' in row 2 is not above zero"),
-        ({"transforms": {"size": "arcsinh:0"}}, "--transforms knows"),
+        ({"transforms": {"size": "arcsinh:0"}}, "transforms knows"),
         ({"transforms": {"kind": "log"}}, "applies to numbers"),
-        ({"column_weights": {"size": -1}}, "--column-weights takes"),
-        ({"scale": "robust"}, "--scale must be"),
+        ({"column_weights": {"size": -1}}, "column_weights takes"),
+        ({"scale": "robust"}, "scale must be"),
     ],
 )
 def test_a_wrong_option_is_named(options, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(InputError, match=cause):
         prepared({"size": [1.0, -2.0, 3.0], "kind": ["x", "y", "x"]}, **options)
 
 
 @pytest.mark.parametrize("cells", [[1, 2, np.inf], ["1", "2", "-Infinity"], ["1,5", "2", "inf"]])
 def test_infinity_is_named(cells):
-    with pytest.raises(ValueError, match="'a' holds infinity in row 3"):
+    with pytest.raises(InputError, match="'a' holds infinity in row 3"):
         prepared({"a": cells})
 
 

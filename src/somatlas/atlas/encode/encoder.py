@@ -1,19 +1,18 @@
 """A table to the matrix that a map trains on, and the record that does the same to new rows."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from somatlas._limits import require_memory
-from somatlas.atlas.describe.descriptions import Trait, find_traits
-from somatlas.atlas.describe.histograms import UnitHistogram
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import (
     BLOCK_ROWS,
+    NO_FILL,
     Category,
     Column,
     ColumnData,
@@ -25,13 +24,9 @@ from somatlas.atlas.encode.columns import (
 from somatlas.atlas.encode.features import ColumnStatus, find_features
 from somatlas.atlas.encode.inference import read_column
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
-from somatlas.io.tables.read import paths_in, read_table
-from somatlas.io.tables.table import Table, as_table
-from somatlas.io.words import listed, name_key, quoted
-
-if TYPE_CHECKING:
-    from somatlas.atlas.documents.regions import Regions
-    from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.errors import InputError, Message, Parameter
+from somatlas.io.tables.table import Table
+from somatlas.io.words import listed, merged, name_key, quoted
 
 MAX_GROUPS = 1000
 _MOST_NUMBERED_CLASSES = 50
@@ -46,12 +41,10 @@ class TableEncoder:
     dtype: str = "float32"
     decimal: str | None = None
 
-    lacking: ClassVar[str] = "with no value in any column of the map"  # said of a row that cannot be placed
-
     @property
     def names(self) -> list[str]:
         """The input columns that the map needs."""
-        return [column.name for column in self.columns]
+        return [*dict.fromkeys(column.source for column in self.columns)]
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -69,7 +62,7 @@ class TableEncoder:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """The place of each column's first feature."""
+        """The index of each column's first feature."""
         return np.array([span.start for span in self.spans], np.intp)
 
     @property
@@ -88,47 +81,34 @@ class TableEncoder:
     def feature_names(self) -> list[str]:
         return [name for i in self.order for name in self.columns[i].feature_names]
 
-    def read(self, source: Any, **reading: Any) -> Table:
-        """Return new rows as a table. `reading` are the options of `read_table`."""
-        return read_table(paths, **reading) if (paths := paths_in(source)) else as_table(source)
-
-    def apply(
-        self,
-        table: Table,
-        decimal: str | None = None,
-        dates: str | None = None,
-        *,
-        vectors: Any = None,
-        embed: Any = None,
-    ) -> tuple[np.ndarray, list[str]]:
-        """Return the features of new rows, and notes on cells that became gaps. Columns match by name."""
-        if vectors is not None or embed is not None:
-            raise ValueError("--vectors and --embed apply to a map of documents, and this is one of a table's columns.")
+    def apply(self, table: Table, decimal: str | None = None, dates: str | None = None) -> tuple[np.ndarray, list[str]]:
+        """Return the features of new rows, and notes on their cells. Columns match by name."""
         if self.codes:  # so that the error lists them all
             table.require_all(self.names)
         reader = CellReader(table, decimal, dates, usual_decimal=self.decimal)
         numbers = reader.read_many(self.quantities, table.require_all(self.quantities.names))
         columns = [self.columns[i] for i in self.codes]
         codes = [*map(reader.read, columns, table.require_all([column.name for column in columns]))]
-        return self._encode(numbers, codes, table.frame.height), reader.notes
+        return self._encode(numbers, codes, table.frame.height), merged(reader.notes)
 
     def encode(self, values: list[np.ndarray]) -> np.ndarray:
-        """Return the features for each column's `values`, with NaN for a gap."""
+        """Return the features for each column's `values`, with NaN for a missing value."""
         return self._encode([values[i] for i in self.numbers], [values[i] for i in self.codes], len(values[0]))
 
     def encode_categories(self, codes: Sequence[np.ndarray], features: np.ndarray) -> None:
-        """Write the features of the columns of categories, whose places hold zeros."""
+        """Write the features of the columns of categories, where `features` holds zeros."""
         for start in range(0, len(features), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
-            for i, own in zip(self.codes, codes, strict=True):
-                self.columns[i].encode(own[rows], features[rows, self.spans[i]])
+            for i, values in zip(self.codes, codes, strict=True):
+                self.columns[i].encode(values[rows], features[rows, self.spans[i]])
 
     def _encode(self, numbers: Sequence[np.ndarray], codes: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
-        advice = "Choose fewer with --columns."
+        advice = Message("Choose fewer with ", Parameter("columns"), ".")
         if self.width > len(self.columns):
             widest = max(self.codes, key=lambda i: self.spans[i].stop - self.spans[i].start)
             name, span = quoted(self.columns[widest].name), self.spans[widest]
-            advice = f"The column {name} makes {span.stop - span.start:,}: --ignore leaves it out."
+            start = f"The column {name} makes {span.stop - span.start:,}: "
+            advice = Message(start, Parameter("ignore"), " leaves it out.")
         what = f"A matrix of {n_rows:,} rows by {self.width:,} features"
         require_memory(n_rows * self.width * np.dtype(self.dtype).itemsize, what, advice)
         features = np.zeros((n_rows, self.width), self.dtype)
@@ -137,26 +117,30 @@ class TableEncoder:
         return features
 
     def decode(self, codebook: np.ndarray) -> list[np.ndarray]:
-        """Return, for each column, the units' values in its own units, or their shares of each category."""
+        """Return, for each column, the prototypes' values in its units, or their shares of each category."""
         numbers = iter(self.quantities.decode(codebook[:, self.starts[self.numbers]]))
         pairs = zip(self.columns, self.spans, strict=True)
-        return [own.decode(codebook[:, span]) if isinstance(own, Category) else next(numbers) for own, span in pairs]
+        return [col.decode(codebook[:, span]) if isinstance(col, Category) else next(numbers) for col, span in pairs]
 
     def by_column(self, combine: np.ufunc, amounts: np.ndarray) -> np.ndarray:
         """Combine the `amounts` of each column's features, which lie along the last axis."""
         return combine.reduceat(amounts, np.sort(self.starts), axis=-1)[..., np.argsort(self.order)]
 
     def gap_factors(self, features: np.ndarray) -> np.ndarray:
-        """Return what to multiply each row's summed distance by, so that a gap counts as one column.
+        """Return what to multiply each row's summed distance by, so that a missing value counts as one column.
 
-        A map makes up for gaps by scaling a sum by features / observed features. That would make a row that lacks
-        one category of a hundred look far more unusual than a row that lacks a number.
+        A map makes up for missing values by scaling a sum by features / observed features. That would make a row that
+        lacks one category of a hundred look far more unusual than a row that lacks a number.
         """
         factors = np.ones(len(features))
-        if self.width > len(self.columns) and not (seen := ~np.isnan(features[:, self.starts])).all():
+        if self.width == len(self.names):
+            return factors
+        seen = ~np.isnan(features[:, self.starts])
+        if (incomplete := seen.any(axis=1) & ~seen.all(axis=1)).any():
             widths = self.by_column(np.add, np.ones(self.width))
-            gapped = seen.any(axis=1) & ~seen.all(axis=1)
-            factors[gapped] = (seen[gapped] @ widths) / widths.sum() / seen[gapped].mean(axis=1)
+            n_options = Counter(column.source for column in self.columns)
+            shares = np.array([1 / n_options[column.source] for column in self.columns]) / len(n_options)
+            factors[incomplete] = (seen[incomplete] @ widths) / widths.sum() / (seen[incomplete] @ shares)
         return factors
 
     def to_state(self) -> dict[str, Any]:
@@ -172,16 +156,13 @@ class TableEncoder:
         columns, order = tuple(map(column_from_state, state["columns"])), tuple(state["order"])
         known = state["dtype"] in ("float32", "float64") and state["decimal"] in (None, ".", ",")
         if not (columns and known and sorted(order) == list(range(len(columns)))):
-            raise ValueError("its preparation of the columns is not valid")
+            raise InputError("its preparation of the columns is not valid")
         return cls(columns, order, state["dtype"], state["decimal"])
 
 
 @dataclass
 class EncodedTable:
-    """A table that is ready for training. `values` has an array for each column of `preparation`.
-
-    Its methods are the steps of a fit in which documents differ from rows.
-    """
+    """A table that is ready for training. `values` has an array for each column of `preparation`."""
 
     preparation: TableEncoder
     values: list[np.ndarray]
@@ -195,49 +176,30 @@ class EncodedTable:
     def features(self) -> list[ColumnData]:
         return [ColumnData(*pair) for pair in zip(self.preparation.columns, self.values, strict=True)]
 
-    @property
-    def fewest_clusters(self) -> int:
-        """How many clusters there are at least, if their number is chosen from the data."""
-        return 1
-
     def matrix(self) -> np.ndarray:
         """Return what the map trains on."""
         return self.preparation.encode(self.values)
 
-    def training_weights(self) -> np.ndarray | None:
-        """Return each row's say in the map."""
-        return self.weights
-
     def classes(self, features: np.ndarray) -> np.ndarray:
-        """Return the label's classes for a learned metric, with -1 for a gap, and note that they are used."""
+        """Return the label's classes for a learned metric, with -1 for a missing one, and note that they are used."""
         if self.label is None:
-            raise ValueError("The learned metric needs classes to learn from. Name their column with --label.")
+            raise InputError(
+                "The learned metric needs classes to learn from. Name their column with ", Parameter("label"), "."
+            )
         name = quoted(self.label.column.name)
         if not isinstance(self.label.column, Category):
-            raise ValueError(
-                f"The learned metric needs classes, and the label {name} is a quantity. "
-                "If its values are classes, make it a category with --types."
+            raise InputError(
+                f"The learned metric needs classes, and the label {name} is a quantity. ",
+                *("If its values are classes, make it a category with ", Parameter("types"), "."),
             )
-        spans = zip(self.preparation.names, self.preparation.spans, strict=True)
-        if gapped := [quoted(own) for own, span in spans if np.isnan(features[:, span.start]).any()]:
-            raise ValueError(
-                f"The learned metric takes no gaps, and there are some in {listed(gapped)}. "
-                "Fill them in, leave out those rows, or use --ignore."
+        starts = zip(self.preparation.columns, self.preparation.starts, strict=True)
+        if incomplete := {quoted(column.source): 0 for column, start in starts if np.isnan(features[:, start]).any()}:
+            raise InputError(
+                f"The learned metric takes no missing values, and there are some in {listed([*incomplete])}. ",
+                *("Fill them in, leave out those rows, or use ", Parameter("ignore"), "."),
             )
         self.notes.append(f"The metric was learned from {name}, so the clusters' agreement with it is no test of them.")
         return self.label.values
-
-    def suited(self, som: Any) -> Any:
-        """Return the map to train, given the user's."""
-        return som
-
-    def regions(self, clustering: "SOMClustering", units: np.ndarray) -> "Regions | None":
-        """Name the parts of the map below its clusters, if they can have names."""
-        return None
-
-    def traits(self, members: csr_array, tallies: Sequence[UnitHistogram]) -> list[list[Trait]]:
-        """Return what sets each of the (clusters, units) apart."""
-        return find_traits(members, tallies, [members.shape[0]])
 
 
 def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> EncodedTable:
@@ -247,9 +209,9 @@ def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> E
     `keep_order` is for a map whose own parameters go by position.
     """
     if not table.frame.height:
-        raise ValueError("The table has no rows.")
+        raise InputError("The table has no rows.")
     choices = ResolvedOptions(options, table)
-    reader = CellReader(table, options.decimal, options.dates)
+    reader = CellReader(table, options.decimal, options.dates, missing=choices.missing)
     weights = row_weights(reader, choices)
     if (copies := table.copies) is not None:
         weights = copies * (1 if weights is None else weights)
@@ -257,60 +219,82 @@ def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> E
     if not features:
         reasons = listed([f"{quoted(use.name)} ({use.how})" for use in uses])
         if table.frame.height == 1:
-            hint = "A map needs at least two different rows."
+            hint = Message("A map needs at least two different rows.")
         elif len(uses) == 1 and not table.typed:
-            hint = "If the table has more columns than this, name what separates them with --separator."
+            hint = Message(
+                "If the table has more columns than this, name what separates them with ", Parameter("separator"), "."
+            )
         else:
-            hint = "--columns brings in any column that has two different values."
-        raise ValueError(f"No column is left to map: {reasons}. {hint}")
-    columns = tuple(found.column for found in features)
+            hint = Message(Parameter("columns"), " brings in any column that has two different values.")
+        raise InputError(f"No column is left to map: {reasons}. ", hint)
+    columns = tuple(data.column for data in features)
     order = tuple(sorted(range(len(columns)), key=lambda i: "" if keep_order else name_key(columns[i].name)))
     # Unscaled numbers may lie far from zero, where float32 cannot tell them apart.
     preparation = TableEncoder(columns, order, "float32" if choices.standardize else "float64", options.decimal)
     label, groups = label_and_groups(reader, choices)
-    notes = list(dict.fromkeys([*table.notes, *reader.notes]))
-    return EncodedTable(preparation, [found.values for found in features], weights, label, groups, uses, notes)
+    notes = _sum_up_notes(reader)
+    return EncodedTable(preparation, [data.values for data in features], weights, label, groups, uses, notes)
+
+
+def read_piece(fitted: EncodedTable, piece: Table, options: ColumnOptions, choices: ResolvedOptions) -> EncodedTable:
+    """Read any rows of a large table by the schema that was `fitted` on its sample."""
+    reader = CellReader(piece, options.decimal, options.dates, missing=choices.missing)
+    weights = row_weights(reader, choices)
+    reader.read_ahead(fitted.preparation.quantities.names)
+    values = [reader.read(column, column.name) for column in fitted.preparation.columns]
+    label, groups = (
+        data and ColumnData(data.column, reader.read(data.column, data.column.name))
+        for data in (fitted.label, fitted.groups)
+    )
+    return replace(fitted, values=values, weights=weights, label=label, groups=groups, notes=_sum_up_notes(reader))
+
+
+def _sum_up_notes(reader: CellReader) -> list[str]:
+    return merged(dict.fromkeys([*reader.table.notes, *reader.notes]))  # a column may be read for two purposes
 
 
 def row_weights(reader: CellReader, choices: ResolvedOptions) -> np.ndarray | None:
-    """Read the column of `--weight`, if there is one."""
+    """Read the column of the rows' weights, if there is one."""
     return None if choices.weight is None else read_weights(reader, choices.weight)
 
 
 def label_and_groups(reader: CellReader, choices: ResolvedOptions) -> tuple[ColumnData | None, ColumnData | None]:
-    """Read the columns of `--label` and `--by`, where there are any."""
-    label = None if choices.label is None else _label(reader, choices.label, choices.types.get(choices.label))
-    groups = None if choices.by is None else _groups(reader, choices.by, choices.types.get(choices.by) == "code")
+    """Read the columns of `label` and `by`, where there are any."""
+    label = None if choices.label is None else _read_label(reader, choices.label, choices.types.get(choices.label))
+    groups = None if choices.by is None else _read_groups(reader, choices.by, choices.types.get(choices.by) == "code")
     return label, groups
 
 
 def read_weights(reader: CellReader, name: str) -> np.ndarray:
-    parsed = reader.parse(Quantity(name))
+    """Read a column that needs a number of 0 or more in every row."""
+    parsed = reader.parse(Quantity(name, fill_bounds=NO_FILL, factor=1.0))
     if len(bad := np.flatnonzero(~(parsed.values >= 0))):
-        cell = reader.cell(name, bad[0]) if reader.table.cells(name)[int(bad[0])] is not None else None
-        raise ValueError(
-            f"--weight needs a number of 0 or more in every row of {quoted(name)}, and finds "
-            f"{cell or 'nothing in ' + reader.table.place(bad[0])}."
-        )
+        is_empty = reader.table.cells(name)[int(bad[0])] is None
+        cell = f"nothing in {reader.table.place(bad[0])}" if is_empty else reader.cell(name, bad[0])
+        advice = f" needs a number of 0 or more in every row of {quoted(name)}, and finds {cell}."
+        raise InputError(Parameter("weight"), advice)
     weights = reader.accept(parsed)
     if not (weights.any() or reader.table.is_piece):
-        raise ValueError(f"Every weight in the column {quoted(name)} is 0.")
+        raise InputError(f"Every weight in the column {quoted(name)} is 0.")
     return weights
 
 
-def _label(reader: CellReader, name: str, chosen_type: str | None) -> ColumnData:
+def _read_label(reader: CellReader, name: str, chosen_type: str | None) -> ColumnData:
     """A label is a class, unless it is a quantity that takes many values."""
     cells = reader.table.cells(name)
-    if chosen_type is None and cells.n_unique() <= min(_MOST_NUMBERED_CLASSES, len(cells) / 2):
+    if chosen_type == "yes/no" or (
+        chosen_type is None and cells.n_unique() <= min(_MOST_NUMBERED_CLASSES, len(cells) / 2)
+    ):
         chosen_type = "category"
-    found = read_column(reader, name, chosen_type, insist=True)
-    if isinstance(found, str):
-        raise ValueError(f"The column {quoted(name)} cannot be the label: it is {found}.")
-    return found
+    data = read_column(reader, name, chosen_type, insist=True)
+    if isinstance(data, str):
+        raise InputError(f"The column {quoted(name)} cannot be the label: it is {data}.")
+    return data
 
 
-def _groups(reader: CellReader, name: str, keeps_case: bool) -> ColumnData:
+def _read_groups(reader: CellReader, name: str, keeps_case: bool) -> ColumnData:
     column, values = reader.categories(name, keeps_case or name == reader.table.file_column)
     if not 0 < len(column.levels) <= MAX_GROUPS:
-        raise ValueError(f"--by takes 1 to {MAX_GROUPS:,} groups, and {quoted(name)} has {len(column.levels):,}.")
+        advice = f" takes 1 to {MAX_GROUPS:,} groups, and {quoted(name)} has {len(column.levels):,}."
+        raise InputError(Parameter("by"), advice)
     return ColumnData(column, values)

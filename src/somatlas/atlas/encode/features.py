@@ -1,4 +1,4 @@
-"""Which of a table's columns a map is trained on, and with what weight and scaling."""
+"""From a table's columns to those that a map trains on, in four steps: read, drop the constant, scale and weigh."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,12 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import Category, Column, ColumnData, Quantity, make_overflow_error
-from somatlas.atlas.encode.inference import read_column, years_as_waves
+from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, SetOption, YesNo, make_overflow_error
+from somatlas.atlas.encode.inference import infer_columns, years_as_waves
 from somatlas.atlas.encode.options import EVERY_COLUMN, ResolvedOptions
-from somatlas.atlas.encode.scaling import Scaling, fit_scalings
+from somatlas.atlas.encode.scaling import Scaling, fit_scalings, moments
+from somatlas.errors import InputError, Parameter
 from somatlas.io.tables.batches import batches, by_kind
 from somatlas.io.words import quoted
+
+_TRANSFORMABLE = ("number", "duration", "ordered")
+_GLANCE = 16  # rows
 
 
 class ColumnStatus(NamedTuple):
@@ -26,90 +30,147 @@ class ColumnStatus(NamedTuple):
 def find_features(
     reader: CellReader, choices: ResolvedOptions, weights: np.ndarray | None
 ) -> tuple[list[ColumnData], list[ColumnStatus]]:
-    """Return the columns to train on, and what was done with each of the table's."""
-    names = reader.table.frame.columns
-    skipped = {name: reason for name in names if (reason := choices.reason_to_skip(name))}
-    reader.read_ahead(wanted := [name for name in names if name not in skipped])
-    counted, quantities, features = slice(None) if weights is None else weights > 0, [], {}
-    for name in wanted:
-        found = _read(reader, name, choices)
-        if isinstance(found, str):
-            skipped[name] = found
-        elif _is_constant(found.values[counted], found.column):
-            skipped[name] = "constant"
-        elif name in choices.transforms and found.column.kind != "number":
-            kind = found.column.kind
-            raise ValueError(f"--transforms applies to numbers, and the column {quoted(name)} is of type {kind}.")
-        elif isinstance(found.column, Category):
-            features[name] = ColumnData(replace(found.column, weight=_weight(name, choices)), found.values), False
+    """Return the columns to train on, and what was done with each of the table's. `weights` are those of the rows."""
+    table = reader.table
+    reasons = {name: choices.reason_to_skip(name) for name in table.names}
+    reasons |= {name: "its weight is 0" for name in table.names if not (reasons[name] or _get_weight(name, choices))}
+    features: list[ColumnData] = []
+    for name, outcome in _read_columns(reader, [name for name in table.names if not reasons[name]], choices).items():
+        if isinstance(outcome, str):
+            reasons[name] = outcome
+        elif varying := [data for data in outcome if not _is_constant(data, weights)]:
+            features += varying
         else:
-            quantities.append(found)
-    features |= {found.column.name: (found, wild) for found, wild in _scaled(reader, quantities, choices, weights)}
-    how = {name: treatment(found.column, wild, choices) for name, (found, wild) in features.items()}
-    uses = [ColumnStatus(name, name in how, how.get(name) or skipped[name]) for name in names]
-    return [features[name][0] for name in names if name in features], uses
+            reasons[name] = "constant"
+
+    how = {}
+    for i, scaling, has_outliers in _fit_scalings(reader, features, choices, weights):
+        column = features[i].column
+        info = table.declared.get(column.source)
+        settings = {"weight": _get_weight(column.source, choices), "title": (info and info.title) or ""}
+        features[i].column = replace(column, **settings, **({} if scaling is None else {"scaling": scaling}))  # type: ignore[arg-type]
+        how[column.source] = treatment(features[i].column, has_outliers, choices)
+    return features, [ColumnStatus(name, name in how, reasons[name] or how[name]) for name in table.names]
 
 
-def treatment(column: Column, has_wild_values: bool, choices: ResolvedOptions) -> str:
+def treatment(column: Column, has_outliers: bool, choices: ResolvedOptions) -> str:
     """Say what is done with a column that is used."""
     if isinstance(column, Category):
         steps = [f"{len(column.levels):,} categories"]
+    elif isinstance(column, SetOption):
+        steps = [f"a set of {len(column.options):,} options"]
+    elif isinstance(column, YesNo):
+        steps = ["yes/no"]
     else:
-        steps = [column.kind + (f" in {column.unit}" if column.unit else "")]
+        unit = f" in {column.unit}" if column.unit else ""
+        steps = [f"{len(column.levels):,} ordered answers" if isinstance(column, Ordered) else column.kind + unit]
+        chosen = _get_transform(column, choices)
         if column.scaling.transform != "none":
-            steps.append("long tail shortened" if _transform(column, choices) is None else column.scaling.transform)
-        if has_wild_values:
-            steps.append("far-out values pulled in")
-        steps.append("standardized" if choices.standardize else "not scaled")
-    return ", ".join(steps + [f"weight {column.weight:g}"] * (column.weight != 1))
+            steps.append("long tail shortened" if chosen is None else column.scaling.transform)
+        if has_outliers:
+            steps.append("outliers pulled in")
+        if not choices.standardize:
+            steps.append("not scaled")
+        else:
+            steps.append("two values, 1 apart" if chosen is None and not column.scaling.reach else "standardized")
+    if column.weight != 1:
+        steps.append(f"weight {column.weight:g}")
+    return ", ".join(steps)
 
 
-def _read(reader: CellReader, name: str, choices: ResolvedOptions) -> ColumnData | str:
-    if not _weight(name, choices):
-        return "its weight is 0"
-    named = name in (choices.only or ()) or name in choices.column_weights or name in choices.transforms
-    chosen_type = choices.types.get(name, choices.types.get(EVERY_COLUMN))
-    found = read_column(reader, name, chosen_type, insist=named)
-    if isinstance(found, ColumnData) and choices.standardize and chosen_type is None and name not in choices.transforms:
-        return years_as_waves(found)
-    return found
+def _read_columns(reader: CellReader, names: list[str], choices: ResolvedOptions) -> dict[str, list[ColumnData] | str]:
+    reader.read_ahead(names)
+    types = {name: choices.types.get(name, choices.types.get(EVERY_COLUMN)) for name in names}
+    outcomes = infer_columns(reader, types, {*(choices.only or ()), *choices.column_weights, *choices.transforms})
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, str):
+            continue
+        kind = outcome[0].column.kind
+        if name in choices.transforms and kind not in (*_TRANSFORMABLE, "yes/no"):
+            advice = f" applies to numbers, and the column {quoted(name)} is of type {kind}."
+            raise InputError(Parameter("transforms"), advice)
+        if choices.standardize and types[name] is None and name not in choices.transforms:
+            outcome[0] = years_as_waves(outcome[0])
+    return outcomes
 
 
-def _is_constant(values: np.ndarray, column: Column) -> bool:
-    if isinstance(column, Category):
+def _is_constant(data: ColumnData, weights: np.ndarray | None) -> bool:
+    values = data.values if weights is None else data.values[weights > 0]
+    if isinstance(data.column, Category):
         values = np.where(values < 0, np.nan, values)
+    if values[0] < values[-1] or values[0] > values[-1]:
+        return False
     return not np.fmin.reduce(values) < np.fmax.reduce(values)
 
 
-def _scaled(
-    reader: CellReader, quantities: list[ColumnData], choices: ResolvedOptions, weights: np.ndarray | None
-) -> Iterator[tuple[ColumnData, bool]]:
-    """Yield the columns with their weight and scaling, and whether that pulls in any of their values."""
-    for chosen, places in by_kind([_transform(found.column, choices) for found in quantities]).items():
-        for batch in batches(len(places), reader.table.frame.height):
-            own = [quantities[i] for i in places[batch]]
-            for found in own if chosen else ():
-                reader.check_domain(found.column.name, found.values, chosen)
-            block = np.array([found.values for found in own])
-            scalings = fit_scalings(block, weights, chosen) if choices.standardize else [chosen or Scaling()] * len(own)
+def _fit_scalings(
+    reader: CellReader, features: list[ColumnData], choices: ResolvedOptions, weights: np.ndarray | None
+) -> Iterator[tuple[int, Scaling | None, bool]]:
+    """Yield each column's index, its scaling if it is a quantity, and whether that pulls in any of its values."""
+    sets: dict[str, list[int]] = {}
+    quantities = []
+    for i, data in enumerate(features):
+        if isinstance(data.column, Category):
+            yield i, None, False
+        elif isinstance(data.column, SetOption):
+            sets.setdefault(data.column.source, []).append(i)
+        else:
+            quantities.append(i)
+    for indices in sets.values():
+        scalings = _scale_set(np.array([features[i].values for i in indices]), weights)
+        yield from ((i, scaling, False) for i, scaling in zip(indices, scalings, strict=True))
+    for chosen, alike in by_kind([_get_transform(features[i].column, choices) for i in quantities]).items():
+        for batch in batches(len(alike), reader.table.frame.height):
+            indices = [quantities[j] for j in alike[batch]]
+            for i in indices if chosen else ():
+                reader.check_domain(features[i].column.name, features[i].values, chosen)
+            block = np.array([features[i].values for i in indices])
+            ends = np.c_[np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)]
+            scalings = (
+                fit_scalings(block, weights, chosen) if choices.standardize else [chosen or Scaling()] * len(ends)
+            )
+            if choices.standardize and chosen is None and len(pairs := _find_two_valued(block, ends)):
+                for j, mean in zip(pairs, moments(block[pairs], weights)[0][:, 0].tolist(), strict=True):
+                    scalings[j] = Scaling(center=mean, scale=ends.item(j, 1) - ends.item(j, 0))
             with np.errstate(all="ignore"):
-                ends = np.c_[np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)]
-                has_wild = Scaling.of_block(scalings).wild(ends).max(axis=1).tolist()
-            for found, scaling, wild in zip(own, scalings, has_wild, strict=True):
-                column = found.column
-                assert isinstance(column, Quantity)
+                has_outliers = Scaling.of_block(scalings).wild(ends).max(axis=1).tolist()
+            for i, scaling in zip(indices, scalings, strict=True):
                 if not scaling.is_valid():
-                    raise make_overflow_error(column.name)
-                yield (
-                    ColumnData(replace(column, weight=_weight(column.name, choices), scaling=scaling), found.values),
-                    wild,
-                )
+                    raise make_overflow_error(features[i].column.name)
+            yield from zip(indices, scalings, has_outliers, strict=True)
 
 
-def _weight(name: str, choices: ResolvedOptions) -> float:
+def _find_two_valued(block: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return the columns with only two values. These lie 1 apart, as two categories do, however they are coded.
+
+    Standardized, a rare yes would lie ten deviations from no, and make a cluster of its own.
+    """
+    indices = np.arange(len(block))
+    for part in (block[:, :_GLANCE], block):
+        values = part[indices]
+        indices = indices[~((values > ends[indices, :1]) & (values < ends[indices, 1:])).any(axis=1)]
+    return indices
+
+
+def _scale_set(block: np.ndarray, weights: np.ndarray | None) -> list[Scaling]:
+    """Scale the options of a set, of shape (n_options, n_rows), so that together they weigh as one column.
+
+    Two rows that differ then lie 1 apart in the mean of the squares, as two different categories do.
+    """
+    known = ~np.isnan(block[0])
+    shares = (np.ones(len(known)) if weights is None else weights)[known]
+    shares, block = shares / shares.sum(), block[:, known]
+    means = (block * shares).sum(axis=1)
+    patterns = np.unique(np.packbits(block > 0, axis=0), axis=1, return_inverse=True)[1]
+    chance_to_differ = 1 - np.square(np.bincount(patterns.ravel(), shares)).sum()
+    scale = float(np.sqrt((2 * means * (1 - means)).sum() / max(chance_to_differ, 1e-12))) or 1.0
+    return [Scaling(center=mean, scale=scale) for mean in means.tolist()]
+
+
+def _get_weight(name: str, choices: ResolvedOptions) -> float:
     return choices.column_weights.get(name, choices.column_weights.get(EVERY_COLUMN, 1.0))
 
 
-def _transform(column: Column, choices: ResolvedOptions) -> Scaling | None:
-    given = choices.transforms
-    return given.get(column.name, given.get(EVERY_COLUMN)) if column.kind == "number" else None
+def _get_transform(column: Column, choices: ResolvedOptions) -> Scaling | None:
+    for_all = choices.transforms.get(EVERY_COLUMN) if column.kind in _TRANSFORMABLE else None
+    return choices.transforms.get(column.name, for_all)

@@ -49,7 +49,7 @@ class ColumnOptions:
     @classmethod
     def of(cls, estimator: object) -> Self:
         """Collect the options from the attributes of an estimator."""
-        return cls(**{option.name: getattr(estimator, option.name, option.default) for option in fields(cls)})
+        return cls(**{option.name: getattr(estimator, option.name) for option in fields(cls)})
 
 
 class ResolvedOptions:
@@ -104,7 +104,7 @@ class ResolvedOptions:
 
     def several(self, names: Names, parameter: str) -> list[str]:
         """Return the columns that a parameter names."""
-        return _match_columns(self._table, names, parameter)
+        return match_columns(self._table, names, parameter)
 
     def _each(self, settings: Mapping[str, Setting] | None, parameter: str) -> dict[str, Setting]:
         if settings is not None and not isinstance(settings, Mapping):
@@ -139,7 +139,7 @@ def resolve_missing(missing: Missing | None, table: Table, required: bool = True
         if not all(codes):
             raise InputError(Parameter("missing"), f" takes codes such as -999 or q*=99, not {quoted(text)}.")
         is_real = text.strip().startswith(_REAL)
-        for name in table.names if names == EVERY_COLUMN else _match_columns(table, names, "missing", required):
+        for name in table.names if names == EVERY_COLUMN else match_columns(table, names, "missing", required):
             declared, real = resolved.get(name, MissingCodes())
             resolved[name] = MissingCodes(declared, real + codes) if is_real else MissingCodes(declared + codes, real)
     return resolved
@@ -154,8 +154,11 @@ def _list_codes(codes: Codes) -> list[str]:
     return [str(code) for code in codes] if isinstance(codes, Iterable) and not isinstance(codes, str) else [str(codes)]
 
 
-def _match_columns(table: Table, names: Names, parameter: str, required: bool = True) -> list[str]:
-    """Unless it is itself a column's name, a string may list columns with commas, and ``*`` stands for any text."""
+def match_columns(table: Table, names: Names, parameter: str, required: bool = True) -> list[str]:
+    """Return the columns that a parameter names.
+
+    Unless it is itself a column's name, a string may list columns with commas, and ``*`` stands for any text.
+    """
     columns: list[str] = []
     for entry in [names] if isinstance(names, str) else map(str, names):
         for part in [entry] if table.find(entry) is not None else filter(str.strip, entry.split(",")):

@@ -1,7 +1,14 @@
-"""Text to numbers, however people write them: ``1.234,5``, ``$12``, ``(3.75)``, ``15 %``, ``12 kg``."""
+"""Text to numbers, however people write them: ``1.234,5``, ``$12``, ``(3.75)``, ``15 %``, ``12 kg``, ``<0.5``.
 
+A cell is a number if all of it matches `_NUMBER`, as it stands or after the rewrites in `NUMBER_RULES`.
+"""
+
+import math
+import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,19 +16,65 @@ import polars as pl
 from somatlas.io.tables.batches import by_kind
 from somatlas.io.words import MISSING
 
+
+class NumberRule(NamedTuple):
+    """A way to write a number: a `pattern` for the whole cell, and the `plain` spelling that it stands for."""
+
+    pattern: str
+    plain: str
+    example: str
+    value: float
+
+
+_RAISED = "\N{CARET}"  # what `plain_text` puts before a superscript
+_POWER = rf"10[\^{_RAISED}]\(?([-+]?[0-9]+)\)?"
+_FOOTNOTE = rf"{_RAISED}\S+|[*†‡§#]+|\[\w{{1,3}}\]|\(\p{{L}}{{1,2}}\)"
+_LIMITS_OF_DETECTION = "lod|loq|lloq|dl|mdl|rl"
+
+# They apply in this order, each to the result of those before.
+NUMBER_RULES = (
+    NumberRule(rf"(.*[0-9]) ?[x\u00d7*·] ?{_POWER}(.*)", "${1}e${2}${3}", "1.2 \u00d7 10⁻³", 0.0012),
+    NumberRule(rf"([<>≤≥]? ?-?){_POWER}( .*)?", "${1}1e${2}${3}", "10⁵", 100_000),
+    NumberRule(rf"(.*?[0-9%\p{{L}}])(?: ?(?:{_FOOTNOTE}))+", "${1}", "46¹", 46),
+    NumberRule("(?:<=|up to|at most) ?(.+)", "≤${1}", "up to 5", 5),
+    NumberRule("(?:>=|at least) ?(.+)", "≥${1}", ">= 5", 5),
+    NumberRule("(.+) or (?:less|fewer)", "≤${1}", "5 or less", 5),
+    NumberRule(r"(.*[0-9])(?:\+| or more)( \p{L}+)?", "≥${1}${2}", "10+ years", 10),
+    NumberRule("(?:less than|fewer than|below|under) (.+)", "<${1}", "less than 0.5", 0.25),
+    NumberRule("(?:more than|greater than|above|over) (.+)", ">${1}", "over 1000", 1001),
+    NumberRule(rf"< ?(?:{_LIMITS_OF_DETECTION}|detection(?: limit)?)|bdl|blq|bql|not detected", "≤0", "<LOD", 0),
+)
+
 CURRENCY_CODES = "EUR|USD|GBP|CHF"
 _CURRENCY = rf"[A-Z]{{0,2}}\p{{Sc}}|{CURRENCY_CODES}"
-_PARTS = (
-    rf"^(?<open>\()?(?<sign>[-+])? ?(?<currency>{_CURRENCY})? ?(?<late_sign>-)?"
+_NUMBER = (
+    rf"^(?:(?<limit>[<>≤≥]) ?)?(?<open>\()?(?<sign>[-+])? ?(?<currency>{_CURRENCY})? ?(?<late_sign>-)?"
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?<exponent>[eE][-+]?[0-9]+)?"
-    r" ?(?<unit>[%\p{Sc}]|[\p{L}°][\p{L}/°]{0,7}[23]?)?(?<last_sign>-)?(?<close>\))?$"
+    r"(?<unit> ?(?:[%\p{Sc}]|[\p{L}°][\p{L}/°]{0,7}[23]?))?(?<last_sign>-)?(?<close>\))?$"
 )
+# Statistical offices and laboratories flag a number with a letter: p for provisional, b for a break, H for high.
+_FLAG = re.compile(" (?:[bepruz]|be|ep|bu)|[epr]")
+_FLAG_OR_UNIT = re.compile(" (?:[bcdefnprsuz]{1,2}|b[de][pu]|[EHJLPRU])")  # a flag if the column has no unit
+_SMALL_PREFIXES = {"n": -9, "u": -6, "μ": -6, "m": -3, "c": -2, "d": -1, "": 0, "k": 3}
+_LARGE_PREFIXES = {"": 0, "k": 3, "M": 6, "G": 9, "T": 12}
+# Each metric unit's base and power of ten.
+_METRIC = {
+    prefix + base: (base, power)
+    for bases, prefixes in (
+        ("g m l s A M mol", _SMALL_PREFIXES),
+        ("W Wh V Hz Pa J N Ω", _SMALL_PREFIXES | _LARGE_PREFIXES),
+        ("B b", _LARGE_PREFIXES),
+    )
+    for base in bases.split()
+    for prefix, power in prefixes.items()
+}
 _OTHER_MARK = {".": ",", ",": "."}
 _NUMPY_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8}
 _SAMPLE_CELLS = 50_000
+_PAIRS_OF_CODES = [f"{first},{second}" for first, second in combinations(range(1, 10), 2)]
 
 
-def _spelling(decimal: str) -> str:
+def _make_digits_pattern(decimal: str) -> str:
     """The pattern of digits with this decimal mark, in groups of three or, as in India, of two and then three."""
     group = f"[{_OTHER_MARK[decimal]}' ]"
     grouped = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}"
@@ -30,10 +83,16 @@ def _spelling(decimal: str) -> str:
 
 @dataclass
 class Readings:
-    """The values of some cells under each decimal mark: NaN where the cell is no number under that mark."""
+    """The values of some cells under each decimal mark: NaN where the cell is no number under that mark.
+
+    The masks mark the cells with a per cent sign, those that give a limit, and those with a flag or a footnote.
+    """
 
     by_mark: dict[str, np.ndarray]
-    unit: str = ""
+    unit: str
+    is_percent: np.ndarray
+    is_limit: np.ndarray
+    is_flagged: np.ndarray
 
     @property
     def ambiguous(self) -> np.ndarray:
@@ -54,26 +113,28 @@ class Readings:
 
 
 def plain_numbers(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """The fast path. Return a row of values for each column, and which columns those are right for.
+    """The fast path. Return the (n_columns, n_rows) values, and which columns they are right for.
 
-    In those, every cell is a gap, or a number as a program writes it with this `decimal` mark. Without one it is whole.
+    In those, every cell is missing, or a number as a program writes it with this `decimal` mark, or whole if None.
     """
     parts = []
-    for kind, places in by_kind([*map(type, frame.dtypes)]).items():
-        own = frame if len(places) == frame.width else frame[:, places]
+    for kind, indices in by_kind([*map(type, frame.dtypes)]).items():
+        part = frame if len(indices) == frame.width else frame[:, indices]
         if kind is pl.String:
-            parts.append((places, *_plain_texts(own, decimal)))
+            parts.append((indices, *_read_plain_text(part, decimal)))
         elif kind in _NUMPY_TYPES:
-            parts.append((places, own.to_numpy().T.astype(np.float64, copy=False), np.ones(own.width, bool)))
+            parts.append((indices, part.to_numpy().T.astype(np.float64, copy=False), np.ones(part.width, bool)))
+        elif kind.is_numeric():  # such as decimals, which NumPy would get as objects
+            parts.append((indices, part.cast(pl.Float64).to_numpy().T, np.ones(part.width, bool)))
     if parts and len(parts[0][0]) == frame.width:
         return parts[0][1:]
     values, plain = np.zeros(frame.shape[::-1]), np.zeros(frame.width, bool)
-    for places, own_values, own_plain in parts:
-        values[places], plain[places] = own_values, own_plain
+    for indices, part_values, part_plain in parts:
+        values[indices], plain[indices] = part_values, part_plain
     return values, plain
 
 
-def _plain_texts(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _read_plain_text(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
     text, plain = pl.concat(frame.get_columns()).alias("cells"), np.ones(frame.width, bool)
     pointed = text if decimal == "." else text.str.replace(".", "?", literal=True)  # there a point may mark thousands
     numbers = (pointed.str.replace(",", ".", literal=True) if decimal == "," else pointed).cast(
@@ -86,52 +147,151 @@ def _plain_texts(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray, 
     return numbers.to_numpy().reshape(frame.shape[::-1]), plain
 
 
-def plain_text(cells: pl.Series) -> pl.Series:
-    """Give digits, signs and spaces their ASCII forms, and make every spelling of a missing value null."""
-    return cells.to_frame().select(_plain_text()).to_series()
+def plain_text(cells: pl.Series, version: int = 2) -> pl.Series:
+    """Give digits, signs and spaces their ASCII forms, and make every spelling of a missing value null.
+
+    A superscript after a number stays apart from its digits, but not in `version` 1 of the rules.
+    """
+    return cells.to_frame().select(_make_cleaner(version)).to_series()
 
 
 @cache
-def _plain_text() -> pl.Expr:
-    text = pl.first().str.normalize("NFKC").str.replace_many(["\u2212", "\u2013", "\u2019", "\0"], ["-", "-", "'", ""])
+def _make_cleaner(version: int) -> pl.Expr:
+    text = pl.first()
+    if version > 1:
+        text = text.str.replace(r"([0-9%]) ?([¹²³⁰⁴-ⁿ①-⑳ᴬ-ᵡᶜᶠʰʲʳˡˢ])", "${1}" + _RAISED + "${2}")
+    text = text.str.normalize("NFKC").str.replace_many(["\u2212", "\u2013", "\u2019", "\0"], ["-", "-", "'", ""])
     text = text.str.strip_chars().str.strip_prefix("'").str.replace_all(r"\s+", " ")
-    return pl.when(~text.str.to_lowercase().is_in(list(MISSING))).then(text)
+    is_missing = text.str.to_lowercase().is_in(list(MISSING)) | text.str.contains("^: ?[a-z]{1,3}$")  # with a flag
+    return pl.when(~is_missing).then(text)
 
 
-def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True) -> Readings:
+def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True, version: int = 2) -> Readings:
     """Read cells that `plain_text` has cleaned.
 
-    A column has one unit: `unit`, or else the one that most cells carry. A cell with another is not a number, since
-    ``5 g`` among kilograms is not 5. Per cent and currency signs are also taken from a minority of the cells,
-    and are the only units that cells bring unless they `may_name_unit`.
+    A column has one unit: `unit`, or else the one that most cells carry. Another prefix of a metric unit is converted
+    to it, and a cell with any other unit is not a number. Per cent and currency signs are also taken from a minority of
+    the cells, and are the only units that cells bring unless they `may_name_unit`.
+
+    `version` 1 of the rules knows no limits, flags, prefixes or `NUMBER_RULES`.
     """
-    parts = text.str.extract_groups(_PARTS).struct.unnest()
-    infinite = text.str.contains(r"(?i)^[-+]?(inf|infinity|∞)$").fill_null(False).to_numpy()
+    parts = text.str.extract_groups(_NUMBER).struct.unnest()
+    is_flagged = np.zeros(len(text), bool)
+    is_infinite = is_flagged
+    if parts["digits"].null_count() > text.null_count():
+        is_infinite = _to_mask(text.str.contains(r"(?i)^[-+]?(inf|infinity|∞)$"))
+        if version > 1:
+            text, is_flagged = _rewrite(text)
+            parts = text.str.extract_groups(_NUMBER).struct.unnest()
+    is_limit = parts["limit"].is_not_null().to_numpy()
     if not parts["digits"].count():
-        return Readings(dict.fromkeys(_OTHER_MARK, np.where(infinite, np.inf, np.nan)), unit)
-    units = parts.select(pl.coalesce("currency", "unit")).to_series()
-    if not unit and units.count():
-        common = units.drop_nulls().mode().sort()[0]
-        is_usual = 2 * (units.str.to_lowercase() == common.lower()).sum() > parts["digits"].count()
-        if (is_usual and may_name_unit) or not common[-1].isalpha():
-            unit = common
-    known = parts.select(
-        (pl.col("open").is_null() == pl.col("close").is_null())
-        & (pl.col("currency").is_null() | pl.col("unit").is_null())
-        & (units.str.to_lowercase() == unit.lower()).fill_null(True)
-    ).to_series()
-    negative = parts.select(
-        (pl.col("sign") == "-").fill_null(False) | pl.coalesce("open", "late_sign", "last_sign").is_not_null()
-    ).to_series()
-    divisor = np.where(negative, -1.0, 1.0) * np.where((units == "%").fill_null(False), 100, 1)
+        return Readings(dict.fromkeys(_OTHER_MARK, np.where(is_infinite, np.inf, np.nan)), unit, *[is_limit] * 3)
+
+    numbers = parts.select(**_make_numbers())
+    index, suffixes = numbers["index"].to_numpy(), numbers["suffix"].unique().sort().to_list()
+    counts = dict(zip(suffixes, np.bincount(index).tolist(), strict=True))
+    unit = unit or _choose_unit(counts, parts["digits"].count(), may_name_unit, version)
+    flags = [version > 1 and _is_flag(suffix, unit) for suffix in suffixes]
+    powers = [_convert_unit(suffix.strip(), unit, version) if suffix else 0 for suffix in suffixes]
+    is_percent = np.array([suffix.endswith("%") for suffix in suffixes])[index]
+    power = np.where(flags, 0.0, powers)[index] - 2 * is_percent
 
     by_mark = {}
+    for mark in _OTHER_MARK:
+        values = numbers[mark].to_numpy()
+        if is_limit.any():
+            values = _pass_limits(values, parts, mark) if version > 1 else np.where(is_limit, np.nan, values)
+        # Dividing by 100 is exact where multiplying by 0.01 is not.
+        values = values * 10 ** np.maximum(power, 0) / 10 ** np.maximum(-power, 0)
+        by_mark[mark] = np.where(is_infinite, np.inf, values)
+    return Readings(by_mark, unit, is_percent, is_limit, is_flagged | np.array(flags)[index])
+
+
+@cache
+def _make_numbers() -> dict[str, pl.Expr]:
+    """From the parts of `_NUMBER`: the number under each decimal mark, the suffix, and its index among the sorted."""
+    suffix = pl.coalesce("currency", "unit", pl.lit(""))
+    has_one_unit = pl.col("currency").is_null() | pl.col("unit").is_null()
+    is_well_formed = has_one_unit & (pl.col("open").is_null() == pl.col("close").is_null())
+    is_negative = (pl.col("sign") == "-") | pl.coalesce("open", "late_sign", "last_sign").is_not_null()
+    columns = {"suffix": suffix, "index": suffix.rank("dense").cast(pl.Int64) - 1}
     for mark, other in _OTHER_MARK.items():
         digits = pl.col("digits").str.replace_all(f"[{other}' ]", "").str.replace(",", ".", literal=True)
         number = (digits + pl.col("exponent").fill_null("")).cast(pl.Float64, strict=False)
-        values = parts.select(pl.when(pl.col("digits").str.contains(_spelling(mark)) & known).then(number))
-        by_mark[mark] = np.where(infinite, np.inf, values.to_series().to_numpy() / divisor)
-    return Readings(by_mark, unit)
+        is_number = pl.col("digits").str.contains(_make_digits_pattern(mark)) & is_well_formed
+        columns[mark] = pl.when(is_number).then(number * pl.when(is_negative).then(-1).otherwise(1))
+    return columns
+
+
+def _rewrite(text: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """Apply `NUMBER_RULES`, and mark the cells that had a footnote."""
+    if text.str.contains(f"(?:^|[^0-9.,])(?:[0-9]|1[1-9]|[2-9][0-9]){_RAISED}").any():
+        text = text.str.replace(f"^10{_RAISED}.+", "10*")  # beside 46¹, 10² has a footnote too
+    rewritten = text.to_frame("text").select(**_make_rewrites())
+    return rewritten["text"], _to_mask(rewritten["had_footnote"])
+
+
+@cache
+def _make_rewrites() -> dict[str, pl.Expr]:
+    text = had_footnote = pl.col("text")
+    for rule in NUMBER_RULES:
+        pattern = f"(?i)^(?:{rule.pattern})$"
+        if _FOOTNOTE in pattern:
+            had_footnote = text.str.contains(pattern)
+        text = text.str.replace(pattern, rule.plain)
+    return {"text": text, "had_footnote": had_footnote}
+
+
+def _pass_limits(values: np.ndarray, parts: pl.DataFrame, mark: str) -> np.ndarray:
+    """Move ``>3`` to 4 and ``<1990`` to 1989, one step of the last digit beyond the limit.
+
+    ``<0.5``, like any limit between 0 and 1000, is taken for a limit of detection and becomes half of it.
+    """
+    decimals = parts["digits"].str.extract(f"[{mark}]([0-9]*)$").str.len_chars().fill_null(0).to_numpy()
+    step = 10.0 ** (parts["exponent"].str.slice(1).cast(pl.Float64).fill_null(0).clip(-300, 0).to_numpy() - decimals)
+    below = np.where((values > 0) & (values < 1000), values / 2, values - step)
+    return np.select([_to_mask(parts["limit"] == "<"), _to_mask(parts["limit"] == ">")], [below, values + step], values)
+
+
+def _choose_unit(counts: dict[str, int], n_numbers: int, may_name_unit: bool, version: int) -> str:
+    """Return the commonest suffix that is no flag, if most numbers carry it or it is a sign such as %."""
+    units = {
+        suffix: count for suffix, count in counts.items() if suffix and (version == 1 or not _FLAG.fullmatch(suffix))
+    }
+    if not units:
+        return ""
+    common = min(units, key=lambda suffix: (-units[suffix], suffix.strip())).strip()
+    n_alike = sum(n for suffix, n in units.items() if not math.isnan(_convert_unit(suffix.strip(), common, version)))
+    return common if (2 * n_alike > n_numbers and may_name_unit) or not common[-1].isalpha() else ""
+
+
+def _is_flag(suffix: str, unit: str) -> bool:
+    return suffix.strip() != unit and bool(_FLAG.fullmatch(suffix) or (not unit and _FLAG_OR_UNIT.fullmatch(suffix)))
+
+
+def _convert_unit(unit: str, target: str, version: int) -> float:
+    """Return the power of ten that converts from `unit` to `target`, or NaN. Letter case counts in mW and MW."""
+    if version == 1:
+        return 0.0 if unit.lower() == target.lower() else math.nan
+    given, wanted = _find_metric(unit), _find_metric(target)
+    if given and wanted:
+        return float(given[1] - wanted[1]) if given[0] == wanted[0] else math.nan
+    return 0.0 if target and unit.lower().removesuffix("s") == target.lower().removesuffix("s") else math.nan
+
+
+@lru_cache
+def _find_metric(unit: str) -> tuple[str, int] | None:
+    """Return the base and the power of ten of a unit such as ``mg/L``, or ``KG`` where only one is spelled so."""
+    above, _, below = unit.partition("/")
+    matches = [above] if above in _METRIC else [known for known in _METRIC if known.lower() == above.lower()]
+    if len(matches) != 1:
+        return None
+    base, power = _METRIC[matches[0]]
+    return f"{base}/{below.lower()}", power
+
+
+def _to_mask(condition: pl.Series) -> np.ndarray:
+    return condition.fill_null(False).to_numpy()
 
 
 def decimal_mark(frame: pl.DataFrame) -> str | None:
@@ -140,6 +300,7 @@ def decimal_mark(frame: pl.DataFrame) -> str | None:
     if not (columns := [cells for cells in top if cells.dtype == pl.String]):
         return None
     cells = pl.concat(columns).alias("cells").unique()
+    cells = cells.filter(~cells.is_in(_PAIRS_OF_CODES))  # 1,3 may be the ticked options 1 and 3
     # Which digit stands in a place does not matter, and so few spellings are left to read.
     shapes = cells.str.replace_many([*"23456789"], ["1"] * 8).value_counts()
     shapes = shapes.filter(pl.col("cells").str.contains(r"^\P{L}*[0-9][.,][0-9]\P{L}*$"))
