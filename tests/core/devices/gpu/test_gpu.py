@@ -168,7 +168,7 @@ def test_other_metrics(rng, device, metric):
     assert_array_equal(ours.labels_, truth.labels_)
     assert_allclose(ours.kneighbors(rows), truth.kneighbors(rows), rtol=1e-5)
     rows[1, 1] = np.nan
-    with pytest.raises(ValueError, match=f"gaps .* metric='{metric}'"):
+    with pytest.raises(ValueError, match=f"missing values .* metric='{metric}'"):
         ours.predict(rows)
 
 
