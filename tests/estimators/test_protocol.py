@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somatlas import SOM, SOMClustering
+from somatlas.errors import InputError
 
 QUERIES = ["predict", "transform", "locate", "kneighbors", "distances", "hits", "impute", "score", "topographic_error"]
 
@@ -153,3 +154,13 @@ def test_a_row_alone_in_any_layout(rng):
     assert som.predict(rows[:, ::2].copy()).tolist() == truth.tolist()
     som.codebook_[truth[0]] = 99  # nothing is kept from the calls before
     assert som.predict(rows[:1, ::2].copy()) != truth[0]
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"n_epochs": -1}, {"checkpoint": 3}, {"feature_weights": "a"}, {"sigma_end": 0}, {"device": "x"}, {"init": "x"}],
+)
+def test_a_mistake_carries_its_parameter(params):
+    with pytest.raises(InputError) as raised:
+        SOM(**params).fit(np.eye(3))
+    assert [raised.value.parameter] == list(params)

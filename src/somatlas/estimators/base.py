@@ -370,7 +370,6 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     _rows = property(lambda self: self._check_rows)  # TEMP
     _ask_rows = property(lambda self: self._query_blocks)  # TEMP
-    _error = property(lambda self: self._average_over_rows)  # TEMP
 
     def _winners(self, rows: CheckedRows) -> np.ndarray:
         return self._query_blocks(rows, lambda query, rows: (query.units(rows).reshape(-1),))[0]
@@ -430,9 +429,9 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
                 engine = engine_for(rows, None, dtype, query.device, passes=False)
                 return engine.map_blocks(lambda block: answer(query, block.rows))
 
-        return (
-            rows.answers(answer_in_memory, self.codebook_[:1]) if isinstance(rows, Chunks) else answer_in_memory(rows)
-        )
+        if isinstance(rows, Chunks):
+            return rows.answers(answer_in_memory, self.codebook_[:1])
+        return answer_in_memory(rows)
 
     def _sum_blocks(
         self, rows: CheckedRows, weights: np.ndarray | None, add: Callable[[Query, Block, SumsT | None], SumsT]

@@ -36,6 +36,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: PathLike, params: dict[str, object], seed: int) -> None:
+        if not isinstance(path, str | os.PathLike) or os.path.isdir(path):
+            raise InputError(Parameter("checkpoint"), f" must be the path of a file; got {path!r}.")
         self._path, self.seed, self._stored = Path(path), seed, None
         self._digests = {
             name: _digest(value, skip_lists=name in _OBSERVERS)

@@ -105,15 +105,21 @@ def _open_file(path: Path, keep: Collection[str]) -> MatrixLike:
 
 
 def _check_array(estimator: BaseEstimator, X: MatrixLike, reset: bool) -> np.ndarray:
-    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
-    if is_plain and not hasattr(estimator, "feature_names_in_"):  # scikit-learn's checks are a fifth of a small fit
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == estimator.n_features_in_:
-            return X
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float_type(X)), np.nan)
-    _check_column_types(X)
+    # scikit-learn's checks take longer than a query of thousands of rows, so plain numbers are spared them.
+    names, plain = getattr(estimator, "feature_names_in_", None), None
+    if type(X) is np.ndarray:
+        plain = X if names is None else None
+    else:
+        columns = _check_frame(X)
+        if not reset and names is not None and columns == list(names):
+            plain = np.asarray(X)
+    if plain is not None and plain.ndim == 2 and plain.size and plain.dtype.kind in "biuf":
+        if reset:
+            estimator.n_features_in_ = plain.shape[1]
+        if plain.shape[1] == estimator.n_features_in_:
+            return plain
     with as_input_error():
         rows = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
         rows = rows.astype(np.float64) if rows.dtype.kind == "O" else rows
@@ -134,6 +140,17 @@ def _check_heading(estimator: BaseEstimator, X: MatrixLike, reset: bool) -> None
     """Check or record the number and names of the columns."""
     with as_input_error():
         validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+@contextmanager
+def restore_on_failure(estimator: BaseEstimator) -> Iterator[None]:
+    """The context of a fit, which gives the estimator its attributes back if it fails or is interrupted."""
+    before = vars(estimator).copy()
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
 
 
 @contextmanager
@@ -160,19 +177,23 @@ def sample_chunks(chunks: Chunks, sample_weight: ArrayLike | None, n_samples: in
     return ChunkEngine(weighted(chunks, sample_weight)[0], float_type(chunks), Cpu(1)).plain_sample(n_samples)
 
 
-def _check_column_types(X: MatrixLike) -> None:
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        for name, kind in frame.schema.items():
-            if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)):
-                raise InputError(
-                    f"Column {name!r} holds {kind} values, and a map needs numbers. "
-                    "somatlas.Atlas prepares text, categories and dates."
-                )
+def _check_frame(X: MatrixLike) -> list[str] | None:
+    """Return the names of the columns if `X` is a data frame, all of which must hold numbers."""
+    with as_input_error():
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    for name, kind in frame.schema.items():
+        if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)):
+            raise InputError(
+                f"Column {name!r} holds {kind} values, and a map needs numbers. "
+                "somatlas.Atlas prepares text, categories and dates."
+            )
+    return frame.columns
 
 
 def _check_chunks(estimator: BaseEstimator, X: Chunks, reset: bool, in_chunks: bool) -> Chunks | np.ndarray:
-    _check_column_types(X.heading)
+    _check_frame(X.heading)
     if X.dtype.kind not in "biuf":
         raise InputError(f"X holds values of type {X.dtype}, and a map needs numbers.")
     stays_unread = X.lazy and in_chunks and not reset  # counting its rows would take a pass
@@ -334,7 +355,8 @@ def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> np.ndarray | 
 
 def flat_units(codebook: ArrayLike, shape: tuple[int, int]) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return a codebook whose units may be matrices with those flattened, and the shape of a unit."""
-    given = np.asarray(codebook)
+    with as_input_error():
+        given = np.asarray(codebook)
     if given.shape[:-1] != shape and given.shape[:-2] in (shape, (shape[0] * shape[1],)):
         return given.reshape(*given.shape[:-2], math.prod(given.shape[-2:])), given.shape[-2:]
     return given, given.shape[-1:]
@@ -404,7 +426,7 @@ def check_metric(
     row_shape = n_features if isinstance(n_features, tuple) else (n_features,)
     n_features = math.prod(row_shape)
     params = {} if params is None else params
-    if len(row_shape) == 2 and np.shape(feature_weights) == row_shape:
+    if len(row_shape) == 2 and feature_weights is not None and np.shape(feature_weights) == row_shape:
         feature_weights = np.reshape(feature_weights, -1)
     weights = check_weights(feature_weights, n_features, "feature_weights")
     if not callable(kind):

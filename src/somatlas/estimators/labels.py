@@ -1,6 +1,7 @@
 """Class labels as users give them, some of them missing, and as a model file holds them."""
 
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +14,17 @@ from somatlas.io.archive import State
 from somatlas.quality.rows import number_labels
 
 
-def encode_labels(y: ArrayLike, unlabeled: object = None, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(y: ArrayLike, unlabeled: Any = None, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's index among them, shape (n_rows,), or -1 if it has no label.
 
     None, NaN and a mask always mark a row without a label, and `unlabeled` names one more mark.
     """
-    y = y.tolist() if np.ma.isMaskedArray(y) else y  # a masked label becomes None
-    if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # NumPy would spell out a -1 or NaN among texts
-        y = np.array(y, object)
+    if np.ndim(unlabeled):
+        raise InputError(Parameter("unlabeled"), f" must be a single label; got {unlabeled!r}.")
     with as_input_error():
+        y = y.tolist() if np.ma.isMaskedArray(y) else y  # a masked label becomes None
+        if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":
+            y = np.array(y, object)  # NumPy would spell out a -1 or NaN among texts
         labels = column_or_1d(np.asarray(y), warn=True)
     if n_rows not in (None, len(labels)):
         raise InputError(f"X has {n_rows:,} rows, but y has {len(labels):,} labels.")
@@ -52,10 +55,6 @@ def encode_labels(y: ArrayLike, unlabeled: object = None, n_rows: int | None = N
 def codes_as_labels(codes: np.ndarray) -> np.ndarray:
     """Return class indices, in which -1 is no label, as a `y` for another estimator: with NaN there."""
     return np.where(codes < 0, np.nan, codes)
-
-
-def labels_of_rows(y: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:  # TEMP
-    return encode_labels(y, "auto", n_rows)
 
 
 def classes_to_state(classes: np.ndarray) -> State:

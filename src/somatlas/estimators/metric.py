@@ -35,9 +35,8 @@ def learn_metric(
     codes = encode_labels(y, params.get("unlabeled"), n_rows)[1]
     require_memory(80 * n_features**2, f"The covariance of {n_features:,} features", "Reduce them first.")
     weights = np.ones(len(codes)) if weights is None else weights
-    indices, weights = _sample_by_class(
-        codes, (codes >= 0) * weights, max(20 * n_features, _MOST_LEARNED_VALUES // n_features)
-    )
+    most = max(20 * n_features, _MOST_LEARNED_VALUES // n_features)
+    indices, weights = _sample_by_class(codes, (codes >= 0) * weights, most)
     present, codes = np.unique(codes[indices], return_inverse=True)
     if len(present) < 2 or len(present) == len(indices):
         raise InputError(

@@ -165,20 +165,10 @@ class OnlineSOM(TrainedMap):
         X, y, sample_weight
             As for `SOM.fit`, but all the rows are read into memory.
         """
-        if type(self)._fit is not OnlineSOM._fit:  # TEMP
-            return super().fit(X, y, sample_weight)  # TEMP
         with self._fitting():
             rows = checks.check_rows(self, X, reset=True)
             self._run_epochs(rows, sample_weight, self._prepare_fit(rows, y, sample_weight, sampled=False))
         return self
-
-    def _fit(self, rows: Any, sample_weight: Any, device: Any) -> None:  # TEMP
-        self._run_epochs(
-            rows, sample_weight, self._set_up(rows, sample_weight, device, sampled=False), self._stops
-        )  # TEMP
-
-    def _stops(self, epoch: int) -> bool:  # TEMP
-        return False  # TEMP
 
     def partial_fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take one step for each row of a batch. If that fails or is interrupted, the estimator stays as it was.
@@ -231,15 +221,14 @@ class OnlineSOM(TrainedMap):
             for epoch in epochs:
                 indices = get_indices(epoch)
                 if shared_out:
-                    indices = indices[
-                        : loop.planned_rows(rule.sigmas, epoch, len(indices), n_parts, self.grid_.n_units)
-                    ]
+                    n_taken = loop.planned_rows(rule.sigmas, epoch, len(indices), n_parts, self.grid_.n_units)
+                    indices = indices[:n_taken]
                 self.codebook_, record = trainer.epoch(self.codebook_, indices)
                 self.history_.append(record)
                 settled = tol is not None and record["sigma"] == rule.sigmas[-1] and record["movement"] < tol
-                self.converged_ = settled or bool(
-                    (stop and stop(epoch)) or (self.stop is not None and self.stop(self._snapshot(), epoch))
-                )
+                self.converged_ = settled or (stop is not None and bool(stop(epoch)))
+                if self.stop is not None and not self.converged_:
+                    self.converged_ = bool(self.stop(self._snapshot(), epoch))
                 if self.converged_:
                     break
                 if setup.checkpoint:

@@ -27,7 +27,7 @@ def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool 
                 from rich.progress import Progress
 
                 bar = Progress(console=Console(stderr=True), transient=verbose == "auto", redirect_stdout=False)
-                bar.add_task("Training", total=sum(sizes), completed=done)
+                bar.update(bar.add_task("Training", total=sum(sizes)), completed=done)
                 bar.start()
             yield item
             done += size

@@ -49,7 +49,7 @@ class Query:
         add_rows(sums, rows, block.weights, winners, distances, True, self.device.n_threads)
 
     def to_host(self, rows: DeviceArray) -> np.ndarray:
-        return read_only(self.device.to_host(rows), self._codebook.dtype)
+        return read_only(rows if isinstance(rows, np.ndarray) else self.device.to_host(rows), self._codebook.dtype)
 
     @cached_property
     def _device_search(self) -> DeviceSearch:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,8 +37,6 @@ class Setup(NamedTuple):
     checkpoint: Checkpoint | None
     resumed: State | None  # what was last written to the checkpoint
 
-    given = property(lambda self: None if isinstance(self.init, str) else self.init)  # TEMP
-
     def initial_codebook(self, grid: Grid) -> np.ndarray:
         """Return the first codebook, on the map's `grid` or on a coarse one."""
         if isinstance(self.init, str):
@@ -59,13 +57,8 @@ class TrainedMap(BaseMap):
     @contextmanager
     def _fitting(self) -> Iterator[None]:
         """The context of training, which leaves the estimator as it was if it fails."""
-        before = dict(vars(self))
-        try:
-            with checks.infinity_named(self), serial_blas(), self._device().activate():
-                yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with checks.restore_on_failure(self), checks.infinity_named(self), serial_blas(), self._device().activate():
+            yield
 
     def _prepare_fit(
         self,
@@ -85,7 +78,7 @@ class TrainedMap(BaseMap):
         rows, weights = checks.weighted(rows, sample_weight)
         dtype = checks.float_type(rows)
         metric = self._check_metric(rows, y, weights)
-        grid, init = self._check_grid_and_init(shape or self.shape, n_features)
+        grid, init = self._check_grid_and_init(self.shape if shape is None else shape, n_features)
         n_units = grid.n_units if grid else round(default_units(n_rows))
         n_bytes = n_units * (n_features * (24 + 3 * dtype.itemsize) + 100)
         advice = Message("Choose a smaller ", Parameter("shape"), ".")
@@ -112,7 +105,7 @@ class TrainedMap(BaseMap):
     ) -> None:
         self._adopt(codebook, grid, metric)
         self.history_ = history
-        vars(self).pop("labels_", None)
+        self.__dict__.pop("labels_", None)
         if labels is not None:
             self.labels_ = labels
 
@@ -154,10 +147,12 @@ class TrainedMap(BaseMap):
             grid = Grid((1, 1) if shape is None else shape, self.topology, self.wrap)
             return None if shape is None else grid, self.init
         init, row_shape = Parameter("init"), getattr(self, "row_shape_", (n_features,))
-        if shape is None and np.ndim(self.init) != 2 + len(row_shape):
+        with checks.as_input_error():
+            given = np.asarray(self.init)
+        if shape is None and given.ndim != 2 + len(row_shape):
             raise InputError("An ", init, " array needs a shape beside it, unless it is (n_rows, n_cols, n_features).")
-        grid = Grid(np.shape(self.init)[:2] if shape is None else shape, self.topology, self.wrap)
-        units, unit_shape = checks.flat_units(self.init, grid.shape)
+        grid = Grid(given.shape[:2] if shape is None else shape, self.topology, self.wrap)
+        units, unit_shape = checks.flat_units(given, grid.shape)
         codebook = checks.check_codebook(units, grid.shape, "init")
         if len(unit_shape) == 2 and unit_shape != row_shape:
             raise InputError(
@@ -166,23 +161,3 @@ class TrainedMap(BaseMap):
         if codebook.shape[1] != n_features:
             raise InputError(init, f" has {codebook.shape[1]} features, but X has {n_features}.")
         return grid, codebook
-
-    # TEMP from here on
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        with self._fitting():
-            self._y = y
-            rows = checks.check_rows(self, X, reset=True, chunks=getattr(self, "_takes_chunks", False))
-            self._fit(rows, sample_weight, self._device())
-            del self._y
-        return self
-
-    def _set_up(self, rows: Any, sample_weight: Any, device: Any, *, sampled: bool) -> Setup:
-        return self._prepare_fit(rows, getattr(self, "_y", None), sample_weight, sampled=sampled)
-
-    def _keep_labels(self, labels: np.ndarray | None) -> None:
-        self.__dict__.pop("labels_", None)
-        if labels is not None:
-            self.labels_ = labels
-
-    def _start(self, setup: Setup, grid: Grid) -> np.ndarray:
-        return setup.initial_codebook(grid)

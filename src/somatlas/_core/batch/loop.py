@@ -70,7 +70,7 @@ def train(
             errors.fetch()
             on_pass(TrainingState(device.to_host(codebook), grid, reduced, sample_offset, history))
 
-    winners = labels(engine, rule, codebook, grid) if with_labels else None
+    winners = _find_winners(engine, rule, codebook, grid) if with_labels else None
     errors.fetch()
     return TrainingState(device.to_host(codebook), grid, reduced, sample_offset, history), winners
 
@@ -78,10 +78,10 @@ def train(
 def find_labels(engine: Engine, profile: Profile, codebook: np.ndarray, grid: Grid) -> np.ndarray | None:
     """Return each row's best-matching unit, shape (n_rows,), if the rows are in memory."""
     rule = engine.device.make_rule(profile.get_space(reduced=False), codebook)
-    return labels(engine, rule, engine.device.from_host(codebook), grid)
+    return _find_winners(engine, rule, engine.device.from_host(codebook), grid)
 
 
-def labels(engine: Engine, rule: BatchRule, codebook: DeviceArray, grid: Grid) -> np.ndarray | None:
+def _find_winners(engine: Engine, rule: BatchRule, codebook: DeviceArray, grid: Grid) -> np.ndarray | None:
     if not engine.in_memory:
         return None
     return engine.map_blocks(partial(rule.find_winners, rule.prepare(codebook, grid.shape)))[0]

@@ -39,9 +39,8 @@ def add_rows(
     row_weights, n_units = NO_WEIGHTS if weights is None else weights, len(sums.totals)
 
     def task(start: int, stop: int) -> None:
-        _add_rows(
-            rows, row_weights, winners.reshape(-1), has_missing, start, stop, np.empty(1024, np.uintp), sums.totals
-        )
+        selected = np.empty(1024, np.uintp)
+        _add_rows(rows, row_weights, winners.reshape(-1), has_missing, start, stop, selected, sums.totals)
 
     run_spans(task, n_units, min(n_threads, 8), cost=12 * rows.size / n_units)
     add_distances(sums.errors, distances, weights)

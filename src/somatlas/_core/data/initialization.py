@@ -33,14 +33,14 @@ def choose_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[int
 
 def _lie_on_a_line(rows: np.ndarray | csr_array) -> bool:
     """Return whether they do with each feature on its own scale, so that one outlier does not make it seem so."""
-    if issparse(rows):
+    if not isinstance(rows, np.ndarray):
         return len(np.unique(rows.indices)) <= 1
     offsets = np.nan_to_num(rows.astype(np.float64) - rows[0])
     return bool(np.linalg.matrix_rank(offsets / np.maximum(np.abs(offsets).max(0), 1e-300), rtol=1e-5) <= 1)
 
 
 def _count_distinct(rows: np.ndarray | csr_array) -> int:
-    if not issparse(rows):
+    if isinstance(rows, np.ndarray):
         return len({row.tobytes() for row in rows})
     cuts = rows.indptr[1:-1]
     pairs = zip(np.split(rows.indices, cuts), np.split(rows.data, cuts), strict=True)

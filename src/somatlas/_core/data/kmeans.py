@@ -17,7 +17,7 @@ from somatlas._core.devices.protocol import Block
 from somatlas._core.devices.sparse.device import sum_by_winner
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.dispatch import read_only
-from somatlas._core.search.kd_order import in_tiles
+from somatlas._core.search.kd_order import sort_by_kd_tree
 from somatlas._core.search.metrics import Metric
 from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.vectors import LANES, aligned_empty, bits, first_bit, fma, least, load, minimum, zeros_like
@@ -196,7 +196,7 @@ class _WeightedRows:
         return rows.toarray() if issparse(rows) else np.where(np.isnan(rows), self.mean, rows)
 
     def order_for_search(self, centres: np.ndarray) -> np.ndarray:
-        return in_tiles(self, centres) if len(centres) > _MOST_UNORDERED else centres
+        return sort_by_kd_tree(centres, self._metric) if len(centres) > _MOST_UNORDERED else centres
 
     def write_costs(self, candidates: np.ndarray, out: np.ndarray) -> None:
         search = PointIndex(self.take_filled(candidates), self._metric, self._n_threads)

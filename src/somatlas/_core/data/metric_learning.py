@@ -53,9 +53,9 @@ class _ClassScatter:
         if shrinkage not in self._known:
             self._known[shrinkage] = self._compute_discriminants(shrinkage)
         axes, separations = self._known[shrinkage]
-        shares = (
-            (1 - floor) * separations / separations.mean() + floor if separations.any() else np.ones(len(separations))
-        )
+        if not separations.any():
+            return axes
+        shares = (1 - floor) * separations / separations.mean() + floor
         return (axes * np.sqrt(shares))[:, shares > 0]
 
     def _compute_discriminants(self, shrinkage: float) -> tuple[np.ndarray, np.ndarray]:

@@ -90,9 +90,6 @@ class Profile:
         """Whether any value is missing."""
         return bool(self._summary[statistics.MISSING].any())
 
-    gaps = property(lambda self: self.has_missing)  # TEMP
-    space = property(lambda self: self.get_space)  # TEMP
-
     @cached_property
     def mean(self) -> np.ndarray:
         sums, weights = self._summary[statistics.SUM], self._summary[statistics.WEIGHT]

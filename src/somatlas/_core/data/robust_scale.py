@@ -26,9 +26,8 @@ def fenced_span(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.nd
     least_filled = 0.2 * weights.sum() if issparse(rows) else 0
     (varied,) = np.nonzero(counted & (filled > least_filled))
     first, third = np.zeros((2, len(low)))
-    first[varied], third[varied] = _find_quartiles(
-        rows[:, varied].toarray() if issparse(rows) else rows[:, varied], weights
-    )
+    columns = rows[:, varied] if isinstance(rows, np.ndarray) else rows[:, varied].toarray()
+    first[varied], third[varied] = _find_quartiles(columns, weights)
     margin = _TUKEY_FACTOR * (third - first)
     ranges = np.maximum(np.minimum(high, third + margin) - np.maximum(low, first - margin), 0)[counted]
     return float(np.mean((ranges if ranges.any() else high[counted] - low[counted]) * roots[counted]))
@@ -51,7 +50,7 @@ def metric_ratio(rows: np.ndarray | csr_array, roots: np.ndarray, measure: Calla
     """
     count = max(2, min(_COMPARED_ROWS, _COMPARED_VALUES // rows.shape[1]))
     points = rows[:: -(-rows.shape[0] // count)]
-    points = (points.toarray() if issparse(points) else points).astype(np.float64)
+    points = (points if isinstance(points, np.ndarray) else points.toarray()).astype(np.float64)
     known = ~np.isnan(points)
     points = np.where(known, points, np.nansum(points, 0) / np.maximum(1, known.sum(0)))
     offsets = (points - np.median(points, 0)) * roots

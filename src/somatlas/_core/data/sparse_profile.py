@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, sparray
 
-from somatlas._core.data.engines.memory import MemoryEngine
 from somatlas._core.data.engines.sparse import SparseEngine
 from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, find_principal_axes
 from somatlas._core.devices.sparse.columns import Columns
 from somatlas._core.devices.sparse.device import centre_sparse
-from somatlas._core.search.metrics import Metric
 from somatlas._core.search.pca_bound import leading_subspace
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import aligned_empty, padded
@@ -103,7 +101,3 @@ class SparseProfile(Profile):
 
         run_spans(task, -(-len(lines) // length), self._engine.device.n_threads, cost=_PIECE_VALUES * (count + 8))
         return Columns(lines, n_units)
-
-
-def profile_of(engine: MemoryEngine, metric: Metric, sample_size: int | None, seed: int) -> Profile:  # TEMP
-    return (SparseProfile if isinstance(engine, SparseEngine) else Profile)(engine, metric, sample_size, seed)

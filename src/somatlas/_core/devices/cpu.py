@@ -71,8 +71,6 @@ class Cpu:
     def make_rule(self, space: RowSpace, start: np.ndarray) -> BatchRule:
         return CpuRule(space, self.n_threads)
 
-    rule = property(lambda self: self.make_rule)  # TEMP
-
     def fetch_errors(self, errors: Sequence[np.ndarray]) -> np.ndarray:
         return np.array(errors)
 

@@ -52,7 +52,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         self.som = som
         self.random_state = random_state
 
-    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the map, unless it is frozen, and average each unit's targets.
 
         Parameters

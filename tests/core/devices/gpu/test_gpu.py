@@ -190,7 +190,7 @@ def test_the_survey_and_the_sample(rng, device, weighted):
         Profile(engine_for(rows, weights, rows.dtype, make_device(on, 1), passes=True), Metric(), 1000, 0)
         for on in (device, "cpu")
     )
-    assert ours.gaps
+    assert ours.has_missing
     assert_array_equal(ours.limits, truth.limits)
     assert_allclose(ours.mean, truth.mean)
     drawn, shares = ours.some_rows(1000)
@@ -305,7 +305,7 @@ def test_the_kernels_compile_for_ampere_and_hopper():
     script, env = Path(__file__).with_name("compile_ahead.py"), os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run([sys.executable, script], env=env, capture_output=True, text=True, check=False)
     assert done.stdout.splitlines() == [
-        f"{n} decide pack scan squared_offsets summarize update" for n in (80, 80, 90, 90)
+        f"{n} decide measure_sq_offsets pack scan summarize update" for n in (80, 80, 90, 90)
     ], done.stderr
 
 

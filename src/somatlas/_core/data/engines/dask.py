@@ -39,9 +39,7 @@ class TaskChunks(Chunks):
     def sum_chunks(self, work: Callable[[Block, SumsT | None], SumsT | None]) -> Any:
         sums = self._make_tasks(work, None)
         while len(sums) > 1:
-            sums = [
-                dask.delayed(_add_sums)(*sums[start : start + _BRANCHES]) for start in range(0, len(sums), _BRANCHES)
-            ]
+            sums = [dask.delayed(_add_sums)(*sums[i : i + _BRANCHES]) for i in range(0, len(sums), _BRANCHES)]
         return sums[0].compute()
 
     def _make_tasks(self, work: Any, extras: Sequence[Any] | None) -> list[Any]:
@@ -90,9 +88,8 @@ class DaskChunks(TaskChunks):
     def with_weights(self, weights: Any) -> Self:
         n_rows = self.shape[0]
         if dask.is_dask_collection(weights):
-            weights = _compute_lengths(
-                weights if isinstance(weights, da.Array) else weights.astype(float).to_dask_array()
-            )
+            weights = weights if isinstance(weights, da.Array) else weights.astype(float).to_dask_array()
+            weights = _compute_lengths(weights)
         else:
             weights = da.full(n_rows, weights) if isinstance(weights, Real) else np.asarray(weights)
         factor = scale_for(weights, n_rows)

@@ -20,9 +20,11 @@ class Engine(Protocol):
     n_rows: int
     n_features: int
     dtype: np.dtype
-    device: Device
     in_memory: bool  # there is room for a few numbers for each row
     max_sample_size: int
+
+    @property
+    def device(self) -> Device: ...
 
     def map_blocks(self, function: BlockMap) -> tuple[DeviceArray, ...]:
         """Return each of the arrays that `function` returns, joined over the blocks."""

@@ -64,10 +64,8 @@ class Stream(Chunks):
         return replace(self, read=read, weight_factor=factor)
 
     def map_chunks(self, work: Callable[[Block, Any], ResultT], extras: Sequence[Any] | None = None) -> list[ResultT]:
-        return [
-            work(chunk, extra)
-            for (_, chunk), extra in zip(self._iterate_chunks(), extras or repeat(None), strict=False)
-        ]
+        chunks = (chunk for _, chunk in self._iterate_chunks())
+        return list(map(work, chunks, extras or repeat(None)))
 
     def sum_chunks(self, work: Callable[[Block, SumsT | None], SumsT | None]) -> Any:
         sums = None

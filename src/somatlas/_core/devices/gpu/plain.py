@@ -50,9 +50,8 @@ class PlainKernels:
     def add(self, block: Block, embedded: torch.Tensor, codebook: torch.Tensor, sums: TensorSums | None) -> TensorSums:
         """Add the block's rows to the sums of the units that are nearest to the `embedded` rows."""
         n_units, n_features = len(codebook), block.rows.shape[1]
-        sums = sums or TensorSums(
-            self.table.new_zeros(n_units, n_features + (n_features if self.has_missing else 1)), []
-        )
+        channels = n_features + (n_features if self.has_missing else 1)
+        sums = sums or TensorSums(self.table.new_zeros(n_units, channels), [])
         winners, distances = self.nearest(embedded, codebook, 1)
         weights = (winners >= 0).to(self.table.dtype) * (1 if block.weights is None else block.weights[:, None])
         sums.errors.append(torch.cat([distances.nan_to_num() * weights, weights], 1).sum(0, keepdim=True))
