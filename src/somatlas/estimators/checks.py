@@ -89,7 +89,7 @@ def open_rows(X: MatrixLike, keep: Collection[str] = ()) -> MatrixLike:
 
 
 def _open_file(path: Path, keep: Collection[str]) -> MatrixLike:
-    if not os.path.exists(path) or not (path.is_dir() or path.suffix.lower() in (".npy", ".parquet")):
+    if not os.path.exists(path) or not (path.is_dir() or path.suffix.lower() in (".npy", ".parquet", ".parq", ".pq")):
         raise InputError(
             f"X is {str(path)[:200]!r}, which is no .npy file, .parquet file or folder of Parquet files. "
             "somatlas.Atlas reads other tables."
@@ -99,9 +99,9 @@ def _open_file(path: Path, keep: Collection[str]) -> MatrixLike:
             return np.load(path, mmap_mode="r")
         except (ValueError, EOFError) as error:
             raise InputError(f"{path} is a damaged .npy file, or one of Python objects ({error}).") from None
-    from somatlas._core.data.engines.choice import chunks_of  # TEMP
+    from somatlas.io.tables.parquet import scan_features  # brings Polars, which a fit on an array does not need
 
-    return chunks_of(path)
+    return scan_features(path, keep)
 
 
 def _check_array(estimator: BaseEstimator, X: MatrixLike, reset: bool) -> np.ndarray:

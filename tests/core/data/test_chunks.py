@@ -186,7 +186,7 @@ def test_bad_weights(serve, rows, weights, message):
 
 
 @pytest.mark.parametrize(
-    "read", [pl.scan_parquet, pl.read_parquet, dd.read_parquet, lambda path: dd.read_parquet(path, index=False)]
+    "read", [str, pl.scan_parquet, pl.read_parquet, dd.read_parquet, lambda path: dd.read_parquet(path, index=False)]
 )
 @pytest.mark.parametrize("write", [lambda frame: frame, dd.from_pandas])
 def test_an_index_that_was_stored_is_no_feature(rng, tmp_path, write, read):
@@ -198,10 +198,27 @@ def test_an_index_that_was_stored_is_no_feature(rng, tmp_path, write, read):
     assert_array_equal(som.predict(X), plain.labels_)
 
 
-def test_a_map_that_was_trained_on_an_index_keeps_it():
+def test_a_folder_s_named_index_is_left_out_and_its_parts_may_mix_integers_and_floats(tmp_path):
+    for part, values in enumerate([[1, 2], [0.5, 7.5]]):
+        pd.DataFrame({"a": values}, pd.Index([900, 500], name="id")).to_parquet(tmp_path / f"part.{part}.parquet")
+    assert_array_equal(SOM((1, 1)).fit(tmp_path).codebook_, [[2.75]])
+
+
+def test_the_deleted_rows_of_a_delta_table_are_left_out(tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+    pl.DataFrame({"a": [1.0, 2.0, 900.0]}).write_delta(tmp_path / "table")
+    deltalake.DeltaTable(tmp_path / "table").delete("a > 100")
+    som = SOM((1, 1)).fit(tmp_path / "table")
+    assert_array_equal(som.codebook_, [[1.5]])
+    assert len(som.predict(tmp_path / "table")) == 2
+
+
+def test_a_map_that_was_trained_on_an_index_keeps_it(tmp_path):
     som = SOM.from_codebook([[0, 0], [0, 9]], (1, 2))
     som.feature_names_in_ = np.array(["a", "__index_level_0__"], object)
-    assert som.predict(pl.LazyFrame({"a": [0, 0], "__index_level_0__": [1, 8]})).tolist() == [0, 1]
+    pd.DataFrame({"a": [0, 0, 0]}, [1, 8, 2]).to_parquet(path := tmp_path / "rows.parquet")
+    for X in (path, pl.scan_parquet(path)):
+        assert som.predict(X).tolist() == [0, 1, 0]
 
 
 def test_bad_inputs(tmp_path):
@@ -214,8 +231,8 @@ def test_bad_inputs(tmp_path):
         (dd.from_pandas(words)["a"], "not a Series"),
         (da.zeros(5), "real matrix"),
         (da.zeros((0, 3)), "must have rows"),
-        (tmp_path / "empty", r"no \.parquet files"),
-        (tmp_path / "cut.parquet", "Cannot read the rows"),
+        (tmp_path / "empty", r"without \.parquet files"),
+        (tmp_path / "cut.parquet", "damaged Parquet file"),
         (tmp_path / "table.csv", "Atlas reads other tables"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -1,10 +1,5 @@
 """The device that a name stands for, and the engine and the profile that go with some rows."""
 
-import os
-import re
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 from scipy.sparse import issparse
 
@@ -75,23 +70,3 @@ def as_chunks(X: object) -> Chunks | None:
     from somatlas._core.data.engines.dask import DaskChunks
 
     return DaskChunks.from_collection(X)
-
-
-# TEMP from here on
-def chunks_of(X: Any) -> Any:
-    if isinstance(X, str | os.PathLike):
-        if Path(X).suffix.lower() == ".npy":
-            return np.load(X, mmap_mode="r")
-        import polars as pl
-
-        if Path(X).is_dir() and not parquet_files(Path(X)):
-            raise InputError(f"The folder {X} holds no .parquet files.")
-        X = pl.scan_parquet(parquet_files(Path(X)) if Path(X).is_dir() else [Path(X)], glob=False)
-    return as_chunks(X) if is_lazy(X) else X
-
-
-def parquet_files(folder: Path) -> list[Path]:
-    found = [path.relative_to(folder) for path in folder.rglob("*.parquet") if path.is_file()]
-    found = [path for path in found if not any(part.startswith((".", "_")) for part in path.parts)]
-    found.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
-    return [folder / path for path in found]
