@@ -10,7 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from somatlas._core.data.engines.memory import MemoryEngine, gathered
+from somatlas._core.data.engines.memory import gathered
+from somatlas._core.data.engines.protocol import ResidentEngine
 from somatlas._core.data.profile import Profile
 from somatlas._core.online.dense_steps import DenseUpdater, FunctionUpdater, WhitenedUpdater
 from somatlas._core.online.sparse_steps import SparseUpdater
@@ -116,7 +117,7 @@ def constant_rate(rows: Rows, weights: np.ndarray | None, limits: np.ndarray) ->
     return min(1.0, 2 / float(top) / largest / largest)
 
 
-def spread_about(centre: np.ndarray, engine: MemoryEngine, metric: Metric) -> float:
+def spread_about(centre: np.ndarray, engine: ResidentEngine, metric: Metric) -> float:
     """Return the root-mean-square distance of the rows from `centre`."""
     search = engine.device.search(centre[None].astype(engine.dtype), (1, 1), metric)
     distances = engine.map_blocks(lambda block: search.nearest(block.rows)[1:])[0][:, 0]
@@ -161,15 +162,15 @@ def presentation(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Cal
 
 
 def present(
-    updater: Updater, rows: Rows, weights: np.ndarray | None, picks: np.ndarray, neighborhood: StepRates
+    updater: Updater, rows: Rows, weights: np.ndarray | None, indices: np.ndarray, neighborhood: StepRates
 ) -> float:
-    """Take a step for each of the rows `picks`. Returns their mean distance to their winners, as they met them."""
+    """Take a step for each of the rows at `indices`. Returns their mean distance to their winners at the time."""
     width = 1 + rows.size // rows.shape[0]  # the size of sparse rows counts their non-zeros
     length = max(1, min(_RUN_VALUES // width, int(_RUN_NANOSECONDS / updater.estimate_step_cost(rows))))
     updater.buffers.errors[:] = 0
-    for start in range(0, len(picks), length):
-        some = picks[start : start + length]
-        updater.run(gathered(rows, some), np.ones(len(some)) if weights is None else weights[some], neighborhood)
+    for start in range(0, len(indices), length):
+        run = indices[start : start + length]
+        updater.run(gathered(rows, run), np.ones(len(run)) if weights is None else weights[run], neighborhood)
     error, weight = updater.buffers.errors.tolist()
     return error / weight / updater.distance_scale if weight else math.nan
 
@@ -188,24 +189,24 @@ class Trainer:
         self._position = position
         self.listed = np.arange(rows.shape[0]) if weights is None else np.flatnonzero(weights)
 
-    def epoch(self, codebook: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, Record]:
-        """Make the next epoch of a fit from the rows `picks`. Returns the new codebook and the epoch's record."""
+    def epoch(self, codebook: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, Record]:
+        """Make the next epoch of a fit from the rows at `indices`. Returns the new codebook and the epoch's record."""
         updater = self._make_updater(codebook)
-        record = self._run_part(updater, picks)
+        record = self._run_part(updater, indices)
         moved = updater.codebook()
         self._position.epoch += 1
         return moved, record | {"movement": self._profile.movement(codebook, moved)}
 
-    def stream(self, codebook: np.ndarray, picks: np.ndarray, history: list[Record]) -> np.ndarray:
-        """Go on with the rows `picks`, wherever the epochs' ends fall among them. Returns the new codebook."""
+    def stream(self, codebook: np.ndarray, indices: np.ndarray, history: list[Record]) -> np.ndarray:
+        """Go on with the rows at `indices`, wherever the epochs' ends fall among them. Returns the new codebook."""
         updater, position = self._make_updater(codebook), self._position
-        while len(picks):
+        while len(indices):
             # After the schedule each epoch is twice as long as the last, so that the history stays short.
             length = position.epoch_size << min(max(0, position.epoch + 1 - len(self._rule.sigmas)), 64)
-            count = min(len(picks), max(1, length - position.taken))
-            record = self._run_part(updater, picks[:count])
+            count = min(len(indices), max(1, length - position.taken))
+            record = self._run_part(updater, indices[:count])
             history.append(_merge_records(history.pop(), record) if position.taken and history else record)
-            picks, position.taken = picks[count:], position.taken + count
+            indices, position.taken = indices[count:], position.taken + count
             if position.taken >= length:
                 position.epoch, position.taken = position.epoch + 1, 0
         return updater.codebook()
@@ -216,16 +217,16 @@ class Trainer:
             rate, strength = self._rule.conscience
             wins = np.full(len(codebook), 1 / len(codebook)) if position.wins is None else position.wins
             conscience = Conscience(wins, rate, math.sqrt(strength) * position.spread)
-        kind: Callable[[np.ndarray, Setting], Updater] = SparseUpdater if issparse(self._rows) else DenseUpdater
+        make: Callable[[np.ndarray, Setting], Updater] = SparseUpdater if issparse(self._rows) else DenseUpdater
         if callable(profile.metric.kind):
-            kind = FunctionUpdater
+            make = FunctionUpdater
         elif profile.metric.whitening is not None:
-            kind = WhitenedUpdater
+            make = WhitenedUpdater
         elif profile.metric.moments is not None:
-            kind = TensorUpdater
-        return kind(codebook, Setting(self._grid.shape, profile.metric, profile.limits, conscience))
+            make = TensorUpdater
+        return make(codebook, Setting(self._grid.shape, profile.metric, profile.limits, conscience))
 
-    def _run_part(self, updater: Updater, picks: np.ndarray) -> Record:
+    def _run_part(self, updater: Updater, indices: np.ndarray) -> Record:
         rule, position, grid = self._rule, self._position, self._grid
         within = min(position.epoch, len(rule.sigmas) - 1)
         if rule.rate is None:
@@ -234,14 +235,14 @@ class Trainer:
             rate = rule.rate(within)
         footprint = footprint_of(grid, rule.kernel, rule.sigmas[within], rule.cover)
         neighborhood = make_rate_table(footprint, rate, self._weights is not None, updater.dtype)
-        error = present(updater, self._rows, self._weights, picks, neighborhood)
+        error = present(updater, self._rows, self._weights, indices, neighborhood)
         if rule.conscience:
             position.wins = updater.buffers.wins[: grid.n_units].copy()
         return {
             "sigma": rule.sigmas[within],
             "learning_rate": rate,
             "shape": grid.shape,
-            "rows": len(picks),
+            "rows": len(indices),
             "features": self._rows.shape[1],
             "quantization_error": error,
         }

@@ -147,10 +147,3 @@ def _measure_all(ranking: Ranking) -> bool:
                 return False
             ranking.distances[row, unit] = np.sqrt(square)
     return True
-
-
-def takes(*_: object) -> bool:  # TEMPORARY
-    return False
-
-
-nearest, all_distances = search_brute_force, measure_few_rows  # TEMPORARY

@@ -64,12 +64,6 @@ class Search(ABC):
     def __new__(cls, *_: Any) -> Any:  # TEMPORARY
         return super().__new__(NormSearch if cls is Search else cls)
 
-    def between(self, units: np.ndarray) -> np.ndarray:  # TEMPORARY
-        return self.unit_distances(units)
-
-    def places(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:  # TEMPORARY
-        return self.locate(rows, winners, grid)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, codebook=read_only(state["codebook"], state["codebook"].dtype))
 
@@ -227,10 +221,10 @@ class NormSearch(Search):
         cost = 1.5 + (n_nodes * PCA_WIDTH / probe.shape[1] + n_candidates / 5) / len(probe)
         if cost > (0.2 if suits_int16 else 0.6) * len(projected.tree.tiles):
             return None
-        if cost < 6:
+        if cost < 6:  # too little to be worth building the full tree for a comparison
             return projected
         plain_cost = self._search_float32(probe, units, None)[0] / len(probe)
-        return projected if cost < plain_cost / (2 if suits_int16 else 1) else None
+        return projected if cost < plain_cost / (5 if suits_int16 else 1) else None
 
     @cached_property
     def _prescaled_units(self) -> np.ndarray:

@@ -44,11 +44,6 @@ class SparseLocator:
         run_spans(task, grid.n_units, self._n_threads, cost=200 * (codebook.shape[1] + rows.nnz / grid.n_units))
         return result
 
-    places = locate
-
-
-Placer = SparseLocator
-
 
 def _normalize(rows: csr_array, gains: np.ndarray) -> csr_array:
     """Return ``rows * gains``, each scaled to length 1 if it has any."""
