@@ -1,4 +1,4 @@
-"""Every public call, on inputs of many shapes, ranked by its gap.
+"""Every public call, on inputs of many shapes, ranked by its time against a peer's.
 
 Each module here has a function `calls`, which yields `Against` and `Growth` items.
 """
@@ -37,7 +37,7 @@ AREAS = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
 def wide(options):
-    """Every public call, on inputs that nothing was tuned to, the worst gaps first."""
+    """Every public call, on inputs that nothing was tuned to, the worst ratios first."""
     peers, floors, growths = [], [], []
     for area in options.areas:
         for item in importlib.import_module(f"{__name__}.{area}").calls():
