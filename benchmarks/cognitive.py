@@ -92,7 +92,7 @@ def tensor_search(rows):
     # The kernel needs fewer operations for a distance than the textbook does, so both counts are given.
     for what, count in [
         ("textbook", distance_operations("tensor", (2, 6))),
-        ("screen", 2 * (len(terms.own) + len(terms.ends))),
+        ("screen", 2 * (len(terms.row_lines) + len(terms.ends))),
     ]:
         report(f"share of its rate, at the {what}'s {count}", count * pairs / product, PRODUCT_TARGET)
 

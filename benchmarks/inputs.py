@@ -21,7 +21,7 @@ class MissingInputError(Exception):
 
 
 def load(name):
-    """A table as float32 rows without gaps.
+    """A table as float32 rows without missing values.
 
     `name` is one of `FILES`, "pixels" or "patches" of scikit-learn's sample photograph, ``blobs:ROWS:FEATURES``, or
     the path of a Parquet file. Images are scaled to 0..1, and other tables standardized.
@@ -67,5 +67,5 @@ def split(rows):
     return rows[~left_out], rows[left_out]
 
 
-def with_gaps(rows, share=0.1):
+def with_missing(rows, share=0.1):
     return np.where(np.random.default_rng(0).random(rows.shape, np.float32) < share, np.float32("nan"), rows)

@@ -108,14 +108,14 @@ def fit(options):
 
 
 def variants(options):
-    """Ten full passes on other grids, with gaps and under other metrics, relative to the plain ones."""
+    """Ten full passes on other grids, with NaN and under other metrics, relative to the plain ones."""
     for rows, job, _ in cases(options, target=1):
         plain = best_time(contenders.somatlas_full(rows, job))
         for label, given, params, target in [
             ("hexagonal", rows, {"topology": "hexagonal"}, 1.3),
             ("torus", rows, {"wrap": "torus"}, 1.3),
             ("hexagonal torus", rows, {"topology": "hexagonal", "wrap": "torus"}, 1.3),
-            ("a tenth of the cells missing", inputs.with_gaps(rows), {}, 2),
+            ("a tenth of the cells missing", inputs.with_missing(rows), {}, 2),
             ("Manhattan", rows, {"metric": "manhattan"}, 1.5),
             ("cosine", rows, {"metric": "cosine"}, 1.5),
         ]:

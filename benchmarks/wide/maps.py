@@ -83,8 +83,8 @@ def training():
     yield against_peer("5,000 features", table(1000, 5000), (9, 11))
     yield against_peer("1x2000", rows[:5000], (1, 2000))
     yield against_peer("50 rows on 3x3", rows[:50], (3, 3))
-    gapped = partial(fitted, inputs.with_gaps(rows, 0.6), (17, 19))
-    yield Against("fit, 60% gaps", gapped, "none", partial(fitted, rows, (17, 19)), peer=False)
+    incomplete = partial(fitted, inputs.with_missing(rows, 0.6), (17, 19))
+    yield Against("fit, 60% missing", incomplete, "none", partial(fitted, rows, (17, 19)), peer=False)
 
     for shape in (6, 6), (40, 40):
         ours = OnlineSOM(shape, random_state=0).partial_fit(rows[:2000])
@@ -159,7 +159,7 @@ def many_rows():
 
 def other_metrics():
     rows = np.abs(table(10_000, 13))
-    plain, gapped = fitted(rows, (30, 30)), inputs.with_gaps(rows)
+    plain, incomplete = fitted(rows, (30, 30)), inputs.with_missing(rows)
     for metric, name in METRICS.items():
         som = fitted(rows, (30, 30), metric=metric)
         for label, some in ("a row", rows[:1]), ("many", rows):
@@ -167,8 +167,8 @@ def other_metrics():
             yield Against(f"predict, {metric}, {label}", partial(som.predict, some), "SciPy", theirs)
     for metric, label, given in [
         ("tanimoto", "Tanimoto", rows),
-        ("tanimoto", "Tanimoto with gaps", gapped),
-        ("cosine", "cosine with gaps", gapped),
+        ("tanimoto", "Tanimoto with NaN", incomplete),
+        ("cosine", "cosine with NaN", incomplete),
         ("mahalanobis", "Mahalanobis", rows),
     ]:
         ours = partial(fitted(given, (30, 30), metric=metric).predict, given)

@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pandas as pd
-from inputs import blobs, with_gaps
+from inputs import blobs, with_missing
 from matplotlib import pyplot as plt
 from sklearn import manifold
 from sklearn.cluster import KMeans
@@ -29,7 +29,7 @@ def calls():
         "float64": some.astype(np.float64),
         "DataFrame": pd.DataFrame(some).add_prefix("c"),
         "Fortran order": np.asfortranarray(some),
-        "gaps": with_gaps(some, 0.3),
+        "missing": with_missing(some, 0.3),
         "1 feature": some[:, :1].copy(),
         "5,000 features": wide,
     }
@@ -45,11 +45,11 @@ def calls():
 
 def _on_a_map(name, som, X):
     few, search = X[:1000], ("predict", lambda: som.predict(X), False)
-    if name != "gaps":
+    if name != "missing":
         peer = ("scikit-learn", lambda: manifold.trustworthiness(few, som.transform(few), n_neighbors=10))
         yield Against(f"trustworthiness, {name}", lambda: quality.trustworthiness(som, few), *peer)
     yield Against(f"summary, {name}", lambda: quality.summary(som, X), *search)
-    if name in ("float64", "gaps", "5,000 features", "300x300"):
+    if name in ("float64", "missing", "5,000 features", "300x300"):
         floor = ("distances", lambda: som.distances(few), False)
         yield Against(f"mutual_information, {name}", lambda: quality.mutual_information(som, few), *floor)
         clustering = SOMClustering(FrozenEstimator(som))

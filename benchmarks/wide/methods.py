@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from inputs import with_gaps
+from inputs import with_missing
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans, MiniBatchKMeans
@@ -85,7 +85,7 @@ def _maps_and_layers(name, X, y):
 
 def _others(X):
     tree, stream, large = NeuralNTree(16, random_state=0).fit(X), MiniBatchKMeans(16).fit(X), _rows(200_000, 12)
-    batch, gapped, y = X[:256], with_gaps(X), np.sin(large[:, 0])
+    batch, incomplete, y = X[:256], with_missing(X), np.sin(large[:, 0])
     yield Against("tree partial_fit", lambda: tree.partial_fit(batch), "MiniBatch", lambda: stream.partial_fit(batch))
     many, peer = NeuralNTree(1000, n_init=1, random_state=0), KMeans(1000)
     yield Against("tree fit, 1,000 clusters", lambda: many.fit(X[:5000]), "KMeans", lambda: peer.fit(X[:5000]))
@@ -112,7 +112,7 @@ def _others(X):
         "RBF fit": lambda rows: layer.fit(rows, y[: len(rows)]),
     }
     for name, job in jobs.items():
-        yield Against(f"{name}, gaps", lambda: job(gapped), "no gaps", lambda: job(X), peer=False)
+        yield Against(f"{name}, with NaN", lambda: job(incomplete), "complete", lambda: job(X), peer=False)
         yield Growth(f"{name}, rows", lambda: job(X), lambda: job(large))
     for name in ("contradiction", "free_energy"):
         yield Against(name, lambda: getattr(som, name)(X), "cdist", lambda: cdist(X, som.codebook_), peer=False)

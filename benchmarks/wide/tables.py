@@ -21,13 +21,13 @@ from somatlas.io.tables.read import read_table
 from wide import Against, Growth
 
 
-def table(n_rows, n_numbers, n_categories=0, n_levels=6, gaps=0.0):
+def table(n_rows, n_numbers, n_categories=0, n_levels=6, missing=0.0):
     """Rows in five groups. Every third number has a long tail."""
     rng = np.random.default_rng(n_rows + n_numbers)
     group = rng.integers(5, size=n_rows)
     values = 2 * rng.normal(size=(5, n_numbers))[group] + rng.normal(size=(n_rows, n_numbers))
     values[:, 2::3] = np.exp(values[:, 2::3])
-    values[rng.random(values.shape) < gaps] = np.nan
+    values[rng.random(values.shape) < missing] = np.nan
     levels = pl.Series([f"kind {i}" for i in range(n_levels)])
     kinds = {f"k{j}": levels[(group + rng.poisson(n_levels / 6, n_rows)) % n_levels] for j in range(n_categories)}
     return pl.DataFrame(values.round(4), [f"x{j}" for j in range(n_numbers)], nan_to_null=True).with_columns(**kinds)
@@ -74,7 +74,7 @@ def fitting(folder):
     days = pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(pl.len()) * 7919 % 1500)
     for name, frame, shape in [
         ("300 x 11", table(300, 8, 3), None),
-        ("20,000 x 11, 30% gaps", table(20_000, 8, 3, gaps=0.3), None),
+        ("20,000 x 11, 30% missing", table(20_000, 8, 3, missing=0.3), None),
         ("20,000 x 1", table(20_000, 1), None),
         ("300 x 5,000", table(300, 5000), None),
         ("10,000, 900 categories", table(10_000, 3, 1, 900), None),
