@@ -1,5 +1,6 @@
 import datetime as dt
 import io
+import zipfile
 
 import pytest
 import xlsxwriter
@@ -51,3 +52,35 @@ def test_a_value_in_the_far_corner_is_refused_but_formatting_there_is_not(read):
         {"Data": TABLE}, decorate=lambda book, sheet: sheet.write(*corner, None, book.add_format({"bold": 1}))
     )
     assert read(bold, "t.xlsx").frame.shape == (3, 2)
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_durations_and_times_in_both_date_systems(read_both_ways, date_1904):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"date_1904": date_1904}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["hours", "clock", "day"])
+        for row, days in enumerate([0.25, 45.5 / 24, 1], start=1):
+            sheet.write_number(row, 0, days, book.add_format({"num_format": "[h]:mm"}))
+            sheet.write_number(row, 1, days, book.add_format({"num_format": "h:mm"}))
+            sheet.write_datetime(row, 2, dt.date(2024, 1, row), book.add_format({"num_format": "d/m/yy"}))
+    frame = read_both_ways(content.getvalue(), "t.xlsx").frame
+    assert frame["hours"].to_list() == frame["clock"].to_list() == ["06:00:00", "45:30:00", "24:00:00"]
+    assert frame["day"][0] == "2024-01-01"
+
+
+@pytest.mark.parametrize("error", ["#SPILL!", "#CALC!", "#FIELD!", "#BLOCKED!", "#GETTING_DATA", "#DIV/0!"])
+def test_an_error_cell_on_any_sheet_is_missing(read_both_ways, error):
+    saved = workbook({"A": TABLE, "B": TABLE}, decorate=lambda _, sheet: sheet.write_formula(2, 1, "=X", None, "#N/A"))
+    content = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(saved)) as source, zipfile.ZipFile(content, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"#N/A", error.encode()))
+    assert read_both_ways(content.getvalue(), "t.xlsx").frame["size"].to_list() == ["1", None, "4"]
+
+
+def test_a_stored_layout_keeps_the_sheet_if_there_is_one(read):
+    content = workbook({"May": TABLE, "June": [*TABLE, ["d", 9]]})
+    stored = read(content, "t.xlsx", sheet=2).layout
+    assert read(content, "t.xlsx", layout=stored).frame.height == 4
+    assert read(workbook({"July": TABLE}), "t.xlsx", layout=stored).frame.height == 3

@@ -79,7 +79,7 @@ class TextDecoder:
         rest, n_bytes = "", 0
         for chunk, following in pairwise(chain(chunks, [b""])):
             if self.encoding is None:
-                self._detect(chunk)
+                self._detect(chunk, following)
                 decoder = _make_decoder(self.encoding or "utf-8")
             try:
                 text = decoder.decode(chunk, final=not following)
@@ -99,14 +99,15 @@ class TextDecoder:
             if end:
                 yield text[:end]
 
-    def _detect(self, chunk: bytes) -> None:
-        guess = chardet.detect(chunk, max_bytes=len(chunk) + 1, include_encodings=ENCODINGS, compat_names=False)
+    def _detect(self, chunk: bytes, following: bytes) -> None:
+        content = chunk + following[:1]  # a byte beyond max_bytes tells chardet that the last character may be cut
+        guess = chardet.detect(content, max_bytes=len(chunk) or 1, include_encodings=ENCODINGS, compat_names=False)
         match guess["encoding"]:
-            case "cp1252":
+            case "cp1252" if not chunk.isascii():
                 self.encoding = self._code_page or "cp1252"
                 advice = Message("If letters look wrong, pass ", Parameter("encoding"), ".")
                 self.notes.append(Message(f"Read the text as {self.encoding}. ", advice))
-            case str(name) if name != "ascii":
+            case str(name) if name.startswith("utf"):
                 self.encoding = name
 
 

@@ -44,7 +44,9 @@ def choose_separator(text: str, options: ReadOptions, text_columns: Sequence[str
         return ";", True
     # Prose below a first line without a space, which is then no title either, is not a row of words.
     may_be_spaced = " " in sample.lstrip().partition("\n")[0].strip() or not _PROSE.search(sample)
-    candidates = [*_USUAL_SEPARATORS, " "] if may_be_spaced else [*_USUAL_SEPARATORS]
+    counts = ({line.count(separator) for line in lines if line} for separator in _USUAL_SEPARATORS)
+    is_regular = any(len(per_line) == 1 and 0 not in per_line for per_line in counts)
+    candidates = [*_USUAL_SEPARATORS, " "] if may_be_spaced and not is_regular else [*_USUAL_SEPARATORS]
     dialect = clevercsv.Detector().detect(_ENTITY.sub("_", sample), delimiters=candidates)
     if dialect is None or dialect.delimiter is None:
         raise InputError("Cannot tell what separates its columns. Name it, as in ", Parameter("separator", ";"), ".")
@@ -108,15 +110,16 @@ def _split_well_formed(text: str, separator: str) -> tuple[SplitCells, int] | No
     if separator == " " or not separator.isascii():
         return None
     has_quotes = '"' in text
+    needs_quotes = has_quotes and not _is_well_quoted(text, separator, needlessly=True)
     if not has_quotes:
         text = with_line_feeds(text)
-    elif not _is_well_quoted(text, separator):
+    elif needs_quotes and not _is_well_quoted(text, separator):
         return None
     content = (text if text.endswith("\n") else text + "\n").encode()
     codes = np.frombuffer(content, np.uint8)
     is_separator = codes == ord(separator)
     record_ends = line_ends = np.flatnonzero(codes == ord("\n"))
-    if has_quotes:
+    if needs_quotes:
         is_quoted = np.bitwise_xor.accumulate(codes == ord('"'))
         is_separator &= ~is_quoted
         record_ends = line_ends[~is_quoted[line_ends]]
@@ -135,10 +138,14 @@ def _split_well_formed(text: str, separator: str) -> tuple[SplitCells, int] | No
     return (_with_nulls(cells) if has_quotes and '""' in text else cells, lengths), len(line_ends)
 
 
-def _is_well_quoted(text: str, separator: str) -> bool:
-    """Whether quotes only stand around whole cells, and doubled within those, and lines end in a line feed."""
+def _is_well_quoted(text: str, separator: str, needlessly: bool = False) -> bool:
+    """Whether quotes only stand around whole cells, and doubled within those, and lines end in a line feed.
+
+    R and many databases quote `needlessly`: no cell holds a separator or a line break.
+    """
     stop = rf"\x{{{ord(separator):x}}}"
-    cell = rf'(?:(?:"[^"]*")+|[^ "\r\n{stop}][^"\r\n{stop}]*)?'
+    in_quotes = rf'[^"\n{stop}]' if needlessly else '[^"]'
+    cell = rf'(?:(?:"{in_quotes}*")+|[^ "\r\n{stop}][^"\r\n{stop}]*)?'
     return pl.Series([text]).str.contains(rf"\A(?:{cell}(?:{stop}|\r?\n))*{cell}\z").item()
 
 

@@ -151,18 +151,20 @@ class _Body:
 
 def _find_repeated_headers(body: _Body, grid: CellGrid, rows: np.ndarray) -> np.ndarray:
     """Find the header's rows where files were joined end to end. Those below the names must follow them directly."""
-    found = rows[:0]
-    if body.header.rows and sum(map(bool, body.header.rows[0])) > 1:
-        for header_row in body.header.rows:
-            repeats = np.intersect1d(rows, found + 1) if len(found) else rows
-            for j, name in enumerate(header_row):
-                if name and len(repeats):
-                    is_same = grid.cells.to_series(j).gather(repeats).str.strip_chars("\ufeff \t") == name
-                    repeats = repeats[is_same.fill_null(False).to_numpy()]
-            if not len(repeats):
-                break
-            found = np.union1d(found, repeats)
-    return found
+    if not body.header.rows or sum(map(bool, body.header.rows[0])) < 2:
+        return rows[:0]
+    names, *subheaders = body.header.rows
+    repeats = rows
+    for j, name in enumerate(names):
+        if name and len(repeats):
+            is_same = grid.cells.to_series(j).gather(repeats).str.strip_chars('\ufeff" \t') == name
+            repeats = repeats[is_same.fill_null(False).to_numpy()]
+    skipped = repeats
+    for subheader in subheaders:
+        below = np.intersect1d(rows, repeats + 1)
+        repeats = below[[row[: len(subheader)] == subheader for row in grid.tidy_rows(below)]] if len(below) else below
+        skipped = np.union1d(skipped, repeats)
+    return skipped
 
 
 def _first_cell(grid: CellGrid, row: int) -> tuple[int, str]:
