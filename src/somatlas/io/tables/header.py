@@ -339,12 +339,15 @@ def _match_layout(top: CellGrid, stored: Layout) -> tuple[int | None, int | None
             return int(head.indices[row]) + 1, None
     if stored.header_rows:
         return None, None
-    if is_same:
+    if is_same and stored.skip_rows:
         return 0, stored.skip_rows
-    head = top.head(0)
-    for row in range(len(head.rows)):  # other rows stand above the data, or none at all
-        if 2 * sum(map(bool, head.rows[row])) > len(keys) and not head.below(row).misfits:
-            return 0, int(head.indices[row])
+    # Other rows stand above the data, or none. Only a short line is skipped where the model's file had none.
+    first_rows = top.head(0)
+    for head in map(first_rows.below, range(len(first_rows.rows))):
+        is_short = _row_length(top, head.indices[0]) < len(keys)
+        is_odd = 2 * sum(map(bool, head.row)) <= len(keys) or len(head.misfits) > len(head.values)
+        if not (is_short or (is_odd and stored.skip_rows)):
+            return 0, int(head.indices[0])
     return 0, None
 
 
