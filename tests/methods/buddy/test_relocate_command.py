@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
@@ -12,7 +13,7 @@ from cli.test_commands import contents
 from numpy.testing import assert_allclose
 from rich.cells import cell_len
 
-from somatlas import Relocation
+from somatlas import Relocation, load
 from somatlas.errors import InputError
 
 ITALY = Path(__file__).parents[3] / "examples" / "italy"
@@ -197,3 +198,54 @@ def test_the_page_holds_only_the_columns_that_it_lists(unpack):
     for ignore, cause in [("nmae", "no column 'nmae' for ignore"), ("orders", "needs the column 'orders'")]:
         with pytest.raises(InputError, match=cause):
             plan.set_params(ignore=ignore).fit(sites, demand)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("names", "code", "missing"),
+    [
+        ("lat,lon", -999, None),
+        ("lat,lon", 9999.9, None),
+        ("x,y", -9999, None),
+        ("x,y", 12345, 12345),
+        ("x,y", 0, "y=0"),
+    ],
+)
+def test_a_missing_value_code_is_like_an_empty_cell(names, code, missing, rng, tmp_path):
+    rows = [f"{a:.3f},{b:.3f}" for a, b in rng.uniform([40, 10], [45, 15], (30, 2))]
+    files = {"sites": rows[:3], "coded": [*rows, f"41,{code}"], "empty": [*rows, "41,"], "one": [f"41,{code}"]}
+    for name, lines in files.items():
+        (tmp_path / name).with_suffix(".csv").write_text("\n".join([names, *lines]))
+    sites, coded, empty, one = (tmp_path / f"{name}.csv" for name in files)
+    plan = Relocation(missing=missing).fit(sites, coded)
+    assert plan.summary_ == Relocation().fit(sites, empty).summary_
+    plan.save(tmp_path / "plan.somatlas")
+    assert load(tmp_path / "plan.somatlas").assign(one)["som_unit"].to_list() == [-1]
+    with pytest.raises(InputError, match="Every site needs numbers"):
+        plan.fit(one, coded)
+
+
+def test_real_coordinates_are_not_taken_for_codes(rng):
+    lon = np.r_[rng.uniform(1, 9, 30), 99, -99, 99.9]
+    plan = Relocation().fit({"lat": [20], "lon": [99]}, {"lat": rng.uniform(10, 30, 33), "lon": lon})
+    assert plan.summary_["unplaced_points"] == 0
+    far_site = {"x": [5, 999], "y": [5, 999]}
+    assert Relocation().fit(far_site, {"x": lon[:30], "y": lon[:30]}).summary_["before"]["dead_sites"] == 1
+    assert (
+        not Relocation(missing="real:-999")
+        .fit(far_site, {"x": [*lon[:30], -999], "y": lon[:31] % 9})
+        .summary_["unplaced_points"]
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_hemispheres_are_no_flags_and_codes_no_angles():
+    lat = ["33.5 S", "12.5", "13.5", "14.5", "10.5 N", "-999", "15.5 x"]
+    plan = Relocation(max_sites=0).fit({"lat": [0], "lon": [20]}, {"lat": lat, "lon": [20] * 7})
+    assert_allclose(plan._result.inputs.demand.coordinates[:, 0], [-33.5, 12.5, 13.5, 14.5, 10.5, np.nan, np.nan])
+
+
+def test_a_pandas_index_is_kept():
+    sites = pd.DataFrame({"x": [0], "y": [0]}, pd.Index(["a"], name="depot"))
+    plan = Relocation().fit(sites, pd.DataFrame({"x": [1, 2], "y": [1, 2]}, pd.Index([7, 5], name="order")))
+    assert (plan.sites_["depot"].to_list(), plan.demand_["order"].to_list()) == (["a"], [7, 5])

@@ -8,8 +8,9 @@ import polars as pl
 
 from somatlas._core.data.profile import LARGEST_VALUE
 from somatlas.atlas.encode.cells import CellReader, Parsed
-from somatlas.atlas.encode.columns import Quantity
+from somatlas.atlas.encode.columns import NO_FILL, Quantity
 from somatlas.atlas.encode.inference import name_words
+from somatlas.atlas.encode.missing import Fill
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables.numbers import plain_text
 from somatlas.io.tables.table import Table
@@ -36,6 +37,8 @@ _ANGLE = (
     rf"(?:\b(?<minutes>{_NUMBER}) ?(?:['\u2032:] ?)?(?:\b(?<seconds>{_NUMBER}) ?(?:[\"\u201d]|['\u2032]{{2}})?)?)?"
     r" ?(?<after>[NSEW])?$"
 )
+_BARE_NUMBER = r"^[-+0-9., ]*(?:[eE][-+]?[0-9]+)?$"
+_DEGREE_FILLS = (Fill(bounds=(-90, 90)), Fill(bounds=(-180, 180)))  # any number in range is real, even 99 or -99.9
 _HEMISPHERES = (("N", "S"), ("E", "W"))
 _LENGTHS = {
     word: words.split()[0]
@@ -94,9 +97,17 @@ def recognize_pair(table: Table, spherical: bool, role: str) -> Pair:
     return first[0], second[0]
 
 
-def read_coordinates(reader: CellReader, pair: Pair, spherical: bool) -> tuple[np.ndarray, str | None]:
-    """Return a table's coordinates, (n_rows, 2), and their unit of length if any. A row that lacks one is all NaN."""
-    values, units = zip(*(_read_axis(reader, name, axis, spherical) for axis, name in enumerate(pair)), strict=True)
+def read_coordinates(
+    reader: CellReader, pair: Pair, spherical: bool, fills: Sequence[Fill] | None = None
+) -> tuple[np.ndarray, Sequence[Fill], str | None]:
+    """Return a table's coordinates, (n_rows, 2), each axis's missing-value codes, and their unit of length if any.
+
+    The codes of x and y are inferred, unless `fills` gives them. A row that lacks one coordinate is all NaN.
+    """
+    columns = [Quantity(name) for name in pair]
+    for axis, fill in enumerate(_DEGREE_FILLS if spherical else fills or ()):
+        columns[axis] = Quantity(pair[axis], fill_values=fill.values, fill_bounds=fill.bounds)
+    values, fills, units = zip(*(_read_axis(reader, columns[axis], axis, spherical) for axis in (0, 1)), strict=True)
     coordinates = np.column_stack(values)
     unit = check_same_unit(dict(zip(map(quoted, pair), units, strict=True)))
     if spherical and (invalid := find_invalid_degrees(coordinates)):
@@ -108,7 +119,7 @@ def read_coordinates(reader: CellReader, pair: Pair, spherical: bool) -> tuple[n
         row, axis = divmod(int(np.nanargmax(np.abs(coordinates))), 2)
         raise InputError(f"The column {quoted(pair[axis])} has {reader.cell(pair[axis], row)}, which is too large.")
     coordinates[np.isnan(coordinates).any(1)] = np.nan
-    return coordinates, unit
+    return coordinates, fills, unit
 
 
 def check_same_unit(units: dict[str, str | None]) -> str | None:
@@ -191,28 +202,31 @@ def _resolve_named_pairs(tables: dict[str, Table], option: PairOption, spherical
     return pairs
 
 
-def _read_axis(reader: CellReader, name: str, axis: int, spherical: bool) -> tuple[np.ndarray, str | None]:
-    """Return one coordinate of each row, (n_rows,), and its unit of length if the cells or the header name one."""
-    parsed = reader.parse(Quantity(name))
-    # As a unit, the S of "33.9 S" would be lost. And 48,857 degrees is never forty-eight thousand.
+def _read_axis(reader: CellReader, column: Quantity, axis: int, spherical: bool) -> tuple[np.ndarray, Fill, str | None]:
+    """Return one coordinate of each row, (n_rows,), its missing-value codes, and any unit in its cells or header."""
+    name, parsed = column.name, reader.parse(column)
+    fill = Fill(parsed.column.fill_values, parsed.column.fill_bounds or NO_FILL)
+    # As a unit or a flag, the S of "33.9 S" would be lost. And 48,857 degrees is never forty-eight thousand.
     unusual = len(parsed.strays) or parsed.column.unit or parsed.doubt or (np.abs(parsed.values) > 360).any()
-    if spherical and unusual and reader.table.cells(name).dtype == pl.String:
-        values = _parse_angles(reader, name, axis)
-        if not parsed.column.unit:
-            values = np.where(np.isnan(values), parsed.values, values)
-        given = np.union1d(parsed.strays, np.flatnonzero(~np.isnan(parsed.values)))
-        parsed = Parsed(Quantity(name), values, given[np.isnan(values[given])])
+    if spherical and (unusual or parsed.notes) and reader.table.cells(name).dtype == pl.String:
+        text = plain_text(reader.table.cells(name))
+        is_bare = text.str.contains(_BARE_NUMBER).fill_null(True).to_numpy()
+        if unusual or not is_bare.all():
+            present = ~np.isnan(parsed.values)
+            present[parsed.strays] = True
+            values = np.where(present, _parse_angles(reader, text, name, axis), np.nan)
+            values = np.where(np.isnan(values) & is_bare, parsed.values, values)
+            parsed = Parsed(column, values, np.flatnonzero(present & np.isnan(values)))
     if len(parsed.strays) > max(1, parsed.n_read) or (len(parsed.strays) and not parsed.n_read):
         raise InputError(reader.stray_report(parsed), ".")
     words = [] if spherical else [(parsed.column.unit or "").lower(), *name_words(name)]
-    return reader.accept(parsed), next((_LENGTHS[word] for word in words if word in _LENGTHS), None)
+    return reader.accept(parsed), fill, next((_LENGTHS[word] for word in words if word in _LENGTHS), None)
 
 
-def _parse_angles(reader: CellReader, name: str, axis: int) -> np.ndarray:
+def _parse_angles(reader: CellReader, text: pl.Series, name: str, axis: int) -> np.ndarray:
     """Read cells such as ``33.9 S``, ``W 70.6°`` and ``48°51'24"N``. Any other is NaN."""
     # The masculine ordinal is often typed for a degree sign, and its plain form is an o.
-    text = plain_text(reader.table.cells(name).cast(pl.String)).str.replace("deg|[do]", "°")
-    parts = text.str.extract_groups(_ANGLE).struct.unnest()
+    parts = text.str.replace("deg|[do]", "°").str.extract_groups(_ANGLE).struct.unnest()
     side = parts.select(pl.coalesce("before", "after")).to_series()
     if len(wrong := side.is_in(_HEMISPHERES[1 - axis]).arg_true()):
         wanted, other = ("longitude", "latitude") if axis else ("latitude", "longitude")

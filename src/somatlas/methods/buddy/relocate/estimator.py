@@ -1,7 +1,6 @@
 """Everything that `somatlas relocate` does, as an estimator."""
 
 import copy
-from collections.abc import Sequence
 from itertools import chain
 from typing import Self
 
@@ -10,8 +9,10 @@ import polars as pl
 from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import Assignment, TableSource, assigned
+from somatlas.atlas.base import Assignment, Source, TableSource, assigned
 from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.missing import Fill
+from somatlas.atlas.encode.options import Missing, Names, match_columns, resolve_missing
 from somatlas.atlas.placement import append_places, with_index
 from somatlas.atlas.workflow import Workflow
 from somatlas.errors import InputError, InputTypeError, Parameter
@@ -20,7 +21,7 @@ from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
 from somatlas.io.tables.read import load_table
 from somatlas.io.tables.table import Table
-from somatlas.io.words import counted, listed, name_key, name_keys, quoted
+from somatlas.io.words import counted, name_key, quoted
 from somatlas.methods.buddy.coverage import measure_coverage, report_relocation
 from somatlas.methods.buddy.demand import Demand
 from somatlas.methods.buddy.estimator import BuddySOM
@@ -59,6 +60,8 @@ class Relocation(Workflow):
         The column that names the sites. By default one called "name", or the like.
     ignore : str or list of str, optional
         Columns of either table that are not to name its rows, and so are not in the page.
+    missing : code, list or dict, optional
+        Codes that stand for a missing value, as for `Atlas`. Usual ones such as -999 are found without it.
     latlon, xy : str or pair of str, or a list of two of those, optional
         The columns of latitude and longitude, or of x and y, if their names do not say so. One pair serves each table
         that has it; of two, the first is for the sites.
@@ -103,7 +106,8 @@ class Relocation(Workflow):
         max_sites: int | None = None,
         fixed: str | None = None,
         label: str | None = None,
-        ignore: str | Sequence[str] | None = None,
+        ignore: Names | None = None,
+        missing: Missing | None = None,
         latlon: PairOption = None,
         xy: PairOption = None,
         polish: bool = True,
@@ -119,6 +123,7 @@ class Relocation(Workflow):
         self.fixed = fixed
         self.label = label
         self.ignore = ignore
+        self.missing = missing
         self.latlon = latlon
         self.xy = xy
         self.polish = polish
@@ -141,7 +146,7 @@ class Relocation(Workflow):
         self.__dict__ = fitted.__dict__
         return self
 
-    def assign(self, X: TableSource, *, decimal: str | None = None) -> TableSource:
+    def assign(self, X: Source, *, decimal: str | None = None) -> Source | pl.DataFrame:
         """Return the rows of `X` with the site that serves each under the plan, and the distance to it.
 
         Parameters
@@ -206,7 +211,7 @@ class Relocation(Workflow):
         plan, plain = report_relocation(geometry, before, after), report_relocation(geometry, before, after_plain)
         plain.adopter = som.relocation_.adopter
         self._result = tables.RelocationResult(inputs, demand, moves, plan, plain, _find_names_near(inputs, targets))
-        self.places_, self._spherical, self._unit = plan.end, geometry.spherical, inputs.unit
+        self.places_, self._spherical, self._unit, self._fills = plan.end, geometry.spherical, inputs.unit, inputs.fills
         self._names, self._columns, self._layout = inputs.sites.names, inputs.demand.columns, demand_table.layout
 
         site_rows, site_notes = append_places(site_table, tables.make_site_columns(self._result), lacking=None)
@@ -245,10 +250,15 @@ class Relocation(Workflow):
             if not table.frame.height:
                 raise InputError(f"The {role} table has no rows.")
         columns = find_columns(by_role, self.latlon, self.xy)
-        ignored = _check_ignore(self.ignore, [*sites.names, *demand.names])
+        headers = Table(pl.DataFrame(schema=dict.fromkeys([*sites.names, *demand.names], pl.String)))
+        ignored = {name_key(name) for name in match_columns(headers, self.ignore or (), "ignore")}
         if used := [name for name in chain(named.values(), *columns.pairs) if name and name_key(name) in ignored]:
             raise InputError(f"The plan needs the column {quoted(used[0])}, which is in ", Parameter("ignore"), ".")
-        site_reader, demand_reader = CellReader(sites, self.decimal), CellReader(demand, self.decimal)
+        resolve_missing(self.missing, headers)  # each column that it names must be in one of the tables
+        site_reader, demand_reader = (
+            CellReader(table, self.decimal, missing=resolve_missing(self.missing, table, required=False))
+            for table in (sites, demand)
+        )
         return read_inputs(site_reader, demand_reader, columns, self.weight, self.fixed, self.label, ignored)
 
     def _run_online_rule(self, inputs: RelocationInputs, demand: Demand, rng: np.random.Generator) -> BuddySOM:
@@ -269,8 +279,9 @@ class Relocation(Workflow):
         check_is_fitted(self)
         first, second = map(table.find, self._columns)
         pair = (first, second) if first and second else recognize_pair(table, self._spherical, "new")
-        reader = CellReader(table, decimal, usual_decimal=self.decimal)
-        coordinates, unit = read_coordinates(reader, pair, self._spherical)
+        missing = resolve_missing(self.missing, table, required=False)
+        reader = CellReader(table, decimal, usual_decimal=self.decimal, missing=missing)
+        coordinates, _, unit = read_coordinates(reader, pair, self._spherical, self._fills)
         check_same_unit({"the plan": self._unit, "the new table": unit})
         if self._spherical:
             drop_null_island(reader, coordinates, self.places_)
@@ -285,7 +296,8 @@ class Relocation(Workflow):
         check_is_fitted(self)
         names = None if self._names is None else self._names.to_list()
         fitted = {"places": self.places_, "spherical": self._spherical, "names": names, "columns": list(self._columns)}
-        return super()._to_state() | fitted | {"unit": self._unit, "summary": self.summary_}
+        fills = [[list(fill.values), list(fill.bounds)] for fill in self._fills]
+        return super()._to_state() | fitted | {"fills": fills, "unit": self._unit, "summary": self.summary_}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
@@ -295,21 +307,15 @@ class Relocation(Workflow):
         first, second = map(str, state["columns"])
         plan._columns, plan.summary_ = (first, second), dict(state["summary"])
         plan._unit = None if state["unit"] is None else str(state["unit"])
+        x_fill, y_fill = state.get("fills", (Fill(), Fill()))
+        plan._fills = [
+            Fill(tuple(map(float, codes)), (float(low), float(high))) for codes, (low, high) in (x_fill, y_fill)
+        ]
         if not len(plan.places_) or (plan._spherical and find_invalid_degrees(plan.places_)):
             raise InputError("its places are impossible")
         if plan._names is not None and len(plan._names) != len(plan.places_):
             raise InputError("its names do not match its places")
         return plan
-
-
-def _check_ignore(ignore: str | Sequence[str] | None, columns: list[str]) -> set[str]:
-    """Return the `name_key` of each ignored column. A misspelt name is refused, or its column would reach the page."""
-    names, known = [ignore] if isinstance(ignore, str) else [*map(str, ignore or ())], {*map(name_key, columns)}
-    for name in names:
-        if name_key(name) not in known and not name_keys(name.split(",")) <= known:
-            existing = f". The columns are {listed([*map(quoted, dict.fromkeys(columns))], 20)}."
-            raise InputError(f"There is no column {quoted(name)} for ", Parameter("ignore"), existing)
-    return name_keys(names)
 
 
 def _find_names_near(inputs: RelocationInputs, positions: np.ndarray) -> pl.Series | None:

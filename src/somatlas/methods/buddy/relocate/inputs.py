@@ -1,6 +1,6 @@
 """The two tables of a relocation, read and checked."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.columns import NO_FILL
 from somatlas.atlas.encode.encoder import read_weights
 from somatlas.atlas.encode.inference import name_words
+from somatlas.atlas.encode.missing import Fill
 from somatlas.atlas.placement import note_unplaced
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.output.write import as_text
@@ -45,6 +47,7 @@ class RelocationInputs(NamedTuple):
     demand: LocatedTable
     movable: np.ndarray  # (n_sites,)
     weights: np.ndarray  # (n_points,); 0 for a row without coordinates
+    fills: Sequence[Fill]  # the missing-value codes of the demand's two coordinates
     unit: str | None  # of length, if cells or headers name one
     notes: list[str]
 
@@ -60,19 +63,23 @@ def read_inputs(
 ) -> RelocationInputs:
     """Read both tables. `weight`, `fixed` and `label` name columns, and `ignored` holds the `name_key` of others."""
     spherical, (site_pair, demand_pair), _ = columns
+    with _blame_table("demand"):
+        demand_coordinates, fills, demand_unit = read_coordinates(demand_reader, demand_pair, spherical)
     with _blame_table("sites"):
+        # The sites are too few to show their range, and one may well stand far from the demand.
+        site_fills = [Fill(fill.values, (min(fill.bounds[0], -999), NO_FILL[1])) for fill in fills]
+        coordinates, _, site_unit = read_coordinates(site_reader, site_pair, spherical, site_fills)
         table = site_reader.table
-        coordinates, site_unit = read_coordinates(site_reader, site_pair, spherical)
         if len(lost := np.flatnonzero(np.isnan(coordinates[:, 0]))):
             first, second = map(quoted, site_pair)
-            raise InputError(f"Every site needs numbers in {first} and {second}. Mend {table.places(lost)}.")
+            problem = f"Every site needs numbers in {first} and {second}. Mend {table.places(lost)}."
+            raise InputError(problem, *(Message(" ", note) for note in site_reader.notes[:1]))
         if label is None:
             label = _find_name_column(table, site_pair, ignored, allow_id=True)
         sites = LocatedTable(table, site_pair, coordinates, _read_names(table, label))
         movable = np.ones(len(coordinates), bool) if fixed is None else ~_read_fixed(site_reader, fixed)
     with _blame_table("demand"):
-        table = demand_reader.table
-        coordinates, demand_unit = read_coordinates(demand_reader, demand_pair, spherical)
+        table, coordinates = demand_reader.table, demand_coordinates
         if spherical:
             drop_null_island(demand_reader, coordinates, sites.coordinates)
         # A customer's or patient's number says nothing of where a site goes, so it stays out of the page.
@@ -99,7 +106,7 @@ def read_inputs(
             rows = reader.table.places(zeros)
             reader.notes.append(f"Latitude 0 and longitude 0 is at sea, and often stands for an unknown place: {rows}.")
         notes += [Message(f"{role}: ", note) for note in (*reader.table.notes, *reader.notes)]
-    return RelocationInputs(geometry, sites, demand, movable, weights, unit, notes)
+    return RelocationInputs(geometry, sites, demand, movable, weights, fills, unit, notes)
 
 
 @contextmanager
