@@ -36,8 +36,6 @@ class Query:
         """Return each row's position, shape (n_rows, 2), in the cell of the first of its `units`, (n_rows, k)."""
         return self.search.locate(self.to_host(rows), np.ascontiguousarray(units[:, 0]), self.grid)
 
-    places = property(lambda self: self.locate)  # TEMP
-
     def distances(self, rows: DeviceArray, out: np.ndarray) -> None:
         self.search.distances(self.to_host(rows), out)
 
