@@ -1,6 +1,5 @@
 """`BuddySOM`, the map without a grid."""
 
-import copy
 import re
 from contextlib import closing
 from numbers import Real
@@ -155,9 +154,8 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         sample_weight : array of shape (n,), optional
             Rows of weight 0 are skipped.
         """
-        fitted = copy.copy(self)
-        fitted._fit(X, sample_weight)
-        self.__dict__ = fitted.__dict__
+        with checks.restore_on_failure(self):
+            self._fit(X, sample_weight)
         return self
 
     def fit_predict(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:

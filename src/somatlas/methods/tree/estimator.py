@@ -1,6 +1,5 @@
 """`NeuralNTree`: its training, its queries and its edits."""
 
-import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -144,9 +143,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         """
         if self.warm_start and hasattr(self, "_version"):
             return self._continue_training(self._check_rows(X, sample_weight), one_pass=False)
-        fitted = copy.copy(self)
-        fitted._fit(X, sample_weight)
-        self.__dict__ = fitted.__dict__
+        with checks.restore_on_failure(self):
+            self._fit(X, sample_weight)
         return self
 
     def partial_fit(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:

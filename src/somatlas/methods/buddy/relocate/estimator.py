@@ -1,6 +1,5 @@
 """Everything that `somatlas relocate` does, as an estimator."""
 
-import copy
 from itertools import chain
 from typing import Self
 
@@ -9,7 +8,7 @@ import polars as pl
 from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import Assignment, Source, TableSource, assigned
+from somatlas.atlas.base import Assignment, TableSource, assigned
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.missing import Fill
 from somatlas.atlas.encode.options import Missing, Names, match_columns, resolve_missing
@@ -141,12 +140,11 @@ class Relocation(Workflow):
         sites, demand : data frame, dict of columns, path or list of paths
             For a file that needs options such as its sheet, pass what `somatlas.io.read_table` returns.
         """
-        fitted = copy.copy(self)
-        fitted._fit(load_table(sites), load_table(demand))
-        self.__dict__ = fitted.__dict__
+        with checks.restore_on_failure(self):
+            self._fit(load_table(sites), load_table(demand))
         return self
 
-    def assign(self, X: Source, *, decimal: str | None = None) -> Source | pl.DataFrame:
+    def assign(self, X: TableSource, *, decimal: str | None = None) -> TableSource:
         """Return the rows of `X` with the site that serves each under the plan, and the distance to it.
 
         Parameters

@@ -33,8 +33,8 @@ def render_plan(result: RelocationResult, summary: State, notes: list[str], titl
         Section("Beside the plain rule", [_describe_method(summary), comparison]),
         Section("What the plan assumes", [_describe_assumptions(summary), *notes]),
     ]
-    headline = wording.format_headline(summary)
-    context = {"subtitle": subtitle, "sections": sections, "command": command, "headline": headline}
+    context: State = {"subtitle": subtitle, "sections": sections, "command": command}
+    context["headline"] = wording.format_headline(summary)
     return render_document("relocate.html", title, _STYLES, _SCRIPTS, data, package=__package__, **context)
 
 
