@@ -46,7 +46,7 @@ def learn_metric(
         )
     chosen = rows[indices]
     chosen = np.asarray(chosen.cpu() if hasattr(chosen, "cpu") else chosen, np.float64)
-    refuse_gaps(bool(np.isnan(chosen).any()), "metric='learned'")
+    refuse_gaps(bool(np.isnan(chosen).any()), _LEARNED)
     checks.refuse_large(chosen)
     shrinkage, floor = params.get("shrinkage"), params.get("floor")
     return metric._replace(whitening=learn_whitening(chosen, codes, weights, shrinkage, floor))

@@ -16,6 +16,7 @@ from somatlas._core.search.metrics import WITHOUT_GAPS, Metric, refuse_gaps
 from somatlas._core.search.pca_bound import leading_subspace
 from somatlas._core.search.prescaling import CENTRE, GAIN, WEIGHT, InfiniteValueError, Prescaler, scale_to
 from somatlas._core.simd.vectors import padded
+from somatlas.errors import Parameter
 
 LARGEST_VALUE = 1e290  # sums of larger ones could overflow
 FEW_ROWS = 512  # so few are never sampled
@@ -80,7 +81,7 @@ class Profile:
         if too_large.any():
             raise InfiniteValueError(int(too_large.argmax()))
         if metric.kind in WITHOUT_GAPS:
-            refuse_gaps(self.has_missing, f"metric={metric.kind!r}")
+            refuse_gaps(self.has_missing, Parameter("metric", metric.kind))
         self.metric = metric
         if not metric.complete:
             self.metric = fit_metric(metric, engine, self.mean, self.limits[1] - self.limits[0])
