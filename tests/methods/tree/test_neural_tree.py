@@ -99,7 +99,7 @@ def test_a_row_moves_only_its_nearest_leaf(k, width, missing, rng):
     points[::3, 0] = np.nan if missing else 0.5
     tiles, order, expected = online_kmeans.make_tiles(leaves, width), rng.permutation(200), []
     winners = np.empty(200, np.intp)
-    online_kmeans.run_steps(points, missing, order, 0.1, tiles, winners, np.empty(200, np.float32))
+    online_kmeans.run_steps(points, missing, order, 0.1, tiles, winners, *np.empty((2, 200), np.float32))
     for group in points[order].reshape(-1, online_kmeans.BATCH, 32):
         expected += np.nansum(np.square(group[:, None] - leaves), axis=2).argmin(1).tolist()
         for x, winner in zip(group, expected[-online_kmeans.BATCH :], strict=True):

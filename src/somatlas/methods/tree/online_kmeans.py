@@ -77,11 +77,12 @@ def prepare_start(
         seeds = kmeans_plusplus(write_costs, weights, draws, np.float32)
         tiles = make_tiles(seed_points[seeds], n_features)
         winners, sq_distances = np.empty(n_rows, np.intp), np.empty(n_rows, np.float32)
+        outputs = winners, sq_distances, np.empty(LANES, np.float32)
         length = max(1, 2**31 // tiles.size)  # about a tenth of a second
         for order, rate in zip([*orders, np.arange(n_rows)], [*rates, 0.0], strict=True):  # the last only assigns
             for start in range(0, len(order), length):
                 check_interrupt()
-                run_steps(points, missing, order[start : start + length], rate, tiles, winners, sq_distances)
+                run_steps(points, missing, order[start : start + length], rate, tiles, *outputs)
         return float((sq_distances * weights).sum()), rows.compute_centroids(winners, filled[seeds])
 
     return run_start
@@ -106,8 +107,12 @@ def run_steps(
     tiles: np.ndarray,
     winners: np.ndarray,
     sq_distances: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    """Move the nearest centroid towards each of ``points[order]``. Write it and its distance at the point's index."""
+    """Move the nearest centroid towards each of ``points[order]``. Write it and its distance at the point's index.
+
+    `scratch` is float32, (LANES,).
+    """
     lanes = load(_LANE_INDICES, 0)
     for first in range(0, len(order), BATCH):
         last = min(first + BATCH, len(order))
@@ -117,8 +122,9 @@ def run_steps(
             for tile in range(len(tiles)):
                 squares = _sq_distances(points, row, missing, tiles, tile)
                 best, indices = minimum(squares, best), where(best <= squares, indices, lanes + LANES * tile)
+            store(scratch, 0, indices)
             sq_distances[row] = lowest = least(best)
-            winners[row] = least(where(lanes == np.float32(first_bit(bits(best == lowest))), indices, np.inf))
+            winners[row] = scratch[first_bit(bits(best == lowest))]
         for step in range(first, last if rate else first):
             row = np.uintp(order[step])
             won, lane = np.uintp(winners[row] // LANES), np.float32(winners[row] % LANES)
