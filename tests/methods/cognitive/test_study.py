@@ -124,6 +124,14 @@ def test_labels_are_masked_and_their_spellings_joined():
     assert corpus.notes == ["Left out 1 row without a label: row 9."]
 
 
+def test_a_declared_code_is_no_class():
+    table = table_of().with_columns(pl.col("mood").replace_strict(list(STYLES), [-1, 1, 99]))
+    assert prepare(table).corpus.classes == ["-1", "1", "99"]
+    corpus = prepare(table, missing=99).corpus
+    assert corpus.classes == ["-1", "1"]
+    assert "12 rows without a label" in corpus.notes[0]
+
+
 @pytest.mark.parametrize("kind", [list, pd.Series, pl.Series, pd.DataFrame])
 def test_a_missing_label_is_no_class(kind):
     texts, labels = table_of()["post"], [None] * 6 + table_of()["mood"].to_list()[6:]

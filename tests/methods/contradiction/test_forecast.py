@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from somatlas import Forecast, load
 from somatlas.atlas.encode.cells import CellReader
+from somatlas.errors import InputError
 from somatlas.io.archive import read_archive, write_archive
 from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, detect_season, find_spikes
 from somatlas.methods.contradiction.forecast.report import judge_methods
@@ -158,6 +159,10 @@ def test_a_pandas_index_gives_the_time():
     for index in (pd.period_range("2020-01", periods=3, freq="M"), pd.date_range("2020-01", periods=3, freq="MS")):
         found = series(pd.Series([1.0, 2, 3], index, name="sales")[::-1])
         assert (found.column.name, list(found.values), found.index.format(-1)) == ("sales", [1, 2, 3], "2020-04-01")
+    zoned = pd.Series([1.0, 2, 3], pd.date_range("2020-01-01", periods=3, freq="h", tz="Europe/Paris"))
+    assert series(zoned).index.format(-1) == "2020-01-01 02:00:00"
+    assert series(pd.Series([1.0, 2, 3], pd.Index([2001, 2002, 2004], name="year"))).index.format(-1) == "2005"
+    assert list(series(pd.Series([1.0, 2, 3], [7, 5, 9])).values) == [1, 2, 3]
 
 
 def test_seasons(rng):
@@ -206,7 +211,7 @@ def test_odd_series(values, following):
     ],
 )
 def test_bad_input(X, params, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(InputError, match=cause):
         Forecast(**params).fit(X)
 
 
@@ -250,3 +255,43 @@ def test_the_command_and_assign(tmp_path, run):
     assert rows["som_next"][0] == pytest.approx(summary["next"])
     assert (rows["som_unit"] < 0).arg_true().to_list() == [88, 89]
     assert run("forecast", tmp_path / "yen.csv", "--column", "dollar", *fixed)[0] == 2
+
+
+def test_a_missing_value_code_is_not_forecast(tmp_path, run):
+    code, out, _ = run("forecast", CASES / "series-fill-value.csv", "--lag", 2, "--json", "--out", tmp_path / "out")
+    summary = json.loads(out)
+    assert (code, summary["rows"], summary["next_time"]) == (0, 193, "2023-07-17")
+    assert list(summary["next_by_method"].values()) == pytest.approx([17] * 6, abs=3)
+    assert any("-999" in note for note in summary["notes"])
+
+
+def test_a_declared_code_is_missing_in_a_saved_model_too(rng, tmp_path):
+    values = np.round(50 + 20 * np.sin(np.arange(60) / 3) + rng.normal(size=60), 1)
+    coded, blank = (np.where(np.isin(np.arange(60), [20, 58]), cell, values) for cell in (0, np.nan))
+    declared, plain = Forecast(missing=0, **FIXED).fit(coded), Forecast(**FIXED).fit(blank)
+    assert declared.errors_.equals(plain.errors_)
+    declared.save(tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(coded[-5:]), plain.predict())
+
+
+def test_two_digit_years_keep_a_series_continuous(tmp_path):
+    forecast = Forecast(**FIXED).fit(CASES / "series-two-digit-years.csv")
+    assert (forecast.summary_["rows"], forecast.summary_["next_time"]) == (240, "1980-01-15")
+    assert forecast.next_ == pytest.approx(240, abs=3)
+    forecast.save(tmp_path / "model")
+    assert load(tmp_path / "model").predict(CASES / "series-two-digit-years.csv")[0] == pytest.approx(forecast.next_)
+
+
+def test_durations_are_a_series_of_seconds():
+    found = series({"day": [1, 2, 3], "wait": ["25:10:00", "26:00:30", "0:45:00"]})
+    assert_array_equal(found.values, [90_600, 93_630, 2700])
+
+
+def test_a_saved_model_skips_the_rows_that_its_own_file_began_with(tmp_path, run):
+    lines = ["Station,7", "Height,312", "step,level", *(f"{step},{np.sin(step / 2):.3f}" for step in range(40))]
+    (tmp_path / "gauge.csv").write_text("\n".join(lines))
+    options = ["--column", "level", "--lag", 2, "--skip-rows", 2, "--out", tmp_path / "out"]
+    code, _, _ = run("forecast", tmp_path / "gauge.csv", *options)
+    model = load(tmp_path / "out/model.somatlas")
+    assert (code, model.summary_["rows"]) == (0, 40)
+    assert model.predict(tmp_path / "gauge.csv")[0] == pytest.approx(model.summary_["next"])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
-from somatlas._core.devices.cpu import Block
+from somatlas._core.devices.protocol import Block
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
 from somatlas._core.simd.threads import map_in_threads, serial_blas

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import assigned
+from somatlas.atlas.base import Assignment, TableSource, assigned
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.options import Missing, resolve_missing
 from somatlas.atlas.placement import append_places, place_columns
@@ -166,7 +166,7 @@ class Study(Workflow):
         """
         return self._classify(self._load_texts(X))[0]["som_class"].to_numpy()
 
-    def assign(self, X: MatrixLike) -> Any:
+    def assign(self, X: MatrixLike) -> MatrixLike:
         """Return the texts or the table's rows with their positions on the map, ``som_class`` and ``som_second_class``.
 
         Parameters
@@ -208,7 +208,7 @@ class Study(Workflow):
         trained = next((crisp for crisp, fuzzy in design.FUZZY_TWINS.items() if fuzzy == kept), kept)
         self._features, som = experiment.fit_final(trained)
         self.som_ = som.set_params(fuzzy=True, ratio=self.ratio if trained == kept else None)
-        self._text = corpus.text_column
+        self._text, self._layout = corpus.text_column, corpus.layout
         self._results = results
         self.notes_ = corpus.notes
         self.findings_ = results.describe_findings()
@@ -253,10 +253,10 @@ class Study(Workflow):
         is_column = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
         return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else self._read_rows(X)
 
-    def _read_rows(self, source: MatrixLike, **reading: Unpack[ReadOptions]) -> Table:
-        return _load_table(source, self._text, **reading)
+    def _read_rows(self, source: TableSource, **reading: Unpack[ReadOptions]) -> Table:
+        return _load_table(source, self._text, **self._with_layout(reading))
 
-    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
+    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         """For the command, which also says how far the classes can be trusted."""
         rows, notes = self._append_classes(table)
         accuracy, chance = self.summary_["kept_accuracy"], self.summary_["chance"]
@@ -266,12 +266,12 @@ class Study(Workflow):
             trust += f", and chance is {chance:.1%}."
         return rows, [*notes, trust, CAUTION]
 
-    def _append_classes(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
+    def _append_classes(self, table: Table) -> Assignment:
         columns, notes = self._classify(table)
         rows, renamed = append_places(table, columns, lacking=None)
         return rows, [*table.notes, *renamed, *notes]
 
-    def _classify(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
+    def _classify(self, table: Table) -> Assignment:
         """Return each row's position, cluster and classes, and a note on the empty texts."""
         som = self.som_
         texts = self._features.attributes.clean(as_text(table.cells(table.require(self._text, "the texts"))))
@@ -334,7 +334,7 @@ class Study(Workflow):
         return study
 
 
-def _load_table(source: MatrixLike, text: str, **reading: Unpack[ReadOptions]) -> Table:
+def _load_table(source: TableSource, text: str, **reading: Unpack[ReadOptions]) -> Table:
     """In a file, the commas of a lone column of texts part no cells, and a blank line is an empty text."""
     paths = paths_in(source)
     return read_table(paths, text=[str(text)], **reading) if paths else as_table(source)

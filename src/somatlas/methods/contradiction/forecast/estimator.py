@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import check_is_fitted
 
+from somatlas.atlas.base import Assignment
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity, column_from_state, column_state
 from somatlas.atlas.encode.options import Missing, resolve_missing
@@ -172,6 +173,7 @@ class Forecast(Workflow):
         self.trials_ = pl.DataFrame(trials, [*ForecastSetting._fields[:4], "rmse"], orient="row")
         run = ForecastRun(series, setting, season, refitted["contradiction"], held_out, forecasts, self.trials_)
         self._set_fitted(run.model, series.column, series.date, run)
+        self._layout = table.layout
         self.errors_ = run.tabulate_methods()
         self.predictions_ = run.tabulate_steps()
         self.summary_ = run.summarize()
@@ -191,7 +193,7 @@ class Forecast(Workflow):
         check_is_fitted(self)
         _check_between(steps, 1, _MAX_STEPS, "steps")
         if X is not None:
-            series = self._read_new_series(load_series_table(X), self.decimal, self.dates)
+            series = self._read_new_series(load_series_table(X, self._layout), self.decimal, self.dates)
         elif self._run is not None:
             series = self._run.series
         else:
@@ -265,7 +267,7 @@ class Forecast(Workflow):
             raise InputError(f"The series has {counted(n_values, 'value')}, and the model needs the last {window}.")
         return series
 
-    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> tuple[pl.DataFrame, list[str]]:
+    def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         """Return the rows, each with the unit of the series up to it and the forecast for the step after it."""
         series = self._read_new_series(table, decimal, dates)
         has_window = series.index.steps + 1 >= self._model.embedding.first_step

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from narwhals.dependencies import is_pandas_like_series
 
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity
 from somatlas.atlas.encode.inference import as_quantity, name_words
 from somatlas.errors import InputError, Message, Parameter
-from somatlas.estimators.checks import MatrixLike
+from somatlas.estimators.checks import MatrixLike, as_input_error
 from somatlas.io.output.write import as_text
 from somatlas.io.tables.dates import dates_from_numbers
-from somatlas.io.tables.read import load_table
-from somatlas.io.tables.table import Table, from_pandas
+from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.tables.schema import Layout
+from somatlas.io.tables.table import Table, as_table
 from somatlas.io.words import counted, listed, quoted
 from somatlas.methods.contradiction.forecast.lags import find_spikes
 from somatlas.methods.contradiction.forecast.time_index import TimeIndex, infer_time_index
@@ -53,22 +55,24 @@ class TimeColumn(NamedTuple):
     hours: str | None = None  # the column that adds the time of day to them
 
 
-def load_series_table(X: MatrixLike) -> Table:
-    """Return a table, a file or a single series as a table. A pandas index with a name or dates becomes a column."""
-    index = getattr(X, "index", None)
-    if hasattr(index, "to_timestamp"):
-        X = X.to_timestamp()
-    if hasattr(index, "dtype") and (X.index.dtype.kind == "M" or (X.index.name is not None and X.index.nlevels == 1)):
-        frame = X.to_frame("value" if X.name is None else X.name) if X.ndim == 1 else X
-        times = frame.index.tz_convert(None) if getattr(frame.index, "tz", None) else frame.index
-        table, name = load_table(frame), str(times.name or "date")
-        return table if name in table.names else Table(table.frame.insert_column(0, from_pandas(name, times)))
-    if isinstance(X, list | tuple) and not any(isinstance(item, str) or hasattr(item, "__fspath__") for item in X):
-        X = np.array(X, np.float64)
-    if len(getattr(X, "shape", ())) == 1:
+def load_series_table(X: MatrixLike, layout: Layout | None = None) -> Table:
+    """Return a file, a table or a single series as a table. A pandas index with a name or dates becomes a column."""
+    if paths := paths_in(X):
+        return read_table(paths, layout=layout)
+    if isinstance(X, list | tuple):
+        with as_input_error():
+            X = np.array(X, np.float64)
+    if is_pandas_like_series(X):
+        X = X.to_frame("value" if X.name is None else X.name)
+    elif len(getattr(X, "shape", ())) == 1:
         values = np.ma.filled(X.astype(np.float64), np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
-        return Table(load_table(values[:, None]).frame.rename({"column_1": str(getattr(X, "name", "") or "value")}))
-    return load_table(X)
+        return Table(as_table(values[:, None]).frame.rename({"column_1": getattr(X, "name", "") or "value"}))
+    table = as_table(X)
+    if table.index is None or table.index.width > 1:
+        return table
+    times = table.index.to_series().alias(str(X.index.name or "date"))
+    gives_time = (X.index.name is not None or times.dtype.is_temporal()) and times.name not in table.names
+    return Table(times.to_frame().hstack(table.frame)) if gives_time else table
 
 
 def read_series(reader: CellReader, column: str | Quantity | None, date: str | Quantity | bool | None) -> TimeSeries:
