@@ -1,6 +1,5 @@
 """A table to the matrix that a map trains on, and the record that does the same to new rows."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -138,9 +137,9 @@ class TableEncoder:
         seen = ~np.isnan(features[:, self.starts])
         if (incomplete := seen.any(axis=1) & ~seen.all(axis=1)).any():
             widths = self.by_column(np.add, np.ones(self.width))
-            n_options = Counter(column.source for column in self.columns)
-            shares = np.array([1 / n_options[column.source] for column in self.columns]) / len(n_options)
-            factors[incomplete] = (seen[incomplete] @ widths) / widths.sum() / (seen[incomplete] @ shares)
+            one_per_source = [*{column.source: i for i, column in enumerate(self.columns)}.values()]
+            seen = seen[incomplete]
+            factors[incomplete] = (seen @ widths) / widths.sum() / seen[:, one_per_source].mean(axis=1)
         return factors
 
     def to_state(self) -> dict[str, Any]:
