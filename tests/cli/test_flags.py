@@ -45,3 +45,12 @@ def test_errors_warnings_and_notes_name_flags(capsys):
     with pytest.raises(SystemExit, match="2"), terminal.running(COMMANDS["map"]):
         command()
     assert capsys.readouterr().err == "See --epochs.\nWarning: Mind --threads.\nError: --clusters is too large.\n"
+
+
+def test_any_other_error_is_reported_as_a_bug(run, monkeypatch):
+    monkeypatch.setattr("somatlas.io.tables.read.read_table", lambda *_, **__: int("not ours"))
+    result = run("tree", "t.csv", "--clusters", "2")
+    assert (result.status, result.out) == (70, "")
+    assert result.err.startswith("Traceback")
+    assert "ValueError: invalid literal" in result.err
+    assert "bug in somatlas" in result.err.splitlines()[-1]

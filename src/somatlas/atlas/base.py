@@ -21,7 +21,7 @@ from somatlas.page import embed_page
 PathLike: TypeAlias = str | os.PathLike[str]
 TableSource: TypeAlias = Table | IntoDataFrame | Mapping[str, ArrayLike] | np.ndarray | PathLike | Sequence[PathLike]
 Assignment: TypeAlias = tuple[pl.DataFrame, list[str]]  # rows with their som_ columns, and notes on what was skipped
-Source = TypeVar("Source")
+Source = TypeVar("Source", bound=TableSource)
 
 
 class TableModel(Storable, BaseEstimator):

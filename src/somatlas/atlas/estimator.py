@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias, Unpack
 
 import numpy as np
 import polars as pl
@@ -388,7 +388,7 @@ class Atlas(BaseAtlas):
 
         documents.check_map(self.som)
         options = documents.DocumentOptions(self.text, self.title, self.stop_words, self.embed, self.vectors)
-        verbose = getattr(self.som, "verbose", "auto")
+        verbose: bool | Literal["auto"] = getattr(self.som, "verbose", "auto")
         corpus = documents.read_corpus(X, options, ColumnOptions.of(self), self._choose_seed(), verbose)
         vectors, weights = corpus.vectors, corpus.weights
         clustering = self._make_clustering(corpus.adapt_map(self.som))
@@ -561,7 +561,8 @@ class Atlas(BaseAtlas):
         )
         page = view.start_page(fitted, title or "Atlas", recipe)
         if isinstance(self.preparation_, TableEncoder):
-            view.fill_page(page, fitted, self.preparation_, self.survey_ and self.quality_, rows, recipe)
+            measures = None if self.survey_ is None else self.quality_
+            view.fill_page(page, fitted, self.preparation_, measures, rows, recipe)
             return render_map_page(page)
         from somatlas.atlas.documents.view import make_document_page
 

@@ -55,12 +55,16 @@ def _root(
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    """Run the command, and exit with 0, with 2 after a mistake in the input, or with 130 after Ctrl-C."""
+    """Run the command, and exit with 0, or with 2 after a mistake in the input, 70 after a bug and 130 after Ctrl-C."""
     if args is None:
         # The process is ours. The imports make a great many objects and no garbage, and searching those again and
         # again, and once more at exit, would take a third of a small run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         terminal.replace_closed_streams()
-    with terminal.mistakes_reported(), interrupts.watch_for_ctrl_c() if args is None else nullcontext():
+    with (
+        terminal.report_bugs(),
+        terminal.report_mistakes(),
+        interrupts.watch_for_ctrl_c() if args is None else nullcontext(),
+    ):
         app(args, prog_name="somatlas")

@@ -64,11 +64,13 @@ def assign(
             f"{model} holds a {type(atlas).__name__}, which does not know how to read a table's columns. "
             "Use a model that a somatlas command wrote, or somatlas.load in Python."
         )
-    given = {name: value for name, value in (("vectors", vectors), ("embed", embed)) if value is not None}
+    given = [name for name in ("embed", "vectors") if context.params[name] is not None]
     if given and not isinstance(atlas, Atlas):
-        raise InputError(f"--{min(given)} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
+        raise InputError(f"--{given[0]} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
     reading = options.collect_read_options(context)
-    assign_table = partial(atlas._assign, decimal=decimal, dates=dates, **given)
+    assign_table = partial(atlas._assign, decimal=decimal, dates=dates)
+    if isinstance(atlas, Atlas):
+        assign_table = partial(atlas._assign, decimal=decimal, dates=dates, vectors=vectors, embed=embed)
     can_stream = isinstance(getattr(atlas, "preparation_", None), TableEncoder)
     if streams.should_stream([file], stream, None, None if can_stream else f"The rows for the model in {model}"):
         from somatlas.atlas.streaming.writer import RowWriter

@@ -30,6 +30,7 @@ def forecast(
     file_format: options.TableFormat = Format.csv,
     force: options.Force = False,
     as_json: options.Json = False,
+    missing: options.Missing = None,
     seed: options.Seed = 0,
     sheet: options.Sheet = None,
     separator: options.Separator = None,
@@ -65,17 +66,19 @@ def forecast(
         shape=map_shape,
         season=season,
         held_out=held_out,
+        missing=missing or None,
         decimal=decimal,
         dates=dates,
         random_state=seed,
     ).fit(table)
+    model.notes_ = [*map(terminal.spell, model.notes_)]  # for the page
     results.write(model, model._page(None, results.title, spell_command(context)))
     terminal.note(*model.notes_)
-    results.report(model, partial(_format_results, model.summary_), "")
+    results.report(model, partial(_format_results, model.summary_), model._describe_page())
 
 
 def _format_results(summary: dict[str, Any]) -> list[str]:
-    from somatlas.methods.contradiction.forecast import words
+    from somatlas.methods.contradiction.forecast import report
 
-    errors = terminal.align_table(words.error_table(summary))
-    return [words.setting_line(summary), "", *errors, "", summary["verdict"], words.next_line(summary)]
+    errors = terminal.align_table(report.tabulate_errors(summary))
+    return [report.describe_setting(summary), "", *errors, "", summary["verdict"], report.describe_next_value(summary)]

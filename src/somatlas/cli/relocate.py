@@ -32,6 +32,7 @@ def relocate(
     ignore: Annotated[list[str] | None, text_option("A,B", "Keep these columns out of the page.")] = None,
     latlon: Annotated[list[str] | None, text_option("LAT,LON", f"The columns of degrees, {_ONCE_OR_TWICE}")] = None,
     xy: Annotated[list[str] | None, text_option("X,Y", f"The columns of flat coordinates, {_ONCE_OR_TWICE}")] = None,
+    missing: options.Missing = None,
     no_polish: Annotated[bool, typer.Option("--no-polish", help="Make only the rule's own moves.")] = False,
     rule: Annotated[str, typer.Option(metavar="NAME", help="buddy, block or winner.")] = "buddy",
     buddies: Annotated[int, typer.Option(min=0, metavar="K", help="The neighbours that follow each site.")] = 1,
@@ -75,6 +76,7 @@ def relocate(
         fixed=fixed,
         label=label,
         ignore=ignore or None,
+        missing=missing or None,
         latlon=latlon,
         xy=xy,
         polish=not no_polish,
@@ -84,6 +86,7 @@ def relocate(
         n_threads=threads,
         random_state=seed,
     ).fit(*tables)
+    plan.notes_ = [*map(terminal.spell, plan.notes_)]  # for the page
     layers = {
         f"{layer}.geojson": partial(Path.write_bytes, data=geojson.dumps(plan.to_geojson(layer)))
         for layer in ("sites", "moves")

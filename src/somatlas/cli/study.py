@@ -12,7 +12,6 @@ from somatlas.cli.options import Format, text_option
 from somatlas.cli.repeat import spell_command
 from somatlas.cli.results import Results
 from somatlas.errors import InputError
-from somatlas.io.words import counted
 
 if TYPE_CHECKING:
     from somatlas.methods.cognitive.study.estimator import Study
@@ -51,6 +50,7 @@ def study(
     ratio: Annotated[
         float, typer.Option(min=1, metavar="R", help="Give a second class within R times the first's distance.")
     ] = 1.5,
+    missing: options.Missing = None,
     seed: options.Seed = 0,
     threads: options.Threads = None,
     sheet: options.Sheet = None,
@@ -67,7 +67,7 @@ def study(
     list_files = {name: Path(path) for name, path in (options.parse_settings(word_lists, "--word-lists") or {}).items()}
     if unknown := list_files.keys() - _LISTS.keys():
         raise InputError(f"--word-lists takes {', '.join(_LISTS)}. It got {min(unknown)!r}.")
-    results = Results(context, files, list_files.values(), optional=["sweep"] * no_sweep)
+    results = Results(context, files, list_files.values(), optional=["sweep"] if no_sweep else [])
 
     from somatlas.io.tables.read import read_table
     from somatlas.io.word_lists import read_word_list
@@ -76,13 +76,13 @@ def study(
     lists: dict[str, Any] = {_LISTS[name]: read_word_list(path) for name, path in list_files.items()}
 
     from somatlas import Study
-    from somatlas.methods.cognitive.study.design import jobs_of
     from somatlas.text import StyleAttributes
 
     masked = [word for entry in mask or () for word in entry.split(",")]
     model = Study(
         text,
         label=label,
+        missing=missing or None,
         runs=runs,
         per_class=per_class,
         min_class=min_class,
@@ -96,31 +96,18 @@ def study(
         n_threads=threads,
         random_state=seed,
     )
-    trials, journal, column = model._plan(table, None)
-    jobs = jobs_of(runs, not no_sweep)
-    done = sum(job in journal.done for job in jobs)
-    terminal.note(
-        *trials.corpus.notes,
-        f"{counted(runs, 'run')} on {trials.per_class} texts of each of {len(trials.corpus.classes)} classes: "
-        f"{len(jobs):,} maps" + (f", of which {done:,} are done already." if done else "."),
-    )
+    plan = model._prepare(table)
+    terminal.note(*plan.notes)
     try:
-        model._run(trials, journal, column)
+        model._train(plan)
     except KeyboardInterrupt:
         terminal.note("Stopped. The same command goes on from the maps that are done.")
         raise
 
     results.write(model, model._page(results.title, spell_command(context)))
-    results.report(model, partial(_format_results, model), "", findings=model.findings_)
+    results.report(model, partial(_format_results, model), model._describe_page(), findings=model.findings_)
 
 
 def _format_results(model: "Study") -> list[str]:
-    from somatlas.methods.cognitive.study.design import describe
-    from somatlas.methods.cognitive.study.findings import CAUTION
-
-    lines = [line for sentence in (*model.findings_, CAUTION) for line in (*textwrap.wrap(sentence, 110), "")]
-    lines.append(f"Saved {describe(model.summary_['kept'])}, for somatlas assign.")
-    other, accuracy = max(model.summary_["alternatives"].items(), key=lambda pair: pair[1])
-    if model.keep == "best" and accuracy > model.summary_["best"]["accuracy"]:
-        lines.append(f"The map {other!r} did better. To save it instead, run again with --keep {other}.")
-    return lines
+    paragraphs = [textwrap.wrap(terminal.spell(paragraph), 110) for paragraph in model._describe_outcome()]
+    return [line for paragraph in paragraphs for line in (*paragraph, "")][:-1]

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,18 +14,13 @@ import typer
 from typer.core import TyperCommand
 
 from somatlas.cli.flags import spell_flags
-from somatlas.errors import Message
+from somatlas.errors import InputError, Message
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _MAX_NOTES = 12
 _READER_GONE = 141  # what a shell reports for a program whose pipe was closed
-# The library's messages start with a parameter's name. These have an option of that name.
-_PARAMETER = re.compile(
-    r"^(?:n_(clusters|epochs|winners|buddies)|(beta|cluster_method|dates|decimal|device|form|held_out|keep|lag|metric"
-    r"|min_class|neighborhood|per_class|ratio|rule|runs|scale|season|shape|sigma_end|sigma_start|topology|wrap))"
-    r"(?:=| (?=must |is |takes ))"
-)
+_MISTAKE, _BUG = 2, 70  # the second is EX_SOFTWARE
 _running_command: ContextVar[TyperCommand | None] = ContextVar("running_command", default=None)
 
 
@@ -33,7 +29,7 @@ def running(command: TyperCommand) -> Iterator[None]:
     """The context of a command, in which errors are reported and messages name its flags."""
     token = _running_command.set(command)
     try:
-        with mistakes_reported():
+        with report_mistakes():
             yield
     finally:
         _running_command.reset(token)
@@ -58,7 +54,7 @@ def replace_closed_streams() -> None:
 
 def say(*lines: str) -> None:
     """Print results."""
-    with _results_refused():
+    with _handle_write_errors():
         _write(lines, "stdout")
 
 
@@ -68,7 +64,7 @@ def write_blocks(blocks: Iterable[bytes]) -> None:
         if sys.stdout.isatty():
             say(*block.decode().removesuffix("\n").split("\n"))
             continue
-        with _results_refused():
+        with _handle_write_errors():
             left = memoryview(block)
             while left:  # an unbuffered stream may take a part
                 left = left[sys.stdout.buffer.write(left) :]
@@ -101,19 +97,30 @@ def align_table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 @contextmanager
-def mistakes_reported() -> Iterator[None]:
+def report_mistakes() -> Iterator[None]:
     """Turn an error that the user can mend into one line and exit status 2, and a warning into a note."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_spell_exception(message)}")
             yield
-    except (ValueError, OSError, MemoryError, ImportError) as error:
+    except (InputError, OSError, MemoryError, ImportError) as error:
         if isinstance(error, OSError) and error.strerror:
             message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
         else:
             message = " ".join(_spell_exception(error).splitlines()) or "There is not enough memory."
-        note("Error: " + _PARAMETER.sub(lambda found: f"--{(found[1] or found[2]).replace('_', '-')} ", message))
-        sys.exit(2)
+        note(f"Error: {message}")
+        sys.exit(_MISTAKE)
+
+
+@contextmanager
+def report_bugs() -> Iterator[None]:
+    """Print the traceback of any other error, say that it is not the user's, and exit with a status of its own."""
+    try:
+        yield
+    except Exception as error:
+        note(*"".join(traceback.format_exception(error)).splitlines())
+        note("This is a bug in somatlas, and not a mistake of yours. Please report it, with the lines above.")
+        sys.exit(_BUG)
 
 
 def _spell_exception(error: BaseException | str) -> str:
@@ -123,7 +130,7 @@ def _spell_exception(error: BaseException | str) -> str:
 
 
 @contextmanager
-def _results_refused() -> Iterator[None]:
+def _handle_write_errors() -> Iterator[None]:
     """End quietly if the reader has stopped, as head does, and with a message if the output cannot be stored."""
     try:
         yield

@@ -1,8 +1,11 @@
+import codecs
 import csv
 
+import pandas as pd
 import polars as pl
 import pytest
 
+from somatlas.io.output import write
 from somatlas.io.output.folder import LEDGER, OutputFolder
 from somatlas.io.output.write import write_frame
 
@@ -93,3 +96,17 @@ def test_an_error_leaves_things_as_they_were(tmp_path, error):
             OutputFolder(folder).write(writers(a="2") | {"b": fail})
     assert content(tmp_path) == {"a": "1"}
     OutputFolder(tmp_path).check(["a"])
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "marked"),
+    [("town", "Ely", False), ("town", "Köln", True), ("é", "Ely", True), ("ID", "Ely", True)],
+)
+def test_csv_has_the_mark_that_excel_needs_and_reads_back(tmp_path, monkeypatch, name, last, marked):
+    monkeypatch.setattr(write, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(write, "_MOVED_BYTES", 16)
+    frame = pl.DataFrame({name: [*(f"t{i}" for i in range(29)), last], "n": range(30)})
+    write_frame(frame, path := tmp_path / "t.csv", "csv")
+    assert path.read_bytes() == (codecs.BOM_UTF8 if marked else b"") + frame.write_csv().encode()
+    assert pl.read_csv(path).equals(frame)
+    assert pd.read_csv(path).to_dict("list") == frame.to_dict(as_series=False)

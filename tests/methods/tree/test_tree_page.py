@@ -182,7 +182,9 @@ def test_a_page_without_rows_gives_none_away(look, unpack, save, rng, tmp_path):
         assert "Hidden" not in json.dumps(data)
         page = look(document)
         assert sorted(sizes(page).values())[0] == 1
-    assert max(data["distributions"][0]["axis"]["values"]) < 70
+    axis = data["distributions"][0]["axis"]
+    assert np.nanmax([*axis["means"], *(float(end.lstrip("≤≥")) for end in axis["ends"])]) < 70
+    assert axis["mean"] is None  # less the clusters', it would give the lone row away
     choose(page, 0)
     assert page.locator("#node-actions > *").all_inner_texts() == ["Rename"]
 

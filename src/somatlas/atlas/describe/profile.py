@@ -138,7 +138,7 @@ class TableProfile:
         else:
             rows = self.rows.select([self.label]).merge(labels, members.shape[0])
             within, total, n_known = sum(_sum_squares(rows, histogram), np.zeros(3))
-            measure, score = "explained_variance", 1 - ratio(within, total)
+            measure, score = "explained_variance", 1 - within / total if total > 0 else np.nan
             baseline = (len(np.unique(labels[labels >= 0])) - 1) / max(1, n_known - 1)  # of random clusters
         return {
             "column": histogram.column.name,

@@ -1,6 +1,6 @@
 """Documents that are ready for training, and what a fit keeps of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -241,7 +241,12 @@ def _find_text_columns(
     if not text and title is None:
         given = next((name for name in options._fields if getattr(options, name) is not None), "text")
         raise InputError(Parameter(given), " is for documents. Name their column with ", Parameter("text"), ".")
-    untrained = {"label": {choices.label}, "weight": {choices.weight}, "ignore": choices.ignored, "show": choices.shown}
+    untrained: dict[str, Collection[str | None]] = {
+        "label": {choices.label},
+        "weight": {choices.weight},
+        "ignore": choices.ignored,
+        "show": choices.shown,
+    }
     for parameter, names in untrained.items():
         if both := [name for name in (title, *text) if name is not None and name in names]:
             start = f"The column {quoted(both[0])} is trained on, so it cannot be in "

@@ -12,9 +12,8 @@ import numpy as np
 
 from somatlas.atlas.describe.partition import Partition, RowBatch, sum_by_group
 from somatlas.atlas.describe.profile import list_columns
-from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import ColumnData, Quantity
-from somatlas.atlas.encode.encoder import EncodedTable, prepare, row_weights
+from somatlas.atlas.encode.columns import Quantity
+from somatlas.atlas.encode.encoder import EncodedTable, prepare, read_piece
 from somatlas.atlas.encode.features import treatment
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
 from somatlas.atlas.placement import correct_distances, note_unplaced
@@ -93,16 +92,7 @@ class EncodedStream:
         return Location(records["unit"], records["distance"], records["position"], records["unit"])
 
     def _read(self, piece: Table) -> EncodedTable:
-        reader, fitted = CellReader(piece, self._options.decimal, self._options.dates), self._fitted
-        weights = row_weights(reader, self._choices)
-        reader.read_ahead(fitted.preparation.quantities.names)
-        values = [reader.read(column, column.name) for column in fitted.preparation.columns]
-        label, groups = (
-            data and ColumnData(data.column, reader.read(data.column, data.column.name))
-            for data in (fitted.label, fitted.groups)
-        )
-        notes = [*{str(note): note for note in reader.notes}.values()]
-        return replace(fitted, values=values, weights=weights, label=label, groups=groups, notes=notes)
+        return read_piece(self._fitted, piece, self._options, self._choices)
 
     def _encode_all(self) -> None:
         """Spool every row's features and values. The notes and the columns' statuses then speak of all rows too."""

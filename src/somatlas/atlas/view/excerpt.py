@@ -66,7 +66,7 @@ class Excerpt:
             plain = text.cast(pl.Float64, strict=False).to_numpy().reshape(len(block_names), -1)
             for name, numbers in zip(block_names, plain, strict=True):
                 data = parsed.get(name)
-                values.append(data and _compare_with_cells(data.column, data.values[held], numbers))
+                values.append(_compare_with_cells(data.column, data.values[held], numbers) if data else None)
         numbers, distances = report.row_numbers[held], distances[held].astype(np.float32)
         self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total)
 
