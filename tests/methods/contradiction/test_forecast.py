@@ -291,7 +291,8 @@ def test_a_saved_model_skips_the_rows_that_its_own_file_began_with(tmp_path, run
     lines = ["Station,7", "Height,312", "step,level", *(f"{step},{np.sin(step / 2):.3f}" for step in range(40))]
     (tmp_path / "gauge.csv").write_text("\n".join(lines))
     options = ["--column", "level", "--lag", 2, "--skip-rows", 2, "--out", tmp_path / "out"]
-    code, _, _ = run("forecast", tmp_path / "gauge.csv", *options)
+    code, out, _ = run("forecast", tmp_path / "gauge.csv", *options)
     model = load(tmp_path / "out/model.somatlas")
     assert (code, model.summary_["rows"]) == (0, 40)
+    assert "all 40 values of the column 'level', and holds no other column" in out
     assert model.predict(tmp_path / "gauge.csv")[0] == pytest.approx(model.summary_["next"])

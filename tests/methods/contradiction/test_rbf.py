@@ -194,6 +194,7 @@ def test_a_frozen_map_is_used_as_it_is(problem):
         ({"centers": np.zeros((2, 2))}, "centers must be"),
         ({"spread": []}, "spread must be"),
         ({"spread": [1, 0]}, "spread must be"),
+        ({"spread": [[1, 2], [3]]}, "spread must be"),
         ({"caution": 0.5}, "caution must be"),
         ({"penalty": 0}, "penalty must be"),
         ({"centers": "forward", "penalty": 1}, "no penalty"),

@@ -82,6 +82,3 @@ def describe_configuration(number: int) -> str:
 
 def describe_map(name: str) -> str:
     return f"the map {name!r}" if name in ALTERNATIVES else f"configuration {describe_configuration(int(name))}"
-
-
-jobs_of, describe = list_jobs, describe_map

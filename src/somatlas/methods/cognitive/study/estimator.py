@@ -1,7 +1,7 @@
 """`Study`: everything that `somatlas study` does, and the model that then classifies new texts."""
 
 import os
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 import numpy as np
 import polars as pl
@@ -222,13 +222,6 @@ class Study(Workflow):
         self.summary_ |= {"kept_accuracy": float(np.mean(list(accuracy))) if len(accuracy) else None}
         self.summary_ |= results.summarize()
         return self
-
-    def _plan(self, X: Any, y: Any) -> Any:
-        experiment = self._prepare(X, y)
-        return experiment, experiment, None
-
-    def _run(self, experiment: Any, *_: Any) -> Self:
-        return self._train(experiment)
 
     def _load_labelled(self, X: MatrixLike, y: ArrayLike | None) -> tuple[Table, str, str]:
         """Return a table, and the names of its columns of texts and of labels."""

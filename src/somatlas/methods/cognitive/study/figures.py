@@ -128,8 +128,9 @@ def draw_tableau(cells: list[list[str]]) -> Figure:
     ax.set(xlim=(-0.4, len(cells) - 0.6), ylim=(len(cells) - 0.7, -0.3))
     ax.set_axis_off()
     keys = [Line2D([], [], color=color, linewidth=4, label=str(count)) for count, color in _HAMMING_COLORS.items()]
-    title, location = "Letters that differ", "outside lower center"
-    figure.legend(handles=keys, title=title, loc=location, ncols=4, frameon=False, fontsize=9, title_fontsize=9)
+    legend = figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    legend.set_title("Letters that differ")
+    legend.get_title().set_fontsize(9)
     return figure
 
 

@@ -9,7 +9,8 @@ from narwhals.dependencies import is_pandas_like_series
 
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity
-from somatlas.atlas.encode.inference import as_quantity, name_words
+from somatlas.atlas.encode.inference import as_quantity
+from somatlas.atlas.encode.levels import name_words
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators.checks import MatrixLike, as_input_error
 from somatlas.io.output.write import as_text

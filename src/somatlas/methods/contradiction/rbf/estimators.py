@@ -150,9 +150,8 @@ class RBFNetwork(Storable, BaseEstimator):
         return fit_layer(layers.factorize_parts(parts, spread, n_threads, part_rows * n_centers**2))
 
     def _check_spreads(self) -> list[float]:
-        spreads = layers.SPREADS if self.spread is None else self.spread
-        is_list = np.ndim(spreads) == 1 and np.size(spreads)
-        return [checks.check_positive(each, "spread") for each in (np.array(spreads, object) if is_list else [spreads])]
+        spreads = np.array(layers.SPREADS if self.spread is None else self.spread, object, ndmin=1).tolist()
+        return [checks.check_positive(spread, "spread") for spread in spreads or [self.spread]]
 
     def _choose_solver(self, shared_penalty: bool) -> Callable[[DesignFactor], OutputLayer]:
         centers = self.centers.estimator if isinstance(self.centers, FrozenEstimator) else self.centers

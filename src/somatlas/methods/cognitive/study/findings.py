@@ -1,1 +1,0 @@
-from somatlas.methods.cognitive.study.results import CAUTION  # noqa: F401
