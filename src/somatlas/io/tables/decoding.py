@@ -78,7 +78,7 @@ class TextDecoder:
         decoder = _make_decoder(self.encoding or "utf-8")
         rest, n_bytes = "", 0
         for chunk, following in pairwise(chain(chunks, [b""])):
-            if self.encoding is None:
+            if self.encoding is None and (b"\0" in chunk or not chunk.isascii()):  # UTF-16 has zero bytes
                 self._detect(chunk, following)
                 decoder = _make_decoder(self.encoding or "utf-8")
             try:
@@ -101,7 +101,7 @@ class TextDecoder:
 
     def _detect(self, chunk: bytes, following: bytes) -> None:
         content = chunk + following[:1]  # a byte beyond max_bytes tells chardet that the last character may be cut
-        guess = chardet.detect(content, max_bytes=len(chunk) or 1, include_encodings=ENCODINGS, compat_names=False)
+        guess = chardet.detect(content, max_bytes=len(chunk), include_encodings=ENCODINGS, compat_names=False)
         match guess["encoding"]:
             case "cp1252" if not chunk.isascii():
                 self.encoding = self._code_page or "cp1252"

@@ -35,7 +35,7 @@ def choose_separator(text: str, options: ReadOptions, text_columns: Sequence[str
         if len(separator) != 1 or separator in '"\r\n':
             raise InputError(Parameter("separator"), f" takes one character, 'tab' or 'space', not {quoted(given)}.")
         return separator, False
-    n_skipped = options["header_row"] - 1 if options.get("header_row") else options.get("skip_rows")  # type: ignore[operator]
+    n_skipped = header_row - 1 if (header_row := options.get("header_row")) else options.get("skip_rows")
     lines = _sample_lines(text, n_skipped or 0)
     if known := find_separator_beside(text_columns, lines) or _stored_separator(options.get("layout"), text):
         return known, False
@@ -123,11 +123,12 @@ def _split_well_formed(text: str, separator: str) -> tuple[SplitCells, int] | No
         is_quoted = np.bitwise_xor.accumulate(codes == ord('"'))
         is_separator &= ~is_quoted
         record_ends = line_ends[~is_quoted[line_ends]]
-    lengths = np.diff(np.searchsorted(np.flatnonzero(is_separator), record_ends), prepend=0) + 1
+    record_starts = np.append(0, record_ends[:-1] + 1)
+    lengths = _count_between(is_separator, record_starts) + 1
     if len(record_ends) < len(line_ends):
         n_lines = np.diff(np.searchsorted(line_ends, record_ends), prepend=-1)
         for i in np.flatnonzero((n_lines > 1) & (lengths > 1)):
-            record = content[record_ends[i - 1] + 1 if i else 0 : record_ends[i]]
+            record = content[record_starts[i] : record_ends[i]]
             may_be_rows = record.count(separator.encode()) >= n_lines[i] * (lengths[i] - 1)
             if may_be_rows and _find_swallowed_rows(record.decode().split("\n"), separator):
                 return None
@@ -136,6 +137,18 @@ def _split_well_formed(text: str, separator: str) -> tuple[SplitCells, int] | No
     header = separator.join(f"field_{j}" for j in range(width)) + "\n"
     cells = pl.read_csv(header.encode() + content, separator=separator, infer_schema=False).rechunk()
     return (_with_nulls(cells) if has_quotes and '""' in text else cells, lengths), len(line_ends)
+
+
+def _count_between(mask: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Count the true items from each start to the next, a few thousand records at a time to stay in the cache."""
+    groups = np.split(starts, range(4096, len(starts), 4096))
+    ends = [*starts[4096::4096], len(mask)]
+    return np.concatenate(
+        [
+            np.add.reduceat(mask[group[0] : end], group - group[0], dtype=np.int32)
+            for group, end in zip(groups, ends, strict=True)
+        ]
+    )
 
 
 def _is_well_quoted(text: str, separator: str, needlessly: bool = False) -> bool:

@@ -74,7 +74,7 @@ def _numbers(cells: Sequence[str]) -> np.ndarray:
 
 
 def _row_numbers(head: Head, row: int = 0) -> np.ndarray:
-    """Return a row's numbers, in the columns in which the first row has values. None if any is not a plain number."""
+    """Return a row's numbers, in the columns in which the first row has values. None of them if any is not a plain number."""
     numbers = _numbers([head.rows[row][j] for j in head.values])
     return numbers if len(numbers) == len(head.values) else numbers[:0]
 
@@ -133,7 +133,7 @@ def _has_axis(head: Head) -> bool:
     is_regular = _is_monotone(numbers, 10) or (len(numbers) >= 3 and _is_evenly_spaced(numbers))
     if is_regular and _is_out_of_range(head):
         return True
-    if len(numbers) >= 20 and _is_alone_in(head, lambda row: 5 * np.count_nonzero(np.diff(row) <= 0) < len(row)):
+    if len(numbers) >= 20 and _is_alone_in(head, lambda row: 5 * int((np.diff(row) <= 0).sum()) < len(row)):
         return _is_monotone(numbers, 20)
     return len(numbers) >= 5 and _is_alone_in(head, _is_evenly_spaced)
 

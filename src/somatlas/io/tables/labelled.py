@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -17,7 +18,7 @@ PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xp
 # liac-arff refuses dates, and cuts the fraction from an "integer", which Weka takes for any number.
 _ARFF_TYPE = re.compile(r"""(?im)^(\s*@attribute)\s+('.*?'|".*?"|[^\s{]+)\s*(?:(date\b.*)|(integer\b.*)|(.*))""")
 
-Code = float | str
+Code = Any  # floats in a column of numbers, and strings in one of text
 
 
 def read_arff(text: str) -> Table:
@@ -56,7 +57,7 @@ def read_labelled(content: bytes, path: Path, file_format: str, encoding: str | 
         ) from error
 
     # Stata and SAS have missing values of their own, such as .a, which arrive as nulls. SPSS uses ordinary numbers.
-    options = {"user_missing": True} if file_format == "sav" else {}
+    options: dict[str, object] = {"user_missing": True} if file_format == "sav" else {}
     options |= {"encoding": encoding} if encoding and file_format != "por" else {}
     try:
         frame, meta = getattr(pyreadstat, f"read_{file_format}")(io.BytesIO(content), output_format="polars", **options)
@@ -117,7 +118,7 @@ def _apply_labels(
     ]
     valid = [code for code in codes if code not in missing]
     value_labels = {_spell(code): label for code, label in label_of.items()}
-    are_anchors = len(valid) == 2 and not is_text and measure != "nominal" and valid[1] - valid[0] > 1  # type: ignore[operator]
+    are_anchors = len(valid) == 2 and not is_text and measure != "nominal" and valid[1] - valid[0] > 1
     if len(valid) < 2 or are_anchors or not {*present} <= {*codes, *missing}:
         return cells, ColumnInfo(title, value_labels=value_labels, missing=tuple(map(_spell, missing)))
     spelled = {code: label_of.get(code) or _spell(code) for code in [*present, *missing]}

@@ -81,8 +81,8 @@ def _scan_parts(folder: Path, parts: list[Path], with_keys: bool) -> pl.LazyFram
     queries = [with_plain_types(pl.scan_parquet(run, glob=False, hive_partitioning=has_keys)) for run in runs]
     names = queries[0].collect_schema().names()
     for run, query in zip(runs, queries, strict=True):
-        differing = {*names} ^ {*query.collect_schema()}
-        if differing := sorted(name for name in differing if not _UNNAMED_INDEX.fullmatch(name)):
+        unshared = {*names} ^ {*query.collect_schema()}
+        if differing := sorted(name for name in unshared if not _UNNAMED_INDEX.fullmatch(name)):
             which = listed([*map(quoted, differing)])
             raise InputError(
                 f"Its files differ in their columns: only one of {parts[0].name} and {run[0].name} has {which}."

@@ -108,7 +108,8 @@ def load_table(source: object) -> Table:
 def paths_in(source: object) -> list[Path]:
     """Return the paths that `source` is or lists. There are none in a table in memory."""
     paths = source if isinstance(source, list | tuple) else [source]
-    return [*map(Path, paths)] if all(isinstance(path, str | os.PathLike) for path in paths) else []
+    named = [Path(path) for path in paths if isinstance(path, str | os.PathLike)]
+    return named if len(named) == len(paths) else []
 
 
 def open_file(path: Path, options: ReadOptions, buffering: Buffering, text_columns: Sequence[str] = ()) -> TableFile:

@@ -43,7 +43,7 @@ def read_records(blocks: Iterable[str], buffering: Buffering) -> TableFile:
     pieces, notes, n_lines = [], list[str](), 0
     keys: dict[str, None] = {}
     for block in blocks:
-        text = _LONE_SURROGATE.sub(lambda match: "\ufffd" if match[1] else match[0], block)
+        text = _LONE_SURROGATE.sub(lambda match: "\ufffd" if match[1] else match[0], block) if "\\" in block else block
         if text != block and not notes:
             notes.append("Some text holds half of a character, such as an emoji that was cut. It is read as '\ufffd'.")
         frame, row_numbers = _parse(text, n_lines + 1)

@@ -64,7 +64,13 @@ class Layout:
 
     @classmethod
     def from_dict(cls, state: Mapping[str, Any]) -> Self:
-        """Check what `to_dict` returned, and make a layout of it."""
+        """Check a stored layout, and return it.
+
+        Parameters
+        ----------
+        state : dict
+            What `to_dict` returned.
+        """
         match state:
             case {
                 "names": list(names),
@@ -75,12 +81,18 @@ class Layout:
                 "separator": str() | None,
                 "encoding": str() | None,
             } if min(above, header) >= 0 and all(isinstance(name, str) for name in names):
-                return cls(**{item.name: state[item.name] for item in fields(cls)} | {"names": tuple(names)})
+                return cls(tuple(names), *(state[item.name] for item in fields(cls)[1:]))
         raise InputError("The stored layout of the table is damaged.")
 
 
 class ReadOptions(TypedDict, total=False):
-    """The keyword arguments of `read_table` that say how to read a file. None means that it is detected."""
+    """The keyword arguments of `read_table` that say how to read a file. None means that it is detected.
+
+    Attributes
+    ----------
+    sheet, separator, encoding, header_row, skip_rows, layout
+        As for `read_table`.
+    """
 
     sheet: str | int | None
     separator: str | None
