@@ -74,7 +74,7 @@ def _numbers(cells: Sequence[str]) -> np.ndarray:
 
 
 def _row_numbers(head: Head, row: int = 0) -> np.ndarray:
-    """Return a row's numbers, in the columns in which the first row has values. None of them if any is not a plain number."""
+    """Return a row's numbers in the columns where the first row has values, or none unless all are plain."""
     numbers = _numbers([head.rows[row][j] for j in head.values])
     return numbers if len(numbers) == len(head.values) else numbers[:0]
 
