@@ -99,7 +99,7 @@ class Note(Message):
     members: Sequence["Note"] = ()  # the notes that this one sums up
 
     @classmethod
-    def join(cls, *texts: str) -> Self:
+    def of_texts(cls, *texts: str) -> Self:
         """Make a note of some texts, and keep the parameters in them."""
         return cls(*Message(*texts).parts)
 
@@ -125,7 +125,7 @@ class Listing(Note):
 
     @classmethod
     def of(cls, wording: Callable[[str, int], str], places: list[str], total: int, most: int = 3) -> Self:
-        note = cls.join(wording(listed(places, most, total), total))
+        note = cls.of_texts(wording(listed(places, most, total), total))
         note.wording, note.places, note.total, note.most = wording, places[:most], total, most
         return note
 
@@ -160,6 +160,6 @@ def merged(notes: Iterable[str]) -> list[str]:
 def _sum_up(notes: Sequence[Note]) -> Note:
     first, *others = notes
     columns = listed([quoted(note.column) for note in others], 5)
-    summary = type(first).join(first, f" Likewise in {counted(len(others), 'other column')}: {columns}.")
+    summary = type(first).of_texts(first, f" Likewise in {counted(len(others), 'other column')}: {columns}.")
     summary.members = notes
     return summary

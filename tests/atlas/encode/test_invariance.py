@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyreadstat
 import pytest
 
 from somatlas import SOM, Atlas
@@ -80,9 +81,13 @@ def draw_facts(rng):
     }
 
 
+def as_text(frame):
+    return frame.with_columns(pl.col(pl.Duration).dt.to_string("iso")).cast(pl.String)
+
+
 def write_text(separator, encoding="utf-8", above=""):
     def write(frame, path):
-        text = frame.with_columns(pl.col(pl.Duration).dt.to_string("iso")).write_csv(separator=separator)
+        text = as_text(frame).write_csv(separator=separator)
         path.with_suffix(".csv").write_text(above + text, encoding)
         return path.with_suffix(".csv")
 
@@ -99,6 +104,17 @@ def write_json_lines(frame, path):
     return path.with_suffix(".jsonl")
 
 
+def write_three_header_rows(frame, path):
+    """As Qualtrics does: the names, the questions, and identifiers in JSON."""
+    above = pl.DataFrame({name: [f"What is your {name}?", json.dumps({"ImportId": name})] for name in frame.columns})
+    return write_text(",")(pl.concat([above, as_text(frame)]), path)
+
+
+def write_workbook(frame, path):
+    frame.with_columns(as_text(frame).select("took")).write_excel(path.with_suffix(".xlsx"))
+    return path.with_suffix(".xlsx")
+
+
 FORMATS = [
     lambda frame, _: frame,
     lambda frame, _: pd.DataFrame(frame.to_dict(as_series=False)),
@@ -107,6 +123,8 @@ FORMATS = [
     write_text("\t", "utf-16", above="Survey of members\n\n"),
     write_parquet,
     write_json_lines,
+    write_three_header_rows,
+    write_workbook,
 ]
 
 
@@ -127,3 +145,14 @@ def test_one_table_gives_the_same_units_however_it_is_coded_and_saved(seed, tmp_
         assert find_units(atlas, source) == expected, (i, picks)
         with warnings.catch_warnings(action="ignore"):  # the notes on the cells
             assert list(atlas.assign(save(frame[:7], tmp_path / f"new{i}"))["som_unit"]) == expected[:7], (i, picks)
+
+
+@pytest.mark.parametrize("suffix", ["sav", "dta"])
+def test_value_labels_give_the_units_of_their_codes(rng, tmp_path, suffix):
+    codes = pd.DataFrame({"q": rng.choice([1, 2, 3, 4, 5, 8], N_ROWS), "member": rng.integers(1, 3, N_ROWS)})
+    codes["age"] = rng.integers(18, 80, N_ROWS)
+    labels = {"q": dict(enumerate(AGREEMENT, 1)) | {8: "Don't know"}, "member": {1: "No", 2: "Yes"}}
+    write = pyreadstat.write_sav if suffix == "sav" else pyreadstat.write_dta
+    write(codes, tmp_path / f"t.{suffix}", variable_value_labels=labels)
+    atlas = Atlas(som=SOM(shape=(4, 5), random_state=0), n_clusters=3)
+    assert find_units(atlas, tmp_path / f"t.{suffix}") == find_units(atlas.set_params(missing="q=8"), codes)

@@ -65,6 +65,8 @@ def assigned(result, columns):
         [f"{words} ({i})" for i, words in enumerate(AGREEMENT, 1)],
         [f"{i} = {words}" for i, words in enumerate(AGREEMENT[::-1], 1)],
         ["1 (awful)", "2", "3", "4", "5 Superb"],
+        ["1 - Very dissatisfied", "2 - Dissatisfied", "3", "4 - Satisfied", "5 - Very satisfied"],
+        ["Not important", "Of little importance", "Important", "Very-important"],
     ],
     ids=lambda scale: scale[0],
 )  # fmt: skip
@@ -175,6 +177,14 @@ def test_any_two_values_lie_as_far_apart_as_two_categories():
         assert np.linalg.norm(first - second) == pytest.approx(1)
 
 
+def test_a_tick_may_be_in_either_case():
+    assert_array_equal(read(["X", None, "x"])[1], [1, 0, 1])
+
+
+def test_a_fill_value_among_words():
+    assert_array_equal(read(["red", "-999", "blue"])[1], [1, -1, 0])
+
+
 def test_a_blank_beside_yes_and_no_is_missing():
     assert_array_equal(read(["Yes", "No", None, "Don't know", "-99"])[1], [1, 0, NAN, NAN, NAN])
     assert_array_equal(read(["m", "f", None], types={"a": "yes/no"})[1], [1, 0, NAN])
@@ -269,6 +279,8 @@ def test_each_code_rule_finds_its_example(rule):
         ("a", ["2010-11", "2010-12"], "date"),
         ("a", ["9:30", "17:45:10", "24:00"], "time"),
         ("a", ["1", "2", "3", ">3", "Don't know"], "number"),
+        ("a", ["BDL", "BDL", "BDL", "1.5", "2.5"], "number"),
+        ("python", ["3.9", "3.10", "3.11"], "category"),
         ("app_version", [1.2, 1.3, 2.0], "category"),
     ],
 )
@@ -393,7 +405,8 @@ def test_a_column_of_version_1_reads_cells_as_it_did(kind, unit, cells, values):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"ranks": (1.0,)}, {"levels": (1, 2)}, {"first_year": "x"}, {"fill_values": (NAN,)}]
+    "damage",
+    [{"ranks": (1.0,)}, {"levels": (1, 2)}, {"first_year": "x"}, {"is_tick_box": np.ones(2)}, {"fill_values": (NAN,)}],
 )
 def test_a_damaged_column_is_refused(damage):
     with pytest.raises(InputError, match="is not valid"):

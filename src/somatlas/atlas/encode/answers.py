@@ -103,6 +103,8 @@ def _list_families() -> list[dict[str, float]]:
             for other in negative.split("|"):
                 pairs = (word, other), (other, word)
                 grades |= {f"neither {a}{link}{b}": 0.0 for a, b in pairs for link in (" nor ", " or ", "/")}
+        if positive == "important":
+            grades |= {"of no importance": _DENIALS["not at all"], "of little importance": _DENIALS["not very"]}
         families.append(grades)
     return [*families, *map(_grade_ladder, LADDERS)]
 
@@ -147,7 +149,7 @@ def match_numbered(texts: Sequence[str]) -> dict[float, str] | None:
     has_labelled_ends = 0 < len(labelled) <= min(3, len(texts) - 1) and not {*labelled}.isdisjoint(
         [min(by_number), max(by_number)]
     )
-    return by_number if has_labelled_ends or match_scale(words) else None
+    return by_number if has_labelled_ends or (labelled and match_scale([*filter(None, words)])) else None
 
 
 def match_scale(texts: Sequence[str]) -> Scale | None:

@@ -51,6 +51,7 @@ _PRICE = re.compile("price|cost|fee|fare|mrp|msrp|charge|amount|spend|paid|payme
 _PAST = {"born", "birth", "birthday", "birthdate", "dob", "died", "death", "founded", "built"}
 _FUTURE = {"due", "expiry", "expires", "expiration", "maturity", "deadline"}
 _IN_MINUTES = {"pace", "lap", "split", "song", "track", "call", "min", "mins", "minutes", "sec", "seconds", "mmss"}
+_FILLS_AMONG_WORDS = {"-99", "-999", "-9999"}
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -76,14 +77,14 @@ class Parsed:
 
 
 class Spellings(NamedTuple):
-    """A column's different cells, so that each is read once, and each row's `index` among them, -1 for a null."""
+    """A column's different cells, so that each is read once, and the rows' `indices` among them, -1 for a null."""
 
     cells: pl.Series
-    index: np.ndarray
+    indices: np.ndarray
 
     def to_rows(self, values: np.ndarray, null: float = np.nan) -> np.ndarray:
         """Give each row the value of its cell."""
-        return np.append(values, null)[self.index]
+        return np.append(values, null)[self.indices]
 
     def find_rows(self, mask: np.ndarray) -> np.ndarray:
         """Return the rows whose cells the mask picks out."""
@@ -290,7 +291,7 @@ class CellReader:
         if not has_commas and not (self.table.grouping_points and has_whole):
             return ".", ""
         row = spellings.find_rows(readings.ambiguous)[0]
-        point, comma = (f"{readings.by_mark[each][spellings.index[row]]:.15g}" for each in ".,")
+        point, comma = (f"{readings.by_mark[each][spellings.indices[row]]:.15g}" for each in ".,")
         return ".", Message(
             f"In the column {quoted(name)}, {self.cell(name, row)} can be read in two ways. Pass ",
             *(Parameter("decimal", "."), f" if it means {point}, or "),
@@ -408,7 +409,7 @@ class CellReader:
         """Put NaN for the numbers that are declared missing and for fill values, which are found first if need be."""
         name = parsed.column.name
         if parsed.column.kind != "date" and (declared := to_numbers(parsed.column.missing)):
-            rows = np.flatnonzero(np.isin(parsed.values, [*declared, *np.float32(declared).tolist()]))
+            rows = np.flatnonzero(np.isin(parsed.values, [*declared, *np.array(declared, np.float32).tolist()]))
             parsed.values = _without(parsed.values, rows)
             parsed.notes += self._note_missing(name, rows)
         if parsed.column.fill_bounds is None:
@@ -455,15 +456,21 @@ class CellReader:
     def categories(self, name: str, keeps_case: bool = False, keeps_zeros: bool = False) -> tuple[Category, np.ndarray]:
         """Find a column's categories, each under its most common spelling, and return them with its values."""
         spellings, codes = self.find_spellings(name), self.get_codes(name)
-        counts = np.bincount(spellings.index + 1, self.table.copies, len(spellings.cells) + 1)[1:]
+        counts = np.bincount(spellings.indices + 1, self.table.copies, len(spellings.cells) + 1)[1:]
         texts = [level_text(cell, keeps_zeros) for cell in spellings.cells.to_list()]
         missing_words = find_missing_words(texts) - {code.lower() for code in codes.real}
-        is_code = _mark_codes(texts, codes.missing)
+        missing = codes.missing
+        if (fills := _FILLS_AMONG_WORDS.intersection(texts)) and len(to_numbers(texts)) == len(fills):
+            missing += () if "all" in codes.real else tuple(sorted(fills.difference(codes.real, missing)))
+        is_code = _mark_codes(texts, missing)
         usage: dict[str, Counter[str]] = defaultdict(Counter)
         for text, count in compress(zip(texts, counts.tolist(), strict=True), ~is_code):
             if text.lower() not in missing_words:
                 usage[level_key(text, keeps_case)][text] += count
-        if len(usage) == 1 and len(next(iter(usage.values()))) > 1:
+        is_mostly_filled = sum(alike.total() for alike in usage.values()) > 0.8 * self.table.count(
+            spellings.indices >= -1
+        )
+        if len(usage) == 1 and len(next(iter(usage.values()))) > 1 and is_mostly_filled:  # unlike a tick box
             return self.categories(name, True, keeps_zeros)  # case is all that tells them apart, as in AA, Aa and aa
         if merged := [" = ".join(map(quoted, sorted(alike))) for alike in usage.values() if len(alike) > 1]:
             start = f"In the column {quoted(name)}, spellings of one category: {listed(merged, 3)}. "
@@ -471,8 +478,8 @@ class CellReader:
             self.notes.append(note.about("spellings", name))
         self.notes += self._note_missing(name, spellings.find_rows(is_code))
         levels = tuple(usage[key].most_common(1)[0][0] for key in sorted(usage, key=natural_order))
-        column = Category(name, levels, keeps_case=keeps_case, missing=codes.missing, keeps_zeros=keeps_zeros)
-        return column, column.indices(texts)[spellings.index]
+        column = Category(name, levels, keeps_case=keeps_case, missing=missing, keeps_zeros=keeps_zeros)
+        return column, column.indices(texts)[spellings.indices]
 
     def _read_categories(self, column: Category, name: str) -> np.ndarray:
         spellings = self.find_spellings(name)
@@ -490,7 +497,7 @@ class CellReader:
                 )
 
             self.notes.append(self._make_listing(word, name, unseen).about("unseen", name))
-        return indices[spellings.index]
+        return indices[spellings.indices]
 
     def find_spellings(self, name: str) -> Spellings:
         """Return a column's different cells as text, in order, and each row's index among them."""

@@ -42,10 +42,11 @@ def _are_named_as_codes(name: str, cells: list[str]) -> bool:
 
 def _have_counters(name: str, cells: list[str]) -> bool:
     """1.10 comes after 1.9 and differs from 1.1. Among measurements there would also be 1.05 or 1.75."""
-    if not any(cell.endswith((".10", ".20")) for cell in cells) or not all(map(_DOTTED.fullmatch, cells)):
+    if not any(cell.endswith(".10") for cell in cells) or not all(map(_DOTTED.fullmatch, cells)):
         return False
     counters = {cell.partition(".")[2] for cell in cells} - {""}
-    return {"1", "10"} <= counters and counters <= {*map(str, range(31))} and not {"2", "9", "11"}.isdisjoint(counters)
+    has_neighbours = "10" in counters and len(counters & {"1", "2", "9", "11"}) > 1 and bool(counters & {"1", "9"})
+    return has_neighbours and counters <= {*map(str, range(31))}
 
 
 def _are_diagnoses(name: str, cells: list[str]) -> bool:
@@ -74,7 +75,7 @@ def _have_several_points(name: str, cells: list[str]) -> bool:
 def _have_one_prefix(name: str, cells: list[str]) -> bool:
     """These stand for months in some languages, but then not every date would be in that month."""
     prefixes = {cell[:4].lower() for cell in cells}
-    return len(prefixes) == 1 and bool(re.fullmatch("(?:set|gen|out|mag|ago|dic|ene|mei|lug|ott)[- /]", *prefixes))
+    return len(prefixes) == 1 and bool(re.fullmatch("(?:set|gen|out|mag|ago|dic|ene|mei|lug|ott)[- /]", min(prefixes)))
 
 
 def _are_seasons(name: str, cells: list[str]) -> bool:

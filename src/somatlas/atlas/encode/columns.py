@@ -312,7 +312,7 @@ def column_from_state(state: dict[str, Any]) -> Column:
     classes |= {"ordered": Ordered, "yes/no": SetOption if "option" in state else YesNo, "category": Category}
     if state["kind"] not in classes:
         raise InputError(f"it has a column of the unknown kind {state['kind']!r}")
-    given = {key: tuple(value) if isinstance(value, list) else value for key, value in state.items()}
+    given: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in state.items()}
     if state["kind"] != "category":
         given = {"version": 1} | given | {"scaling": Scaling(**state["scaling"])}
     column = classes[state["kind"]](**given)
@@ -324,6 +324,10 @@ def column_from_state(state: dict[str, Any]) -> Column:
 def _is_valid(column: Column) -> bool:
     texts, numbers = [column.name, column.source, column.title, *column.missing], [column.weight]
     checks = [column.weight > 0]
+    for field in fields(column):
+        value = getattr(column, field.name)
+        checks.append(type(value) is field.type if field.type in (bool, int) else not isinstance(value, np.ndarray))
+        checks.append(isinstance(value, tuple) or not isinstance(field.default, tuple))
     if isinstance(column, Category | Ordered):
         texts += column.levels
         checks.append(len(column.levels) > 0)

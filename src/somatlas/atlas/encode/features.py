@@ -122,8 +122,9 @@ def _fit_scalings(
     for chosen, alike in by_kind([_get_transform(features[i].column, choices) for i in quantities]).items():
         for batch in batches(len(alike), reader.table.frame.height):
             indices = [quantities[j] for j in alike[batch]]
-            for i in indices if chosen else ():
-                reader.check_domain(features[i].column.name, features[i].values, chosen)
+            if chosen is not None:
+                for i in indices:
+                    reader.check_domain(features[i].column.name, features[i].values, chosen)
             block = np.array([features[i].values for i in indices])
             ends = np.c_[np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)]
             scalings = (

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,7 +27,7 @@ from somatlas.io.output.write import as_text
 from somatlas.io.tables.batches import end_to_end
 from somatlas.io.tables.dates import dates_from_numbers
 from somatlas.io.tables.durations import is_duration
-from somatlas.io.tables.numbers import CURRENCY_CODES
+from somatlas.io.tables.numbers import CURRENCY_CODES, NON_DETECTS
 from somatlas.io.words import MISSING, Note, listed, quoted
 
 MAX_LEVELS = 1000
@@ -151,12 +152,12 @@ def _find_sure_numbers(reader: CellReader) -> set[str]:
     for batch, cells in end_to_end(sample.get_columns()):
         text = cells.str
         has_zero = text.starts_with("0") & ~text.starts_with("0.") & (cells != "0")
-        signs = [has_zero, text.ends_with(".10"), text.ends_with(".1")]
+        signs = [has_zero, text.ends_with(".10"), text.ends_with(".1") | text.ends_with(".9")]
         if "," in (reader.decimal, reader.table.decimal):
             signs[0] |= text.contains(",", literal=True)
-        masks = (sign.fill_null(False).to_numpy().reshape(-1, sample.height).any(axis=1) for sign in signs)
-        zero_or_comma, tenth, first = masks
-        suspects.update(compress(texts[batch], zero_or_comma | (tenth & first)))
+        masks = np.array([sign.fill_null(False).to_numpy() for sign in signs]).reshape(3, -1, sample.height)
+        zero_or_comma, has_tenth, has_neighbour = np.count_nonzero(masks, axis=2) > 0
+        suspects.update(compress(texts[batch], zero_or_comma | (has_tenth & has_neighbour)))
     return set(names) - suspects
 
 
@@ -227,7 +228,8 @@ def _may_be_quantities(sample: Counter[str]) -> bool:
     """A cheap look, which spares names and prose the parsing."""
     numeric = (cell for cell in sample if len(cell) < 50 and (cell[0] in "<:" or any(map(str.isdigit, cell))))
     n_numeric = sum(sample[cell] for cell in numeric if not _NUMBERED_NAME.fullmatch(cell))
-    return n_numeric > 0 and 2 * n_numeric >= sample.total()
+    n_undetected = sum(count for cell, count in sample.items() if cell.lower() in NON_DETECTS)
+    return n_numeric > 0 and 2 * (n_numeric + n_undetected) >= sample.total()
 
 
 def _seem_durations(name: str, sample: Counter[str]) -> bool:
@@ -366,7 +368,8 @@ def _recognize_binary(reader: CellReader, column: Quantity, values: np.ndarray) 
         return ColumnData(column, values)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if (low, high) == (0, 1) and not ((values > 0) & (values < 1)).any():
-        return ColumnData(YesNo(**vars(column) | {"kind": "yes/no"}, levels=("0", "1")), values)
+        fields: dict[str, Any] = vars(column) | {"kind": "yes/no", "levels": ("0", "1")}
+        return ColumnData(YesNo(**fields), values)
     if low == high and high in range(1, _FEW_LEVELS + 1) and np.isnan(values).mean() > (0 if high == 1 else 0.1):
         # Some forms write -99 for a box that was seen and left blank.
         blank = f"{column.fill_values[0]:g}" if column.fill_values else "0"
@@ -462,7 +465,7 @@ def _is_tick_box(column: Category, values: np.ndarray) -> bool:
         return False
     (word,) = column.levels
     side = answers.YES_NO.get(answer_key(word))
-    return side == 1 or (side is None and np.count_nonzero(values >= 0) > 1 and not answers.is_non_answer(word))
+    return side == 1 or (side is None and int(np.count_nonzero(values >= 0)) > 1 and not answers.is_non_answer(word))
 
 
 def _read_set(reader: CellReader, name: str, is_chosen: bool) -> list[ColumnData]:
@@ -473,7 +476,7 @@ def _read_set(reader: CellReader, name: str, is_chosen: bool) -> list[ColumnData
     if not is_chosen and not (may_be_set and guess_set(_draw_sample(cells))):
         return []
     spellings, codes = reader.find_spellings(name), {*map(level_key, reader.get_codes(name).missing)}
-    sizes = np.bincount(spellings.index + 1, reader.table.copies, len(spellings.cells) + 1)[1:].round().astype(int)
+    sizes = np.bincount(spellings.indices + 1, reader.table.copies, len(spellings.cells) + 1)[1:].round().astype(int)
     pairs = zip(spellings.cells.to_list(), sizes.tolist(), strict=True)
     counts = {cell: size for cell, size in pairs if level_key(level_text(cell)) not in codes}
     guess = guess_set(counts)

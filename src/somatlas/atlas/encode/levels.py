@@ -24,8 +24,8 @@ def level_key(text: str, keeps_case: bool = False) -> str:
 
 
 def answer_key(text: str) -> str:
-    """Return a key by which to look up an answer, whatever its case, apostrophes and underscores."""
-    return level_key(text.replace("\u2019", "'").replace("_", " "))
+    """Return a key by which to look up an answer, whatever its case, apostrophes, hyphens and underscores."""
+    return level_key(re.sub(r"(?<=[^\W\d])[-_](?=[^\W\d])", " ", text.replace("\u2019", "'")))
 
 
 def find_missing_words(texts: list[str]) -> frozenset[str]:

@@ -23,7 +23,7 @@ NON_ANSWERS = frozenset(
 _NINES = [10.0**digits - 1 for digits in range(2, 11)]
 _DECIMAL_NINES = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99, 99999.9]
 _OF_FORMATS = [1e20, 1e30, 1e35, 9.96921e36, 9.969209968386869e36, 3.4028235e38]  # of climate files and rasters
-_FRACTIONAL = [*_DECIMAL_NINES, *_OF_FORMATS, *np.float32(_DECIMAL_NINES + _OF_FORMATS).tolist()]
+_FRACTIONAL = [*_DECIMAL_NINES, *_OF_FORMATS, *np.array(_DECIMAL_NINES + _OF_FORMATS, np.float32).tolist()]
 # One of these is enough, wherever it turns up.
 FILL_VALUES = sorted(
     {sign * value for value in _NINES + _FRACTIONAL for sign in (-1, 1)}

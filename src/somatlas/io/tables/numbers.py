@@ -29,7 +29,8 @@ class NumberRule(NamedTuple):
 _RAISED = "\N{CARET}"  # what `plain_text` puts before a superscript
 _POWER = rf"10[\^{_RAISED}]\(?([-+]?[0-9]+)\)?"
 _FOOTNOTE = rf"{_RAISED}\S+|[*†‡§#]+|\[\w{{1,3}}\]|\(\p{{L}}{{1,2}}\)"
-_LIMITS_OF_DETECTION = "lod|loq|lloq|dl|mdl|rl"
+_LIMITS_OF_DETECTION = "lod|loq|lloq|dl|mdl|rl|detection|detection limit"
+NON_DETECTS = ("bdl", "blq", "bql", "not detected", "undetected")  # ND is as often "no data"
 
 # They apply in this order, each to the result of those before.
 NUMBER_RULES = (
@@ -42,7 +43,7 @@ NUMBER_RULES = (
     NumberRule(r"(.*[0-9])(?:\+| or more)( \p{L}+)?", "≥${1}${2}", "10+ years", 10),
     NumberRule("(?:less than|fewer than|below|under) (.+)", "<${1}", "less than 0.5", 0.25),
     NumberRule("(?:more than|greater than|above|over) (.+)", ">${1}", "over 1000", 1001),
-    NumberRule(rf"< ?(?:{_LIMITS_OF_DETECTION}|detection(?: limit)?)|bdl|blq|bql|not detected", "≤0", "<LOD", 0),
+    NumberRule("|".join([f"< ?(?:{_LIMITS_OF_DETECTION})", *NON_DETECTS]), "≤0", "<LOD", 0),
 )
 
 CURRENCY_CODES = "EUR|USD|GBP|CHF"
