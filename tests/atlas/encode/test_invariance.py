@@ -10,7 +10,8 @@ import polars as pl
 import pyreadstat
 import pytest
 
-from somatlas import SOM, Atlas
+from somatlas import SOM, Atlas, load
+from somatlas.io.streaming import pieces
 
 N_ROWS = 90
 AGREEMENT = ["Strongly disagree", "Disagree", "Neither agree nor disagree", "Agree", "Strongly agree"]
@@ -156,3 +157,19 @@ def test_value_labels_give_the_units_of_their_codes(rng, tmp_path, suffix):
     write(codes, tmp_path / f"t.{suffix}", variable_value_labels=labels)
     atlas = Atlas(som=SOM(shape=(4, 5), random_state=0), n_clusters=3)
     assert find_units(atlas, tmp_path / f"t.{suffix}") == find_units(atlas.set_params(missing="q=8"), codes)
+
+
+def test_a_streamed_table_is_read_as_a_whole_one(rng, run, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 600)
+    facts = draw_facts(rng)
+    picks = {"q1": 1, "q2": 3, "member": 3, "drinks": 3, "temp": 2, "rate": 2, "took": 1, "born": 1}
+    pl.DataFrame({name: [*map(CODINGS[name][pick], facts[name])] for name, pick in picks.items()}).write_csv("t.csv")
+    assert run("map", "t.csv", "--stream", "--shape", "4x5", "--missing", "-7", "--out", "m").status == 0
+    whole, streamed = (run("assign", "m", "t.csv", way) for way in ("--no-stream", "--stream"))
+    units = [
+        pl.read_csv(source)["som_unit"].to_list()
+        for source in ("m/rows.csv", whole.out.encode(), streamed.out.encode())
+    ]
+    assert units[0] == units[1] == units[2]
+    assert sorted(whole.err.splitlines()) == sorted(streamed.err.splitlines())
+    assert load("m/model.somatlas").preparation_ == Atlas(missing=-7).fit("t.csv").preparation_
