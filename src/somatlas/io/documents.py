@@ -17,8 +17,7 @@ from somatlas.io.tables.decoding import decode, unpacked
 from somatlas.io.tables.parquet import is_parquet_folder
 from somatlas.io.tables.read import paths_in, read_table
 from somatlas.io.tables.schema import ReadOptions
-from somatlas.io.tables.table import Table, as_table
-from somatlas.io.tables.table import printable as printable
+from somatlas.io.tables.table import Table, as_table, printable
 from somatlas.io.words import counted, listed, quoted
 
 SUFFIXES = (".txt", ".md", ".markdown")

@@ -27,6 +27,7 @@ SAVED_FORMS = {
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "windows line ends": CLEAN.replace("\n", "\r\n"),
     "old mac line ends": CLEAN.replace("\n", "\r"),
+    "the end mark of DOS": CLEAN + "\x1a",
     "no last line end": CLEAN.rstrip(),
     "blank lines at the end": CLEAN + "\n\n",
     "empty last column": CLEAN.replace("\n", ",\n"),

@@ -91,6 +91,7 @@ class TextDecoder:
                     ".",
                 ) from error
             text = rest + text if n_bytes else text.removeprefix("\ufeff")
+            text = text if following else text.removesuffix("\x1a")  # with which DOS programs end a file
             n_bytes += len(chunk)
             # A last carriage return may be half of a line's end.
             end = (text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1) if following else len(text)
