@@ -121,14 +121,16 @@ def test_assign_matches_by_name_and_places_a_row_alone_as_in_a_batch(atlas, peng
     np.testing.assert_array_equal(atlas.predict(penguins), atlas.labels_)
 
 
-def test_an_unseen_category_is_a_gap(atlas, penguins):
+def test_an_unseen_category_is_a_missing_value(atlas, penguins):
     with pytest.warns(UserWarning, match="'Anvers' in row 1"):
         unseen = atlas.assign(penguins[0].with_columns(island=pl.lit("Anvers")))
     assert_frame_equal(unseen.select(PLACES), atlas.assign(penguins[0].with_columns(island=None)).select(PLACES))
 
 
-def test_a_gap_counts_as_one_column_however_many_categories_it_has():
-    fitted = Atlas(SOM((1, 1))).fit({"a": [-1.0, 1.0] * 100, "kind": [f"k{i // 4}" for i in range(200)]})
+def test_a_missing_value_counts_as_one_column_however_many_categories_it_has():
+    fitted = Atlas(SOM((1, 1)), transforms={"a": "none"}).fit(
+        {"a": [-1.0, 1.0] * 100, "kind": [f"k{i // 4}" for i in range(200)]}
+    )
     distance = fitted.assign({"a": [1.0], "kind": [None]})["som_distance"][0]
     assert distance == pytest.approx(np.sqrt(2), rel=1e-5)
 
@@ -252,7 +254,7 @@ def test_a_learned_metric_learns_from_the_label(rng):
     assert "learned from" in atlas.notes_[0]
     gapped = table.with_columns(pl.col("b").shift(1))
     for label, rows, cause in (
-        (None, table, "with --label"),
+        (None, table, "with label"),
         ("a", table, "is a quantity"),
         ("kind", gapped, "in .b."),
     ):

@@ -556,7 +556,7 @@ class Atlas(BaseAtlas):
 
     def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
         hits = self.units_["som_hits"].to_numpy()
-        fitted = view.FittedMap(
+        fitted = view.MapResults(
             self.clustering_, hits, self.clusters_, self.cluster_names_, self.summary_, self.survey_
         )
         page = view.start_page(fitted, title or "Atlas", recipe)

@@ -68,7 +68,7 @@ Layer = ScaleLayer | ClassLayer
 
 
 @dataclass
-class Axis:
+class HistogramAxis:
     """The scale of a histogram, on which bin i reaches from i to i + 1.
 
     `means` are the units' true means, and `mean` is the whole table's, if it may be shown. Where the page needs to
@@ -98,7 +98,7 @@ class Distribution:
     bins: np.ndarray
     weights: np.ndarray
     names: Sequence[str] | None = None
-    axis: Axis | None = None
+    axis: HistogramAxis | None = None
 
 
 @dataclass

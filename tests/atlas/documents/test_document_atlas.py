@@ -230,7 +230,7 @@ def test_cells_with_several_values(cells, first):
 
 def test_a_doubtful_column_does_not_stop_the_map(texts):
     atlas = Atlas(text="body").fit(texts(40).with_columns(day=pl.Series(["01/02/2024", "03/04/2024"] * 20)))
-    assert "--dates" in atlas.notes_[0]
+    assert "dates='day-first'" in atlas.notes_[0]
 
 
 def test_a_page_without_rows_has_no_text_and_no_rare_word(texts, unpack, tmp_path):

@@ -82,7 +82,7 @@ def test_titles_and_encodings_of_files(tmp_path):
     assert table.frame["text"].gather([0, 3, 4, 5, 6]).to_list() == [
         *("Body", files["d.TXT"].decode("cp1252"), "Нефть дорожает", "#hashtag 石油", files["g.md"].decode())
     ]
-    assert table.notes == ["Read 'd.TXT' as cp1252. If letters look wrong, pass --encoding."]
+    assert table.notes == ["Read 'd.TXT' as cp1252. If letters look wrong, pass encoding."]
 
 
 @pytest.mark.parametrize(

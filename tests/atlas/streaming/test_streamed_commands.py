@@ -35,7 +35,7 @@ def table(run, rng):
     columns = {
         "n": np.arange(1, N + 1),
         "x": changed([f"{v:.3f}" for v in 5 * kind + rng.normal(size=N)], {9: "oops", 2000: "", 2900: "what"}),
-        "y": changed([f"{v:.2f}" for v in 5 * (kind == 1) + rng.normal(size=N)], {2777: "999999"}),
+        "y": changed([f"{v:.2f}" for v in 5 * (kind == 1) + rng.normal(size=N)], {2777: "987654"}),
         "price": [f"1,{i % 900 + 100}" if late[i] else f"{i % 13},5" for i in range(N)],
         "day": [f"{1 + i % 12 if late[i] else 13 + i % 15}/{1 + i % 11}/2024" for i in range(N)],
         "mass": [f"{i % 50}.5 kg" if late[i] else f"{i % 50}.5" for i in range(N)],

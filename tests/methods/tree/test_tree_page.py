@@ -113,6 +113,12 @@ def test_every_edit_in_the_page_is_that_of_the_library(look, save, rng, options)
     listed = pl.read_csv(save(page, "#save-rows"))
     expected = edited.rows_.filter(pl.col("som_cluster").is_in([0 if "rule" in options else 1, 6]))
     assert listed["som_unit"].to_list() == expected["som_unit"].to_list()
+    page.keyboard.press("Escape")  # from the row back to its fork
+    chart = page.locator("#node-columns .chart", has=page.locator("h4[title=size]"))
+    shown = [float(text.removeprefix("vs ")) for text in chart.locator(".figures > *").all_inner_texts()]
+    known = [rows.drop_nans("size") for rows in (expected, edited.rows_)]
+    means = [np.average(rows["size"], weights=rows["w"] if "weight" in options else None) for rows in known]
+    assert shown == pytest.approx(means, rel=0.005)
     np.testing.assert_allclose(listed["som_distance"], expected["som_distance"], rtol=1e-4, atol=1e-6)
     assert page.locator("#shares .badge").all_inner_texts() == list(edited.summary_["sizes"])
 

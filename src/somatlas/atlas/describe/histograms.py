@@ -11,6 +11,7 @@ from somatlas.atlas.describe.partition import Partition, RowBatch, membership_ma
 from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, Quantity, in_blocks
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings
 from somatlas.io.streaming.spool import in_order
+from somatlas.quality.placement import commonest_classes
 
 KNOWN, MISSING, VALUE_SUM, POSITION_SUM = range(4)  # the columns of `UnitHistogram.totals`
 _N_BINS, _MAX_INTEGER_BINS = 20, 31
@@ -65,8 +66,7 @@ class UnitHistogram:
         """Return each unit's commonest category or -1, and its share of all the unit's rows, missing ones included."""
         known = self.counts[:, :-1]
         top = known.max(axis=1).toarray().ravel()
-        known.sort_indices()  # so that a tie goes to the first category
-        return np.where(top > 0, known.argmax(axis=1), -1), ratio(top, self.counts.sum(axis=1))
+        return np.where(top > 0, commonest_classes(known), -1), ratio(top, self.counts.sum(axis=1))
 
     def values_at(self, positions: np.ndarray) -> np.ndarray:
         """Convert positions among the bins to the column's units."""
@@ -112,7 +112,7 @@ def build_histograms(rows: Partition, charted: Collection[int] | None = None, mi
     for batch in [sample] if rows.read_all is None else map(_drop_unplaced, rows.batches()):
         members = membership_matrix(batch.groups, rows.n_groups, batch.weights)
         add_batch = partial(_BlockSums.add, batch=batch, members=members)
-        list(in_order(add_batch, blocks))
+        list(in_order(add_batch, blocks) if len(blocks) > 1 else map(add_batch, blocks))
         for i, histogram in histograms.items():
             histogram.counts += _count_bins(batch, batch.values[i], rows.n_groups, histogram.size)
     for block in blocks:

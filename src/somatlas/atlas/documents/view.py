@@ -18,7 +18,7 @@ from somatlas.atlas.documents.regions import Regions, find_word_traits, make_cap
 from somatlas.atlas.encode.columns import Category
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.view import layers, wording
-from somatlas.atlas.view.page import FittedMap, add_stored_clusters, summarize_map
+from somatlas.atlas.view.page import MapResults, add_stored_clusters, summarize_map
 from somatlas.atlas.view.pooling import MIN_ROWS
 from somatlas.io.words import counted
 from somatlas.page.content import ClassLayer, Cut, Layer, Page, Recipe
@@ -35,7 +35,7 @@ _MAX_SHOWN_COLUMNS = 60
 
 def make_document_page(
     start: Page,
-    fitted: FittedMap,
+    fitted: MapResults,
     encoder: TextEncoder,
     regions: Regions,
     corpus: Corpus | None,
@@ -69,7 +69,7 @@ def _describe_method(encoder: TextEncoder) -> str:
     return f"Documents are compared by cosine distance, from {source} {counted(space.width, 'dimension')}."
 
 
-def _add_model(page: DocumentPage, fitted: FittedMap, is_named: bool) -> None:
+def _add_model(page: DocumentPage, fitted: MapResults, is_named: bool) -> None:
     add_stored_clusters(page, fitted, 1)
     (cut,) = page.data.cuts
     warning = "Its names are words of the documents, and a unit with few of them may be named by a rare one."
@@ -82,7 +82,7 @@ def _add_model(page: DocumentPage, fitted: FittedMap, is_named: bool) -> None:
         page.regions = Regions([], [], [""] * len(cut.labels), [""] * len(cut.labels))
 
 
-def _make_cuts(fitted: FittedMap, namer: Namer, min_documents: int) -> list[Cut]:
+def _make_cuts(fitted: MapResults, namer: Namer, min_documents: int) -> list[Cut]:
     cuts = []
     for labels, key, members in fitted.cut_for_slider():
         traits = find_word_traits(namer, members)
@@ -94,7 +94,7 @@ def _make_cuts(fitted: FittedMap, namer: Namer, min_documents: int) -> list[Cut]
 
 
 def _add_aggregates(
-    page: DocumentPage, fitted: FittedMap, report: FitReport, corpus: Corpus, facets: TableProfile
+    page: DocumentPage, fitted: MapResults, report: FitReport, corpus: Corpus, facets: TableProfile
 ) -> None:
     # Ten copies of one document must not vouch for its words.
     is_first_copy = corpus.join_texts().is_first_distinct().to_numpy()
@@ -114,7 +114,7 @@ def _add_aggregates(
 
 
 def _add_figures(
-    page: DocumentPage, fitted: FittedMap, report: FitReport, corpus: Corpus, facets: TableProfile
+    page: DocumentPage, fitted: MapResults, report: FitReport, corpus: Corpus, facets: TableProfile
 ) -> None:
     page.data.cuts = _make_cuts(fitted, corpus.namer, 1)
     pairs = zip(corpus.facets, facets.histograms, strict=True)
@@ -124,7 +124,7 @@ def _add_figures(
 
 
 def _add_documents(
-    page: DocumentPage, fitted: FittedMap, report: FitReport, corpus: Corpus, regions: Regions, recipe: Recipe
+    page: DocumentPage, fitted: MapResults, report: FitReport, corpus: Corpus, regions: Regions, recipe: Recipe
 ) -> None:
     # Neighbours on the map become neighbours in the page, so that one file of texts serves many clicks.
     units = report.profile.rows.sample.groups

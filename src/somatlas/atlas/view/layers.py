@@ -10,7 +10,7 @@ from scipy.spatial.distance import squareform
 from somatlas.atlas.describe.descriptions import name_answers
 from somatlas.atlas.describe.histograms import UnitHistogram
 from somatlas.atlas.encode.columns import Category, Column, Ordered, Quantity, YesNo, spell_number
-from somatlas.page.content import Axis, ClassLayer, Distribution, Layer, ScaleLayer
+from somatlas.page.content import ClassLayer, Distribution, HistogramAxis, Layer, ScaleLayer
 
 _CLASSES_COMPARED = 8
 
@@ -80,7 +80,7 @@ def make_distribution(histogram: UnitHistogram, answer_bars: bool = True) -> Dis
         distribution.names = name_answers(column)
     else:
         mean = histogram.mean if np.isfinite(histogram.mean) else None
-        distribution.axis = Axis(_label_ends(histogram, column), histogram.means(), mean, **get_format(column))
+        distribution.axis = HistogramAxis(_label_ends(histogram, column), histogram.means(), mean, **get_format(column))
     return distribution
 
 

@@ -40,7 +40,7 @@ _MEANINGS = {
 }
 
 
-class FittedMap(NamedTuple):
+class MapResults(NamedTuple):
     """What the page of any `Atlas` is made from. One that was loaded has no `report`."""
 
     clustering: SOMClustering
@@ -84,7 +84,7 @@ def choose_charted_columns(encoder: TableEncoder, codebook: np.ndarray) -> list[
     return np.sort(np.argsort(-variation, kind="stable")[:count]).tolist()
 
 
-def start_page(fitted: FittedMap, title: str, recipe: Recipe) -> Page:
+def start_page(fitted: MapResults, title: str, recipe: Recipe) -> Page:
     """Return the parts that the pages of tables and of documents share."""
     som, hits = fitted.clustering.som_, fitted.hits
     grid, rows = som.grid_, "documents" if "words" in fitted.summary else "rows"
@@ -107,7 +107,7 @@ def start_page(fitted: FittedMap, title: str, recipe: Recipe) -> Page:
 
 
 def fill_page(
-    page: Page, fitted: FittedMap, encoder: TableEncoder, quality: Summary | None, rows: bool, recipe: Recipe
+    page: Page, fitted: MapResults, encoder: TableEncoder, quality: Summary | None, rows: bool, recipe: Recipe
 ) -> None:
     """Add what the map of a table shows. Without `rows`, nothing goes in that rests on fewer than `MIN_ROWS`."""
     codebook, report = fitted.clustering.som_.codebook_, fitted.report
@@ -134,7 +134,7 @@ def fill_page(
         )
 
 
-def add_stored_clusters(page: Page, fitted: FittedMap, min_rows: int) -> None:
+def add_stored_clusters(page: Page, fitted: MapResults, min_rows: int) -> None:
     """Add the clusters of a loaded model, which knows their descriptions and no distributions."""
     stored = fitted.clusters.select("size", "description").rows()
     words = [description if size >= min_rows else TOO_FEW for size, description in stored]
@@ -157,7 +157,7 @@ def _make_quality_card(quality: Summary, summary: Mapping[str, Any]) -> QualityC
     return QualityCard(quality.verdict, findings, agreement, quality.table(), _MEANINGS)
 
 
-def _add_figures(page: Page, fitted: FittedMap, report: FitReport, charted: Sequence[int]) -> None:
+def _add_figures(page: Page, fitted: MapResults, report: FitReport, charted: Sequence[int]) -> None:
     profile = report.profile
     _add_cuts(page, fitted, profile.features, 1)
     page.data.distributions = [layers.make_distribution(profile.histograms[i]) for i in charted]
@@ -168,7 +168,7 @@ def _add_figures(page: Page, fitted: FittedMap, report: FitReport, charted: Sequ
         _add_groups(page, profile, profile.merge_rare(groups, profile.histograms[groups]))
 
 
-def _add_rows(page: Page, fitted: FittedMap, report: FitReport, encoder: TableEncoder, recipe: Recipe) -> None:
+def _add_rows(page: Page, fitted: MapResults, report: FitReport, encoder: TableEncoder, recipe: Recipe) -> None:
     n_total = fitted.summary["rows"]
     excerpt = Excerpt(report, n_total)
     page.data.rows = rows = excerpt.rows
@@ -184,7 +184,7 @@ def _add_rows(page: Page, fitted: FittedMap, report: FitReport, encoder: TableEn
         )
 
 
-def _add_aggregates(page: Page, fitted: FittedMap, report: FitReport, charted: Sequence[int]) -> None:
+def _add_aggregates(page: Page, fitted: MapResults, report: FitReport, charted: Sequence[int]) -> None:
     pooled = fitted.pool(report.profile, charted)
     histograms = {i: pooled.split(i) for i in pooled.features}
     charted = [i for i in charted if i in histograms]
@@ -208,7 +208,7 @@ def _add_aggregates(page: Page, fitted: FittedMap, report: FitReport, charted: S
     )
 
 
-def _add_cuts(page: Page, fitted: FittedMap, histograms: Sequence[UnitHistogram], min_rows: int) -> None:
+def _add_cuts(page: Page, fitted: MapResults, histograms: Sequence[UnitHistogram], min_rows: int) -> None:
     cuts = fitted.cut_for_slider()
     counts = [members.shape[0] for *_, members in cuts]
     traits = iter(find_traits(vstack([members for *_, members in cuts], format="csr"), histograms, counts))
@@ -218,7 +218,7 @@ def _add_cuts(page: Page, fitted: FittedMap, histograms: Sequence[UnitHistogram]
     ]
 
 
-def _add_label(page: Page, fitted: FittedMap, to_sum: UnitHistogram, to_colour: UnitHistogram) -> None:
+def _add_label(page: Page, fitted: MapResults, to_sum: UnitHistogram, to_colour: UnitHistogram) -> None:
     is_learned = fitted.clustering.som_.metric == "learned"
     role = "from which the metric was learned" if is_learned else "which the map was not trained on"
     page.data.label = layers.make_distribution(to_sum)

@@ -233,7 +233,7 @@ class TreeAtlas(BaseAtlas):
 
     def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
         self._check_unchanged()
-        fitted = view.FittedTree(
+        fitted = view.TreeResults(
             self.tree_, self.preparation_, self.nodes_, self.cluster_names_, self.summary_, self._survey
         )
         return view.render_tree(fitted, title or "Tree", rows, recipe)

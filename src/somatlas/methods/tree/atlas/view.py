@@ -39,7 +39,7 @@ _SLIDER_STOPS, _AXIS_POINTS = 241, 1028
 _GREY = 0.66  # of a node whose colour would say something about too few rows
 
 
-class FittedTree(NamedTuple):
+class TreeResults(NamedTuple):
     """What the page of a `TreeAtlas` is made from. One that was loaded has no `report`."""
 
     model: NeuralNTree
@@ -75,7 +75,7 @@ def choose_charted_columns(encoder: TableEncoder, tree: BinaryTree) -> list[int]
     return pair + [i for i in order if i not in pair]
 
 
-def render_tree(fitted: FittedTree, title: str, rows: bool, recipe: Recipe) -> RenderedPage:
+def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe) -> RenderedPage:
     """Return the page. Without `rows`, nothing goes into it that rests on fewer than `MIN_ROWS`."""
     tree, report = fitted.model._tree, fitted.report
     data: dict[str, Any] = {  # for the scripts
@@ -128,7 +128,7 @@ def _hide_small_clusters(data: dict[str, Any], tree: BinaryTree) -> None:
     data["colours"][has_small_leaf] = _GREY
 
 
-def _add_aggregates(data: dict[str, Any], text: dict[str, Any], fitted: FittedTree, report: FitReport) -> None:
+def _add_aggregates(data: dict[str, Any], text: dict[str, Any], fitted: TreeResults, report: FitReport) -> None:
     profile, tree = report.profile, fitted.model._tree
     charted = choose_charted_columns(fitted.encoder, tree)
     is_large = profile.sizes >= MIN_ROWS
@@ -152,7 +152,7 @@ def _add_aggregates(data: dict[str, Any], text: dict[str, Any], fitted: FittedTr
 
 
 def _add_rows(
-    data: dict[str, Any], text: dict[str, Any], fitted: FittedTree, report: FitReport, recipe: Recipe
+    data: dict[str, Any], text: dict[str, Any], fitted: TreeResults, report: FitReport, recipe: Recipe
 ) -> None:
     model, encoder, profile = fitted.model, fitted.encoder, report.profile
     tree, n_rows = model._tree, report.rows.height
