@@ -136,7 +136,7 @@ def test_a_wide_survey_prints_a_screenful_and_describes_every_kind(run, rng, nam
     assert (clusters["q0"], clusters["q0_median"]) == pytest.approx((ranks.mean(), ranks.median()))
     assert clusters["q1"] == pytest.approx(rows.filter(pl.col("q1") != 99)["q1"].mean())
     assert clusters["q2_share"] == pytest.approx((rows["q2"] == clusters["q2"]).mean())
-    assert clusters["q4=Tea_share"] == pytest.approx(rows["q4"].str.contains("Tea").mean())
+    assert clusters["q4=Tea"] == pytest.approx(rows["q4"].str.contains("Tea").mean())
     assert clusters["q5_median"][:2] == rows["q5"][0][:2]
     assert run("assign", "out", "t.csv").out == Path("out/rows.csv").read_text()
 

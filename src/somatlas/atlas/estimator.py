@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -388,7 +388,7 @@ class Atlas(BaseAtlas):
 
         documents.check_map(self.som)
         options = documents.DocumentOptions(self.text, self.title, self.stop_words, self.embed, self.vectors)
-        verbose: bool | Literal["auto"] = getattr(self.som, "verbose", "auto")
+        verbose = cast('bool | Literal["auto"]', getattr(self.som, "verbose", "auto"))
         corpus = documents.read_corpus(X, options, ColumnOptions.of(self), self._choose_seed(), verbose)
         vectors, weights = corpus.vectors, corpus.weights
         clustering = self._make_clustering(corpus.adapt_map(self.som))

@@ -169,20 +169,18 @@ def tabulate_modes(column: Column, levels: np.ndarray, shares: np.ndarray) -> tu
 
 
 def _has_median(column: Column) -> bool:
-    """Whether a pivot table could take the column's median. Yes and no in words are counted, as categories are."""
+    """Whether the column gets a mean and a median. Two answers in words are counted, as categories are."""
     if isinstance(column, YesNo):
-        return not isinstance(column, SetOption) and all(level[:1].isdigit() for level in column.levels)
+        return isinstance(column, SetOption) or column.is_tick_box or all(word[:1].isdigit() for word in column.levels)
     return isinstance(column, Quantity)
 
 
 def _summarize_answers(column: YesNo, totals: np.ndarray) -> tuple[pl.Series, pl.Series]:
-    """Return each cluster's commoner answer and its share. An option of a set or a tick box always gives yes."""
-    no, yes = column.levels
-    is_option = isinstance(column, SetOption) or column.is_tick_box
+    """Return each cluster's commoner answer and its share."""
     weights = np.c_[totals[:, KNOWN] - totals[:, VALUE_SUM], totals[:, VALUE_SUM]]
-    answers = np.ones(len(totals), np.intp) if is_option else weights.argmax(axis=1)
-    shares = ratio(weights[np.arange(len(totals)), answers], totals[:, KNOWN] + totals[:, MISSING])
-    return tabulate_modes(Category(column.name, (no, yes)), np.where(totals[:, KNOWN] > 0, answers, -1), shares)
+    answers = np.where(totals[:, KNOWN] > 0, weights.argmax(axis=1), -1)
+    shares = ratio(weights.max(axis=1), totals[:, KNOWN] + totals[:, MISSING])
+    return tabulate_modes(Category(column.name, column.levels), answers, shares)
 
 
 def _sum_squares(rows: Partition, histogram: UnitHistogram) -> Iterator[np.ndarray]:
