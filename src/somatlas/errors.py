@@ -40,6 +40,11 @@ class Message(str):
 class InputError(ValueError):
     """A mistake in the data, a file or a parameter, which the user can mend.
 
+    Parameters
+    ----------
+    *parts : str or Parameter
+        The message, in parts that are joined with nothing between them.
+
     Attributes
     ----------
     parameter : str or None
@@ -56,4 +61,10 @@ class InputError(ValueError):
 
 
 class InputTypeError(InputError, TypeError):
-    """An `InputError` for a value of the wrong type."""
+    """An `InputError` for a value of the wrong type.
+
+    Parameters
+    ----------
+    *parts : str or Parameter
+        The message, as for `InputError`.
+    """
