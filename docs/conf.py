@@ -8,7 +8,7 @@ import somatlas
 project = "somatlas"
 release = somatlas.__version__
 root_doc = "docs/index"
-include_patterns = ["*.md", "docs/**", "examples/**", "benchmarks/README.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "examples/**", "benchmarks/README.md"]
 exclude_patterns = [".*", "build", "node_modules", "src", "tests", "docs/_*"]
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
 
