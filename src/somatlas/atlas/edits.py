@@ -10,17 +10,14 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
 
-from somatlas.atlas.describe.partition import membership_matrix, sum_by_group
 from somatlas.errors import InputError
-from somatlas.estimators.clustering.estimator import SOMClustering
-from somatlas.estimators.clustering.patches import centres_of
+from somatlas.estimators.clustering.cut import Levels
 from somatlas.io.words import counted, quoted, tidy
 
 EditsSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 VERSION = 1
+_CONSENSUS_MARK = "consensus-"
 _FORMAT, _MAX_BYTES = "somatlas edits", 10_000_000
 
 
@@ -61,35 +58,25 @@ class MapEdits:
         clusters = [{"name": name, "from": list(parts)} for name, parts in zip(self.names, self.parts, strict=True)]
         return {"format": _FORMAT, "version": VERSION, "map": self.key, "count": self.count, "clusters": clusters}
 
-    def apply(
-        self,
-        clustering: SOMClustering,
-        columns: Sequence[str],
-        hits: np.ndarray,
-        features: np.ndarray,
-        weights: np.ndarray | None,
-    ) -> SOMClustering:
-        """Return the clustering of the same map that the edits ask for, or raise if they were made on another."""
-        count = self.count
-        if count > clustering.max_clusters_ or make_key(columns, hits, clustering.unit_labels_for(count)) != self.key:
+    @property
+    def is_of_consensus(self) -> bool:
+        """Whether they were made on clusters of the method "consensus", which the first release did not have."""
+        return self.key.startswith(_CONSENSUS_MARK)
+
+    def relabel(self, levels: Levels) -> np.ndarray:
+        """Return each unit's cluster after the edits."""
+        if self.count > len(levels.sizes):
             raise make_mismatch_error("map")
-        edited = clone(clustering).set_params(som=FrozenEstimator(clustering.som_), n_clusters=count)
-        edited.fit(features, sample_weight=weights).set_params(som=clustering.som)
-        merged = np.empty(count, np.intp)
+        merged = np.empty(self.count, np.intp)
         for k, parts in enumerate(self.parts):
             merged[list(parts)] = k
-        sizes = sum_by_group(edited.labels_, count, weights)
-        edited.n_clusters_ = len(self.parts)
-        edited.cluster_centers_ = centres_of(merged, edited.cluster_centers_, sizes, edited.n_clusters_)
-        edited.unit_labels_ = merged[edited.unit_labels_]
-        edited.labels_ = np.append(merged, -1)[edited.labels_]
-        return edited
+        return merged[levels.label_units(self.count)]
 
 
-def make_key(columns: Sequence[str], hits: np.ndarray, labels: np.ndarray) -> str:
+def make_key(columns: Sequence[str], hits: np.ndarray, labels: np.ndarray, is_consensus: bool = False) -> str:
     """Hash one clustering of one map. The codebook is left out, since its last digits differ between machines."""
     content = json.dumps(sorted(columns)).encode() + np.stack([hits, labels]).astype("<i8").tobytes()
-    return hashlib.sha256(content).hexdigest()[:16]
+    return (_CONSENSUS_MARK if is_consensus else "") + hashlib.sha256(content).hexdigest()[:16]
 
 
 def make_mismatch_error(model: str) -> InputError:
@@ -98,16 +85,6 @@ def make_mismatch_error(model: str) -> InputError:
         f"The edits were made on another {model}. They need the same rows, options and seed: "
         'the page gives the command under "About this page".'
     )
-
-
-def recut(
-    clustering: SOMClustering, count: int, units: np.ndarray, features: np.ndarray, weights: np.ndarray | None
-) -> None:
-    """Give a fitted clustering another number of clusters, without searching for its rows' `units` again."""
-    clustering.unit_labels_, clustering.n_clusters_ = clustering.unit_labels_for(count), count
-    clustering.labels_ = clustering._clusters_of(units)
-    members = membership_matrix(clustering.labels_, count, weights)
-    clustering.cluster_centers_ = (members.astype(features.dtype) @ features) / members.sum(axis=1)[:, None]
 
 
 def clean_name(name: str) -> str:

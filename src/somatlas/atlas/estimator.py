@@ -22,7 +22,7 @@ from somatlas.atlas.base_atlas import BaseAtlas, RandomState
 from somatlas.atlas.describe.descriptions import Trait, find_traits
 from somatlas.atlas.describe.partition import Partition, membership_matrix
 from somatlas.atlas.describe.profile import TableProfile, list_columns
-from somatlas.atlas.edits import EditsSource, MapEdits, make_key, recut
+from somatlas.atlas.edits import EditsSource, MapEdits, make_key, make_mismatch_error
 from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
@@ -30,6 +30,8 @@ from somatlas.atlas.view import page as view
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap, Location
 from somatlas.estimators.checks import check_choice, check_count
+from somatlas.estimators.clustering.consensus.fit import Consensus
+from somatlas.estimators.clustering.cut import Levels
 from somatlas.estimators.clustering.estimator import METHODS, SOMClustering
 from somatlas.estimators.labels import codes_as_labels
 from somatlas.estimators.som import SOM
@@ -80,8 +82,9 @@ class Atlas(BaseAtlas):
         the features follow the order of the table's columns.
     n_clusters : int or "auto", default="auto"
         The number of clusters. "auto" chooses it from the data.
-    cluster_method : {"ward", "kmeans", "average", "single"}, default="ward"
-        The `method` of `SOMClustering`.
+    cluster_method : {"consensus", "ward", "kmeans", "average", "single"}, default="consensus"
+        The `method` of `SOMClustering`. Under "consensus", columns that repeat one fact also share the weight of one,
+        unless `column_weights` gives theirs.
     text : str or list of str, optional
         The column or columns that hold the documents. They are compared by cosine distance, which replaces the map's
         Euclidean one.
@@ -139,6 +142,9 @@ class Atlas(BaseAtlas):
         Each input column's ``name``, whether it was ``used``, and ``how``, or why not.
     notes_ : list of str
         What was skipped or guessed, such as the cells that became missing values.
+    structure_ : {"groups", "mixed", "continuum"} or None
+    stability_ : ndarray of shape (n_clusters,) or None
+        What kind of answer the clusters are, and how steady each is, as in `SOMClustering`.
     summary_ : dict
         What ``somatlas map --json`` prints.
     quality_ : somatlas.quality.Summary
@@ -177,7 +183,7 @@ class Atlas(BaseAtlas):
         som: BaseMap | FrozenEstimator | None = None,
         *,
         n_clusters: int | str = "auto",
-        cluster_method: str = "ward",
+        cluster_method: str = "consensus",
         text: str | Sequence[str] | None = None,
         title: str | None = None,
         stop_words: PathLike | Sequence[PathLike] | None = None,
@@ -244,8 +250,10 @@ class Atlas(BaseAtlas):
             self._fit_documents(X, edits)
         else:
             table = load_table(X)
-            encoded = prepare(table, ColumnOptions.of(self), keep_order=_has_positional_parameters(self.som))
-            self._fit_table(table, encoded, self._make_clustering(self.som), edits)
+            clustering, is_positional = self._make_clustering(self.som, edits), _has_positional_parameters(self.som)
+            discounts_repeats = clustering.method == "consensus" and not is_positional
+            encoded = prepare(table, ColumnOptions.of(self), is_positional, discounts_repeats)
+            self._fit_table(table, encoded, clustering, edits)
         return self
 
     @cached_property
@@ -358,20 +366,26 @@ class Atlas(BaseAtlas):
         clustering: SOMClustering,
         edits: MapEdits | None,
         all_rows: Partition | None = None,
+        consensus: Consensus | None = None,
     ) -> None:
-        """Fit the `clustering`, and describe it. If `table` is a stream's sample, `all_rows` has every row by unit."""
+        """Fit the `clustering`, and describe it.
+
+        If `table` is a stream's sample, `all_rows` has every row by unit, and any `consensus` has been found already.
+        """
         encoder, weights = encoded.preparation, encoded.weights
         features = encoder.encode(encoded.values)
         is_trained = not isinstance(clustering.som, FrozenEstimator)
         learns_metric = is_trained and getattr(self.som, "metric", None) == "learned"
         classes = codes_as_labels(encoded.classes(features)) if learns_metric else None
-        location = clustering._fit(features, weights, locate=True, y=classes)
+        location = clustering._fit(
+            features, weights, locate=True, y=classes, relabel=edits.relabel if edits else None, consensus=consensus
+        )
         assert location is not None
         som = clustering.som_
         location = placement.correct_distances(location, som, encoder, features)
         columns = list_columns(encoded.features, encoded.label, encoded.groups)
         rows = all_rows or Partition.of(columns, location.units, som.grid_.n_units, weights)
-        clustering, edits = _apply_edits(edits, clustering, encoder.names, rows.counts.sizes, features, weights)
+        edits = _check_edits(edits, clustering, encoder.names, rows.counts.sizes)
         self.quality_ = quality.summary(som, features, sample_weight=weights, location=location)
         del features
 
@@ -391,16 +405,18 @@ class Atlas(BaseAtlas):
         verbose = cast('bool | Literal["auto"]', getattr(self.som, "verbose", "auto"))
         corpus = documents.read_corpus(X, options, ColumnOptions.of(self), self._choose_seed(), verbose)
         vectors, weights = corpus.vectors, corpus.weights
-        clustering = self._make_clustering(corpus.adapt_map(self.som))
-        location = clustering._fit(vectors, corpus.make_training_weights(), locate=True)
+        clustering = self._make_clustering(corpus.adapt_map(self.som), edits)
+
+        def keep_enough_topics(levels: Levels) -> np.ndarray:
+            return levels.label_units(max(levels.hierarchy.suggested, min(corpus.min_clusters, len(levels.sizes))))
+
+        relabel = edits.relabel if edits else keep_enough_topics if self.n_clusters == "auto" else None
+        location = clustering._fit(vectors, corpus.make_training_weights(), locate=True, relabel=relabel)
         assert location is not None
         n_units = clustering.som_.grid_.n_units
-        min_clusters = min(corpus.min_clusters, clustering.max_clusters_)
-        if edits is None and self.n_clusters == "auto" and clustering.n_clusters_ < min_clusters:
-            recut(clustering, min_clusters, location.units, vectors, weights)
         rows = Partition.of(list_columns([], corpus.label, corpus.groups), location.units, n_units, weights)
         profile = TableProfile(rows, corpus.label is not None, corpus.groups is not None)
-        clustering, edits = _apply_edits(edits, clustering, corpus.encoder.names, profile.sizes, vectors, weights)
+        edits = _check_edits(edits, clustering, corpus.encoder.names, profile.sizes)
 
         corpus.namer = corpus.make_namer(location.units, n_units)
         regions = name_regions(corpus.namer, clustering)
@@ -420,11 +436,12 @@ class Atlas(BaseAtlas):
         from somatlas.atlas.streaming.writer import RowWriter
 
         edits = self._read_edits()
-        stream = EncodedStream(table, ColumnOptions.of(self))
-        clustering = self._make_clustering(self.som)
+        clustering = self._make_clustering(self.som, edits)
+        stream = EncodedStream(table, ColumnOptions.of(self), discounts_repeats=clustering.method == "consensus")
         som = clustering._fitted_map(stream.features.serve(client), None, SOM())
+        consensus = clustering._find_consensus(som, stream.features.serve(), None)
         sample, encoded, all_rows, exact = stream.place(som)
-        self._fit_table(sample, encoded, clustering.set_params(som=FrozenEstimator(som)), edits, all_rows)
+        self._fit_table(sample, encoded, clustering.set_params(som=FrozenEstimator(som)), edits, all_rows, consensus)
 
         self.summary_ |= exact
         measures = self.quality_.measures
@@ -447,10 +464,13 @@ class Atlas(BaseAtlas):
         seeds = self.random_state, getattr(self.som, "random_state", None), 0
         return next(seed for seed in seeds if seed is not None)
 
-    def _make_clustering(self, som: BaseMap | FrozenEstimator | None) -> SOMClustering:
+    def _make_clustering(self, som: BaseMap | FrozenEstimator | None, edits: MapEdits | None) -> SOMClustering:
+        # Edits that the first release saved were made on its default clusters, and name those.
+        were_of_ward = self.cluster_method == "consensus" and edits is not None and not edits.is_of_consensus
+        method = "ward" if were_of_ward else self.cluster_method
         keeps_maps_seed = self.random_state is None and getattr(self.som, "random_state", None) is not None
         seed = None if keeps_maps_seed else self._choose_seed()
-        return SOMClustering(som, n_clusters=self.n_clusters, method=self.cluster_method, random_state=seed)
+        return SOMClustering(som, n_clusters=self.n_clusters, method=method, random_state=seed)
 
     def _set_model(
         self,
@@ -463,6 +483,7 @@ class Atlas(BaseAtlas):
         """Set the attributes that a model file holds too."""
         self.preparation_, self.feature_names_ = encoder, encoder.feature_names
         self.clustering_, self.som_ = clustering, clustering.som_
+        self.structure_, self.stability_ = clustering.structure_, clustering.stability_
         self.cluster_names_, self.regions_ = tuple(names), regions
         self.survey_ = self._corpus = None
         columns = placement.tabulate_units(self.som_.grid_, clustering.unit_labels_, hits)
@@ -488,6 +509,7 @@ class Atlas(BaseAtlas):
         ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
         self.survey_ = FitReport(table, rows, profile, data.uses, data.notes + row_notes, ignored, edits)
         self._set_results(table, self.survey_, self.clustering_.unit_labels_, traits)
+        self.clusters_ = _with_stability(self.clusters_, self.clustering_)
         self.summary_ = {
             "rows": rows.height,
             "unplaced_rows": int((location.units < 0).sum()),
@@ -495,6 +517,8 @@ class Atlas(BaseAtlas):
             "left_out": self.survey_.list_left_out(),
             "shape": list(self.som_.grid_.shape),
             "clusters": self.clustering_.n_clusters_,
+            "structure": self.clustering_.structure_,
+            "stability": _average_stability(self.clustering_, self.clusters_),
             "quantization_error": mean_distance(location.distances, data.weights),
             "topographic_error": share_apart(self.som_.grid_, location.units, location.second, data.weights),
             "label": profile.score_label(self.clustering_.unit_labels_),
@@ -622,24 +646,34 @@ class Atlas(BaseAtlas):
 
         atlas.som = clustering.som
         atlas._set_model(encoder, clustering, stored_array(state, "hits", (n_units,), 2**62), names, regions)
-        atlas.clusters_ = placement.with_names(pl.DataFrame(columns), names)
+        atlas.clusters_ = _with_stability(placement.with_names(pl.DataFrame(columns), names), clustering)
         atlas.summary_ = state["summary"]
         return atlas
 
 
-def _apply_edits(
-    edits: MapEdits | None,
-    clustering: SOMClustering,
-    columns: Sequence[str],
-    hits: np.ndarray,
-    features: np.ndarray,
-    weights: np.ndarray | None,
-) -> tuple[SOMClustering, MapEdits]:
-    """Return the clustering after the edits, and the edits that its page opens with."""
-    if edits is not None:
-        return edits.apply(clustering, columns, hits, features, weights), edits
-    key = make_key(columns, hits, clustering.unit_labels_)
-    return clustering, MapEdits.unmerged(key, [""] * clustering.n_clusters_)
+def _check_edits(
+    edits: MapEdits | None, clustering: SOMClustering, columns: Sequence[str], hits: np.ndarray
+) -> MapEdits:
+    """Return the edits that the page opens with. Given ones must have been made on this clustering of this map."""
+    count = edits.count if edits else clustering.n_clusters_
+    key = make_key(columns, hits, clustering.unit_labels_for(count), clustering.structure_ is not None)
+    if edits is not None and edits.key != key:
+        raise make_mismatch_error("map")
+    return edits or MapEdits.unmerged(key, [""] * count)
+
+
+def _with_stability(clusters: pl.DataFrame, clustering: SOMClustering) -> pl.DataFrame:
+    """Return clusters.csv with the column ``stability`` after ``share``, if the method measures it."""
+    if clustering.stability_ is None:
+        return clusters
+    columns, after = clusters.get_columns(), clusters.columns.index("share") + 1
+    return named_frame([*columns[:after], pl.Series("stability", clustering.stability_.round(3)), *columns[after:]])
+
+
+def _average_stability(clustering: SOMClustering, clusters: pl.DataFrame) -> float | None:
+    return (
+        None if clustering.stability_ is None else round(float(clustering.stability_ @ clusters["share"].to_numpy()), 3)
+    )
 
 
 def _has_positional_parameters(som: BaseMap | FrozenEstimator | None) -> bool:

@@ -52,7 +52,9 @@ def make_map(
     transforms: options.Transforms = None,
     scale: options.Scale = "standard",
     clusters: Annotated[str, typer.Option(metavar="K", help="The number of clusters.")] = "auto",
-    cluster_method: Annotated[str, typer.Option(metavar="NAME", help="ward, kmeans, average or single.")] = "ward",
+    cluster_method: Annotated[
+        str, typer.Option(metavar="NAME", help="consensus, ward, kmeans, average or single.")
+    ] = "consensus",
     method: Annotated[Method, for_training("NAME", "batch, online or contradiction.")] = Method.batch,
     shape: Annotated[str | None, text_option("20x30", "The map's rows and columns. [default: from the data]")] = None,
     topology: Annotated[str, typer.Option(metavar="NAME", help="hexagonal or rectangular.")] = "hexagonal",
@@ -176,11 +178,19 @@ def _read(files: list[Path], reading: "ReadOptions") -> "Table":
 
 def _format_results(atlas: "Atlas") -> list[str]:
     from somatlas.atlas.view.page import summarize_map
+    from somatlas.atlas.view.wording import name_cluster
 
     clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
     names = [name and f"{name}: " for name in atlas.cluster_names_]
     heading = "Weight" if atlas.weight else "Share"
     rows = "Documents" if "words" in atlas.summary_ else "Rows"
-    lines = [*summarize_map(atlas.summary_), "", f"Cluster {rows:>10} {heading:>7}  What sets it apart"]
-    lines += [f"{k:>7} {size:>10,} {share:>7.1%}  {names[k]}{words}" for k, size, share, words in clusters]
+    noun = name_cluster(atlas.summary_).capitalize()
+    steadiness = (
+        ["" for _ in clusters] if atlas.stability_ is None else [f" {value:>7.0%}" for value in atlas.stability_]
+    )
+    steady = "" if atlas.stability_ is None else "  Steady"
+    lines = [*summarize_map(atlas.summary_), "", f"{noun} {rows:>10} {heading:>7}{steady}  What sets it apart"]
+    lines += [
+        f"{k:>7} {size:>10,} {share:>7.1%}{steadiness[k]}  {names[k]}{words}" for k, size, share, words in clusters
+    ]
     return lines

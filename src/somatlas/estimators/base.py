@@ -368,9 +368,6 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         rows = checks.check_rows(self, X, reset=False, chunks=True)
         return densify_if_few(rows, self._metric) if issparse(rows) else rows
 
-    _rows = property(lambda self: self._check_rows)  # TEMP
-    _ask_rows = property(lambda self: self._query_blocks)  # TEMP
-
     def _winners(self, rows: CheckedRows) -> np.ndarray:
         return self._query_blocks(rows, lambda query, rows: (query.units(rows).reshape(-1),))[0]
 

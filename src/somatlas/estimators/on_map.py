@@ -39,7 +39,6 @@ class OnMap(Storable, BaseEstimator):
         sample_weight: ArrayLike | None,
         default: BaseMap,
         y: ArrayLike | None = None,
-        labels: bool = True,
     ) -> BaseMap:
         """Return the frozen map, or a fitted clone. `y` holds the classes that a map may learn its metric from."""
         som = self._choose_map(default)

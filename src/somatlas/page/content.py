@@ -191,6 +191,7 @@ class Page:
     subtitle: str
     command: str
     edits_command: str = ""  # empty if the clusters cannot be edited
+    verdict: Sequence[str] = ()  # what kind of answer the clusters are, and how steady
     contents: Contents = field(default_factory=Contents)
     figures_note: str = ""
     columns_note: str = ""

@@ -1,15 +1,13 @@
 """A fitted map's metric, between rows and any points: its units, k-means centres or other rows."""
 
-import copy
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from somatlas._core.point_index import PointIndex
 from somatlas.errors import InputError, InputTypeError
-from somatlas.grid import FittedMap, Grid
+from somatlas.grid import FittedMap
 
 _BLOCK_DISTANCES = 2**20
 
@@ -38,16 +36,3 @@ def iter_distances(
     step = max(16, _BLOCK_DISTANCES // n_points)
     for start in range(0, rows.shape[0], step):
         yield slice(start, start + step), index.distances(rows[start : start + step])
-
-
-def unnamed(som: Any) -> Any:
-    """The same map, for arrays that were made of the user's rows."""
-    return with_units(som, som.codebook_, som.grid_)
-
-
-def with_units(som: Any, points: np.ndarray, grid: Grid | None = None) -> Any:
-    """A map with the metric of `som` whose units are `points`, by default in a line. It takes unnamed columns."""
-    other = copy.copy(som)
-    other.codebook_, other.grid_ = np.ascontiguousarray(points), grid or Grid((1, len(points)))
-    vars(other).pop("feature_names_in_", None)
-    return other

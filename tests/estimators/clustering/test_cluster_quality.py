@@ -40,48 +40,65 @@ def best_f1(members, labels):
     return (2 * np.bincount(labels, members) / (members.sum() + np.bincount(labels))).max()
 
 
+both_methods = pytest.mark.parametrize("method", ["consensus", "ward"])
+
+
+@both_methods
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize(("n_large", "n_features", "n_outliers"), [(1, 2, 0), (1, 50, 3), (3, 8, 20), (6, 20, 0)])
-def test_a_small_distinct_group_keeps_its_cluster(n_large, n_features, n_outliers, noise):
+def test_a_small_distinct_group_keeps_its_cluster(n_large, n_features, n_outliers, noise, method):
     rng = np.random.default_rng([n_large, n_features, len(noise)])
     rows, truth = clouds(rng, [49_900 // n_large] * n_large + [100], n_features, noise, n_outliers)
-    clustering = SOMClustering(random_state=0).fit(rows)
+    clustering = SOMClustering(method=method, random_state=0).fit(rows)
     unit_labels, grid = clustering.unit_labels_for(n_large + 1), clustering.som_.grid_
-    for labels in (clustering.labels_, unit_labels[clustering.som_.labels_]):
+    told = unit_labels[clustering.som_.labels_]
+    for labels in (clustering.labels_, told):
         assert best_f1(truth == n_large, labels) >= 0.8
+    # Beside nothing but a sliver, the default divides one large group into segments.
+    for labels in [told] if (method, n_large) == ("consensus", 1) else [clustering.labels_, told]:
         assert min(best_f1(truth == group, labels) for group in range(n_large)) >= 0.98
-    for label in range(n_large + 1):
+    for label in range(n_large + 1) if method == "ward" else ():
         assert connected_components(grid.adjacency[unit_labels == label][:, unit_labels == label])[0] == 1
 
 
-def test_small_groups_come_after_the_clear_large_ones(rng):
+@both_methods
+def test_small_groups_come_after_the_clear_large_ones(rng, method):
     rows, truth = clouds(rng, [10_000] * 3 + [60] * 3, 6, "normal")
-    clustering = SOMClustering(random_state=0).fit(rows)
+    clustering = SOMClustering(method=method, random_state=0).fit(rows)
     assert clustering.n_clusters_ == 6
     assert adjusted_rand_score(truth, clustering.labels_) > 0.999
     assert adjusted_rand_score(truth, clustering.unit_labels_for(3)[clustering.som_.labels_]) > 0.98
 
 
-def test_two_small_groups_that_lie_apart_together_are_two(rng):
+@both_methods
+def test_two_small_groups_that_lie_apart_together_are_two(rng, method):
     truth = np.repeat([0, 1, 2], [40_000, 1500, 80])
     rows = rng.normal(size=(len(truth), 6)) + np.array([0, 30, 35])[truth, None]
-    labels = SOMClustering(random_state=0).fit_predict(rows)
-    assert min(best_f1(truth == group, labels) for group in range(3)) >= 0.8
+    labels = SOMClustering(method=method, random_state=0).fit_predict(rows)
+    assert min(best_f1(truth == group, labels) for group in range(method == "consensus", 3)) >= 0.8
+    assert (labels[truth == 0][:, None] != np.unique(labels[truth > 0])).mean() > 0.999
 
 
-def test_a_small_group_beside_a_long_cloud_takes_none_of_its_rows(rng):
+@both_methods
+def test_a_small_group_beside_a_long_cloud_takes_none_of_its_rows(rng, method):
     rows = np.r_[rng.normal(size=(20_000, 2)) * [10, 1], rng.normal([5, 12], 1, (60, 2))]
-    assert best_f1(np.arange(len(rows)) >= 20_000, SOMClustering(n_clusters=2, random_state=0).fit_predict(rows)) > 0.95
+    assert (
+        best_f1(
+            np.arange(len(rows)) >= 20_000, SOMClustering(n_clusters=2, method=method, random_state=0).fit_predict(rows)
+        )
+        > 0.95
+    )
 
 
+@both_methods
 @pytest.mark.parametrize("n_clusters", ["auto", 3])
 @pytest.mark.parametrize(
     ("size", "noise", "n_outliers"),
     [(50, "normal", 1), (300, "normal", 4), (5000, "normal", 30), (5000, "student", 0), (5000, "lognormal", 2)],
 )
-def test_outliers_and_tails_use_up_no_cluster(rng, size, noise, n_outliers, n_clusters):
+def test_outliers_and_tails_use_up_no_cluster(rng, size, noise, n_outliers, n_clusters, method):
     rows, truth = clouds(rng, [size] * 3, 4, noise, n_outliers)
-    clustering = SOMClustering(n_clusters=n_clusters, random_state=0).fit(rows)
+    clustering = SOMClustering(n_clusters=n_clusters, method=method, random_state=0).fit(rows)
     assert clustering.n_clusters_ == 3
     assert adjusted_rand_score(truth[n_outliers:], clustering.labels_[n_outliers:]) > 0.98
 
@@ -89,6 +106,7 @@ def test_outliers_and_tails_use_up_no_cluster(rng, size, noise, n_outliers, n_cl
 @pytest.mark.parametrize(
     ("name", "method"),
     [(name, "ward") for name in ("Hepta", "Tetra", "TwoDiamonds")]
+    + [(name, "consensus") for name in ("Hepta", "Tetra", "TwoDiamonds", "Atom", "Chainlink", "Lsun", "WingNut")]
     + [(name, method) for name in ("Hepta", "Tetra") for method in ("kmeans", "average")]
     + [(name, "single") for name in ("Atom", "Chainlink", "Lsun", "Target")],
 )
@@ -111,9 +129,16 @@ def test_the_count_on_small_real_tables():
 
 def test_the_house_divides_by_party(data_dir):
     house = pl.read_csv(data_dir / "votes/house_votes_84.csv")
-    labels = SOMClustering(random_state=0).fit_predict(house.drop("party").select(pl.all().eq("y").cast(float)))
-    assert labels.max() == 1
-    assert best_f1((house["party"] == "democrat").to_numpy()[labels >= 0], labels[labels >= 0]) > 0.85
+    rows, is_democrat = (
+        house.drop("party").select(pl.all().eq("y").cast(float)),
+        (house["party"] == "democrat").to_numpy(),
+    )
+    ward, default = (SOMClustering(method=method, random_state=0).fit(rows) for method in ("ward", "consensus"))
+    assert ward.n_clusters_ == 2
+    assert default.structure_ == "groups"
+    assert default.n_clusters_ <= 3  # the third is those who cross the aisle
+    for labels in (ward.labels_, default.unit_labels_for(2)[default.som_.labels_]):
+        assert best_f1(is_democrat[ward.labels_ >= 0], labels[ward.labels_ >= 0]) > 0.85
 
 
 def test_the_command_and_the_atlas_take_a_method(tmp_path, capsys):
@@ -130,7 +155,7 @@ def test_the_command_and_the_atlas_take_a_method(tmp_path, capsys):
     assert adjusted_rand_score(truth, pl.read_csv(tmp_path / "single/rows.csv")["som_cluster"]) == 1
     assert load(tmp_path / "single/model.somatlas").cluster_method == "single"
     assert run("median") == 2
-    assert "--cluster-method must be one of 'ward'" in capsys.readouterr().err
+    assert "--cluster-method must be one of 'consensus', 'ward'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("n_rows", [30, 60, 240])

@@ -30,11 +30,11 @@ def test_ward_equals_the_reference(rng, shape, topology, wrap):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_clusters_are_connected_and_none_is_empty(seed):
+def test_wards_clusters_are_connected_and_none_is_empty(seed):
     rng = np.random.default_rng(seed)
     rows, count = rng.normal(size=(rng.choice([30, 1000]), 5)), int(rng.integers(1, 15))
     som = SOM((10, 12), topology=["hexagonal", "rectangular"][seed % 2], wrap=[None, "cylinder", "torus"][seed % 3])
-    clustering = SOMClustering(som, n_clusters=count, random_state=seed).fit(rows)
+    clustering = SOMClustering(som, n_clusters=count, method="ward", random_state=seed).fit(rows)
     sizes = np.bincount(clustering.labels_)
     assert len(sizes) == count
     assert sizes.all()
@@ -45,10 +45,11 @@ def test_clusters_are_connected_and_none_is_empty(seed):
         assert_allclose(clustering.cluster_centers_[label], rows[clustering.labels_ == label].mean(0))
 
 
+@pytest.mark.parametrize("method", ["consensus", "ward"])
 @pytest.mark.parametrize("count", [2, 3, 6, 11])
-def test_the_count_is_found(count):
+def test_the_count_is_found(count, method):
     rows, truth = make_blobs(200 * count, 8, centers=count, random_state=count)
-    clustering = SOMClustering(random_state=0).fit(rows)
+    clustering = SOMClustering(method=method, random_state=0).fit(rows)
     assert clustering.n_clusters_ == count
     assert adjusted_rand_score(truth, clustering.labels_) > 0.99
 
@@ -57,7 +58,7 @@ def test_a_cluster_crosses_the_seam_of_a_wrapped_map():
     codebook = np.array([[0.0], [0.1], [5], [5.1], [0.2], [0.3]])
     for wrap, across in [("cylinder", True), (None, False)]:
         som = FrozenEstimator(SOM.from_codebook(codebook, (1, 6), wrap=wrap))
-        labels = SOMClustering(som, n_clusters=2).fit_predict(codebook)
+        labels = SOMClustering(som, n_clusters=2, method="ward").fit_predict(codebook)
         assert (labels[0] == labels[-1]) == across
 
 
@@ -100,7 +101,9 @@ def test_estimator_checks(estimator, check):
 
 
 def test_an_unknown_method_is_named():
-    with pytest.raises(ValueError, match="method must be one of 'ward', 'kmeans', 'average', 'single'; got 'median'"):
+    with pytest.raises(
+        ValueError, match="method must be one of 'consensus', 'ward', 'kmeans', 'average', 'single'; got 'median'"
+    ):
         SOMClustering(method="median").fit([[0], [1]])
 
 
@@ -184,8 +187,10 @@ def test_another_count_needs_no_rows(tmp_path, rng, method):
         ("merges", lambda merges: merges * 0, "hierarchy does not match"),
         ("patches", lambda patches: patches * 0, "hierarchy does not match"),
         ("patches", lambda patches: patches - 1, "'patches' holds impossible"),
-        ("points", lambda points: points * np.nan, "'points' holds impossible"),
-        ("weights", lambda weights: weights * 0, "no weight"),
+        ("levels", lambda levels: levels - 1, "'levels' holds impossible"),
+        ("levels", lambda levels: levels + 1, "no weight"),
+        ("stability", lambda stability: stability[1:], "'stability' has the shape"),
+        ("structure", lambda structure: "<b>", "its structure must be one of"),
         ("unit_labels", lambda labels: labels[1:], "'unit_labels' has the shape"),
         ("unit_labels", lambda labels: labels * 0, "clusters is empty"),
         ("som", lambda som: som | {"kind": "Atlas"}, "no model of the kind 'Atlas'"),
@@ -233,7 +238,7 @@ def test_merging_answers_ctrl_c(rng, ctrl_c):
 def test_membership_on_a_large_map_is_that_of_all_distances(rng, monkeypatch):
     codebook, rows = reference.sheet(rng, (12, 15), 3, 400, noise=0.2)
     clustering = SOMClustering(FrozenEstimator(SOM.from_codebook(codebook, (12, 15))), n_clusters=7).fit(rows)
-    monkeypatch.setattr("somatlas.estimators.clustering.estimator._WORTH_TILING", 0)
+    monkeypatch.setattr("somatlas.estimators.clustering.estimator._WORTH_SORTING", 0)
     monkeypatch.setattr("somatlas.estimators.clustering.estimator._COPIED_VALUES", 90)
     squares, occupied = reference.distances(rows, codebook) ** 2, clustering.som_.hits(rows).ravel() > 0
     closeness = np.stack([1 / squares[:, occupied & (clustering.unit_labels_ == k)].min(1) for k in range(7)], axis=1)

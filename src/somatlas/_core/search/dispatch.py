@@ -61,9 +61,6 @@ class Search(ABC):
         self._feature_weights = feature_weights
         self._norm = norm
 
-    def __new__(cls, *_: Any) -> Any:  # TEMPORARY
-        return super().__new__(NormSearch if cls is Search else cls)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, codebook=read_only(state["codebook"], state["codebook"].dtype))
 

@@ -28,7 +28,3 @@ def order_by_kd_tree(points: np.ndarray) -> np.ndarray:
         length //= 2
         runs[:] = np.take_along_axis(runs, np.argsort(padded[runs, widest[:, None]], axis=1), 1)
     return order[order < len(points)]
-
-
-def in_tiles(som: object, points: np.ndarray) -> np.ndarray:  # TEMPORARY
-    return sort_by_kd_tree(points, getattr(som, "_metric", Metric()))

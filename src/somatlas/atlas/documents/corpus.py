@@ -86,7 +86,7 @@ class Corpus:
 
     @property
     def min_clusters(self) -> int:
-        """Silhouettes find no gaps between topics, and would leave a large collection in two parts."""
+        """Topics shade into each other, and a handful of segments would say little about a large collection."""
         return min(20, round(np.count_nonzero(self._has_words) ** 0.5 / 5))
 
     def make_training_weights(self) -> np.ndarray | None:

@@ -201,11 +201,13 @@ class EncodedTable:
         return self.label.values
 
 
-def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> EncodedTable:
+def prepare(
+    table: Table, options: ColumnOptions, keep_order: bool = False, discounts_repeats: bool = False
+) -> EncodedTable:
     """Decide what each column of `table` becomes, and fit its scaling.
 
     Features are laid out by their columns' names, so that a table gives one map whatever the order of its columns.
-    `keep_order` is for a map whose own parameters go by position.
+    `keep_order` is for a map whose own parameters go by position, and `discounts_repeats` is for `find_features`.
     """
     if not table.frame.height:
         raise InputError("The table has no rows.")
@@ -214,7 +216,7 @@ def prepare(table: Table, options: ColumnOptions, keep_order: bool = False) -> E
     weights = row_weights(reader, choices)
     if (copies := table.copies) is not None:
         weights = copies * (1 if weights is None else weights)
-    features, uses = find_features(reader, choices, weights)
+    features, uses = find_features(reader, choices, weights, discounts_repeats)
     if not features:
         reasons = listed([f"{quoted(use.name)} ({use.how})" for use in uses])
         if table.frame.height == 1:

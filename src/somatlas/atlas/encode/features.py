@@ -10,6 +10,7 @@ from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, SetOption, YesNo, make_overflow_error
 from somatlas.atlas.encode.inference import infer_columns, years_as_waves
 from somatlas.atlas.encode.options import EVERY_COLUMN, ResolvedOptions
+from somatlas.atlas.encode.repeats import discount_repeats
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings, moments
 from somatlas.errors import InputError, Parameter
 from somatlas.io.tables.batches import batches, by_kind
@@ -28,9 +29,12 @@ class ColumnStatus(NamedTuple):
 
 
 def find_features(
-    reader: CellReader, choices: ResolvedOptions, weights: np.ndarray | None
+    reader: CellReader, choices: ResolvedOptions, weights: np.ndarray | None, discounts_repeats: bool = False
 ) -> tuple[list[ColumnData], list[ColumnStatus]]:
-    """Return the columns to train on, and what was done with each of the table's. `weights` are those of the rows."""
+    """Return the columns to train on, and what was done with each of the table's. `weights` are those of the rows.
+
+    With `discounts_repeats`, standardized columns that repeat each other weigh less, unless they have a given weight.
+    """
     table = reader.table
     reasons = {name: choices.reason_to_skip(name) for name in table.names}
     reasons |= {name: "its weight is 0" for name in table.names if not (reasons[name] or _get_weight(name, choices))}
@@ -43,11 +47,16 @@ def find_features(
         else:
             reasons[name] = "constant"
 
-    how = {}
+    how, factors = {}, np.ones(len(features))
+    if discounts_repeats and choices.standardize and features:
+        factors = discount_repeats(features, weights)
     for i, scaling, has_outliers in _fit_scalings(reader, features, choices, weights):
         column = features[i].column
         info = table.declared.get(column.source)
-        settings = {"weight": _get_weight(column.source, choices), "title": (info and info.title) or ""}
+        settings = {
+            "weight": _get_weight(column.source, choices, float(factors[i])),
+            "title": (info and info.title) or "",
+        }
         features[i].column = replace(column, **settings, **({} if scaling is None else {"scaling": scaling}))  # type: ignore[arg-type]
         how[column.source] = treatment(features[i].column, has_outliers, choices)
     return features, [ColumnStatus(name, name in how, reasons[name] or how[name]) for name in table.names]
@@ -74,7 +83,8 @@ def treatment(column: Column, has_outliers: bool, choices: ResolvedOptions) -> s
         else:
             steps.append("two values, 1 apart" if chosen is None and not column.scaling.reach else "standardized")
     if column.weight != 1:
-        steps.append(f"weight {column.weight:g}")
+        is_given = _get_weight(column.source, choices) == column.weight
+        steps.append(f"weight {column.weight:g}" if is_given else "weighs less, as other columns repeat it")
     return ", ".join(steps)
 
 
@@ -168,8 +178,8 @@ def _scale_set(block: np.ndarray, weights: np.ndarray | None) -> list[Scaling]:
     return [Scaling(center=mean, scale=scale) for mean in means.tolist()]
 
 
-def _get_weight(name: str, choices: ResolvedOptions) -> float:
-    return choices.column_weights.get(name, choices.column_weights.get(EVERY_COLUMN, 1.0))
+def _get_weight(name: str, choices: ResolvedOptions, default: float = 1.0) -> float:
+    return choices.column_weights.get(name, choices.column_weights.get(EVERY_COLUMN, default))
 
 
 def _get_transform(column: Column, choices: ResolvedOptions) -> Scaling | None:

@@ -1,7 +1,8 @@
 """The passes over a table that is never all in memory.
 
 A sample settles what each column becomes. Then every row is encoded, trained on and placed. The clusters' borders are
-drawn on a second sample, calibrated so that each unit has exactly its rows' weight. Every figure comes from all rows.
+drawn on samples, the last of which is calibrated so that each unit has exactly its rows' weight. Every figure comes
+from all rows.
 """
 
 from collections.abc import Iterator
@@ -47,13 +48,13 @@ class EncodedStream:
         What the map trains on.
     """
 
-    def __init__(self, table: LargeTable, options: ColumnOptions) -> None:
+    def __init__(self, table: LargeTable, options: ColumnOptions, discounts_repeats: bool) -> None:
         sample = table.sample()
         assert sample.part is not None
         assert sample.part.copies is not None
         self._table, self._options, self._choices = table, options, ResolvedOptions(options, sample)
         self._sampled_rows, self._sample_weights = sample.part.indices, sample.part.copies
-        self._fitted = replace(prepare(sample, options), values=[], weights=None)
+        self._fitted = replace(prepare(sample, options, discounts_repeats=discounts_repeats), values=[], weights=None)
         del sample
         self.features = PackedRows(self._fitted.preparation, table.spool)
         self._values, self._locations = SpooledArray(table.spool), SpooledArray(table.spool)

@@ -57,10 +57,17 @@ class MapResults(NamedTuple):
 
     def cut_for_slider(self) -> list[tuple[np.ndarray, str, csr_array]]:
         """Return each clustering that the page offers: the units' labels, its key, and its membership matrix."""
-        counts = sorted({*range(2, min(_SLIDER_END, self.clustering.max_clusters_) + 1), self.count_unmerged()})
+        opening, is_consensus = self.count_unmerged(), self.clustering.structure_ is not None
+        finer = (round(_SLIDER_END * 1.3**step) for step in range(1, 20))
+        offered = {*range(2, _SLIDER_END + 1), opening, *(count for count in finer if count <= 2 * opening)}
+        counts = sorted(count for count in offered if count <= self.clustering.max_clusters_)
         cuts = [self.clustering.unit_labels_for(count) for count in counts]
         return [
-            (labels, make_key(self.summary["features"], self.hits, labels), membership_matrix(labels, count))
+            (
+                labels,
+                make_key(self.summary["features"], self.hits, labels, is_consensus),
+                membership_matrix(labels, count),
+            )
             for labels, count in zip(cuts, counts, strict=True)
         ]
 
@@ -71,10 +78,11 @@ class MapResults(NamedTuple):
 
 
 def summarize_map(summary: Mapping[str, Any]) -> list[str]:
-    """Say how large the map is and how good."""
-    size = f"{_describe_map(summary)}, in {counted(summary['clusters'], 'cluster')}."
-    errors = f"Quantization error {summary['quantization_error']:.3g}, topographic error"
-    return [size, f"{errors} {summary['topographic_error']:.1%}.", *wording.describe_agreement(summary)]
+    """Say what kind of answer the clusters are and how steady, and then how large the map is and how good."""
+    size = f"{_describe_map(summary)}, in {counted(summary['clusters'], wording.name_cluster(summary))}."
+    errors = f"quantization error {summary['quantization_error']:.3g}, topographic error"
+    quality = f"The map's fit: {errors} {summary['topographic_error']:.1%}."
+    return [*wording.describe_structure(summary), size, quality, *wording.describe_agreement(summary)]
 
 
 def choose_charted_columns(encoder: TableEncoder, codebook: np.ndarray) -> list[int]:
@@ -96,6 +104,7 @@ def start_page(fitted: MapResults, title: str, recipe: Recipe) -> Page:
     data = MapData(grid.shape, grid.topology, grid.positions, hits, hits, overview)
     edges = {None: "", "cylinder": ", whose left and right edges join", "torus": ", whose opposite edges join"}
     page = Page(title, data, f"{_describe_map(fitted.summary)}{edges[grid.wrap]}.", recipe.plain)
+    page.verdict = wording.describe_structure(fitted.summary)
     page.columns_note = (
         "The map by each column, similar ones side by side. Point at a unit to read its value in all of them."
     )
@@ -152,7 +161,7 @@ def _describe_map(summary: Mapping[str, Any]) -> str:
 
 def _make_quality_card(quality: Summary, summary: Mapping[str, Any]) -> QualityCard:
     findings = [(finding.verdict, finding.text, finding.advice) for finding in quality.findings]
-    clusters = counted(summary["clusters"], "cluster")
+    clusters = counted(summary["clusters"], wording.name_cluster(summary))
     agreement = [f"{line} That is for the run's {clusters}." for line in wording.describe_agreement(summary)]
     return QualityCard(quality.verdict, findings, agreement, quality.table(), _MEANINGS)
 

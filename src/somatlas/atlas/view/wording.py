@@ -42,6 +42,28 @@ def describe_size(summary: Mapping[str, Any]) -> str:
     return f"{counted(summary['rows'], 'row')} and {counted(len(summary['features']), 'column')}"
 
 
+def name_cluster(summary: Mapping[str, Any]) -> str:
+    """Return the word for one of the clusters. The parts of a continuum are segments."""
+    return "segment" if summary.get("structure") == "continuum" else "cluster"
+
+
+def describe_structure(summary: Mapping[str, Any]) -> list[str]:
+    """Say whether the rows fall into natural groups, and how steady the clusters are, if the method tells."""
+    if summary.get("structure") is None:
+        return []
+    rows, stability = "documents" if "words" in summary else "rows", summary["stability"]
+    kind = {
+        "groups": f"The {rows} fall into natural groups.",
+        "mixed": f"Some {rows} form natural groups. The rest are a cloud without borders, which is cut into segments.",
+        "continuum": f"The {rows} are one continuum, with no natural groups. The segments are a handy way to cut it.",
+    }[summary["structure"]]
+    if summary["clusters"] == 1:
+        return [kind]
+    word = "steady" if stability >= 0.75 else "only fairly steady" if stability >= 0.5 else "unsteady"
+    measure = f"clustering half of the {rows} again gives them back with {stability:.0%} overlap"
+    return [kind, f"The {name_cluster(summary)}s are {word}: {measure}."]
+
+
 def describe_agreement(summary: Mapping[str, Any]) -> list[str]:
     """Say how well the clusters agree with the label, if there is one."""
     if not (label := summary["label"]) or label["score"] is None:

@@ -1,51 +1,62 @@
-"""Clusters that are regions of a map."""
+"""Clusters that are sets of a map's units."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas._core.data.engines.chunks import ChunkEngine, Chunks
-from somatlas._core.search.kd_order import in_tiles
+from somatlas._core.data.engines.chunks import Chunks
+from somatlas._core.point_index import PointIndex
+from somatlas._core.search.kd_order import sort_by_kd_tree
 from somatlas._core.simd.threads import serial_blas
 from somatlas._limits import require_memory
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap, Location
-from somatlas.estimators.clustering import small_clusters
-from somatlas.estimators.clustering.cut import largest_first, patch_labels
-from somatlas.estimators.clustering.hierarchy import Hierarchy, bridged_units, linkage_hierarchy, ward_hierarchy
-from somatlas.estimators.clustering.patches import MOST_PATCHES, Patches, centres_of, components, patches_of, touching
+from somatlas.estimators.checks import MatrixLike, RandomState
+from somatlas.estimators.clustering.consensus.fit import Consensus
+from somatlas.estimators.clustering.consensus.partition import STRUCTURES
+from somatlas.estimators.clustering.consensus.sample import choose_sample_size
+from somatlas.estimators.clustering.consensus.space import Rows
+from somatlas.estimators.clustering.cut import Levels
+from somatlas.estimators.clustering.hierarchy import build_hierarchy
+from somatlas.estimators.clustering.patches import MOST_PATCHES, centres_of
 from somatlas.estimators.on_map import OnMap
 from somatlas.estimators.som import SOM
 from somatlas.estimators.storage import stored_array
 from somatlas.io.archive import State
-from somatlas.quality.metric import unnamed, with_units
 
-METHODS = ("ward", "kmeans", "average", "single")
-_SAMPLED_ROWS, _COPIED_VALUES = 2**20, 2**22
-_WORTH_TILING = 2000  # units
+METHODS = ("consensus", "ward", "kmeans", "average", "single")
+_SAMPLED_ROWS = 2**20  # for the methods that need single rows, where those are not in memory
+_COPIED_VALUES = 2**22
+_WORTH_SORTING = 2000  # units
 
 
 class SOMClustering(ClusterMixin, OnMap):
-    """Clusters of rows, found by clustering the units of a map. Each unit stands for the mean of its rows.
+    """Clusters of rows, each of which is a set of a map's units.
+
+    By default it finds the groups that resamples of the rows agree on, and their number. Rows that are one cloud get a
+    handful of segments instead, and `structure_` says which kind of answer it is. The input is not scaled.
 
     Parameters
     ----------
     som : map, optional
-        A clone of it is fitted; by default ``SOM()``. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to
-        use it as it is.
+        A clone of it is fitted; by default ``SOM()``. Under "consensus", the units of a `SOM` then move a little, so
+        that their cells follow the clusters' borders. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to use it
+        as it is.
     n_clusters : int or "auto", default="auto"
-        At most 2,048. "auto" chooses from 2 to 20: by the best mean silhouette, plus the small, distinct groups; for
-        "single", where the links lengthen most.
-    method : {"ward", "kmeans", "average", "single"}, default="ward"
-        "ward" merges neighbouring units by Ward's rule and adjusts the borders by k-means, so each cluster is one
-        region of the map. A small, well-separated group keeps a cluster; outliers and long tails get none.
-        "kmeans" starts from there and lets a cluster lie anywhere on the map. "average" and "single" are the linkages,
-        with every occupied unit counted once; "single" shortens the links that a row bridges, and follows shapes such
-        as rings and shells.
+        A level of the hierarchy, of at most 2,048 clusters. "auto" takes the steadiest. Under the other methods than
+        "consensus" it chooses from 2 to 20: by the best mean silhouette, plus the small, distinct groups; for "single",
+        where the links lengthen most.
+    method : {"consensus", "ward", "kmeans", "average", "single"}, default="consensus"
+        "consensus" clusters the graph of the rows' nearest neighbours, and finds groups of any shape. The others
+        cluster the means of the units' rows, and are faster. "ward" merges neighbouring units by Ward's rule and
+        adjusts the borders by k-means, so each cluster is one region of the map. "kmeans" starts from there and lets a
+        cluster lie anywhere on the map. "average" and "single" are the linkages, with every occupied unit counted once.
     random_state : int, Generator or RandomState, optional
         If given, it replaces the map's own.
 
@@ -56,117 +67,175 @@ class SOMClustering(ClusterMixin, OnMap):
     n_clusters_ : int
     max_clusters_ : int
         The largest count that `unit_labels_for` takes: the occupied units, up to 2,048.
+    structure_ : {"groups", "mixed", "continuum"} or None
+        Whether the default clusters are natural groups, groups beside the segments of a large one, or segments of a
+        single cloud. It does not depend on `n_clusters`. Only "consensus" tells.
+    stability_ : ndarray of shape (n_clusters,) or None
+        How well each cluster comes back when half of the rows are clustered: the mean Jaccard index with its best
+        match, from 0 to 1. Above 0.75 a cluster is steady, and below 0.5 it is arbitrary. Only "consensus" tells.
     unit_labels_ : ndarray of shape (n_units,)
         Each unit's cluster. Cluster 0 is the largest.
     labels_ : ndarray of shape (n,)
         Each training row's cluster, or -1 if it could not be placed. It is kept only for rows in memory.
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The weighted means of the clusters' rows.
 
     Examples
     --------
     >>> from sklearn.datasets import make_blobs
     >>> X, _ = make_blobs(600, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
-    >>> SOMClustering(random_state=0).fit(X).n_clusters_
-    3
+    >>> clustering = SOMClustering(random_state=0).fit(X)
+    >>> clustering.n_clusters_, clustering.structure_
+    (3, 'groups')
     """
 
     def __init__(
-        self, som: Any = None, *, n_clusters: int | str = "auto", method: str = "ward", random_state: Any = None
+        self,
+        som: BaseMap | FrozenEstimator | None = None,
+        *,
+        n_clusters: int | str = "auto",
+        method: str = "consensus",
+        random_state: RandomState = None,
     ) -> None:
         self.som = som
         self.n_clusters = n_clusters
         self.method = method
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the map, unless it is frozen, and cluster its units. `y` is for a map that learns its metric."""
+    def fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the map, unless it is frozen, and cluster its units.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix, Dask collection or path
+            The rows, as `SOM.fit` takes them.
+        y : array of shape (n,), optional
+            Classes, for a map that learns its metric from them.
+        sample_weight : array of shape (n,), optional
+            A row of weight 2 counts as two rows.
+        """
         self._fit(X, sample_weight, locate=False, y=y)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
-        """Fit, and return each row's cluster."""
+    def fit_predict(self, X: MatrixLike, y: ArrayLike | None = None, **params: ArrayLike | None) -> np.ndarray:
+        """Fit, and return each row's cluster.
+
+        Parameters
+        ----------
+        X, y, **params
+            As for `fit`.
+        """
         self.fit(X, y, **params)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
-    def _fit(self, X: Any, sample_weight: Any, *, locate: bool, y: Any = None) -> Location | None:
-        """With `locate`, also return the rows' places on the map, from the search that the fit needs anyway."""
+    def _fit(
+        self,
+        X: MatrixLike,
+        sample_weight: ArrayLike | None,
+        *,
+        locate: bool,
+        y: ArrayLike | None = None,
+        relabel: Callable[[Levels], np.ndarray] | None = None,
+        consensus: Consensus | None = None,
+    ) -> Location | None:
+        """With `locate`, also return the rows' places on the map, from the search that the fit needs anyway.
+
+        `relabel` returns the units' clusters in place of `n_clusters`. A `consensus` is one that `_find_consensus` has
+        returned for the same map, which is then frozen.
+        """
         checks.check_choice(self.method, METHODS, "method")
-        wanted = None if self.n_clusters == "auto" else checks.check_count(self.n_clusters, 1, 'n_clusters (or "auto")')
-        if (wanted or 1) > MOST_PATCHES:
-            raise ValueError(f"n_clusters={wanted} is above the limit of {MOST_PATCHES:,}. Use a map's units instead.")
-        som = self._fitted_map(X, sample_weight, SOM(), y, labels=False)
-        rows = checks.chunks_or_none(som, X)
-        if rows is None:
-            location = self._cluster(som, X, sample_weight, wanted, locate)
+        wanted = self._check_count()
+
+        def before_search(som: BaseMap) -> None:
+            nonlocal consensus
+            consensus = consensus or self._find_consensus(som, X, sample_weight)
+
+        k = 2 if locate or self.method == "single" else 1
+        som, matches = self._fit_map_and_search(X, sample_weight, SOM(), y, k, locate, before_search)
+        if matches is None:
+            hits: np.ndarray = som.hits(X, sample_weight).ravel().astype(np.float64)
+            means = som._unit_means(checks.weighted(som._check_rows(X), sample_weight)[0], None)[0]
+            counts = hits
         else:
-            location = None
-            self._cluster_chunks(som, checks.weighted(rows, sample_weight)[0], wanted)
+            units = matches.units[:, 0]
+            weights = checks.check_sample_weight(sample_weight, len(units))
+            hits, counts = (np.bincount(units + 1, each, len(som.codebook_) + 1)[1:] for each in (weights, None))
+            means, *embedded = som._unit_means(X, weights, units)
+        self._require_enough_units(wanted, hits, None if matches is None else len(matches.units))
+
+        with serial_blas():
+            if consensus is not None:
+                hierarchy = consensus.nest(hits)
+            elif matches is None:  # the borders rest on single rows too, and so come from a sample
+                rows, weights = som._sample_rows(X, sample_weight, _SAMPLED_ROWS)
+                hierarchy = build_hierarchy(self.method, som, rows, weights)
+            else:
+                hierarchy = build_hierarchy(self.method, som, X, weights, matches, embedded)
+        self.structure_ = None if consensus is None else consensus.structure
+        self._levels = Levels.of(hierarchy, self.method, self.structure_, hits)
+        labels = relabel(self._levels) if relabel else self._levels.label_units(wanted or hierarchy.suggested)
+        self._adopt(labels, centres_of(labels, means, hits, labels.max() + 1), hits > 0)
+        self._is_one_row = np.bincount(labels, counts) <= 1
+        with serial_blas():
+            self.stability_ = None if consensus is None else consensus.measure_stability(labels)
         self._adopt_map(som)
-        return location
+        self.__dict__.pop("labels_", None)
+        if matches is None:
+            return None
+        self.labels_ = self._clusters_of(matches.units[:, 0])
+        return matches.location() if locate else None
 
-    def _cluster_chunks(self, som: BaseMap, rows: Chunks, wanted: int | None) -> None:
-        """The borders come from a sample, since they rest on single rows too. Sizes and centres come from all."""
-        sample = ChunkEngine(rows, checks.float_type(rows), som._device()).plain_sample(_SAMPLED_ROWS)
-        self._cluster(unnamed(som), *sample, wanted, locate=False)
-        del self.labels_
-        if len(sample.rows) < rows.shape[0]:
-            hits = som.hits(rows).ravel().astype(np.float64)
-            self._cut(self._hierarchy, hits, som._unit_means(rows, None)[0], self.n_clusters_)
+    def _find_consensus(self, som: BaseMap, X: MatrixLike, sample_weight: ArrayLike | None) -> Consensus | None:
+        """Under "consensus", cluster the rows, and fine-tune the fitted map unless it is to stay as it is."""
+        if self.method != "consensus":
+            return None
+        may_move = type(som) is SOM and som.n_epochs != 0 and not isinstance(self.som, FrozenEstimator)
+        rows, weights = som._sample_rows(X, sample_weight, choose_sample_size(som.n_features_in_))
+        with serial_blas():
+            consensus = Consensus(som, rows, weights, fine_tune=may_move)
+        som.codebook_ = consensus.codebook
+        return consensus
 
-    def _cluster(self, som: BaseMap, X: Any, sample_weight: Any, wanted: int | None, locate: bool) -> Location | None:
-        location = som.locate(X) if locate else None
-        if location is None or self.method == "single":
-            near, nearest = som.kneighbors(X, 2 if self.method == "single" and som.grid_.n_units > 1 else 1)
-        else:
-            near, nearest = location.distances[:, None], location.units[:, None]
-        distances, units = near[:, 0], nearest[:, 0]
-        if not isinstance(self.som, FrozenEstimator):
-            som.labels_ = units.copy()
-        given = checks.check_sample_weight(sample_weight, len(units))
-        weights, distances = (units >= 0) * (1.0 if given is None else given), np.where(units >= 0, distances, 0)
-        hits = np.bincount(units + 1, weights, som.grid_.n_units + 1)[1:]
-        occupied = np.count_nonzero(hits)
-        if (wanted or 1) > occupied:
-            raise ValueError(
-                f"n_clusters={self.n_clusters!r}, but the rows (n_samples={len(units)}) fall on only {occupied} of the "
-                f"map's {len(hits)} units. Ask for fewer clusters, or use a larger map."
+    def _check_count(self) -> int | None:
+        """Return the number of clusters that was asked for, or None for "auto"."""
+        if self.n_clusters == "auto":
+            return None
+        if isinstance(self.n_clusters, str):
+            raise InputError(Parameter("n_clusters"), f' must be a whole number or "auto"; got {self.n_clusters!r}.')
+        if checks.check_count(self.n_clusters, 1, "n_clusters") > MOST_PATCHES:
+            fault = f" is above the limit of {MOST_PATCHES:,}. Use a map's units instead."
+            raise InputError(Parameter("n_clusters", self.n_clusters), fault)
+        return int(self.n_clusters)
+
+    def _require_enough_units(self, wanted: int | None, hits: np.ndarray, n_rows: int | None) -> None:
+        if (wanted or 1) > np.count_nonzero(hits):
+            raise InputError(
+                Parameter("n_clusters", self.n_clusters),
+                f", but the rows{'' if n_rows is None else f' (n_samples={n_rows})'} fall on only ",
+                f"{np.count_nonzero(hits)} of the map's {len(hits)} units. ",
+                "Ask for fewer clusters, or use a larger map.",
             )
 
-        means, points, scatter = som._unit_means(X, given, units)
-        with serial_blas():
-            if self.method in ("average", "single"):
-                bridging = (weights > 0) & (self.method == "single")
-                bridged = bridged_units(near[bridging], nearest[bridging], hits > 0)
-                patches = patches_of(points, hits, som.grid_.adjacency)
-                hierarchy = linkage_hierarchy(patches, self.method, scatter, bridged)
-            else:
-                trusted = weights * small_clusters.trust(units, distances, weights)
-                if (trusted != weights).any():
-                    _, points, scatter = som._unit_means(X, trusted, units)
-                masses = np.bincount(units + 1, trusted, len(hits) + 1)[1:]
-                patches = patches_of(points, masses, som.grid_.adjacency)
-                rows = small_clusters.rows_in_brief(patches, points, units, distances, weights, trusted, scatter)
-                hierarchy = ward_hierarchy(patches, rows)
-        self._cut(hierarchy, hits, means, wanted or hierarchy.suggested)
-        self.labels_ = self._clusters_of(units)
-        return location
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return the cluster of each row's nearest unit, or -1 if it cannot be placed.
 
-    def _cut(self, hierarchy: Hierarchy, hits: np.ndarray, means: np.ndarray, count: int) -> None:
-        sizes = np.bincount(hierarchy.patches.of_unit, hits)
-        labels = _unit_labels(hierarchy, self.method, sizes, count)
-        self._adopt(hierarchy, self.method, sizes, hits > 0, labels, centres_of(labels, means, hits, count))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The cluster of each row's nearest unit, or -1 if it cannot be placed."""
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix, Dask collection or path
+        """
         units = self._require_map().predict(X)
         labels = np.append(self.unit_labels_, -1)
         return labels[units] if isinstance(units, np.ndarray) else units.map_blocks(labels.take, dtype=labels.dtype)
 
-    def membership(self, X: Any) -> np.ndarray:
-        """Each row's shares in its own cluster and in the nearest other one, shape (n, n_clusters).
+    def membership(self, X: MatrixLike) -> np.ndarray:
+        """Return each row's shares in its own cluster and in the nearest other one, shape (n, n_clusters).
 
         The two shares add up to 1, and are inversely proportional to the squared distances to the row's winner and to
         the nearest occupied unit of another cluster: a half each on a border. A row that cannot be placed has none.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix, Dask collection or path
 
         Examples
         --------
@@ -175,38 +244,44 @@ class SOMClustering(ClusterMixin, OnMap):
         >>> SOMClustering(som, n_clusters=3).fit([[0.0], [3.0], [9.0]]).membership([[1.0]])
         array([[0.8, 0.2, 0. ]])
         """
-        rows = self._require_map()._rows(X)
+        rows = self._require_map()._check_rows(X)
         if isinstance(rows, Chunks):
-            return rows.answers(lambda rows: (self._shares(rows),), self.som_.codebook_[:1])[0]
-        return self._shares(rows)
+            return rows.answers(lambda rows: (self._divide_rows(rows),), self.som_.codebook_[:1])[0]
+        return self._divide_rows(rows)
 
-    def _shares(self, rows: Any) -> np.ndarray:
-        n_rows, labels = rows.shape[0], self.unit_labels_
+    def _divide_rows(self, rows: Rows) -> np.ndarray:
+        som, n_rows, labels = self.som_, rows.shape[0], self.unit_labels_
         what = f"The shares of {n_rows:,} rows in {self.n_clusters_:,} clusters"
         require_memory(8 * n_rows * self.n_clusters_, what, "Pass fewer rows at a time.")
-        units, near = self.som_._ask_rows(rows, lambda query, rows: query.nearest(rows))
-        own, shares = self._clusters_of(units[:, 0]), np.zeros((n_rows, self.n_clusters_))
-        # Empty units bridge the gaps between clusters, and would make every row seem close to a border.
+        units, near = som._query_blocks(rows, lambda query, rows: query.nearest(rows))
+        winning, shares = self._clusters_of(units[:, 0]), np.zeros((n_rows, self.n_clusters_))
+        # Empty units bridge the space between clusters, and would make every row seem close to a border.
         occupied = np.flatnonzero(self._occupied)[np.argsort(labels[self._occupied].astype(np.int16), kind="stable")]
-        points, labels = self.som_.codebook_.take(occupied, axis=0), labels[occupied]
-        if n_rows > len(points) > _WORTH_TILING:
+        points, labels = som.codebook_.take(occupied, axis=0), labels[occupied]
+        if n_rows > len(points) > _WORTH_SORTING:
             parts = np.split(points, np.flatnonzero(np.diff(labels)) + 1)
-            points = np.concatenate([in_tiles(self.som_, part) for part in parts])
-        for cluster in np.unique(own[own >= 0]):
-            (members,), (others,) = np.nonzero(own == cluster), np.nonzero(labels != cluster)
+            points = np.concatenate([sort_by_kd_tree(part, som._metric) for part in parts])
+        step = max(1, _COPIED_VALUES // rows.shape[1])
+        for cluster in np.unique(winning[winning >= 0]):
+            members, others = np.flatnonzero(winning == cluster), np.flatnonzero(labels != cluster)
             if not len(others):
                 shares[members, cluster] = 1
                 continue
-            rivals = with_units(self.som_, points.take(others, axis=0))
-            for start in range(0, len(members), step := max(1, _COPIED_VALUES // rows.shape[1])):
-                some = members[start : start + step]
-                far, rival = rivals.kneighbors(rows[some], 1)
+            rivals = PointIndex(points.take(others, axis=0), som._metric, som._threads())
+            for some in np.split(members, range(step, len(members), step)):
+                rival, far = rivals.nearest(rows[some] if isinstance(rows, Rows) else som._device().to_host(rows[some]))
                 odds = np.square(np.divide(near[some], far, out=np.ones(far.shape), where=far > near[some]))[:, 0]
-                shares[some, labels[others[rival[:, 0]]]], shares[some, cluster] = odds / (1 + odds), 1 / (1 + odds)
+                shares[some, labels[others[rival[:, 0]]]] = odds / (1 + odds)
+                shares[some, cluster] = 1 / (1 + odds)
         return shares
 
     def unit_labels_for(self, n_clusters: int) -> np.ndarray:
-        """The `unit_labels_` that a fit with another `n_clusters` would give, in milliseconds and without the rows.
+        """Return the `unit_labels_` that a fit with another `n_clusters` would give, without the rows.
+
+        Parameters
+        ----------
+        n_clusters : int
+            From 1 to `max_clusters_`.
 
         Examples
         --------
@@ -217,40 +292,26 @@ class SOMClustering(ClusterMixin, OnMap):
         """
         check_is_fitted(self)
         if checks.check_count(n_clusters, 1, "n_clusters") > self.max_clusters_:
-            raise ValueError(f"n_clusters={n_clusters}, but this clustering has at most {self.max_clusters_}.")
-        return _unit_labels(self._hierarchy, self._method, self._sizes, n_clusters)
+            raise InputError(
+                Parameter("n_clusters", n_clusters), f", but this clustering has at most {self.max_clusters_}."
+            )
+        return self._levels.label_units(n_clusters)
 
-    def _adopt(
-        self,
-        hierarchy: Hierarchy,
-        method: str,
-        sizes: np.ndarray,
-        occupied: np.ndarray,
-        unit_labels: np.ndarray,
-        centres: np.ndarray,
-    ) -> None:
-        self._hierarchy, self._method, self._sizes, self._occupied = hierarchy, method, sizes, occupied
-        self.unit_labels_, self.cluster_centers_ = unit_labels, centres
-        self.n_clusters_, self.max_clusters_ = len(centres), len(sizes)
+    def _adopt(self, unit_labels: np.ndarray, centres: np.ndarray, occupied: np.ndarray) -> None:
+        self.unit_labels_, self.cluster_centers_, self._occupied = unit_labels, centres, occupied
+        self.n_clusters_, self.max_clusters_ = len(centres), len(self._levels.sizes)
 
     def _clusters_of(self, units: np.ndarray) -> np.ndarray:
         return np.append(self.unit_labels_, -1)[units]
 
     def _to_state(self) -> State:
-        state, (patches, merges, groups, suggested) = super()._to_state(), self._hierarchy
-        return state | {
-            "unit_labels": self.unit_labels_,
-            "centres": self.cluster_centers_,
-            "occupied": self._occupied.astype(np.int8),
-            "method": self._method,
-            "suggested": suggested,
-            "patches": patches.of_unit.astype(np.int32),
-            "points": patches.points,
-            "weights": patches.weights,
-            "sizes": self._sizes,
-            "merges": merges,
-            "groups": groups,
-        }
+        state = super()._to_state()
+        centres = self.cluster_centers_
+        if len(self._is_one_row) == len(centres) and self._is_one_row.any():  # the mean of one row is that row
+            prototypes = centres_of(self.unit_labels_, self.som_.codebook_, self._occupied * 1.0, len(centres))
+            centres = np.where(self._is_one_row[:, None], prototypes, centres)
+        own = {"unit_labels": self.unit_labels_, "centres": centres, "occupied": self._occupied.astype(np.int8)}
+        return state | own | {"structure": self.structure_, "stability": self.stability_} | self._levels.to_state()
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
@@ -259,23 +320,13 @@ class SOMClustering(ClusterMixin, OnMap):
         labels = stored_array(state, "unit_labels", (grid.n_units,), len(centres))
         occupied = stored_array(state, "occupied", (grid.n_units,), 2) > 0
         if not np.bincount(labels[occupied], minlength=len(centres)).all():
-            raise ValueError("one of its clusters is empty")
-
-        points = stored_array(state, "points", (None, None))
-        n = len(points)
-        weights, sizes = stored_array(state, "weights", (n,)), stored_array(state, "sizes", (n,))
-        of_unit, groups = stored_array(state, "patches", (grid.n_units,), n), stored_array(state, "groups", (n,), n)
-        merges, graph = stored_array(state, "merges", (n - 1, 2), n), touching(of_unit, grid.adjacency)
-        if graph.shape != (n, n) or connected_components(graph)[0] > 1 or components(n, *merges.T).any():
-            raise ValueError("its hierarchy does not match its map")
-        if weights.min() <= 0:
-            raise ValueError("a part of its hierarchy has no weight")
+            raise InputError("one of its clusters is empty")
         checks.check_choice(state["method"], METHODS, "its method")
-        hierarchy = Hierarchy(Patches(of_unit, points, weights, graph), merges, groups, int(state["suggested"]))
-        clustering._adopt(hierarchy, state["method"], sizes, occupied, labels, centres)
+        clustering.structure_, clustering.stability_ = state.get("structure"), state.get("stability")
+        if clustering.structure_ is not None:
+            checks.check_choice(clustering.structure_, STRUCTURES, "its structure")
+        if clustering.stability_ is not None:
+            clustering.stability_ = stored_array(state, "stability", (len(centres),))
+        clustering._levels, clustering._is_one_row = Levels.from_state(state, grid), np.zeros(len(centres), bool)
+        clustering._adopt(labels, centres, occupied)
         return clustering
-
-
-def _unit_labels(hierarchy: Hierarchy, method: str, sizes: np.ndarray, n_clusters: int) -> np.ndarray:
-    with serial_blas():
-        return largest_first(patch_labels(hierarchy, method, n_clusters), sizes)[hierarchy.patches.of_unit]

@@ -1,13 +1,16 @@
 """The order in which a map's patches merge, under each method, and the number of clusters that it suggests."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import cdist
 
+from somatlas.estimators.base import BaseMap, Matches
+from somatlas.estimators.checks import MatrixLike
 from somatlas.estimators.clustering import small_clusters
-from somatlas.estimators.clustering.patches import Patches, cut, graph_of, joined
+from somatlas.estimators.clustering.patches import Patches, cut, graph_of, joined, patches_of
 from somatlas.estimators.clustering.ward import ward_merges
 
 MOST_AUTOMATIC_CLUSTERS = 20
@@ -24,6 +27,36 @@ class Hierarchy(NamedTuple):
     merges: np.ndarray  # (patches - 1, 2): for each merge in order, a patch of either group
     groups: np.ndarray  # for each patch the number, from 1, of its small and distinct group, or 0
     suggested: int  # a number of clusters
+
+
+def build_hierarchy(
+    method: str,
+    som: BaseMap,
+    X: MatrixLike,
+    weights: np.ndarray | None,
+    matches: Matches | None = None,
+    embedded: Sequence[Any] = (),
+) -> Hierarchy:
+    """Return the hierarchy of the means of a fitted map's units, by "ward", "kmeans", "average" or "single".
+
+    If they are at hand, the rows' `matches` and the last two results of `som._unit_means` save passes over `X`.
+    """
+    matches = matches or som._match(X, 2 if method == "single" else 1)
+    units, n_units, adjacency = matches.units[:, 0], som.grid_.n_units, som.grid_.adjacency
+    points, scatter = embedded or som._unit_means(X, weights, units)[1:]
+    weights = (units >= 0) * (1.0 if weights is None else weights)
+    if method in ("average", "single"):
+        hits, bridging = np.bincount(units + 1, weights, n_units + 1)[1:], (weights > 0) & (method == "single")
+        bridged = bridged_units(matches.distances[bridging], matches.units[bridging], hits > 0)
+        return linkage_hierarchy(patches_of(points, hits, adjacency), method, scatter, bridged)
+    distances = np.where(units >= 0, matches.distances[:, 0], 0)
+    trusted = weights * small_clusters.trust(units, distances, weights)
+    if (trusted != weights).any():
+        _, points, scatter = som._unit_means(X, trusted, units)
+    patches = patches_of(points, np.bincount(units + 1, trusted, n_units + 1)[1:], adjacency)
+    return ward_hierarchy(
+        patches, small_clusters.rows_in_brief(patches, points, units, distances, weights, trusted, scatter)
+    )
 
 
 def ward_hierarchy(patches: Patches, rows: small_clusters.Rows) -> Hierarchy:
@@ -120,7 +153,7 @@ def _best_count(merges: np.ndarray, points: np.ndarray, weights: np.ndarray, sca
     finest, scores = cut(merges, n_nodes, most + n_apart), {most: -1.0}
     labels = finest[judged]
     for count, (first, second) in zip(range(most, 1, -1), merges[n_nodes - most - n_apart :], strict=False):
-        scores[count] = _silhouette(distances, np.unique(labels, return_inverse=True)[1], shares)
+        scores[count] = measure_silhouette(distances, np.unique(labels, return_inverse=True)[1], shares)
         finest = np.where(finest == finest[second], finest[first], finest)
         labels = finest[judged]
     # With few patches to a cluster, chance alone makes them look compact.
@@ -128,7 +161,7 @@ def _best_count(merges: np.ndarray, points: np.ndarray, weights: np.ndarray, sca
     return min(sorted(scores), key=lambda count: (1 - scores[count]) * (1 + cost * count))
 
 
-def _silhouette(distances: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+def measure_silhouette(distances: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     if labels.max() == 0:
         return 0.0
     members = np.eye(labels.max() + 1)[labels] * weights[:, None]

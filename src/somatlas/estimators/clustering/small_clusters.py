@@ -7,9 +7,11 @@ outbids both. Far rows therefore lose weight here, and small groups are judged b
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
-from somatlas.estimators.clustering.patches import Patches
+from somatlas.estimators.clustering.patches import Patches, patches_of
+from somatlas.estimators.clustering.ward import ward_merges
+from somatlas.grid import Grid
 
 _USUAL_SHARE = 0.95  # a row is far at twice the distance from its winner that this share of the rows keep within
 _QUANTILE_ROWS = 2**14
@@ -127,6 +129,28 @@ def distinct_groups(merges: np.ndarray, patches: Patches, rows: Rows) -> np.ndar
         if _separation(members, patches, rows, least_variance, tolerated[i]) > moats[i]:
             groups[members] = inner or groups.max() + 1
     return np.unique(np.append(groups, 0), return_inverse=True)[1][:-1]
+
+
+def label_distinct_groups(
+    points: np.ndarray, units: np.ndarray, weights: np.ndarray, counts: np.ndarray, grid: Grid
+) -> np.ndarray:
+    """Return `distinct_groups` for each of some `points`, which have these `units` and stand for `counts` of rows."""
+
+    def average_by_unit(weights: np.ndarray) -> np.ndarray:
+        members = csc_array(
+            (weights.astype(points.dtype), units, np.arange(len(units) + 1)), (grid.n_units, len(units))
+        )
+        return (members @ points) / np.maximum(members.sum(1), 1e-37)[:, None]
+
+    offsets = points - average_by_unit(weights)[units]
+    distances = np.sqrt(np.einsum("ij,ij->i", offsets, offsets), dtype=np.float64)
+    trusted = weights * trust(units, distances, weights)
+    means = average_by_unit(trusted).astype(np.float64)
+    patches = patches_of(means, np.bincount(units, trusted, grid.n_units), grid.adjacency)
+    rows = rows_in_brief(patches, means, units, distances, weights, trusted, np.average(distances, weights=trusted))
+    rows = rows._replace(counts=np.bincount(patches.of_unit[units], counts))
+    merges = ward_merges(patches.points, patches.weights, patches.graph)
+    return distinct_groups(merges, patches, rows)[patches.of_unit[units]]
 
 
 def judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: Rows) -> tuple[float, bool]:
