@@ -79,19 +79,19 @@ def training(rows, options):
 
 def tensor_search(rows):
     from somatlas import CognitiveMap
-    from somatlas._core.search.tensor_distance import terms_of
-    from somatlas.methods.cognitive.measures import distance_operations
+    from somatlas._core.search.tensor_distance import expand_terms
+    from somatlas.methods.cognitive.measures import count_distance_flops
 
     print("The tensor search, beside a float32 matrix product, on one core", flush=True)
     som = CognitiveMap((SIDE, SIDE), metric="tensor", n_threads=1, random_state=0, verbose=False).fit(rows)
     matrix = np.random.default_rng(0).random((2048, 2048), np.float32)
     with threadpool_limits(1):
         product = 2 * len(matrix) ** 3 / best_time(lambda: matrix @ matrix)
-    pairs, terms = len(rows) * SIDE**2 / best_time(lambda: som.predict(rows)), terms_of(2, 6)
+    pairs, terms = len(rows) * SIDE**2 / best_time(lambda: som.predict(rows)), expand_terms(2, 6)
     print(f"  {product / 1e9:.0f} billion operations a second in the product; {pairs / 1e6:.0f} million distances")
     # The kernel needs fewer operations for a distance than the textbook does, so both counts are given.
     for what, count in [
-        ("textbook", distance_operations("tensor", (2, 6))),
+        ("textbook", count_distance_flops("tensor", (2, 6))),
         ("screen", 2 * (len(terms.row_lines) + len(terms.ends))),
     ]:
         report(f"share of its rate, at the {what}'s {count}", count * pairs / product, PRODUCT_TARGET)

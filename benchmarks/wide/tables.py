@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import somatlas.io
 from somatlas import SOM, Atlas, load
 from somatlas.cli import main
-from somatlas.io.tables.read import read_table
+from somatlas.io.read import read_table
 from wide import Against, Growth
 
 
@@ -83,7 +83,7 @@ def fitting(folder):
         ("20,000 on 300x300", table(20_000, 8), (300, 300)),
     ]:
         atlas = Atlas(SOM(shape)).fit(frame)
-        features, model = atlas.preparation_.apply(atlas._read_rows(frame))[0], folder / "model"
+        features, model = atlas.encoder_.apply(atlas._read_rows(frame))[0], folder / "model"
         yield Against(f"fit {name}", partial(atlas.fit, frame), "SOM.fit", partial(SOM(shape).fit, features), False)
         yield Against(f"to_html {name}", atlas.to_html, "write_csv", atlas.rows_.write_csv, False)
         if shape == (300, 300) or frame.width > 11:

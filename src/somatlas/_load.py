@@ -5,7 +5,7 @@ import os
 from sklearn.base import BaseEstimator
 
 from somatlas.estimators.storage import restore
-from somatlas.io.archive import damage_reported, read_archive
+from somatlas.io.archive import read_archive, report_damage
 
 
 def load(path: str | os.PathLike[str]) -> BaseEstimator:
@@ -28,5 +28,5 @@ def load(path: str | os.PathLike[str]) -> BaseEstimator:
         If the file is damaged, is no model, or needs a later release.
     """
     state = read_archive(path)
-    with damage_reported(path):
+    with report_damage(path):
         return restore(state)

@@ -225,7 +225,7 @@ class Grid:
             pitches.append(axis.pitch * intervals / fewer if fewer else axis.pitch)
         return Grid((sizes[0], sizes[1]), "rectangular", self.wrap, (pitches[0], pitches[1]))
 
-    def places_on(self, other: "Grid") -> tuple[np.ndarray, np.ndarray]:
+    def coordinates_on(self, other: "Grid") -> tuple[np.ndarray, np.ndarray]:
         """Where this grid lies on another with the same extent, in that one's rows and columns.
 
         Returns the coordinate of each row, and those of the columns in even and in odd rows, shape (2, n_cols).

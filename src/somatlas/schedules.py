@@ -53,7 +53,7 @@ class Stencil(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
+def make_stencil(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
     """Return the separable form of a neighbourhood of radius `sigma`, for the batch rule's smoothing."""
     rows, cols = grid.axes
     sigma = min(sigma, 1e100)  # its square must not overflow
@@ -77,7 +77,7 @@ def stencil_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> Stencil:
     return Stencil(np.array(bands), np.concatenate(steps, axis=1), weights)
 
 
-class Kernel(NamedTuple):
+class NeighborhoodFunction(NamedTuple):
     """A neighbourhood of the online rule, which unlike the batch rule's need not separate along the grid's axes."""
 
     weigh: Callable[[np.ndarray, np.ndarray, float], np.ndarray]  # of the distances across and down, and sigma
@@ -103,15 +103,17 @@ def _dome(dx: np.ndarray, dy: np.ndarray, sigma: float) -> np.ndarray:
     return np.sqrt(heights * (heights > _TOLERANCE))  # the root would magnify the rounding on the rim
 
 
-KERNELS = {
-    "gaussian": Kernel(_gaussian, NEIGHBORHOODS["gaussian"].last_sigma, cut=False),
-    "cut_gaussian": Kernel(lambda *args: _gaussian(*args) * _disc(*args), NEIGHBORHOODS["cut_gaussian"].last_sigma),
-    "bubble": Kernel(_disc, NEIGHBORHOODS["bubble"].last_sigma),
-    "circular": Kernel(_disc, NEIGHBORHOODS["bubble"].last_sigma),
-    "rectangular": Kernel(lambda dx, dy, sigma: _disc(np.maximum(dx, dy), np.zeros(1), sigma), 1.0),
-    "constant": Kernel(lambda dx, dy, sigma: np.ones_like(dx + dy), 1.0),
-    "triangular": Kernel(lambda *args: np.maximum(0, 1 - np.sqrt(_scaled_square(*args))), 2.0),
-    "dome": Kernel(_dome, 1.5),
+NEIGHBORHOOD_FUNCTIONS = {
+    "gaussian": NeighborhoodFunction(_gaussian, NEIGHBORHOODS["gaussian"].last_sigma, cut=False),
+    "cut_gaussian": NeighborhoodFunction(
+        lambda *args: _gaussian(*args) * _disc(*args), NEIGHBORHOODS["cut_gaussian"].last_sigma
+    ),
+    "bubble": NeighborhoodFunction(_disc, NEIGHBORHOODS["bubble"].last_sigma),
+    "circular": NeighborhoodFunction(_disc, NEIGHBORHOODS["bubble"].last_sigma),
+    "rectangular": NeighborhoodFunction(lambda dx, dy, sigma: _disc(np.maximum(dx, dy), np.zeros(1), sigma), 1.0),
+    "constant": NeighborhoodFunction(lambda dx, dy, sigma: np.ones_like(dx + dy), 1.0),
+    "triangular": NeighborhoodFunction(lambda *args: np.maximum(0, 1 - np.sqrt(_scaled_square(*args))), 2.0),
+    "dome": NeighborhoodFunction(_dome, 1.5),
 }
 
 
@@ -119,7 +121,7 @@ class Cover(NamedTuple):
     """The units that move with a best-matching unit: those where a kernel is positive, and at least `level`."""
 
     level: float = 0.0
-    kernel: Kernel | None = None  # None for the one that weights the update
+    kernel: NeighborhoodFunction | None = None  # None for the one that weights the update
     sigma: float | None = None  # None for that one's radius
 
 
@@ -131,7 +133,7 @@ class Footprint(NamedTuple):
 
 
 @lru_cache(maxsize=1)  # a stream asks for the same one with every batch
-def footprint_of(grid: Grid, kernel: Kernel, sigma: float, cover: Cover) -> Footprint:
+def make_footprint(grid: Grid, kernel: NeighborhoodFunction, sigma: float, cover: Cover) -> Footprint:
     """Return the online rule's table of neighbourhood weights, by the offset from the best-matching unit."""
     down, across = grid.separations
     (reached,) = np.nonzero(kernel.weigh(np.zeros(1), down, sigma))

@@ -197,7 +197,7 @@ def test_format_version_1_stays_readable(tmp_path):
     ]
     preparation = {"columns": columns, "order": [1, 0], "dtype": "float32", "decimal": None}
     write_archive(tmp_path / "m", read_archive(tmp_path / "m") | {"preparation": preparation})
-    features, _ = load(tmp_path / "m").preparation_.apply(as_table({"a": ["21 kg"], "k": ["Y"]}))
+    features, _ = load(tmp_path / "m").encoder_.apply(as_table({"a": ["21 kg"], "k": ["Y"]}))
     pulled_in = 1 + 0.5 * np.log1p(np.log1p((np.arcsinh(10) - 1) / 0.5))
     np.testing.assert_allclose(features, [[0, 0.5**0.5, 2 * (pulled_in - 0.25) / 4]], rtol=1e-6)
 

@@ -51,7 +51,7 @@ def test_options_reach_the_map_and_the_columns(run):
     weights = "--column-weights", "bill_length_mm,bill_depth_mm=2,year=0.5"
     assert run("map", PENGUINS, *map_options.split(), *column_options.split(), *weights, "--seed", "7").status == 0
     atlas = load("penguins-map/model.somatlas")
-    som, columns = atlas.som_, atlas.preparation_.columns
+    som, columns = atlas.som_, atlas.encoder_.columns
     assert (som.topology, som.wrap, som.neighborhood, som.random_state) == ("rectangular", "torus", "bubble", 7)
     assert (som.sigma_start, som.sigma_end, len(som.history_)) == (3, 1.5, 4)
     assert [column.weight for column in columns] == [2, 2, 1, 1, 0.5]

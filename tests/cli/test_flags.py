@@ -48,7 +48,7 @@ def test_errors_warnings_and_notes_name_flags(capsys):
 
 
 def test_any_other_error_is_reported_as_a_bug(run, monkeypatch):
-    monkeypatch.setattr("somatlas.io.tables.read.read_table", lambda *_, **__: int("not ours"))
+    monkeypatch.setattr("somatlas.io.read.read_table", lambda *_, **__: int("not ours"))
     result = run("tree", "t.csv", "--clusters", "2")
     assert (result.status, result.out) == (70, "")
     assert result.err.startswith("Traceback")

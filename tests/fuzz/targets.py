@@ -17,7 +17,7 @@ from stored.questions import FILES, answers, expected, rows_of
 import somatlas as sa
 from somatlas import io
 from somatlas.io.archive import read_archive, write_archive
-from somatlas.io.tables.read import load_table, read_table
+from somatlas.io.read import load_table, read_table
 
 DAMAGED = Path("damaged")
 
@@ -47,9 +47,9 @@ def checkpoints(rng):
 def edits(rng):
     rows = kinds.table(30, 0)
     atlas = partial(sa.Atlas, kinds.small(n_epochs=1), n_clusters=3)
-    of_map = atlas().fit(rows).survey_.edits.to_dict()
+    of_map = atlas().fit(rows)._report.edits.to_dict()
     of_map["clusters"] = [{"name": "Joined", "from": [0, 2]}, {"name": "", "from": [1]}]
-    of_tree = sa.TreeAtlas(3, edits=kinds.TREE_EDITS).fit(rows)._survey.edits.to_dict()
+    of_tree = sa.TreeAtlas(3, edits=kinds.TREE_EDITS).fit(rows)._report.edits.to_dict()
     of_tree["edits"] += [{"do": "split", "cluster": 0, "into": np.eye(2, 8).tolist()}]
 
     def fit(make):

@@ -5,7 +5,7 @@ import pytest
 from somatlas import NeuralNTree, OnlineSOM, TreeAtlas, load
 from somatlas.io import read_cls, read_lrn
 from somatlas.io.archive import read_archive, write_archive
-from somatlas.io.tables.read import read_table
+from somatlas.io.read import read_table
 
 WIDE = f"a{' ' * 10**6}b"  # hours for a pattern that backtracks
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from somatlas import SOM, Atlas, load
 from somatlas.cli import main
-from somatlas.io.output.write import csv_cells
+from somatlas.io.output.write import make_csv_cells
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 HOSTILE = "</script><img src=x onerror=alert(1)>"
@@ -259,7 +259,7 @@ def test_users_text_stays_text_everywhere(visit, save, rng):
         assert HOSTILE in page.inner_text(part)
 
     header, *lines = csv.reader(io.StringIO(save(page, "#save-rows").read_bytes().decode("utf-8-sig"), newline=""))
-    guarded = csv_cells(table)
+    guarded = make_csv_cells(table)
     assert header[:5] == guarded.columns == [HOSTILE, "'=1+1", "__proto__", f"by {HOSTILE}", "$"]
     assert [line[:5] for line in lines] == [list(map(str, row)) for row in guarded.rows()]
     assert {line[0] for line in lines} == {HOSTILE, "'=1+1", words[2], "'@SUM(A1)"}

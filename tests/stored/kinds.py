@@ -83,7 +83,7 @@ def edited_tree(rule):
 
 
 def edited_atlas():
-    edits = sa.Atlas(small(), n_clusters=3).fit(table(90, 0)).survey_.edits.to_dict()
+    edits = sa.Atlas(small(), n_clusters=3).fit(table(90, 0))._report.edits.to_dict()
     edits["clusters"] = [{"name": "Joined", "from": [0, 2]}, {"name": "", "from": [1]}]
     return sa.Atlas(small(), edits=edits).fit(table(90, 0))
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_equal
 from stored.questions import answers, rows_of
 
 import somatlas as sa
-from somatlas._core.search.metrics import METRICS, OF_MATRICES
+from somatlas._core.search.metrics import MATRIX_METRICS, METRICS
 from somatlas.io.archive import read_archive
 
 
@@ -43,7 +43,7 @@ def test_a_model_with_random_parameters_comes_back_whole(seed, tmp_path):
     rows = rng.normal(size=(70, 4)).astype((np.float32, np.float64)[rng.integers(2)], order="CF"[rng.integers(2)])
     codes = rng.integers(3, size=len(rows))
     labels = (codes, codes > 0, np.array(["a", "", "\u00e9\n"])[codes], codes.astype(np.uint8))[rng.integers(4)]
-    som = random_map(rng, [metric for metric in METRICS if metric not in OF_MATRICES])
+    som = random_map(rng, [metric for metric in METRICS if metric not in MATRIX_METRICS])
     of_tree = any_of(rng, rule=["nearest", "original"], metric=["euclidean", "cosine", "tanimoto"])
     of_buddy = any_of(rng, rule=["buddy", "block", "winner"], polish=[False, True], fixed=[None, [0], range(2)])
     model, y = [

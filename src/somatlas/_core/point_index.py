@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from somatlas._core.devices.sparse.columns import Columns
+from somatlas._core.devices.sparse.columns import TransposedCodebook
 from somatlas._core.devices.sparse.search import SparseSearch
 from somatlas._core.search.dispatch import Search, read_only
 from somatlas._core.search.metrics import Metric
@@ -49,7 +49,7 @@ class PointIndex:
         if (dtype, sparse) not in self._searches:
             points = self._points.astype(dtype, copy=False)
             if sparse:
-                columns = Columns.of(points, self._n_threads)
+                columns = TransposedCodebook.of(points, self._n_threads)
                 self._searches[dtype, sparse] = SparseSearch(columns, self._metric, self._n_threads)
             else:
                 self._searches[dtype, sparse] = self._metric.search(points, self._shape, self._n_threads)

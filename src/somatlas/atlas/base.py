@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 from somatlas.estimators.storage import Storable
 from somatlas.io.archive import State
-from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.read import list_paths, read_table
 from somatlas.io.tables.schema import Layout, ReadOptions
 from somatlas.io.tables.table import Table, as_table, like
 from somatlas.page import embed_page
@@ -35,7 +35,7 @@ class TableModel(Storable, BaseEstimator):
 
     def _read_rows(self, source: TableSource, **reading: Unpack[ReadOptions]) -> Table:
         """Read new rows as the training rows were read."""
-        paths = paths_in(source)
+        paths = list_paths(source)
         return read_table(paths, **self._with_layout(reading)) if paths else as_table(source)
 
     def _with_layout(self, reading: ReadOptions) -> ReadOptions:
@@ -69,7 +69,7 @@ class TableModel(Storable, BaseEstimator):
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
 
-def assigned(X: Source, rows: pl.DataFrame, notes: list[str]) -> Source | pl.DataFrame:
+def return_assigned(X: Source, rows: pl.DataFrame, notes: list[str]) -> Source | pl.DataFrame:
     """Warn of each note, and return the `rows` in the data frame library of `X`, as an `assign` method does."""
     for note in notes:
         warnings.warn(note, stacklevel=3)

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas import quality
 from somatlas.atlas import placement
-from somatlas.atlas.base import Assignment, PathLike, Source, TableSource, assigned
+from somatlas.atlas.base import Assignment, PathLike, Source, TableSource, return_assigned
 from somatlas.atlas.base_atlas import BaseAtlas, RandomState
 from somatlas.atlas.describe.descriptions import Trait, find_traits
 from somatlas.atlas.describe.partition import Partition, membership_matrix
@@ -35,16 +35,16 @@ from somatlas.estimators.clustering.cut import Levels
 from somatlas.estimators.clustering.estimator import METHODS, SOMClustering
 from somatlas.estimators.labels import codes_as_labels
 from somatlas.estimators.som import SOM
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
 from somatlas.io.documents import are_documents, column_names, load_documents
-from somatlas.io.tables.read import load_table
+from somatlas.io.read import load_table
 from somatlas.io.tables.schema import ReadOptions
-from somatlas.io.tables.table import Table, named_frame
+from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import Listing, counted
 from somatlas.page.content import Recipe, RenderedPage
 from somatlas.page.render import render_map_page
-from somatlas.quality.placement import mean_distance, share_apart
+from somatlas.quality.placement import mean_distance, topographic_error_of_units
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -171,9 +171,9 @@ class Atlas(BaseAtlas):
     units_: pl.DataFrame
     som_: BaseMap
     clustering_: SOMClustering
-    preparation_: "TableEncoder | TextEncoder"
+    encoder_: "TableEncoder | TextEncoder"
     regions_: "Regions | None"  # only a map of documents has them
-    survey_: FitReport | None  # a loaded one has none
+    _report: FitReport | None  # a loaded one has none
     _corpus: "Corpus | None"
 
     _REPORT = "som_"
@@ -293,7 +293,7 @@ class Atlas(BaseAtlas):
         data frame
             A pandas or PyArrow table comes back as one, with its index, and all else as a Polars frame.
         """
-        return assigned(X, *self._assign(self._read_rows(X), decimal, dates, vectors=vectors, embed=embed))
+        return return_assigned(X, *self._assign(self._read_rows(X), decimal, dates, vectors=vectors, embed=embed))
 
     def predict(self, X: TableSource) -> np.ndarray:
         """Return each row's cluster.
@@ -337,7 +337,7 @@ class Atlas(BaseAtlas):
         ['Wheat harvest is late', 'Rain delays the harvest']
         """
         check_is_fitted(self)
-        if isinstance(encoder := self.preparation_, TableEncoder):
+        if isinstance(encoder := self.encoder_, TableEncoder):
             raise InputError("Only a map of documents can be searched. Make one with Atlas(text=...).")
         if among is not None:
             from somatlas.atlas.documents.search import Searcher
@@ -355,7 +355,7 @@ class Atlas(BaseAtlas):
         else:
             rows, searcher = self.rows_, self._corpus.searcher
         nearest, similarity = searcher.nearest(query, check_count(k, 1, "k"))
-        return named_frame([*rows[nearest], pl.Series("som_index", nearest), pl.Series("som_similarity", similarity)])
+        return make_frame([*rows[nearest], pl.Series("som_index", nearest), pl.Series("som_similarity", similarity)])
 
     # Fitting
 
@@ -481,17 +481,17 @@ class Atlas(BaseAtlas):
         regions: "Regions | None" = None,
     ) -> None:
         """Set the attributes that a model file holds too."""
-        self.preparation_, self.feature_names_ = encoder, encoder.feature_names
+        self.encoder_, self.feature_names_ = encoder, encoder.feature_names
         self.clustering_, self.som_ = clustering, clustering.som_
         self.structure_, self.stability_ = clustering.structure_, clustering.stability_
         self.cluster_names_, self.regions_ = tuple(names), regions
-        self.survey_ = self._corpus = None
+        self._report = self._corpus = None
         columns = placement.tabulate_units(self.som_.grid_, clustering.unit_labels_, hits)
         if isinstance(encoder, TableEncoder):
             columns += placement.tabulate_prototypes(encoder, self.som_.codebook_)
         if regions is not None:
             columns += regions.tabulate_units()
-        self.units_ = placement.with_names(named_frame(columns), names)
+        self.units_ = placement.with_names(make_frame(columns), names)
 
     def _describe(
         self,
@@ -507,20 +507,22 @@ class Atlas(BaseAtlas):
         if profile.rows.read_all is not None:  # a stream has listed the unplaced rows of the whole table
             row_notes = [note for note in row_notes if not isinstance(note, Listing)]
         ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
-        self.survey_ = FitReport(table, rows, profile, data.uses, data.notes + row_notes, ignored, edits)
-        self._set_results(table, self.survey_, self.clustering_.unit_labels_, traits)
+        self._report = FitReport(table, rows, profile, data.uses, data.notes + row_notes, ignored, edits)
+        self._set_results(table, self._report, self.clustering_.unit_labels_, traits)
         self.clusters_ = _with_stability(self.clusters_, self.clustering_)
         self.summary_ = {
             "rows": rows.height,
             "unplaced_rows": int((location.units < 0).sum()),
-            "features": self.preparation_.names,
-            "left_out": self.survey_.list_left_out(),
+            "features": self.encoder_.names,
+            "left_out": self._report.list_left_out(),
             "shape": list(self.som_.grid_.shape),
             "clusters": self.clustering_.n_clusters_,
             "structure": self.clustering_.structure_,
             "stability": _average_stability(self.clustering_, self.clusters_),
             "quantization_error": mean_distance(location.distances, data.weights),
-            "topographic_error": share_apart(self.som_.grid_, location.units, location.second, data.weights),
+            "topographic_error": topographic_error_of_units(
+                self.som_.grid_, location.units, location.second, data.weights
+            ),
             "label": profile.score_label(self.clustering_.unit_labels_),
         }
 
@@ -528,9 +530,9 @@ class Atlas(BaseAtlas):
 
     def _read_rows(self, source: TableSource, **reading: Unpack[ReadOptions]) -> Table:
         check_is_fitted(self)
-        if isinstance(self.preparation_, TableEncoder):
+        if isinstance(self.encoder_, TableEncoder):
             return super()._read_rows(source, **reading)
-        return load_documents(source, self.preparation_.text, **self._with_layout(reading))
+        return load_documents(source, self.encoder_.text, **self._with_layout(reading))
 
     def _encode(
         self,
@@ -540,8 +542,8 @@ class Atlas(BaseAtlas):
         vectors: Vectors | None = None,
         embed: PathLike | None = None,
     ) -> tuple[np.ndarray, list[str]]:
-        if not isinstance(self.preparation_, TableEncoder):
-            return self.preparation_.apply(table, vectors=vectors, embed=embed)
+        if not isinstance(self.encoder_, TableEncoder):
+            return self.encoder_.apply(table, vectors=vectors, embed=embed)
         if vectors is not None or embed is not None:
             raise InputError(
                 Parameter("vectors"),
@@ -549,7 +551,7 @@ class Atlas(BaseAtlas):
                 Parameter("embed"),
                 " apply to a map of documents, and this is one of a table's columns.",
             )
-        return self.preparation_.apply(table, decimal, dates)
+        return self.encoder_.apply(table, decimal, dates)
 
     def _assign(
         self,
@@ -567,37 +569,37 @@ class Atlas(BaseAtlas):
         if not len(features):
             return Location(np.empty(0, np.intp), np.empty(0), np.empty((0, 2)), np.empty(0, np.intp))
         location = self.som_.locate(features)
-        if isinstance(self.preparation_, TableEncoder):
-            return placement.correct_distances(location, self.som_, self.preparation_, features)
+        if isinstance(self.encoder_, TableEncoder):
+            return placement.correct_distances(location, self.som_, self.encoder_, features)
         return location
 
     def _append_location(self, table: Table, location: Location) -> Assignment:
-        columns = placement.place_columns(self.som_.grid_, self.clustering_.unit_labels_, location)
+        columns = placement.tabulate_location(self.som_.grid_, self.clustering_.unit_labels_, location)
         lacking = placement.NO_VALUES if self.regions_ is None else placement.NO_WORDS
-        return placement.append_places(table, placement.with_names(columns, self.cluster_names_), lacking)
+        return placement.append_results(table, placement.with_names(columns, self.cluster_names_), lacking)
 
     # The page and the model file
 
     def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
         hits = self.units_["som_hits"].to_numpy()
         fitted = view.MapResults(
-            self.clustering_, hits, self.clusters_, self.cluster_names_, self.summary_, self.survey_
+            self.clustering_, hits, self.clusters_, self.cluster_names_, self.summary_, self._report
         )
         page = view.start_page(fitted, title or "Atlas", recipe)
-        if isinstance(self.preparation_, TableEncoder):
-            measures = None if self.survey_ is None else self.quality_
-            view.fill_page(page, fitted, self.preparation_, measures, rows, recipe)
+        if isinstance(self.encoder_, TableEncoder):
+            measures = None if self._report is None else self.quality_
+            view.fill_page(page, fitted, self.encoder_, measures, rows, recipe)
             return render_map_page(page)
         from somatlas.atlas.documents.view import make_document_page
 
         assert self.regions_ is not None
-        page = make_document_page(page, fitted, self.preparation_, self.regions_, self._corpus, rows, recipe)
+        page = make_document_page(page, fitted, self.encoder_, self.regions_, self._corpus, rows, recipe)
         return page.render(folder)
 
     def _to_state(self) -> State:
         check_is_fitted(self)
         state = super()._to_state()
-        self._store_params(state["params"], self.survey_)
+        self._store_params(state["params"], self._report)
         if self.regions_ is not None:
             state["regions"] = self.regions_.to_state()
             state["params"] |= {  # plain data, which holds nothing of any one document
@@ -608,7 +610,7 @@ class Atlas(BaseAtlas):
             }
         return state | {
             "names": list(self.cluster_names_),
-            "preparation": self.preparation_.to_state(),
+            "preparation": self.encoder_.to_state(),
             "clustering": self.clustering_._to_state(),
             "hits": self.units_["som_hits"].to_numpy(),
             "clusters": self.clusters_.select(*_STORED_CLUSTER_COLUMNS).to_dict(as_series=False),
@@ -645,7 +647,7 @@ class Atlas(BaseAtlas):
         view.summarize_map(state["summary"])  # raises if an entry that the page needs is absent or of the wrong type
 
         atlas.som = clustering.som
-        atlas._set_model(encoder, clustering, stored_array(state, "hits", (n_units,), 2**62), names, regions)
+        atlas._set_model(encoder, clustering, read_array(state, "hits", (n_units,), 2**62), names, regions)
         atlas.clusters_ = _with_stability(placement.with_names(pl.DataFrame(columns), names), clustering)
         atlas.summary_ = state["summary"]
         return atlas
@@ -667,7 +669,7 @@ def _with_stability(clusters: pl.DataFrame, clustering: SOMClustering) -> pl.Dat
     if clustering.stability_ is None:
         return clusters
     columns, after = clusters.get_columns(), clusters.columns.index("share") + 1
-    return named_frame([*columns[:after], pl.Series("stability", clustering.stability_.round(3)), *columns[after:]])
+    return make_frame([*columns[:after], pl.Series("stability", clustering.stability_.round(3)), *columns[after:]])
 
 
 def _average_stability(clustering: SOMClustering, clusters: pl.DataFrame) -> float | None:

@@ -12,7 +12,7 @@ from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.encode.options import NAME_COLUMN, PLACE_COLUMNS
 from somatlas.estimators.base import BaseMap, Location
 from somatlas.grid import Grid
-from somatlas.io.tables.table import Table, named_frame
+from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import Listing, counted, distinct_names, listed, quoted
 
 # Why a row cannot be placed.
@@ -25,7 +25,7 @@ def find_distance_factors(encoder: TableEncoder, features: np.ndarray, metric: o
     """Return what to multiply each row's distance by, so that a missing category counts as one missing column."""
     if not isinstance(metric, str) or metric not in _METRIC_POWERS:
         return np.ones(len(features))
-    return encoder.gap_factors(features) ** (1 / _METRIC_POWERS[metric])
+    return encoder.compute_missing_factors(features) ** (1 / _METRIC_POWERS[metric])
 
 
 def correct_distances(location: Location, som: BaseMap, encoder: TableEncoder, features: np.ndarray) -> Location:
@@ -35,7 +35,7 @@ def correct_distances(location: Location, som: BaseMap, encoder: TableEncoder, f
     return location._replace(distances=location.distances * find_distance_factors(encoder, features, som.metric))
 
 
-def place_columns(grid: Grid, unit_clusters: np.ndarray, location: Location) -> pl.DataFrame:
+def tabulate_location(grid: Grid, unit_clusters: np.ndarray, location: Location) -> pl.DataFrame:
     """Return `PLACE_COLUMNS`. A row that was not placed has -1 for the whole numbers and null for the others."""
     units = location.units.astype(np.int64)
     integers = *divmod(units, grid.shape[1]), unit_clusters[units].astype(np.int64)
@@ -47,7 +47,7 @@ def place_columns(grid: Grid, unit_clusters: np.ndarray, location: Location) -> 
 def tabulate_units(grid: Grid, unit_clusters: np.ndarray, hits: np.ndarray) -> list[pl.Series]:
     """Return each unit's position, hits and cluster."""
     units = np.arange(grid.n_units)
-    *position, cluster, _ = place_columns(grid, unit_clusters, Location(units, units * 0.0, grid.positions, units))
+    *position, cluster, _ = tabulate_location(grid, unit_clusters, Location(units, units * 0.0, grid.positions, units))
     return [*position, pl.Series("som_hits", hits.astype(np.int64)), cluster]
 
 
@@ -65,7 +65,7 @@ def with_names(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     if not any(names):
         return frame
     lookup = pl.Series([name or None for name in (*names, "")], dtype=pl.String)
-    return named_frame([*frame, lookup.gather(frame["som_cluster"]).alias(NAME_COLUMN)])
+    return make_frame([*frame, lookup.gather(frame["som_cluster"]).alias(NAME_COLUMN)])
 
 
 def with_index(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
@@ -73,10 +73,10 @@ def with_index(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     if table.index is None:
         return rows
     names = distinct_names([*rows.columns, *table.index.columns])[rows.width :]
-    return named_frame(table.index.get_columns(), names).hstack(rows)
+    return make_frame(table.index.get_columns(), names).hstack(rows)
 
 
-def append_places(table: Table, places: pl.DataFrame, lacking: str | None = NO_VALUES) -> Assignment:
+def append_results(table: Table, places: pl.DataFrame, lacking: str | None = NO_VALUES) -> Assignment:
     """Return the rows followed by `places`, and notes on renamed columns and, with `lacking`, on rows of unit -1."""
     frame, notes = table.frame, []
     taken = {*places.columns, NAME_COLUMN}

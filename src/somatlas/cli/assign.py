@@ -71,7 +71,7 @@ def assign(
     assign_table = partial(atlas._assign, decimal=decimal, dates=dates)
     if isinstance(atlas, Atlas):
         assign_table = partial(atlas._assign, decimal=decimal, dates=dates, vectors=vectors, embed=embed)
-    can_stream = isinstance(getattr(atlas, "preparation_", None), TableEncoder)
+    can_stream = isinstance(getattr(atlas, "encoder_", None), TableEncoder)
     if streams.should_stream([file], stream, None, None if can_stream else f"The rows for the model in {model}"):
         from somatlas.atlas.streaming.writer import RowWriter
 

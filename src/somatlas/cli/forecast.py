@@ -50,7 +50,7 @@ def forecast(
     map_shape = options.parse_shape(shape)
     results = Results(context, [file])
 
-    from somatlas.io.tables.read import read_table
+    from somatlas.io.read import read_table
 
     table = read_table(file, **options.collect_read_options(context))
 

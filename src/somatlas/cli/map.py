@@ -160,13 +160,13 @@ def make_map(
         page = atlas._render(results.title, not no_rows, make_recipe(context), texts)
         others = {f"{texts}/{name}": writer for name, writer in page.files.items()}
         results.write(atlas, page.html, others, rows=write_rows)
-    assert atlas.survey_ is not None
-    terminal.note_columns(list_treatments(atlas.survey_.statuses), atlas.notes_)
+    assert atlas._report is not None
+    terminal.note_columns(list_treatments(atlas._report.statuses), atlas.notes_)
     results.report(atlas, partial(_format_results, atlas), page.contents.summary)
 
 
 def _read(files: list[Path], reading: "ReadOptions") -> "Table":
-    from somatlas.io.tables.read import read_table
+    from somatlas.io.read import read_table
 
     try:
         return read_table(files, **reading)

@@ -59,7 +59,7 @@ def relocate(
     """
     results = Results(context, [sites], [demand])
 
-    from somatlas.io.tables.read import read_table
+    from somatlas.io.read import read_table
 
     tables = [
         read_table(path, **options.collect_read_options(context) | {"sheet": name})

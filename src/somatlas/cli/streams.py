@@ -63,11 +63,11 @@ def _spare_memory() -> None:
 def connect(address: str) -> AbstractContextManager["Client"]:
     """Connect to a Dask scheduler."""
     try:
-        from somatlas._core.data.engines.remote import connected
+        from somatlas._core.data.engines.remote import open_client
     except ImportError as error:
         raise ImportError(
             "--scheduler needs Dask. Install the dask extra: pip install '.[dask]' in a clone of somatlas."
         ) from error
     for name in ("distributed", "distributed.client", "asyncio"):  # they log tracebacks of what is then raised
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    return connected(address)
+    return open_client(address)

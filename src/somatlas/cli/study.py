@@ -69,7 +69,7 @@ def study(
         raise InputError(f"--word-lists takes {', '.join(_LISTS)}. It got {min(unknown)!r}.")
     results = Results(context, files, list_files.values(), optional=["sweep"] if no_sweep else [])
 
-    from somatlas.io.tables.read import read_table
+    from somatlas.io.read import read_table
     from somatlas.io.word_lists import read_word_list
 
     table = read_table(files, text=[text], **options.collect_read_options(context))

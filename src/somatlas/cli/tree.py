@@ -56,7 +56,7 @@ def tree(
     """
     results = Results(context, files, [edits], optional=[] if by or len(files) > 1 else ["groups"])
 
-    from somatlas.io.tables.read import read_table
+    from somatlas.io.read import read_table
 
     table = read_table(files, **options.collect_read_options(context))
 
@@ -79,8 +79,8 @@ def tree(
         atlas.fit(table)
     page = atlas._render(results.title, not no_rows, make_recipe(context))
     results.write(atlas, page.html, rows=results.table(atlas.rows_, table.typed))
-    assert atlas._survey is not None
-    terminal.note_columns(list_treatments(atlas._survey.statuses), atlas.notes_)
+    assert atlas._report is not None
+    terminal.note_columns(list_treatments(atlas._report.statuses), atlas.notes_)
     results.report(atlas, partial(_format_results, atlas), page.contents.summary)
 
 

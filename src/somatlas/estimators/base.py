@@ -14,21 +14,21 @@ from sklearn.utils import Tags
 
 from somatlas._core.batch.loop import History
 from somatlas._core.batch.unit_sums import UnitSums, add_distances
-from somatlas._core.data.engines.choice import engine_for
+from somatlas._core.data.engines.choice import make_engine
 from somatlas._core.data.engines.chunks import Chunks
 from somatlas._core.data.sampling import systematic_sample
 from somatlas._core.devices.cpu import Cpu
 from somatlas._core.devices.protocol import Block, Device, DeviceArray, SumsT
 from somatlas._core.devices.sparse.device import SparseCpu
 from somatlas._core.devices.sparse.search import densify_if_few
-from somatlas._core.search.metrics import WITHOUT_GAPS, Metric
+from somatlas._core.search.metrics import MIXING_METRICS, Metric
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.checks import CheckedRows, MatrixLike, MetricLike
 from somatlas.estimators.metric import read_metric
 from somatlas.estimators.query import Query, SparseQuery
-from somatlas.estimators.storage import Storable, stored_history, to_storable
+from somatlas.estimators.storage import Storable, read_history, to_storable
 from somatlas.grid import Grid
 from somatlas.io.archive import State
 
@@ -95,7 +95,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         """
         som = cls(shape=shape, **params)
         grid = Grid(shape, som.topology, som.wrap)
-        codebook, row_shape = checks.flat_units(codebook, grid.shape)
+        codebook, row_shape = checks.flatten_units(codebook, grid.shape)
         codebook = checks.check_codebook(codebook, grid.shape, "The codebook")
         som._adopt(codebook, grid, checks.check_metric(som.metric, som.metric_params, som.feature_weights, row_shape))
         return som
@@ -165,7 +165,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         X : array-like of shape (n, n_features)
         """
         rows, n_units = self._check_rows(X), self.grid_.n_units
-        dtype = checks.float_type(rows, self.codebook_)
+        dtype = checks.choose_float_type(rows, self.codebook_)
         if not getattr(rows, "lazy", False):
             what = f"A matrix of {rows.shape[0]:,} rows by {n_units:,} units"
             advice = "Use kneighbors, or pass fewer rows at a time."
@@ -208,7 +208,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         def add(query: Query, block: Block, sums: np.ndarray | None) -> np.ndarray:
             return _count_hits(grid, query.units(block.rows).reshape(-1), block.weights) + (0 if sums is None else sums)
 
-        chunks = checks.weighted(rows, sample_weight)[0]
+        chunks = checks.attach_weights(rows, sample_weight)[0]
         hits = self._sum_blocks(chunks, None, add)
         return hits if sample_weight is None else hits / chunks.weight_factor
 
@@ -222,7 +222,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         """
         if issparse(X):
             self._require_fitted()
-            dtype = checks.float_type(checks.check_rows(self, X, reset=False), self.codebook_)
+            dtype = checks.choose_float_type(checks.check_rows(self, X, reset=False), self.codebook_)
             return X.tocsr(copy=True).astype(dtype, copy=False)
 
         def fill(query: Query, rows: DeviceArray) -> tuple[np.ndarray]:
@@ -322,7 +322,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = getattr(self, "metric", None) not in WITHOUT_GAPS
+        tags.input_tags.allow_nan = tags.input_tags.sparse = getattr(self, "metric", None) not in MIXING_METRICS
         tags.input_tags.three_d_array = True
         tags.target_tags.required = getattr(self, "metric", None) == "learned"
         return tags
@@ -335,11 +335,11 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _threads(self) -> int:
-        return checks.thread_count(self.n_threads)
+        return checks.check_n_threads(self.n_threads)
 
     def _adopt(self, codebook: np.ndarray, grid: Grid, metric: Metric) -> None:
         """Become the fitted map with this codebook."""
-        if not metric.complete:
+        if not metric.is_fitted:
             needs = {"mahalanobis": "metric_params={'VI': ...}", "tensor": "metric_params={'N': ...}"}
             other = "its matrix: pass a fitted map's metric_matrix_ as metric='mahalanobis', metric_params={'VI': ...}"
             raise InputError(
@@ -402,12 +402,12 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self._require_fitted()
         rows = checks.check_rows(self, X, reset=False, chunks=True)
         if isinstance(rows, Chunks):
-            chunks = checks.weighted(rows, sample_weight)[0]
+            chunks = checks.attach_weights(rows, sample_weight)[0]
             rows, weights = checks.sample_chunks(chunks, None, n_samples)
             sampled = len(rows) < chunks.shape[0]
             return Block(rows, None if sampled or weights is None else weights / chunks.weight_factor)
         weights = checks.check_weights(sample_weight, rows.shape[0], "sample_weight")
-        dtype = checks.float_type(rows)
+        dtype = checks.choose_float_type(rows)
         if not isinstance(rows, np.ndarray) and not issparse(rows):
             if len(rows) > n_samples:
                 rows = rows[systematic_sample(np.ones(len(rows)) if weights is None else weights, n_samples)]
@@ -417,27 +417,27 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
 
     def _query_blocks(self, rows: CheckedRows, answer: Answer) -> tuple[np.ndarray, ...]:
         """Return the arrays that `answer` gives for each block of the rows, joined. For Dask's rows they are lazy."""
-        dtype = checks.float_type(rows, self.codebook_)
+        dtype = checks.choose_float_type(rows, self.codebook_)
         query = self._query(dtype, issparse(rows))
         names = checks.copy_column_names(self)  # a lazy result must not depend on what becomes of the map
 
         def answer_in_memory(rows: CheckedRows) -> tuple[np.ndarray, ...]:
-            with checks.infinity_named(names), query.device.activate():
-                engine = engine_for(rows, None, dtype, query.device, passes=False)
+            with checks.name_infinite_column(names), query.device.activate():
+                engine = make_engine(rows, None, dtype, query.device, passes=False)
                 return engine.map_blocks(lambda block: answer(query, block.rows))
 
         if isinstance(rows, Chunks):
-            return rows.answers(answer_in_memory, self.codebook_[:1])
+            return rows.map_rows(answer_in_memory, self.codebook_[:1])
         return answer_in_memory(rows)
 
     def _sum_blocks(
         self, rows: CheckedRows, weights: np.ndarray | None, add: Callable[[Query, Block, SumsT | None], SumsT]
     ) -> SumsT:
         """Return the sums that `add` makes of all the blocks of the rows, as in `Engine.sum_blocks`."""
-        dtype = checks.float_type(rows, self.codebook_)
+        dtype = checks.choose_float_type(rows, self.codebook_)
         query = self._query(dtype, issparse(rows))
-        with checks.infinity_named(self), query.device.activate():
-            return engine_for(rows, weights, dtype, query.device, passes=False).sum_blocks(partial(add, query))
+        with checks.name_infinite_column(self), query.device.activate():
+            return make_engine(rows, weights, dtype, query.device, passes=False).sum_blocks(partial(add, query))
 
     def _average_over_rows(
         self, X: MatrixLike, sample_weight: ArrayLike | None, measure: Callable[[Query, DeviceArray], np.ndarray]
@@ -449,7 +449,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             add_distances(sums, measure(query, block.rows), block.weights)
             return sums
 
-        sums = self._sum_blocks(*checks.weighted(self._check_rows(X), sample_weight), add)
+        sums = self._sum_blocks(*checks.attach_weights(self._check_rows(X), sample_weight), add)
         return float(sums[0] / sums[1]) if sums is not None and sums[1] else math.nan
 
     def _unit_means(
@@ -493,7 +493,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         codebook = checks.check_codebook(state["codebook"], grid.shape, "The codebook")
         som._adopt(codebook, grid, read_metric(state["metric"], codebook.shape[1]))
         som._adopt_width(codebook.shape[1])
-        som.history_ = stored_history(state)
+        som.history_ = read_history(state)
         return som
 
 

@@ -18,7 +18,7 @@ from somatlas._core.data.profile import Profile
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators.checks import check_codebook, check_count
 from somatlas.grid import Grid
-from somatlas.io.archive import ModelFileError, State, damage_reported, read_archive, write_archive
+from somatlas.io.archive import ModelFileError, State, read_archive, report_damage, write_archive
 
 PathLike = str | os.PathLike[str]
 _KIND = "checkpoint"
@@ -46,7 +46,7 @@ class Checkpoint:
         }
         if self._path.exists():
             self._stored = read_archive(path)
-            with damage_reported(path):
+            with report_damage(path):
                 if self._stored["kind"] != _KIND:
                     raise ModelFileError(f"{path} is a finished model, not a checkpoint. Name another file.")
                 self.seed = check_count(self._stored["seed"], 0, "its seed")
@@ -58,7 +58,7 @@ class Checkpoint:
         self._digests["the rows"] = _digest(profile.fingerprint())
         if self._stored is None:
             return None
-        with damage_reported(self._path):
+        with report_damage(self._path):
             stored, progress = self._stored["fit"], self._stored["progress"]
             changed = [name for name in self._digests | stored if stored.get(name) != self._digests.get(name)]
         if changed:
@@ -77,7 +77,7 @@ class Checkpoint:
         self._path.unlink(missing_ok=True)
 
 
-def resumed_codebook(progress: State, grid: Grid, n_features: int) -> np.ndarray:
+def read_resumed_codebook(progress: State, grid: Grid, n_features: int) -> np.ndarray:
     """Return the codebook in a checkpoint's `progress`, checked."""
     codebook = check_codebook(progress["codebook"], grid.shape, "its codebook")
     if codebook.shape[1] != n_features:

@@ -22,7 +22,7 @@ from somatlas._core.data.profile import LARGEST_VALUE
 from somatlas._core.devices.cpu import Cpu
 from somatlas._core.devices.protocol import Block, DeviceArray
 from somatlas._core.devices.sparse.search import refuse_metric
-from somatlas._core.search.metrics import METRICS, OF_MATRICES, Metric, root_of
+from somatlas._core.search.metrics import MATRIX_METRICS, METRICS, Metric, factorize_psd
 from somatlas._core.search.prescaling import InfiniteValueError
 from somatlas._core.simd.threads import available_threads
 from somatlas._limits import require_memory
@@ -106,7 +106,7 @@ def _open_file(path: Path, keep: Collection[str]) -> MatrixLike:
 
 def _check_array(estimator: BaseEstimator, X: MatrixLike, reset: bool) -> np.ndarray:
     if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float_type(X)), np.nan)
+        X = np.ma.filled(X.astype(choose_float_type(X)), np.nan)
     # scikit-learn's checks take longer than a query of thousands of rows, so plain numbers are spared them.
     names, plain = getattr(estimator, "feature_names_in_", None), None
     if type(X) is np.ndarray:
@@ -164,7 +164,7 @@ def as_input_error() -> Iterator[None]:
         raise (InputTypeError if isinstance(error, TypeError) else InputError)(str(error)) from None
 
 
-def chunks_or_none(som: BaseEstimator, X: MatrixLike) -> Chunks | None:
+def check_if_chunks(som: BaseEstimator, X: MatrixLike) -> Chunks | None:
     """Return `X` checked for a fitted map, if it is served in chunks."""
     if not isinstance(X, str | os.PathLike | np.memmap | Chunks) and not is_lazy(X):
         return None
@@ -174,7 +174,9 @@ def chunks_or_none(som: BaseEstimator, X: MatrixLike) -> Chunks | None:
 
 def sample_chunks(chunks: Chunks, sample_weight: ArrayLike | None, n_samples: int) -> Block:
     """Return the rows in memory, or if they are more than `n_samples`, a sample by weight."""
-    return ChunkEngine(weighted(chunks, sample_weight)[0], float_type(chunks), Cpu(1)).plain_sample(n_samples)
+    return ChunkEngine(attach_weights(chunks, sample_weight)[0], choose_float_type(chunks), Cpu(1)).plain_sample(
+        n_samples
+    )
 
 
 def _check_frame(X: MatrixLike) -> list[str] | None:
@@ -200,10 +202,10 @@ def _check_chunks(estimator: BaseEstimator, X: Chunks, reset: bool, in_chunks: b
     if not X.heading.shape[1] or not (stays_unread or X.shape[0]):
         raise InputError(f"X must have rows and features; got the shape {X.shape}.")
     _check_heading(estimator, X.heading, reset)
-    return X if in_chunks else ChunkEngine(X, float_type(X), Cpu(1)).load().block(0, X.shape[0]).rows
+    return X if in_chunks else ChunkEngine(X, choose_float_type(X), Cpu(1)).load().block(0, X.shape[0]).rows
 
 
-def weighted(rows: CheckedRows, sample_weight: ArrayLike | None) -> tuple[CheckedRows, np.ndarray | None]:
+def attach_weights(rows: CheckedRows, sample_weight: ArrayLike | None) -> tuple[CheckedRows, np.ndarray | None]:
     """Return the rows and their checked weights, as an engine takes them: `Chunks` carry theirs."""
     if isinstance(rows, Chunks):
         return rows if sample_weight is None else rows.with_weights(sample_weight), None
@@ -262,7 +264,8 @@ def _check_sparse(estimator: BaseEstimator, X: sparray, reset: bool) -> csr_arra
         index = int(np.argmin(np.abs(values) <= np.float64(LARGEST_VALUE)))
         what = "NaN" if np.isnan(values[index]) else f"infinity or a value beyond {LARGEST_VALUE:g}"
         raise InputError(
-            f"{column_name(estimator, rows.indices[index])} contains {what}. Sparse rows can have no missing values: "
+            f"{describe_column(estimator, rows.indices[index])} contains {what}. "
+            "Sparse rows can have no missing values: "
             "replace the value, or pass X.toarray() with NaN there."
         )
     return rows
@@ -282,7 +285,7 @@ def _from_dlpack(array: MatrixLike, on_cpu: bool) -> DeviceArray:
     return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
 
 
-def float_type(*arrays: CheckedRows) -> np.dtype:
+def choose_float_type(*arrays: CheckedRows) -> np.dtype:
     """Return float32 if that or less is what all the arrays or tensors hold, and float64 otherwise."""
     for array in arrays:
         dtype = array.dtype
@@ -297,7 +300,7 @@ def copy_column_names(estimator: BaseEstimator) -> SimpleNamespace:
     return SimpleNamespace(**{name: getattr(estimator, name) for name in kept if hasattr(estimator, name)})
 
 
-def column_name(estimator: BaseEstimator, feature: int) -> str:
+def describe_column(estimator: BaseEstimator, feature: int) -> str:
     if hasattr(estimator, "row_shape_"):
         return f"Cell {divmod(int(feature), estimator.row_shape_[1])} of the matrices"
     names = getattr(estimator, "feature_names_in_", None)
@@ -305,13 +308,13 @@ def column_name(estimator: BaseEstimator, feature: int) -> str:
 
 
 @contextmanager
-def infinity_named(estimator: BaseEstimator) -> Iterator[None]:
+def name_infinite_column(estimator: BaseEstimator) -> Iterator[None]:
     """The context in which the kernels' error for an infinite value gets its column's name."""
     try:
         yield
     except InfiniteValueError as error:
         raise InputError(
-            f"{column_name(estimator, error.feature)} contains infinity or a value beyond {LARGEST_VALUE:g}. "
+            f"{describe_column(estimator, error.feature)} contains infinity or a value beyond {LARGEST_VALUE:g}. "
             "Replace it with NaN to have it treated as a missing value."
         ) from None
 
@@ -353,7 +356,7 @@ def check_sample_weight(weights: ArrayLike | None, n_rows: int) -> np.ndarray | 
     return None if result is None else np.ldexp(result, -math.frexp(result.max())[1], out=result)
 
 
-def flat_units(codebook: ArrayLike, shape: tuple[int, int]) -> tuple[np.ndarray, tuple[int, ...]]:
+def flatten_units(codebook: ArrayLike, shape: tuple[int, int]) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return a codebook whose units may be matrices with those flattened, and the shape of a unit."""
     with as_input_error():
         given = np.asarray(codebook)
@@ -373,7 +376,7 @@ def check_codebook(codebook: ArrayLike, shape: tuple[int, int], name: str) -> np
             f"has shape {given.shape}, but a {shape[0]}x{shape[1]} map needs "
             f"({shape[0] * shape[1]}, n_features) or ({shape[0]}, {shape[1]}, n_features).",
         )
-    result = np.array(given, float_type(given), order="C").reshape(-1, given.shape[-1])
+    result = np.array(given, choose_float_type(given), order="C").reshape(-1, given.shape[-1])
     if not max(float(result.max()), -float(result.min())) <= LARGEST_VALUE:
         raise _refuse(name, f"contains NaN, infinity or a value beyond {LARGEST_VALUE:g}.")
     return result
@@ -409,7 +412,7 @@ def draw_seed(random_state: RandomState) -> int:
     return int(check_generator(random_state).integers(2**63))
 
 
-def thread_count(n_threads: int | None) -> int:
+def check_n_threads(n_threads: int | None) -> int:
     """Return the number of threads that the parameter `n_threads` stands for."""
     if n_threads is None or (isinstance(n_threads, Integral) and n_threads == -1):
         return available_threads()
@@ -440,7 +443,7 @@ def check_metric(
     metric = Metric(kind, weights, row_shape=row_shape)
     if "N" in params:
         return _with_moments(metric, _to_floats(params["N"]))
-    if kind in OF_MATRICES and len(row_shape) != 2:
+    if kind in MATRIX_METRICS and len(row_shape) != 2:
         raise InputError(
             Parameter("metric", kind),
             f" is for rows that are matrices, but these have the shape {row_shape}. "
@@ -450,12 +453,12 @@ def check_metric(
         sigma = check_positive(params.get("sigma", 1), Message("The sigma of ", Parameter("metric_params")))
         require_memory(16 * n_features**2, f"A quadratic form of {n_features:,} features", "Use another metric.")
         steps = (np.minimum(abs(np.arange(n) - np.arange(n)[:, None]), 40 * sigma) / sigma for n in row_shape)
-        return metric._replace(whitening=np.kron(*(root_of(np.exp(-0.5 * apart**2)) for apart in steps)))
+        return metric._replace(whitening=np.kron(*(factorize_psd(np.exp(-0.5 * apart**2)) for apart in steps)))
     if "VI" in params:
         matrix = _to_floats(params["VI"])
         if matrix.shape != (n_features, n_features) or not np.isfinite(matrix).all():
             raise InputError(f"VI must be a finite matrix of shape {(n_features,) * 2}; got shape {matrix.shape}.")
-        return metric._replace(whitening=root_of(matrix))
+        return metric._replace(whitening=factorize_psd(matrix))
     for name, value in params.items():
         if name != "unlabeled" and value is not None and (not isinstance(value, Real) or not 0 <= float(value) <= 1):
             raise InputError(

@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.checks import as_input_error
 from somatlas.io.archive import State
-from somatlas.quality.rows import number_labels
+from somatlas.quality.rows import factorize_labels
 
 
 def encode_labels(y: ArrayLike, unlabeled: Any = None, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +28,7 @@ def encode_labels(y: ArrayLike, unlabeled: Any = None, n_rows: int | None = None
         labels = column_or_1d(np.asarray(y), warn=True)
     if n_rows not in (None, len(labels)):
         raise InputError(f"X has {n_rows:,} rows, but y has {len(labels):,} labels.")
-    codes, present = number_labels(labels, len(labels))
+    codes, present = factorize_labels(labels, len(labels))
     if isinstance(unlabeled, str) and unlabeled == "auto":
         others = [label for label in present if label != -1]
         signed = others == [1] or any(isinstance(label, Real) and label < 0 for label in others)

@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 
 from somatlas._core.data.engines.chunks import Chunks
 from somatlas._core.data.metric_learning import learn_whitening
-from somatlas._core.search.metrics import QUADRATIC, Metric, refuse_gaps
+from somatlas._core.search.metrics import QUADRATIC_METRICS, Metric, refuse_missing_values
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.labels import encode_labels
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
 
 _LEARNED = Parameter("metric", "learned")
@@ -46,7 +46,7 @@ def learn_metric(
         )
     chosen = rows[indices]
     chosen = np.asarray(chosen.cpu() if hasattr(chosen, "cpu") else chosen, np.float64)
-    refuse_gaps(bool(np.isnan(chosen).any()), _LEARNED)
+    refuse_missing_values(bool(np.isnan(chosen).any()), _LEARNED)
     checks.refuse_large(chosen)
     shrinkage, floor = params.get("shrinkage"), params.get("floor")
     return metric._replace(whitening=learn_whitening(chosen, codes, weights, shrinkage, floor))
@@ -69,11 +69,11 @@ def read_metric(state: State, n_features: int) -> Metric:
     row_shape = tuple(checks.check_count(side, 1, "a side of its rows") for side in stored.row_shape) or (n_features,)
     if len(row_shape) > 2 or np.prod(row_shape) != n_features:
         raise ValueError("the shape of its rows does not match its codebook")
-    if stored.kind not in QUADRATIC:
+    if stored.kind not in QUADRATIC_METRICS:
         params = None if stored.moments is None else {"N": stored.moments}
         return checks.check_metric(stored.kind, params, stored.feature_weights, row_shape)
     weights = checks.check_weights(stored.feature_weights, n_features, "feature_weights")
-    whitening = stored_array(state, "whitening", (n_features, None))
+    whitening = read_array(state, "whitening", (n_features, None))
     if not 0 < whitening.shape[1] <= n_features:
         raise ValueError("its metric does not match its codebook")
     return Metric(stored.kind, weights, whitening, row_shape=row_shape)

@@ -63,7 +63,7 @@ class OnMap(Storable, BaseEstimator):
             som._require_fitted()
             if before_search:
                 before_search(som)
-            return som._match(X, k, positions) if checks.chunks_or_none(som, X) is None else None
+            return som._match(X, k, positions) if checks.check_if_chunks(som, X) is None else None
 
         som = self._choose_map(default)
         if isinstance(self.som, FrozenEstimator):

@@ -9,21 +9,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from somatlas._core.data.engines.choice import engine_for, make_profile
+from somatlas._core.data.engines.choice import make_engine, make_profile
 from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.profile import Profile
 from somatlas._core.online import loop
-from somatlas._core.online.loop import Position, Rule, Trainer
+from somatlas._core.online.loop import OnlineProgress, OnlineRule, OnlineTrainer
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators import online_rule as rules
-from somatlas.estimators.checkpoint import PathLike, resumed_codebook
+from somatlas.estimators.checkpoint import PathLike, read_resumed_codebook
 from somatlas.estimators.checks import CheckedRows, MatrixLike, MetricLike, RandomState
-from somatlas.estimators.progress import with_progress
-from somatlas.estimators.storage import stored_history
+from somatlas.estimators.progress import track_progress
+from somatlas.estimators.storage import read_history
 from somatlas.estimators.trained import Setup, TrainedMap
-from somatlas.io.archive import State, damage_reported
-from somatlas.schedules import KERNELS
+from somatlas.io.archive import State, report_damage
+from somatlas.schedules import NEIGHBORHOOD_FUNCTIONS
 
 _FALLING_EPOCHS = 20  # with `tol`, as in the batch map
 _RECORDED = ("rows", "quantization_error")  # what a stream adds to in the record of an unfinished epoch
@@ -100,7 +100,7 @@ class OnlineSOM(TrainedMap):
     (150, 2)
     """
 
-    _position: Position
+    _position: OnlineProgress
 
     def __init__(
         self,
@@ -209,21 +209,21 @@ class OnlineSOM(TrainedMap):
         position = self._position
         weights = position.weigh(checks.check_weights(sample_weight, rows.shape[0], "sample_weight"), rows.shape[0])
         shared_out = self.n_epochs is None and self.order == "shuffled"
-        n_parts = loop.planned_parts(position.n_seen, setup.grid.n_units) if shared_out else 1
+        n_parts = loop.plan_epochs_per_lap(position.n_seen, setup.grid.n_units) if shared_out else 1
         position.epoch_size = position.n_seen // n_parts
         if setup.resumed is not None:
             self._resume(setup.resumed)
         rule, trainer = self._make_trainer(rows, weights, setup.engine, setup.profile, setup.profile.mean)
-        get_indices = loop.presentation(trainer.listed, self.order, setup.seed, n_parts)
+        get_indices = loop.make_row_order(trainer.listed, self.order, setup.seed, n_parts)
 
         remaining = range(self._position.epoch, self._n_epochs())
-        with closing(with_progress(remaining, [1] * len(remaining), self.verbose)) as epochs:
+        with closing(track_progress(remaining, [1] * len(remaining), self.verbose)) as epochs:
             for epoch in epochs:
                 indices = get_indices(epoch)
                 if shared_out:
-                    n_taken = loop.planned_rows(rule.sigmas, epoch, len(indices), n_parts, self.grid_.n_units)
+                    n_taken = loop.plan_epoch_rows(rule.sigmas, epoch, len(indices), n_parts, self.grid_.n_units)
                     indices = indices[:n_taken]
-                self.codebook_, record = trainer.epoch(self.codebook_, indices)
+                self.codebook_, record = trainer.run_epoch(self.codebook_, indices)
                 self.history_.append(record)
                 settled = tol is not None and record["sigma"] == rule.sigmas[-1] and record["movement"] < tol
                 self.converged_ = settled or (stop is not None and bool(stop(epoch)))
@@ -242,10 +242,10 @@ class OnlineSOM(TrainedMap):
         n_rows = rows.shape[0]
         if self.__sklearn_is_fitted__():
             self._query(self.codebook_.dtype)  # the kernels check no bounds
-            self.codebook_ = self.codebook_.astype(checks.float_type(rows, self.codebook_), copy=False)
+            self.codebook_ = self.codebook_.astype(checks.choose_float_type(rows, self.codebook_), copy=False)
             self._position = copy.copy(self._position) if hasattr(self, "_position") else self._settled_position()
             weights = checks.check_sample_weight(sample_weight, n_rows)
-            engine = engine_for(rows, weights, self.codebook_.dtype, self._device(), passes=False)
+            engine = make_engine(rows, weights, self.codebook_.dtype, self._device(), passes=False)
             profile = make_profile(engine, self._metric, None, self._position.seed)
         else:
             setup = self._prepare_fit(rows, y, sample_weight, sampled=False, resumable=False)
@@ -261,39 +261,42 @@ class OnlineSOM(TrainedMap):
         if self.order == "shuffled" and len(indices) > 1:
             indices = np.random.default_rng([position.seed, position.n_seen, 1]).permutation(indices)
         self.history_ = list(self.history_)
-        self.codebook_ = trainer.stream(self.codebook_, indices, self.history_)
+        self.codebook_ = trainer.run_stream(self.codebook_, indices, self.history_)
         self.labels_ = self._winners(rows)
 
     def _begin(self, setup: Setup) -> None:
         """Become the untrained map."""
         self._set_fitted(setup.initial_codebook(setup.grid), setup.grid, setup.profile.metric, [], None)
-        self._position = Position(loop.stream_epoch_size(setup.grid.n_units), setup.seed)
+        self._position = OnlineProgress(loop.plan_stream_epoch_size(setup.grid.n_units), setup.seed)
         self.converged_ = False
 
-    def _settled_position(self) -> Position:
+    def _settled_position(self) -> OnlineProgress:
         seed = checks.draw_seed(self.random_state)
-        return Position(loop.stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
+        return OnlineProgress(loop.plan_stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
 
     def _resume(self, stored: State) -> None:
-        with damage_reported(str(self.checkpoint)):
-            self.codebook_ = resumed_codebook(stored, self.grid_, self.n_features_in_)
+        with report_damage(str(self.checkpoint)):
+            self.codebook_ = read_resumed_codebook(stored, self.grid_, self.n_features_in_)
             self._position = rules.read_position(stored["position"], self.grid_.n_units)
-            self.history_ = stored_history(stored, *_RECORDED)
+            self.history_ = read_history(stored, *_RECORDED)
 
     def _make_trainer(
         self, rows: CheckedRows, weights: np.ndarray | None, engine: Engine, profile: Profile, mean: np.ndarray | None
-    ) -> tuple[Rule, Trainer]:
+    ) -> tuple[OnlineRule, OnlineTrainer]:
         """Return the rule and a trainer. A stream's `mean` is not known, and the units' stands in for it."""
-        checks.check_choice(self.neighborhood, KERNELS, "neighborhood")
+        checks.check_choice(self.neighborhood, NEIGHBORHOOD_FUNCTIONS, "neighborhood")
         checks.check_choice(self.order, loop.ORDERS, "order")
-        kernel, cover = KERNELS[self.neighborhood], rules.check_cover(self.cover, self.cover_kernel, self.cover_sigma)
+        kernel, cover = (
+            NEIGHBORHOOD_FUNCTIONS[self.neighborhood],
+            rules.check_cover(self.cover, self.cover_kernel, self.cover_sigma),
+        )
         n_epochs, position = max(1, self._n_epochs()), self._position
         starts_wide = kernel.cut or cover.level > 0 or position.streamed
         first, last = self._radii(self.grid_, rules.choose_last_sigma(kernel, cover), cut=starts_wide)
         n_falling = n_epochs if self.tol is None else min(n_epochs, _FALLING_EPOCHS)
         if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and position.constant_rate is None:
-            position.constant_rate = loop.constant_rate(rows, weights, profile.limits)
-        rule = Rule(
+            position.constant_rate = loop.compute_constant_rate(rows, weights, profile.limits)
+        rule = OnlineRule(
             kernel,
             cover,
             rules.schedule_sigmas(first, last, n_falling, n_epochs),
@@ -301,11 +304,11 @@ class OnlineSOM(TrainedMap):
             rules.check_conscience(self.conscience),
         )
         if rule.conscience and mean is not None:
-            position.spread = loop.spread_about(mean, engine.load(), self._metric)
+            position.spread = loop.measure_spread(mean, engine.load(), self._metric)
         elif rule.conscience:
-            spread = loop.spread_about(self.codebook_.mean(0, np.float64), engine.load(), self._metric)
+            spread = loop.measure_spread(self.codebook_.mean(0, np.float64), engine.load(), self._metric)
             position.note_spread(spread, rows.shape[0])
-        return rule, Trainer(rows, weights, profile, self.grid_, rule, position)
+        return rule, OnlineTrainer(rows, weights, profile, self.grid_, rule, position)
 
     def _n_epochs(self) -> int:
         return loop.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
@@ -324,7 +327,7 @@ class OnlineSOM(TrainedMap):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
-        som.converged_, som.history_ = bool(state["converged"]), stored_history(state, *_RECORDED)
+        som.converged_, som.history_ = bool(state["converged"]), read_history(state, *_RECORDED)
         if state["position"] is not None:
             som._position = rules.read_position(state["position"], som.grid_.n_units)
         return som

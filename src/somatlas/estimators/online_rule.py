@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from somatlas._core.online.loop import Position
+from somatlas._core.online.loop import OnlineProgress
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
-from somatlas.schedules import KERNELS, RATES, Cover, Kernel, radii
+from somatlas.schedules import NEIGHBORHOOD_FUNCTIONS, RATES, Cover, NeighborhoodFunction, radii
 
 _CONSCIENCE = (1e-4, 10.0)
 
@@ -63,13 +63,13 @@ def check_cover(level: float | None, name: str | None, sigma: float | None) -> C
                 Parameter("cover_sigma"), " is the radius of a ", Parameter("cover_kernel"), ", and none is given."
             )
         return Cover(float(level or 0))
-    checks.check_choice(name, KERNELS, "cover_kernel")
+    checks.check_choice(name, NEIGHBORHOOD_FUNCTIONS, "cover_kernel")
     sigma = None if sigma is None else checks.check_positive(sigma, "cover_sigma")
-    return Cover(0.5 if level is None else float(level), KERNELS[name], sigma)
+    return Cover(0.5 if level is None else float(level), NEIGHBORHOOD_FUNCTIONS[name], sigma)
 
 
 @lru_cache(maxsize=8)  # a stream asks with every batch
-def choose_last_sigma(kernel: Kernel, cover: Cover) -> float:
+def choose_last_sigma(kernel: NeighborhoodFunction, cover: Cover) -> float:
     """Return the kernel's final radius, or the least that keeps the winner's neighbours in the cover."""
     if cover.sigma is None:
         for sigma in np.arange(round(10 * kernel.last_sigma), 31) / 10:
@@ -94,18 +94,18 @@ def check_conscience(conscience: object) -> tuple[float, float] | None:
     return min(1.0, rate), checks.check_positive(conscience[1], Message("The strength of ", Parameter("conscience")))
 
 
-def read_position(state: State, n_units: int) -> Position:
+def read_position(state: State, n_units: int) -> OnlineProgress:
     """Return the position whose fields `state` holds."""
     counts = {name: checks.check_count(state[name], 0, name) for name in ("seed", "epoch", "taken", "n_seen")}
     if not 0 <= state["spread"] < math.inf:
         raise ValueError("its spread is impossible")
     rate = state["constant_rate"]
-    return Position(
+    return OnlineProgress(
         checks.check_count(state["epoch_size"], 1, "epoch_size"),
         streamed=bool(state["streamed"]),
         **counts,
         mean_weight=checks.check_positive(state["mean_weight"], "mean_weight"),
         spread=float(state["spread"]),
         constant_rate=None if rate is None else checks.check_positive(rate, "its constant rate"),
-        wins=None if state["wins"] is None else stored_array(state, "wins", (n_units,)),
+        wins=None if state["wins"] is None else read_array(state, "wins", (n_units,)),
     )

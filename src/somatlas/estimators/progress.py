@@ -9,7 +9,7 @@ _Item = TypeVar("_Item")
 _PATIENCE = 1.0  # seconds
 
 
-def with_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool | str) -> Generator[_Item, None, None]:
+def track_progress(items: Iterable[_Item], sizes: Sequence[float], verbose: bool | str) -> Generator[_Item, None, None]:
     """Yield `items` of work, whose shares are `sizes`, with a bar on stderr.
 
     With ``verbose="auto"`` the bar waits a second, and shows only in a terminal or a notebook.

@@ -13,12 +13,12 @@ from somatlas._core.data.engines.choice import make_device
 from somatlas._core.devices.protocol import Device
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap, Matches
-from somatlas.estimators.checkpoint import Checkpoint, PathLike, resumed_codebook
+from somatlas.estimators.checkpoint import Checkpoint, PathLike, read_resumed_codebook
 from somatlas.estimators.checks import MatrixLike, MetricLike, RandomState
-from somatlas.estimators.progress import with_progress
-from somatlas.estimators.storage import stored_history
+from somatlas.estimators.progress import track_progress
+from somatlas.estimators.storage import read_history
 from somatlas.estimators.trained import Setup, TrainedMap
-from somatlas.io.archive import damage_reported
+from somatlas.io.archive import report_damage
 from somatlas.schedules import NEIGHBORHOODS
 
 _MOST_PASSES, _FALLING_PASSES = 200, 20  # with `tol`
@@ -174,7 +174,7 @@ class SOM(TrainedMap):
             remaining = passes[len(start.history) :]
             sizes = [step.n_rows or setup.engine.n_rows for step in remaining]
             on_pass = partial(_write_state, setup.checkpoint) if setup.checkpoint else None
-            with closing(with_progress(remaining, sizes, self.verbose)) as steps:
+            with closing(track_progress(remaining, sizes, self.verbose)) as steps:
                 end, labels = train(setup.engine, setup.profile, start, steps, on_pass, with_labels)
 
             self._set_fitted(end.codebook, setup.grid, setup.profile.metric, end.history, labels)
@@ -230,10 +230,10 @@ def _write_state(checkpoint: Checkpoint, state: TrainingState) -> None:
 
 def _resume(setup: Setup, passes: list[Pass], path: PathLike | None) -> TrainingState:
     assert setup.resumed is not None
-    with damage_reported(str(path)):
-        history = stored_history(setup.resumed)
+    with report_damage(str(path)):
+        history = read_history(setup.resumed)
         last = passes[len(history) - 1]
         n_features = len(setup.profile.components.spreads) if last.reduced else setup.engine.n_features
-        codebook = resumed_codebook(setup.resumed, last.grid, n_features).astype(setup.engine.dtype)
+        codebook = read_resumed_codebook(setup.resumed, last.grid, n_features).astype(setup.engine.dtype)
         sample_offset = checks.check_count(setup.resumed["taken"], 0, "its place in the sample")
     return TrainingState(codebook, last.grid, last.reduced, sample_offset, history)

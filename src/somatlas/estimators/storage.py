@@ -72,7 +72,7 @@ def restore(state: State, base: type = Storable) -> Any:
     return kind._from_state(state)
 
 
-def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: int | None = None) -> np.ndarray:
+def read_array(state: State, name: str, shape: tuple[int | None, ...], below: int | None = None) -> np.ndarray:
     """Return ``state[name]``, checked to have this `shape` and to hold finite floats, or indices `below` a bound."""
     if not isinstance(array := state[name], np.ndarray):
         raise ValueError(f"its entry {name!r} is not an array")
@@ -85,7 +85,7 @@ def stored_array(state: State, name: str, shape: tuple[int | None, ...], below: 
     raise ValueError(f"its array {name!r} holds impossible values")
 
 
-def stored_history(state: State, *needed: str) -> list[dict[str, Any]]:
+def read_history(state: State, *needed: str) -> list[dict[str, Any]]:
     """Return ``state["history"]``, checked to be records of numbers, each with at least the `needed` ones."""
     history = [
         record | {"shape": tuple(record["shape"])} if "shape" in record else record for record in state["history"]

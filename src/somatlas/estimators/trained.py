@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from somatlas._core.batch.loop import History, resample
 from somatlas._core.batch.plan import sample_size
-from somatlas._core.data.engines.choice import engine_for, make_profile
+from somatlas._core.data.engines.choice import make_engine, make_profile
 from somatlas._core.data.engines.protocol import Engine
-from somatlas._core.data.initialization import INITS, choose_shape, default_units, initialize_codebook
+from somatlas._core.data.initialization import INITS, choose_n_units, choose_shape, initialize_codebook
 from somatlas._core.data.profile import Profile
 from somatlas._core.search.metrics import Metric
 from somatlas._core.simd.threads import serial_blas
@@ -57,7 +57,12 @@ class TrainedMap(BaseMap):
     @contextmanager
     def _fitting(self) -> Iterator[None]:
         """The context of training, which leaves the estimator as it was if it fails."""
-        with checks.restore_on_failure(self), checks.infinity_named(self), serial_blas(), self._device().activate():
+        with (
+            checks.restore_on_failure(self),
+            checks.name_infinite_column(self),
+            serial_blas(),
+            self._device().activate(),
+        ):
             yield
 
     def _prepare_fit(
@@ -75,11 +80,11 @@ class TrainedMap(BaseMap):
         `shape` stands in for the parameter. Unless the fit is `resumable`, it ignores `checkpoint`.
         """
         n_rows, n_features = rows.shape
-        rows, weights = checks.weighted(rows, sample_weight)
-        dtype = checks.float_type(rows)
+        rows, weights = checks.attach_weights(rows, sample_weight)
+        dtype = checks.choose_float_type(rows)
         metric = self._check_metric(rows, y, weights)
         grid, init = self._check_grid_and_init(self.shape if shape is None else shape, n_features)
-        n_units = grid.n_units if grid else round(default_units(n_rows))
+        n_units = grid.n_units if grid else round(choose_n_units(n_rows))
         n_bytes = n_units * (n_features * (24 + 3 * dtype.itemsize) + 100)
         advice = Message("Choose a smaller ", Parameter("shape"), ".")
         require_memory(n_bytes, f"A map of {n_units:,} units by {n_features:,} features", advice)
@@ -89,12 +94,12 @@ class TrainedMap(BaseMap):
             checkpoint = Checkpoint(self.checkpoint, self.get_params(deep=False), seed)
             seed = checkpoint.seed
 
-        engine = engine_for(rows, weights, dtype, self._device(), passes=True)
+        engine = make_engine(rows, weights, dtype, self._device(), passes=True)
         profile = make_profile(engine, metric, sample_size(n_rows, n_units) if sampled else None, seed)
         if not profile.observed.any():
             raise InputError("X holds no values: every row that has a weight is all missing.")
         if isinstance(init, str) and not profile.observed.all():
-            column = checks.column_name(self, int(profile.observed.argmin()))
+            column = checks.describe_column(self, int(profile.observed.argmin()))
             raise InputError(f"{column} holds only missing values. Leave it out.")
         if grid is None:
             grid = Grid(choose_shape(profile, self.topology, self.wrap), self.topology, self.wrap)
@@ -152,7 +157,7 @@ class TrainedMap(BaseMap):
         if shape is None and given.ndim != 2 + len(row_shape):
             raise InputError("An ", init, " array needs a shape beside it, unless it is (n_rows, n_cols, n_features).")
         grid = Grid(given.shape[:2] if shape is None else shape, self.topology, self.wrap)
-        units, unit_shape = checks.flat_units(given, grid.shape)
+        units, unit_shape = checks.flatten_units(given, grid.shape)
         codebook = checks.check_codebook(units, grid.shape, "init")
         if len(unit_shape) == 2 and unit_shape != row_shape:
             raise InputError(

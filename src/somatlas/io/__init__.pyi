@@ -19,7 +19,7 @@ from .exchange.som_pak import write_cod as write_cod
 from .exchange.som_pak import write_dat as write_dat
 from .exchange.somoclu import read_somoclu as read_somoclu
 from .exchange.somoclu import write_somoclu as write_somoclu
-from .tables.read import read_table as read_table
+from .read import read_table as read_table
 from .tables.schema import ColumnInfo as ColumnInfo
 from .tables.schema import Layout as Layout
 from .tables.schema import ReadOptions as ReadOptions

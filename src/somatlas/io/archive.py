@@ -58,7 +58,7 @@ def write_archive(path: str | os.PathLike[str], state: State, *, force: bool = F
 
 def read_archive(path: str | os.PathLike[str]) -> State:
     """Return the state that `write_archive` stored."""
-    with open(path, "rb") as file, damage_reported(path), zipfile.ZipFile(file) as archive:
+    with open(path, "rb") as file, report_damage(path), zipfile.ZipFile(file) as archive:
         # The margin admits a model that an archiver has compressed again, but not a zip bomb.
         size_limit = 20 * os.fstat(file.fileno()).st_size
         unpacked = sum(member.file_size for member in archive.infolist())
@@ -85,7 +85,7 @@ def read_archive(path: str | os.PathLike[str]) -> State:
 
 
 @contextmanager
-def damage_reported(path: str | os.PathLike[str]) -> Iterator[None]:
+def report_damage(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn whatever a damaged file makes its reader raise into one `ModelFileError` that names the file."""
     try:
         yield

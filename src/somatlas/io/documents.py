@@ -12,10 +12,10 @@ from typing import Any, Unpack
 import polars as pl
 
 from somatlas.errors import InputError, Message, Parameter
+from somatlas.io.read import list_paths, read_table
 from somatlas.io.tables import limits
-from somatlas.io.tables.decoding import decode, unpacked
+from somatlas.io.tables.decoding import decode, read_bytes
 from somatlas.io.tables.parquet import is_parquet_folder
-from somatlas.io.tables.read import paths_in, read_table
 from somatlas.io.tables.schema import ReadOptions
 from somatlas.io.tables.table import Table, as_table, printable
 from somatlas.io.words import counted, listed, quoted
@@ -46,7 +46,7 @@ def are_documents(source: Any) -> bool:
         return True
     return any(
         not is_parquet_folder(path) if path.is_dir() else path.suffix.lower() in SUFFIXES[1:]
-        for path in paths_in(source)
+        for path in list_paths(source)
     )
 
 
@@ -61,7 +61,7 @@ def load_documents(source: Any, text: Sequence[str], **reading: Unpack[ReadOptio
         raise InputError("There are no documents.")
     if isinstance(source, str) and " " in source and not _is_path(source):
         raise InputError(f"There is no file or folder {quoted(source)}. If that is a document, put it in a list.")
-    if not (paths := paths_in(source)):
+    if not (paths := list_paths(source)):
         return as_table(source)
     for_tables = [
         option for option, value in reading.items() if value is not None and option not in ("encoding", "layout")
@@ -182,7 +182,7 @@ def _read_text(path: Path, encoding: str | None) -> tuple[str, list[str]]:
     too_long = InputError(f"It has more than the limit of {limits.MAX_CELL_LENGTH:,} characters.")
     if path.stat().st_size > 4 * limits.MAX_CELL_LENGTH:
         raise too_long
-    text, notes = decode(unpacked(path), encoding, table=False)
+    text, notes = decode(read_bytes(path), encoding, table=False)
     if len(text) > limits.MAX_CELL_LENGTH:
         raise too_long
     if "\0" in text:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from somatlas.errors import InputError
-from somatlas.io.tables.decoding import decode, unpacked
+from somatlas.io.tables.decoding import decode, read_bytes
 
 _WORD_FILE = re.compile(r"(?i)[^,]*(\.(txt|csv|lst)|[/\\]\S{3,})")
 
@@ -31,6 +31,6 @@ def read_word_list(path: Path) -> list[str]:
 
 def _read_text(path: Path, what: str) -> str:
     try:
-        return decode(unpacked(path), None, table=False)[0]
+        return decode(read_bytes(path), None, table=False)[0]
     except InputError as error:
         raise InputError(f"Cannot read {what} {path}. Save the file as plain text in UTF-8.") from error

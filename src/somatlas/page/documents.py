@@ -13,7 +13,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.page.content import FileWriter, Page, RenderedPage
-from somatlas.page.document import MAP_SCRIPTS, MAP_STYLES, render_document
+from somatlas.page.html_file import MAP_SCRIPTS, MAP_STYLES, render_document
 from somatlas.page.pack import pack
 
 MAX_TEXT_BYTES = 12_000_000  # in the page itself

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from somatlas.io.output.folder import OutputFolder
 from somatlas.page.content import Page, RenderedPage
-from somatlas.page.document import MAP_SCRIPTS, MAP_STYLES, check_replaceable, render_document, save_page
+from somatlas.page.html_file import MAP_SCRIPTS, MAP_STYLES, check_replaceable, render_document, save_page
 
 _SCRIPTS = (*MAP_SCRIPTS, "gallery.js", "shares.js", "rows.js", "atlas.js")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from somatlas.page.document import render_document
+from somatlas.page.html_file import render_document
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -86,7 +86,7 @@ def new_figure(width: float, height: float) -> Figure:
     return plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.08, compress=True))
 
 
-def small_axes(grid: Grid, count: int, ax: Axes | Sequence[Axes] | None, noun: str) -> list[Axes]:
+def make_small_axes(grid: Grid, count: int, ax: Axes | Sequence[Axes] | None, noun: str) -> list[Axes]:
     """Axes for `count` maps: those in `ax`, or new ones in rows and columns that come near a landscape page."""
     if ax is not None:
         if len(axes := list(np.asarray(ax, object).flat)) < count:
@@ -120,10 +120,10 @@ def map_axes(grid: Grid, ax: Axes | None, title: object, roomy: bool = False) ->
 
 def set_title(ax: Axes, title: object) -> None:
     # Unless it is told that there is nothing to avoid, matplotlib lays out the hidden ticks at every drawing.
-    ax.set_title(printable(title, 80), loc="left", y=None if ax.axison else 1, **LITERAL)
+    ax.set_title(shorten_label(title, 80), loc="left", y=None if ax.axison else 1, **LITERAL)
 
 
-def printable(name: object, longest: int = 32) -> str:
+def shorten_label(name: object, longest: int = 32) -> str:
     """A user's text on one line. A long one loses its middle, as names often differ only at their ends."""
     text = " ".join("".join(letter if letter.isprintable() else " " for letter in str(name)).split())
     return text if len(text) <= longest else f"{text[: longest // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - longest // 2 :]}"
@@ -186,7 +186,7 @@ def add_legend(ax: Axes, handles: list[Any], names: list[Any]) -> Legend:
         handles, ["."] * len(handles), loc="upper left", bbox_to_anchor=corner, ncols=n_cols, frameon=False
     )
     for text, name in zip(legend.get_texts(), names, strict=True):  # set afterwards: a label may start with "_"
-        text.set(text=printable(name), **LITERAL)
+        text.set(text=shorten_label(name), **LITERAL)
     if not is_flat(ax):
         make_room(ax, legend.get_window_extent().width / ax.figure.dpi)
     return legend
@@ -200,7 +200,7 @@ def make_room(ax: Axes, inches: float) -> None:
         ax.set_in_layout(True)  # a later tight_layout may still move them
 
 
-def per_unit(grid: Grid, values: ArrayLike, name: str) -> np.ndarray:
+def check_unit_values(grid: Grid, values: ArrayLike, name: str) -> np.ndarray:
     """`values` with one entry for each unit, whether they came so or as (n_rows, n_cols)."""
     given = np.asarray(values)
     if given.shape not in (grid.shape, (grid.n_units,)):

@@ -20,7 +20,7 @@ from somatlas.plot.canvas import Drawing
 from somatlas.plot.shading import shade
 from somatlas.quality.metric import check_map
 from somatlas.quality.placement import class_table, commonest_classes
-from somatlas.quality.rows import MapInput, check_weights, number_labels
+from somatlas.quality.rows import MapInput, check_weights, factorize_labels
 
 # Petroff's ten colours, chosen to stay apart under colour blindness. The greys come last.
 _PALETTE = to_rgba_array(color_sequences["petroff10"])[[0, 1, 2, 4, 9, 5, 6, 7, 8, 3]]
@@ -142,7 +142,9 @@ def clusters(
     if unit_labels is None and not hasattr(clustering, "unit_labels_"):
         raise InputError("Pass a fitted SOMClustering, or a fitted map and each unit's cluster as unit_labels.")
     check_map(som)
-    numbers = canvas.per_unit(som.grid_, clustering.unit_labels_ if unit_labels is None else unit_labels, "unit_labels")
+    numbers = canvas.check_unit_values(
+        som.grid_, clustering.unit_labels_ if unit_labels is None else unit_labels, "unit_labels"
+    )
     if numbers.dtype.kind not in "iu" or numbers.min() < -1:
         raise InputError("unit_labels must be whole numbers from 0, or -1 for a unit in no cluster.")
     used = np.unique(numbers[numbers >= 0])
@@ -159,7 +161,7 @@ def _count_classes(
 ) -> tuple[csr_array, list[Any]]:
     check_map(som)
     units = canvas.find_units(som, X)
-    codes, names = number_labels(labels, len(units))
+    codes, names = factorize_labels(labels, len(units))
     table = class_table(units, codes, check_weights(sample_weight, len(units)), som.grid_.n_units)
     table.eliminate_zeros()
     if not table.nnz:

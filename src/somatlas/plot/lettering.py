@@ -34,7 +34,7 @@ def label_regions(ax: Axes, grid: Grid, groups: np.ndarray, names: Sequence[obje
     is_largest = np.isin(np.arange(len(anchors)), np.unique(groups[anchors], return_index=True)[1])
     anchors = anchors[np.argsort(~is_largest, kind="stable")][:_MOST_TEXTS]
     font_sizes = np.clip(0.55 * canvas.points_per_step(ax) * np.sqrt(sizes[regions[anchors]]), 7, 12)
-    texts = [canvas.printable(names[group], 24) for group in groups[anchors]]
+    texts = [canvas.shorten_label(names[group], 24) for group in groups[anchors]]
     return _write_apart(ax, flat.positions[anchors], texts, font_sizes)
 
 
@@ -48,7 +48,7 @@ def label_units(ax: Axes, grid: Grid, table: csr_array, names: Sequence[object])
         held = slice(table.indptr[unit], table.indptr[unit + 1])
         classes = table.indices[held][np.argsort(-table.data[held], kind="stable")]
         more = f" +{len(classes) - most}" if len(classes) > most else ""
-        texts.append("\n".join(canvas.printable(names[number], 18) for number in classes[:most]) + more)
+        texts.append("\n".join(canvas.shorten_label(names[number], 18) for number in classes[:most]) + more)
     written = _write_apart(ax, grid.positions[units], texts, np.full(len(units), size))
     if left_out := int(np.count_nonzero(np.diff(table.indptr))) - len(written):
         note = f"There is no room for the labels of {counted(left_out, 'more unit')}."

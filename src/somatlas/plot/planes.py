@@ -19,7 +19,7 @@ from somatlas.plot import canvas, classes
 from somatlas.plot.canvas import Drawing
 from somatlas.plot.shading import shade
 from somatlas.quality.metric import check_map
-from somatlas.quality.rows import MapInput, Sample, check_weights, number_labels
+from somatlas.quality.rows import MapInput, Sample, check_weights, factorize_labels
 
 _MOST_PLANES = 64
 # Neither starts at white, where a cell would vanish into the page.
@@ -87,8 +87,8 @@ def components(
     if len(titles) != codebook.shape[1]:
         raise InputError(f"There are {len(titles):,} names for {codebook.shape[1]:,} features.")
     chosen = _find_features(features, titles)
-    axes = canvas.small_axes(som.grid_, len(chosen), ax, "features")
-    styles: list[dict[str, Any]] = [{"title": canvas.printable(titles[feature], 24)} | style for feature in chosen]
+    axes = canvas.make_small_axes(som.grid_, len(chosen), ax, "features")
+    styles: list[dict[str, Any]] = [{"title": canvas.shorten_label(titles[feature], 24)} | style for feature in chosen]
     return [
         shade(som.grid_, codebook[:, f], one, **options) for f, one, options in zip(chosen, axes, styles, strict=True)
     ]
@@ -190,7 +190,7 @@ def unit_values(som: FittedMap, values: ArrayLike, *, ax: Axes | None = None, **
         - ``colorbar=False`` leaves it out.
     """
     check_map(som)
-    numbers = canvas.per_unit(som.grid_, values, "values").astype(np.float64)
+    numbers = canvas.check_unit_values(som.grid_, values, "values").astype(np.float64)
     style.setdefault("title", canvas.name_of(values, ""))
     return shade(som.grid_, numbers, ax, **style)
 
@@ -241,7 +241,7 @@ def _as_numbers(values: ArrayLike) -> tuple[np.ndarray | None, bool]:
         return None, False
     if given.dtype.kind != "O":
         return (dates.date2num(given), True) if given.dtype.kind == "M" else (given.astype(np.float64), False)
-    codes, distinct = number_labels(given, len(given))
+    codes, distinct = factorize_labels(given, len(given))
     if all(isinstance(value, Real | Decimal) and not isinstance(value, bool) for value in distinct):
         return np.array([*distinct, np.nan], np.float64)[codes], False
     if all(isinstance(value, date) for value in distinct):

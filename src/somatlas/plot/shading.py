@@ -71,7 +71,7 @@ def add_colorbar(ax: Axes, cells: Collection, label: object) -> Colorbar:
         bar.set_ticks(np.unique(values).tolist())
     bar.outline.set_linewidth(0.4)
     bar.ax.tick_params(labelsize="small", length=2)
-    bar.set_label(canvas.printable(label, 60), size="small", **canvas.LITERAL)
+    bar.set_label(canvas.shorten_label(label, 60), size="small", **canvas.LITERAL)
     if isinstance(bar.formatter, ticker.ScalarFormatter):  # "+2.007e3" above a bar of years helps nobody
         bar.formatter.set_useOffset(False)
     return bar

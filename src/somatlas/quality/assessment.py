@@ -13,7 +13,7 @@ from somatlas.quality.distortion_measure import compute_distortions, expect_shuf
 from somatlas.quality.metric import check_map, index_points
 from somatlas.quality.neighborhoods import NeighborRanks, compute_pairwise_distances, embed_linearly
 from somatlas.quality.report import Measure, Summary
-from somatlas.quality.rows import MapInput, RowSampler, Sample, dense, number_labels
+from somatlas.quality.rows import MapInput, RowSampler, Sample, factorize_labels, to_dense
 
 _SCORED_ROWS, _ROWS_PER_CENTRE, _RANKED_ROWS, _NEIGHBORS = 10_000, 12, 1000, 10
 # Where rows are wide or units many, fewer rows are compared with everything: these many products, but no fewer rows.
@@ -74,7 +74,7 @@ def summary(
         raise InputError(Parameter("location"), f" has {len(units):,} rows, but X has {rows.shape[0]:,}.")
     grid, rng = som.grid_, np.random.default_rng(random_state)
     sampler = RowSampler(rows, units >= 0, sample_weight)
-    classes = None if labels is None else number_labels(labels, len(units))[0]
+    classes = None if labels is None else factorize_labels(labels, len(units))[0]
 
     with serial_blas():
         scores = _measure_fit(som, sampler, distances, rng)
@@ -84,7 +84,7 @@ def summary(
         dominant = _find_dominant_feature(som, ranked)
     n_pairs = grid.n_units * (grid.n_units - 1)
     scores["topographic_error"] = Measure(
-        placement.share_apart(grid, units, second, sampler.weights),
+        placement.topographic_error_of_units(grid, units, second, sampler.weights),
         chance=1 - int(np.count_nonzero(grid.neighbors >= 0)) / n_pairs if n_pairs else 0.0,
     )
     scores["dead_units"] = Measure(
@@ -159,7 +159,7 @@ def _find_dominant_feature(som: FittedMap, sample: Sample) -> tuple[str, float] 
     """Return the feature in which one standard deviation leads farthest, and its share of all such squared steps."""
     if not 2 <= som.codebook_.shape[1] <= _MOST_FEATURES_WEIGHED:
         return None
-    rows = dense(sample.values).astype(np.float64)
+    rows = to_dense(sample.values).astype(np.float64)
     rows = np.where(np.isnan(rows), som.codebook_[index_points(som).units(sample.values)[:, 0]], rows)
     ranges = np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0), 1)
     deviations = ((rows - rows[0]) / ranges).std(axis=0) * ranges  # scaled, since their squares may overflow

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from somatlas._core.data.robust_scale import fenced_span, metric_ratio
+from somatlas._core.data.robust_scale import estimate_metric_ratio, robust_range
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import LANES
 from somatlas.errors import InputError, Parameter
 from somatlas.grid import FittedMap
 from somatlas.quality.kernels import add_firing
 from somatlas.quality.metric import index_points, iter_distances
-from somatlas.quality.rows import MapInput, Sample, dense, draw_sample
+from somatlas.quality.rows import MapInput, Sample, draw_sample, to_dense
 
 _SPREADS_ACROSS = 20
 _QUARTILE_ROWS = 4096
@@ -73,8 +73,8 @@ def _default_spread(som: FittedMap, sample: Sample) -> float:
     if isinstance(values, np.ndarray):
         limits = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], np.float64)
     else:
-        limits = np.array([dense(values.min(axis=0)).ravel(), dense(values.max(axis=0)).ravel()], np.float64)
-    roots = som._metric.roots(values.shape[1])
-    ratio = metric_ratio(head.values, roots, lambda points: index_points(som, points).distances(points))
+        limits = np.array([to_dense(values.min(axis=0)).ravel(), to_dense(values.max(axis=0)).ravel()], np.float64)
+    roots = som._metric.sqrt_weights(values.shape[1])
+    ratio = estimate_metric_ratio(head.values, roots, lambda points: index_points(som, points).distances(points))
     n_counted = max(1, int(np.count_nonzero((limits[1] > limits[0]) & (roots > 0))))
-    return ratio * fenced_span(*head, limits, roots) * n_counted**0.5 / _SPREADS_ACROSS
+    return ratio * robust_range(*head, limits, roots) * n_counted**0.5 / _SPREADS_ACROSS

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from somatlas._core.search.top_k import least_value
+from somatlas._core.search.top_k import find_minimum
 from somatlas._core.simd.exponential import exp
 from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.vectors import LANES, fma, load, maximum, store, total, zeros_like
@@ -34,7 +34,7 @@ def add_firing(distances: np.ndarray, factor: float, weights: np.ndarray, work: 
         for unit in range(np.uintp(n_units)):
             steps = line[unit] * factor
             work[unit] = 0.5 * steps * steps if steps < 1e100 else 1e200
-        least = least_value(work, n_units)  # relative to the nearest unit, not all can underflow
+        least = find_minimum(work, n_units)  # relative to the nearest unit, not all can underflow
         masses = moments = zeros_like(load(work, 0))
         for start in range(0, n_units, LANES):
             logs = maximum(fma(load(work, start), -1.0, least), -1e3)

@@ -13,7 +13,7 @@ from somatlas.quality.distortion_measure import compute_distortions
 from somatlas.quality.metric import check_map, index_points
 from somatlas.quality.neighborhoods import NeighborRanks, compute_pairwise_distances
 from somatlas.quality.placement import share_in_commonest_class, share_of_dead_units
-from somatlas.quality.rows import MapInput, Sample, check_weights, draw_sample, number_labels, predict_units
+from somatlas.quality.rows import MapInput, Sample, check_weights, draw_sample, factorize_labels, predict_units
 
 
 def quantization_error(som: FittedMap, X: MapInput, *, sample_weight: ArrayLike | None = None) -> float:
@@ -190,7 +190,7 @@ def purity(som: FittedMap, X: MapInput, labels: ArrayLike, *, sample_weight: Arr
     0.75
     """
     units = predict_units(som, X)
-    classes, _ = number_labels(labels, len(units))
+    classes, _ = factorize_labels(labels, len(units))
     return share_in_commonest_class(som.grid_, units, classes, check_weights(sample_weight, len(units)))
 
 

@@ -8,11 +8,11 @@ from scipy.sparse.linalg import eigsh
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 
-from somatlas._core.search.top_k import least
+from somatlas._core.search.top_k import select_top_k
 from somatlas.grid import FittedMap
 from somatlas.quality.kernels import count_nearer
 from somatlas.quality.metric import index_points
-from somatlas.quality.rows import Sample, dense
+from somatlas.quality.rows import Sample, to_dense
 
 
 def compute_pairwise_distances(som: FittedMap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +36,7 @@ def embed_linearly(distances: np.ndarray, rng: np.random.Generator) -> np.ndarra
 def _measure_in_data(som: FittedMap, sample: Sample) -> np.ndarray:
     if issparse(sample.values) and som.metric in ("euclidean", "cosine") and som.feature_weights is None:
         return _measure_sparse(sample.values, som.metric == "cosine")  # as indexed points, they would be dense
-    rows = points = dense(sample.values)
+    rows = points = to_dense(sample.values)
     if np.isnan(rows).any():
         # Indexed points must be complete, so the row at the far end of each distance gets the column means. Imputing
         # from the map would make the rows resemble their neighbours on it, and flatter it.
@@ -71,7 +71,7 @@ class NeighborRanks:
     def nearest(self) -> np.ndarray:
         """Each row's k nearest rows, of shape (n, k)."""
         nearest = np.empty((len(self._distances), self._k), np.intp)
-        least(self._distances, nearest, np.empty(nearest.shape))
+        select_top_k(self._distances, nearest, np.empty(nearest.shape))
         return nearest
 
     def agreement(self, nearest: np.ndarray, sample: Sample) -> float:

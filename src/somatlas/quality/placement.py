@@ -11,7 +11,9 @@ def mean_distance(distances: np.ndarray, weights: np.ndarray | None = None) -> f
     return _mean(distances, ~np.isnan(distances), weights)
 
 
-def share_apart(grid: Grid, first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None) -> float:
+def topographic_error_of_units(
+    grid: Grid, first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """The share of rows whose two best units are not neighbours. Rows that could not be placed (-1) are left out."""
     return _mean(grid.apart(first, second), first >= 0, weights)
 

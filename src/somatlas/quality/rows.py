@@ -35,7 +35,7 @@ class Sample(NamedTuple):
         """Each group's mean, feature by feature over the rows that have it, or else its row of `fallback`."""
         (members,) = np.nonzero(groups >= 0)
         shares = csr_array((self.weights[members], (groups[members], members)), shape=(len(fallback), len(groups)))
-        sums = dense(shares @ self.values)
+        sums = to_dense(shares @ self.values)
         seen = np.repeat(shares.sum(axis=1)[:, None], sums.shape[1], axis=1)
         incomplete = np.flatnonzero(np.isnan(sums).any(axis=0))
         if len(incomplete):  # only these features are added up again
@@ -120,7 +120,7 @@ def _take_from_chunk(chunk: Block, indices: np.ndarray) -> np.ndarray:
     return np.asarray(chunk.rows[indices])
 
 
-def dense(values: np.ndarray | csr_array) -> np.ndarray:
+def to_dense(values: np.ndarray | csr_array) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else values.toarray()
 
 
@@ -135,7 +135,7 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | 
     return weights / weights.max() if weights.max() > 1e100 else weights  # so that sums cannot overflow
 
 
-def number_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
+def factorize_labels(labels: Any, n_rows: int) -> tuple[np.ndarray, list[Any]]:
     """Each row's class as a number, or -1 for None, NaN and the like, and the classes in sorted order."""
     labels = labels.tolist() if np.ma.isMaskedArray(labels) else labels
     # From a list, NumPy would spell a NaN among strings as "nan".

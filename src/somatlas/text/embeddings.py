@@ -11,8 +11,8 @@ import polars as pl
 
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, Message, Parameter
-from somatlas.estimators.progress import with_progress
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.progress import track_progress
+from somatlas.estimators.storage import read_array
 from somatlas.io.words import counted, quoted
 
 _PROBE = "The grain harvest was late this year, and the bank raised its rates."
@@ -59,7 +59,7 @@ class Embedder:
         distinct = sorted(set(texts) - {""}, key=lambda text: (len(text), text))
         vectors = np.zeros((len(distinct) + 1, self.width), np.float32)
         starts = range(0, len(distinct), _BATCH)
-        with closing(with_progress(starts, [len(distinct[start]) for start in starts], verbose)) as steps:
+        with closing(track_progress(starts, [len(distinct[start]) for start in starts], verbose)) as steps:
             for start in steps:
                 batch = distinct[start : start + _BATCH]
                 vectors[start : start + len(batch)] = _embed(self._model, batch)
@@ -76,7 +76,7 @@ class Embedder:
     def from_state(cls, state: dict[str, Any]) -> "Embedder":
         if not isinstance(state["name"], str) or not state["name"]:
             raise InputError("the name of its embedding model is not valid")
-        return cls(state["name"], stored_array(state, "probe", (None,)))
+        return cls(state["name"], read_array(state, "probe", (None,)))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from somatlas.io.documents import printable
 from somatlas.quality.rows import is_missing
 
 
-def checked_texts(X: Any) -> pl.Series:
+def check_texts(X: Any) -> pl.Series:
     """Return a list, an array or one column of strings as a series, with null for a missing one."""
     if not isinstance(X, list):
         if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):

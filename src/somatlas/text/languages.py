@@ -64,7 +64,7 @@ def function_words() -> dict[str, list[str]]:
     return {language: words.split() for language, _, words in sections}
 
 
-def languages_of(words: pl.Series, uses: np.ndarray) -> list[str]:
+def detect_languages(words: pl.Series, uses: np.ndarray) -> list[str]:
     """Return the known languages that these words, with so many `uses` each, are written in. The main one is first.
 
     A word speaks only for the first language that claims it. A further language needs more than a few words, so that
@@ -85,7 +85,7 @@ def languages_of(words: pl.Series, uses: np.ndarray) -> list[str]:
         unclaimed[lists[best]] = 0
 
 
-def stems_of(words: pl.Series, languages: Sequence[str]) -> pl.Series:
+def stem_words(words: pl.Series, languages: Sequence[str]) -> pl.Series:
     """Return a key for each word in lower case, which its plural and other forms in the main language share."""
     return words.to_frame().select_seq(_stemming(languages[0] if languages else "")).to_series()
 
@@ -98,6 +98,6 @@ def _stemming(language: str) -> pl.Expr:
     return stems
 
 
-def without_particles(words: pl.Series) -> pl.Series:
+def strip_particles(words: pl.Series) -> pl.Series:
     """Return Korean words without the particles at their ends, and other words as they are."""
     return words.str.replace(*_PARTICLE_STEP)

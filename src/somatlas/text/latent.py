@@ -11,7 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.sparsefuncs_fast import inplace_csr_row_normalize_l2
 
 from somatlas._core.simd.threads import available_threads, run_spans, serial_blas
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.text.tokens import count_groups
 from somatlas.text.vocabulary import Vocabulary, count_nonempty_texts, document_frequencies
 
@@ -39,12 +39,12 @@ class LatentSpace:
     def project(self, counts: csr_array) -> np.ndarray:
         """Return the vectors of texts with these counts of the terms."""
         if counts.nnz < len(self.rarity):
-            return weighted(counts, self.rarity) @ self._axes
+            return compute_tf_idf(counts, self.rarity) @ self._axes
         vectors, axes = np.empty((counts.shape[0], self.width), np.float32), self._axes
 
         def task(start: int, stop: int) -> None:
             # Term by term, the axes are read in their order and the vectors stay in the cache. That halves the time.
-            vectors[start:stop] = weighted(counts[start:stop], self.rarity).tocsc() @ axes
+            vectors[start:stop] = compute_tf_idf(counts[start:stop], self.rarity).tocsc() @ axes
 
         cost = 8 * self.width * (1 + counts.nnz / max(1, len(vectors)))
         run_spans(task, len(vectors), available_threads(), cost=cost, longest=4096)
@@ -60,17 +60,17 @@ class LatentSpace:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "LatentSpace":
         vocabulary = Vocabulary.from_state(state["vocabulary"])
-        rarity = stored_array(state, "rarity", (len(vocabulary.stems),)).astype(np.float32)
-        return cls(vocabulary, rarity, stored_array(state, "axes", (len(rarity), None)).astype(np.float16))
+        rarity = read_array(state, "rarity", (len(vocabulary.stems),)).astype(np.float32)
+        return cls(vocabulary, rarity, read_array(state, "axes", (len(rarity), None)).astype(np.float16))
 
 
 def fit_latent_space(vocabulary: Vocabulary, counts: csr_array, seed: int) -> LatentSpace:
     """Latent semantic analysis of the term counts, of shape (n_texts, n_terms), by a randomized SVD of a sample."""
-    rarity = rarity_of(counts)
+    rarity = compute_idf(counts)
     rng = np.random.default_rng(seed)
     (nonempty,) = np.nonzero(np.diff(counts.indptr))
     size = min(len(nonempty), max(_LEAST_SAMPLE, len(nonempty) * _SAMPLE_ENTRIES // counts.nnz))
-    sample = weighted(counts[np.sort(rng.choice(nonempty, size, replace=False))], rarity)
+    sample = compute_tf_idf(counts[np.sort(rng.choice(nonempty, size, replace=False))], rarity)
     # With as many dimensions as texts, two texts on one topic would share nothing but their very words.
     width = min(MOST_DIMENSIONS, max(24, round(3 * size**0.5)), *sample.shape)
     with serial_blas():
@@ -82,12 +82,12 @@ def fit_latent_space(vocabulary: Vocabulary, counts: csr_array, seed: int) -> La
     )
 
 
-def rarity_of(counts: csr_array) -> np.ndarray:
+def compute_idf(counts: csr_array) -> np.ndarray:
     """Return each term's smoothed inverse document frequency, as scikit-learn defines it, among the nonempty texts."""
     return (1 + np.log((1 + count_nonempty_texts(counts)) / (1 + document_frequencies(counts)))).astype(np.float32)
 
 
-def weighted(counts: csr_array, rarity: np.ndarray) -> csr_array:
+def compute_tf_idf(counts: csr_array, rarity: np.ndarray) -> csr_array:
     """Return TF-IDF rows of length 1, in which a count c weighs 1 + log(c)."""
     rows = counts.sorted_indices()  # so that a text gets the same sums in any company
     rows.data = (1 + np.log(rows.data)) * rarity[rows.indices]
@@ -95,7 +95,7 @@ def weighted(counts: csr_array, rarity: np.ndarray) -> csr_array:
     return rows
 
 
-def directions(vectors: np.ndarray) -> np.ndarray:
+def normalize_rows(vectors: np.ndarray) -> np.ndarray:
     """Scale rows to length 1 in place, so that each document has the same say. A row of nearly 0 becomes 0."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     vectors /= np.where(lengths > 1e-6, lengths, np.inf)[:, None]

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from somatlas.text.tokens import UNSPACED, column_sums, places_in
+from somatlas.text.tokens import UNSPACED, column_sums, find_indices
 from somatlas.text.unspaced import Completer
 
-JOINT = " · "
+NAME_SEPARATOR = " · "
 _CANDIDATES = 24
 _DISCOUNT = 0.7  # of one text's weight, taken off every term: what only one text has may be chance
 _SHORT_PENALTIES = {1: 0.3, 2: 0.4, 3: 0.8}  # abbreviations make poor names
@@ -31,7 +31,7 @@ class Phrase(NamedTuple):
     score: float
 
 
-class Namer:
+class KeywordRanker:
     """The weight of each term in each unit's texts, from which the keywords of any set of units are ranked.
 
     Parameters
@@ -136,7 +136,7 @@ def name_apart(
     count = len(phrases)
     around = [range(count)] * count if neighbours is None else neighbours.tolil().rows
     words: list[list[str]] = [[] for _ in range(count)]
-    barred = [set(name.split(JOINT)) for name in above] or [set() for _ in range(count)]
+    barred = [set(name.split(NAME_SEPARATOR)) for name in above] or [set() for _ in range(count)]
     for turn in range(n_words):  # every set gets a first word before any gets a second
         claims = [(-score, k, text) for k in range(count) for text, _, score in phrases[k]]
         for negated_score, k, text in sorted(claims):
@@ -148,17 +148,17 @@ def name_apart(
         texts = [text for text, _, _ in phrases[k]]
         pairs = (texts[:1] + texts[i : i + 1] for i in range(1, max(2, len(texts))))
         words[k] = next((pair for pair in pairs if all({*pair} != {*words[other]} for other in around[k])), [])
-    return [JOINT.join(name) for name in words]
+    return [NAME_SEPARATOR.join(name) for name in words]
 
 
 def _group_word_forms(spellings: pl.Series) -> np.ndarray:
     """Give one number to words that differ by a short ending, which few languages have rules for here."""
     words = spellings.str.to_lowercase()
     distinct = words.unique(maintain_order=True)
-    families = places_in(words, distinct)
+    families = find_indices(words, distinct)
     for ending in (1, 2, 3):
         start = words.str.head(-ending)
-        shorter = places_in(start, distinct)
+        shorter = find_indices(start, distinct)
         families = np.where((shorter >= 0) & (start.str.len_chars() >= 4).to_numpy(), shorter, families)
     return families
 

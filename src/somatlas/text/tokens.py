@@ -68,11 +68,11 @@ def count_words(columns: Sequence[pl.Series]) -> Counts:
     best = best.unique("word", keep="last", maintain_order=True)
 
     parts: list[list[csr_array]] = [[] for _ in columns]
-    indices = places_in(spellings["word"], best["word"])
+    indices = find_indices(spellings["word"], best["word"])
     for column, _ in blocks:
         _, counts = counted.pop(0)  # which frees each block as it is merged
         in_block, indices = np.split(indices, [counts.shape[1]])
-        parts[column].append(counts @ grouping(in_block, best.height))
+        parts[column].append(counts @ make_group_matrix(in_block, best.height))
     return Counts(best["word"], best["spelling"], [vstack(part, format="csr") for part in parts])
 
 
@@ -81,9 +81,11 @@ def count_groups(texts: pl.Series, groups_of: Callable[[pl.Series], np.ndarray],
     block_words, block_counts = zip(*map_blocks(_count_block, split_blocks(texts)), strict=True)
     words = pl.concat(block_words)
     distinct = words.unique()
-    block_groups = np.split(groups_of(distinct)[places_in(words, distinct)], np.cumsum([*map(len, block_words)])[:-1])
+    block_groups = np.split(
+        groups_of(distinct)[find_indices(words, distinct)], np.cumsum([*map(len, block_words)])[:-1]
+    )
     blocks = zip(block_counts, block_groups, strict=True)
-    return vstack([counts @ grouping(groups, n_groups) for counts, groups in blocks], format="csr")
+    return vstack([counts @ make_group_matrix(groups, n_groups) for counts, groups in blocks], format="csr")
 
 
 def column_sums(matrix: csr_array) -> np.ndarray:
@@ -91,7 +93,7 @@ def column_sums(matrix: csr_array) -> np.ndarray:
     return np.bincount(matrix.indices, matrix.data, matrix.shape[1]).astype(np.float64, copy=False)
 
 
-def grouping(groups: np.ndarray, n_groups: int) -> csr_array:
+def make_group_matrix(groups: np.ndarray, n_groups: int) -> csr_array:
     """Return the matrix that adds each column of another to that of its group, and drops those of group -1."""
     kept = groups >= 0
     starts = np.append(0, np.cumsum(kept)).astype(np.int32)
@@ -99,7 +101,7 @@ def grouping(groups: np.ndarray, n_groups: int) -> csr_array:
     return csr_array(entries, shape=(len(groups), n_groups))
 
 
-def places_in(items: pl.Series, distinct: pl.Series) -> np.ndarray:
+def find_indices(items: pl.Series, distinct: pl.Series) -> np.ndarray:
     """Return the index of each of the `items` among the `distinct` ones, or -1."""
     return items.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
@@ -144,7 +146,7 @@ def _count_items(lists: pl.Series) -> tuple[pl.Series, csr_array]:
     items = lists.explode(empty_as_null=False)
     distinct = items.unique()
     starts = np.append(0, lists.list.len().to_numpy().cumsum()).astype(np.int32)
-    entries = np.ones(len(items), np.float32), places_in(items, distinct), starts
+    entries = np.ones(len(items), np.float32), find_indices(items, distinct), starts
     return distinct, csr_array(entries, shape=(len(lists), len(distinct)))
 
 

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas.errors import InputError
 from somatlas.estimators.checks import check_generator
 from somatlas.io.word_lists import read_stop_words
-from somatlas.text.inputs import checked_texts
-from somatlas.text.latent import directions, fit_latent_space
+from somatlas.text.inputs import check_texts
+from somatlas.text.latent import fit_latent_space, normalize_rows
 from somatlas.text.tokens import count_words
 from somatlas.text.vocabulary import choose_vocabulary
 
@@ -72,10 +72,10 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         y : ignored
         """
         terms = self._fit(X)
-        return directions(self._space.project(terms))
+        return normalize_rows(self._space.project(terms))
 
     def _fit(self, X: Iterable[str | None]) -> csr_array:
-        counts = count_words([checked_texts(X)])
+        counts = count_words([check_texts(X)])
         vocabulary = choose_vocabulary(counts.words, counts.matrices[0], read_stop_words(self.stop_words))
         if not len(vocabulary.stems):
             raise InputError("The texts have no words other than stop words and numbers.")
@@ -93,7 +93,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         X : list, array or Series of str
         """
         check_is_fitted(self)
-        return directions(self._space.encode(checked_texts(X)))
+        return normalize_rows(self._space.encode(check_texts(X)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,8 +10,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.errors import InputError
-from somatlas.text.languages import LANGUAGES, UNSPACED_LANGUAGES, function_words, languages_of, stems_of
-from somatlas.text.tokens import Counts, column_sums, count_words, grouping, places_in
+from somatlas.text.languages import LANGUAGES, UNSPACED_LANGUAGES, detect_languages, function_words, stem_words
+from somatlas.text.tokens import Counts, column_sums, count_words, find_indices, make_group_matrix
 
 MOST_TERMS = 60_000
 _FEW_TEXTS = 1000  # among fewer, a word that only one text has is a term too
@@ -33,12 +33,12 @@ class Vocabulary:
         """Return the term of each word, or -1."""
         known, skipped = self._lookup
         words = words.str.to_lowercase()
-        pairs = zip(words.to_list(), stems_of(words, self.languages).to_list(), strict=True)
+        pairs = zip(words.to_list(), stem_words(words, self.languages).to_list(), strict=True)
         return np.array([-1 if word in skipped else known.get(stem, -1) for word, stem in pairs], np.int32)
 
     def count(self, counts: Counts) -> list[csr_array]:
         """Return how often each term stands in each text, for each of the counted columns."""
-        joined = grouping(self.terms_of(counts.words), len(self.stems))
+        joined = make_group_matrix(self.terms_of(counts.words), len(self.stems))
         return [matrix @ joined for matrix in counts.matrices]
 
     @cached_property
@@ -58,15 +58,15 @@ class Vocabulary:
 
 def choose_vocabulary(words: pl.Series, counts: csr_array, stop_words: Iterable[str] = ()) -> Vocabulary:
     """Choose the terms of texts that hold `words` so many times each. A stop word takes its other forms with it."""
-    languages = languages_of(words, column_sums(counts))
+    languages = detect_languages(words, column_sums(counts))
     skipped = sorted({word for language in (*languages, *UNSPACED_LANGUAGES) for word in function_words()[language]})
-    stems = stems_of(words, languages)
-    unwanted = stems_of(count_words([pl.Series([" ".join(stop_words)])]).words, languages)
+    stems = stem_words(words, languages)
+    unwanted = stem_words(count_words([pl.Series([" ".join(stop_words)])]).words, languages)
     usable = stems.str.contains(_TERM) & ~words.str.contains(_GRAMMAR) & ~words.is_in(skipped)
     usable &= ~stems.is_in(unwanted.implode())
     distinct = stems.filter(usable).unique().sort()
-    terms = np.where(usable.to_numpy(), places_in(stems, distinct), -1)
-    text_counts = document_frequencies(counts @ grouping(terms, len(distinct)))
+    terms = np.where(usable.to_numpy(), find_indices(stems, distinct), -1)
+    text_counts = document_frequencies(counts @ make_group_matrix(terms, len(distinct)))
     least = 1 if count_nonempty_texts(counts) < _FEW_TEXTS or text_counts.max(initial=0) < 2 else 2
     kept = np.argsort(-text_counts, kind="stable")[: min(MOST_TERMS, np.count_nonzero(text_counts >= least))]
     return Vocabulary(distinct.gather(np.sort(kept)), tuple(languages), tuple(skipped))

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 from somatlas import Atlas, load
 from somatlas.io.documents import read_documents
-from somatlas.io.tables.read import read_table
+from somatlas.io.read import read_table
 from somatlas.page import documents
 
 PLACES = "^som_.*$"

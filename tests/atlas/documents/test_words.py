@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from somatlas import SOM, Atlas, SOMClassifier
 from somatlas.atlas.documents import neighbors
 from somatlas.text import TextVectorizer, latent, tokens
-from somatlas.text.languages import languages_of, stems_of
-from somatlas.text.naming import JOINT, Phrase, name_apart
+from somatlas.text.languages import detect_languages, stem_words
+from somatlas.text.naming import NAME_SEPARATOR, Phrase, name_apart
 from somatlas.text.tokens import count_words
 from somatlas.text.unspaced import Completer
 from somatlas.text.vocabulary import choose_vocabulary
@@ -78,7 +78,7 @@ def test_a_name_keeps_its_capitals():
     ],
 )
 def test_the_forms_of_a_word_share_a_stem_and_other_words_do_not(language, families):
-    stems = [set(stems_of(pl.Series(family.split()), [language])) for family in families.split(",")]
+    stems = [set(stem_words(pl.Series(family.split()), [language])) for family in families.split(",")]
     assert [len(own) for own in stems] == [1] * len(stems)
     assert len(set.union(*stems)) == len(stems)
 
@@ -96,7 +96,7 @@ def test_the_forms_of_a_word_share_a_stem_and_other_words_do_not(language, famil
 )
 def test_only_the_languages_that_are_there_lose_their_function_words(text, languages):
     counts = count_words([pl.Series([text])])
-    assert languages_of(counts.words, counts.uses()) == languages
+    assert detect_languages(counts.words, counts.uses()) == languages
 
 
 def test_a_stop_word_takes_its_forms_with_it():
@@ -182,7 +182,8 @@ def test_neighbours_never_share_a_name(rng):
         touching = np.triu(rng.random((12, 12)) < 0.4, 1)
         names = name_apart(phrases, csr_array(touching | touching.T), 2)
         assert all(
-            not names[i] or {*names[i].split(JOINT)} != {*names[j].split(JOINT)} for i, j in np.argwhere(touching)
+            not names[i] or {*names[i].split(NAME_SEPARATOR)} != {*names[j].split(NAME_SEPARATOR)}
+            for i, j in np.argwhere(touching)
         )
         assert sum(map(bool, names)) > 8
 
@@ -198,7 +199,7 @@ def test_documents_alike_are_the_nearest(rng, monkeypatch, candidates, recall):
     for name, value in {"_MIN_CANDIDATES": candidates, "_MAX_PAIRS": 0, "_GROUP": 32}.items():
         monkeypatch.setattr(neighbors, name, value)
     codebook, units = rng.normal(size=(60, 16)), np.sort(rng.integers(60, size=900))
-    vectors = latent.directions(
+    vectors = latent.normalize_rows(
         np.r_[codebook[units] + 0.4 * rng.normal(size=(900, 16)), np.zeros((2, 16))].astype("f4")
     )
     found, _ = neighbors.find_most_alike(vectors, np.r_[units, -1, -1], codebook)

@@ -9,7 +9,7 @@ from somatlas import Atlas
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings
-from somatlas.io.output.write import csv_cells, number_types
+from somatlas.io.output.write import make_csv_cells, rank_number_types
 from somatlas.io.tables import batches
 from somatlas.io.tables.numbers import plain_numbers, plain_text, read_numbers
 from somatlas.io.tables.table import Table, as_table
@@ -60,7 +60,7 @@ def test_new_rows_are_read_together_as_each_column_is_alone(rng):
     frame = pl.DataFrame(block(rng).T, nan_to_null=True).with_columns(
         whole=pl.col("column_3").cast(pl.Int8), day=pl.col("column_3").cast(pl.Date), log=pl.col("column_1")
     )
-    preparation = Atlas(transforms={"log": "log"}).fit(frame).preparation_
+    preparation = Atlas(transforms={"log": "log"}).fit(frame).encoder_
     tall = pl.concat([frame] * 50)
     for rows in (tall, frame[:1], frame.cast(pl.String).with_columns(column_2=pl.col("column_2").shift(fill_value=0))):
         reader = CellReader(Table(rows))
@@ -106,8 +106,11 @@ def test_many_columns_are_written_as_each_is_alone(rng):
     cells = pl.Series(["1", "-2.5", "=x", "-a", "007", "NA", None])
     frame = pl.DataFrame({f"c{j}": cells[rng.integers(7, size=2)] for j in range(400)})
     some = frame[:, ::13]
-    assert csv_cells(frame)[:, ::13].rows() == pl.DataFrame([csv_cells(own.to_frame())[:, 0] for own in some]).rows()
-    assert number_types(frame)[::13] == [number_types(own.to_frame())[0] for own in some]
+    assert (
+        make_csv_cells(frame)[:, ::13].rows()
+        == pl.DataFrame([make_csv_cells(own.to_frame())[:, 0] for own in some]).rows()
+    )
+    assert rank_number_types(frame)[::13] == [rank_number_types(own.to_frame())[0] for own in some]
 
 
 def test_rounding_is_not_shown_in_the_place_of_zero():

@@ -138,7 +138,7 @@ def test_one_table_gives_the_same_units_however_it_is_coded_and_saved(seed, tmp_
     rng = np.random.default_rng(seed)
     facts, atlas = draw_facts(rng), Atlas(som=SOM(shape=(4, 5), random_state=0), n_clusters=3)
     expected = find_units(atlas, pl.DataFrame({name: [*map(CODINGS[name][0], facts[name])] for name in facts}))
-    assert len(atlas.preparation_.feature_names) == len(facts) + len(DRINKS) - 1
+    assert len(atlas.encoder_.feature_names) == len(facts) + len(DRINKS) - 1
     for i, save in enumerate(FORMATS):
         picks = {name: int(rng.integers(len(CODINGS[name]))) for name in rng.permutation(list(facts)).tolist()}
         frame = pl.DataFrame({name: [*map(CODINGS[name][pick], facts[name])] for name, pick in picks.items()})
@@ -172,4 +172,4 @@ def test_a_streamed_table_is_read_as_a_whole_one(rng, run, monkeypatch):
     ]
     assert units[0] == units[1] == units[2]
     assert sorted(whole.err.splitlines()) == sorted(streamed.err.splitlines())
-    assert load("m/model.somatlas").preparation_ == Atlas(missing=-7).fit("t.csv").preparation_
+    assert load("m/model.somatlas").encoder_ == Atlas(missing=-7).fit("t.csv").encoder_

@@ -214,7 +214,7 @@ def test_a_set_of_single_choices_is_as_categories():
     columns = {"a": ["x", "y", "z", "x"] * 5, "b": [1.0, 2, 3, None] * 5}
     as_set, as_categories = prepared(columns, types={"a": "set"}), prepared(columns)
     assert_allclose(*(np.diff(each.matrix(), axis=0) for each in (as_set, as_categories)), atol=1e-6)
-    assert_allclose(*(each.preparation.gap_factors(each.matrix()) for each in (as_set, as_categories)))
+    assert_allclose(*(each.preparation.compute_missing_factors(each.matrix()) for each in (as_set, as_categories)))
 
 
 def test_a_new_option_is_named():

@@ -8,7 +8,7 @@ from somatlas.atlas.encode.encoder import prepare
 from somatlas.atlas.encode.options import ColumnOptions
 from somatlas.atlas.encode.scaling import fit_scalings
 from somatlas.errors import InputError
-from somatlas.io.tables.read import read_table
+from somatlas.io.read import read_table
 from somatlas.io.tables.table import as_table
 
 

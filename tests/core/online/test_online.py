@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somatlas import SOM, OnlineSOM, SOMClustering, load
-from somatlas.schedules import KERNELS
+from somatlas.schedules import NEIGHBORHOOD_FUNCTIONS
 
 ORDER_MATTERS = {f"check_sample_weight_equivalence_on_{kind}_data": "order matters" for kind in ("dense", "sparse")}
 
@@ -49,7 +49,7 @@ def test_the_defaults_are_as_good_as_the_batch_maps(metric):
 
 
 @pytest.mark.parametrize(
-    "params", [{"neighborhood": kind} for kind in KERNELS if kind != "constant"] + [{"cover": 0.5}]
+    "params", [{"neighborhood": kind} for kind in NEIGHBORHOOD_FUNCTIONS if kind != "constant"] + [{"cover": 0.5}]
 )
 def test_every_neighbourhood_orders_the_map_by_default(rng, params):
     rows = rng.random((2000, 2))

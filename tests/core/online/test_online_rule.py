@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from somatlas import OnlineSOM
-from somatlas.schedules import KERNELS
+from somatlas.schedules import NEIGHBORHOOD_FUNCTIONS
 
 METRICS = ["euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", "mahalanobis"]
 SHAPE = (7, 19)  # more than two tiles, and lines longer than a vector
@@ -85,7 +85,7 @@ def test_the_cover_may_have_a_kernel_of_its_own():
         assert_allclose(pulls(sigma=3, cover_kernel=name, cover_sigma=given), bell * inside, atol=1e-15)
 
 
-@pytest.mark.parametrize("kind", KERNELS)
+@pytest.mark.parametrize("kind", NEIGHBORHOOD_FUNCTIONS)
 def test_every_neighbourhood_on_every_grid(rng, kind):
     for shape, topology, wrap in [*reference.GRIDS, ((20, 35), "hexagonal", "torus")]:
         rows, start = rng.normal(size=(12, 3)), rng.normal(size=(shape[0] * shape[1], 3))

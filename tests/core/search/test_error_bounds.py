@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from somatlas._core.devices.sparse import search_kernels
 from somatlas._core.devices.sparse.byte_codebook import summarize_codebook
-from somatlas._core.devices.sparse.columns import Columns
+from somatlas._core.devices.sparse.columns import TransposedCodebook
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search import brute_force
 from somatlas._core.search.box_tree import build_box_tree
@@ -21,7 +21,7 @@ from somatlas._core.search.int16_quantization import ABSENT, MAX_FEATURES, quant
 from somatlas._core.search.int16_search import search_int16
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.pca_bound import PCA_WIDTH, PcaBound
-from somatlas._core.search.prescaling import ROUNDING, InfiniteValueError, frame_of, rounding_growth, sketch
+from somatlas._core.search.prescaling import ROUNDING, InfiniteValueError, fit_prescaler, prescale, rounding_growth
 
 NAMES = {EUCLIDEAN: "euclidean", MANHATTAN: "cityblock", CHEBYSHEV: "chebyshev"}
 
@@ -36,8 +36,8 @@ def test_prescaling(norm, n_features):
     """A row and a unit just either side of a float32 midpoint, where its relative spacing is widest."""
     row, unit = (np.full((1, n_features), 1 + ROUNDING + side * 2.0**-45) for side in (-1, 1))
     codebook = frozen(np.r_[np.zeros((9, n_features)), unit])
-    prescaler = frame_of(codebook, None, norm)
-    rows, units = sketch(frozen(row), prescaler), sketch(codebook, prescaler)
+    prescaler = fit_prescaler(codebook, None, norm)
+    rows, units = prescale(frozen(row), prescaler), prescale(codebook, prescaler)
     error = cdist(rows.points, units.points[-1:], NAMES[norm]) - cdist(row, unit, NAMES[norm]) * prescaler.scale
     assert error.item() <= rows.error_bounds[0]
     if norm != CHEBYSHEV:
@@ -73,7 +73,7 @@ def test_int16_quantization(norm, n_features):
 
     def make(steps):
         codebook = frozen(np.r_[np.zeros((14, 1)), steps].repeat(n_features, 1))
-        prescaler = frame_of(codebook, None, norm)
+        prescaler = fit_prescaler(codebook, None, norm)
         return codebook, prescaler, quantize_codebook(codebook, (4, 4), prescaler, frozen(np.ones((32, n_features))))
 
     step = 1 / make([[0.5], [0.5]])[2].quantizer[1, 0]
@@ -101,9 +101,9 @@ def test_int16_distances_cannot_overflow():
 def test_the_pca_bound(rng, n_features, noise):
     """Rows in or near the subspace, where their residual cancels; at the centre; and far out."""
     codebook, rows = reference.sheet(rng, (10, 12), n_features, 30, noise)
-    prescaler = frame_of(frozen(codebook), None)
+    prescaler = fit_prescaler(frozen(codebook), None)
     rows = np.r_[rows, codebook[:5], prescaler.features[:1, :n_features], rows[:5] * 100]
-    units, points = sketch(frozen(codebook), prescaler).points, sketch(frozen(rows), prescaler)
+    units, points = prescale(frozen(codebook), prescaler).points, prescale(frozen(rows), prescaler)
     bound = PcaBound(units)
     projected = bound.project(points)
     excess = cdist(projected.points, bound.units) - cdist(rows, codebook) * prescaler.scale * (1 + ROUNDING)
@@ -127,7 +127,7 @@ def test_the_sparse_bytes(metric):
     codebook[1], codebook[2], codebook[3] = 255, 100.499, 100.501
     codebook[1, ::2], codebook[4, ::2], codebook[2:4, -1] = 0, 255, (100.499, 90)
     rows = csr_array(np.full((1, 40), 100.0))
-    lines = Columns.of(codebook, 1).lines
+    lines = TransposedCodebook.of(codebook, 1).lines
     summary = summarize_codebook(lines, 128, np.ones(40), True, True, 1)
     lows, steps = summary.quantizers.T[:, :, None]
     assert 0.498 < np.abs(lows + steps * summary.levels - lines).max() <= 0.5

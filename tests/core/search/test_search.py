@@ -14,7 +14,7 @@ from somatlas._core.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 from somatlas._core.search.int16_quantization import MAX_FEATURES, quantize_codebook
 from somatlas._core.search.int16_search import search_int16
 from somatlas._core.search.metrics import Metric
-from somatlas._core.search.top_k import MAX_K_BY_LANES, least
+from somatlas._core.search.top_k import MAX_K_BY_LANES, select_top_k
 
 DTYPES = [np.float32, np.float64]
 
@@ -153,7 +153,7 @@ def test_a_row_alone_near_the_ends_of_float64(factor):
 def test_the_least_of_a_line(rng, k):
     matrix = rng.choice([np.nan, np.inf, *range(60)], (50, 203))
     matrix[3], matrix[4, 1:] = np.nan, np.nan
-    least(matrix, units := np.empty((50, k), np.intp), values := np.empty((50, k)))
+    select_top_k(matrix, units := np.empty((50, k), np.intp), values := np.empty((50, k)))
     assert_array_equal(values, np.sort(matrix)[:, :k])
     assert_array_equal(units, np.where(np.isnan(values), -1, np.argsort(matrix, kind="stable")[:, :k]))
 

@@ -9,7 +9,7 @@ import pytest
 import somatlas.io
 from somatlas import Atlas
 from somatlas.io import read_cls, read_lrn, write_dat, write_lrn
-from somatlas.io.tables.read import read_table
+from somatlas.io.read import read_table
 
 
 def test_a_dat_file_as_a_table(read):

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from somatlas.io.read import read_table
 from somatlas.io.streaming import large, pieces
 from somatlas.io.streaming.large import LargeTable, is_large
 from somatlas.io.streaming.spool import Spool, SpooledArray
-from somatlas.io.tables.read import read_table
 
 LINES = [f"{i},{i * 0.37:.2f},{'abc'[i % 3]}" for i in range(1500)]
 

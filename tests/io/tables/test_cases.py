@@ -35,7 +35,7 @@ def test_a_case_is_mapped_and_assigned_right(run, name, stream):
     rows = pl.read_csv("map/rows.csv", infer_schema=False)
     assert rows.height == n_rows
     assert {column: rows[column][0] for column in cells} == cells
-    assert set(features) <= set(somatlas.load("map/model.somatlas").preparation_.feature_names)
+    assert set(features) <= set(somatlas.load("map/model.somatlas").encoder_.feature_names)
     assert run("assign", "map", CASES / name, "--out", "again.csv", stream).status == 0
     assert pl.read_csv("again.csv", infer_schema=False)["som_unit"].equals(rows["som_unit"])
 

@@ -6,8 +6,8 @@ import json
 import polars as pl
 import pytest
 
+from somatlas.io.read import read_table
 from somatlas.io.tables import delimited, limits
-from somatlas.io.tables.read import read_table
 
 HEADER = "city,size,rain\n"
 BODY = "São Paulo,12,1.5\nZürich,3,0.25\nKöln,7,2.75\nZürich,4,1.25\n"

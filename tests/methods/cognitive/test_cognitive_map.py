@@ -59,8 +59,8 @@ def test_the_side_of_the_grid(rng):
 
 
 def test_the_worked_measures():
-    assert measures.distance_operations("tensor", (2, 6)) == 599
-    assert measures.distance_operations("manhattan", (2, 6)) == 35
+    assert measures.count_distance_flops("tensor", (2, 6)) == 599
+    assert measures.count_distance_flops("manhattan", (2, 6)) == 35
     winners = np.array([12, 13, 18, 0])  # (2, 2), (2, 3), (3, 3) and (0, 0)
     errors = [
         measures.compute_topological_error((5, 5), winners, [12], adjacency) for adjacency in measures.ADJACENCIES

@@ -78,7 +78,7 @@ def test_edits_go_into_the_tables_and_the_model(tmp_path):
 def test_an_edit_that_names_nothing_real_is_refused_and_changes_nothing(run, change, message):
     assert run("tree", PENGUINS, "--clusters", 3, "--out", "out")[0] == 0
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
-    content = TreeAtlas(3).fit(PENGUINS)._survey.edits.to_dict()
+    content = TreeAtlas(3).fit(PENGUINS)._report.edits.to_dict()
     Path("edits.json").write_text(json.dumps(content | change))
     code, out, err = run("tree", PENGUINS, "--clusters", 3, "--out", "out", "--edits", "edits.json")
     assert (code, out, err.count("\n")) == (2, "", 1)
@@ -106,7 +106,7 @@ def test_edits_are_refused_under_options_that_give_them_another_meaning(other):
     atlas = TreeAtlas(2).fit(table)
     assert TreeAtlas(2, **other).fit(table).labels_.tolist() == atlas.labels_.tolist()
     with pytest.raises(ValueError, match="another tree"):
-        TreeAtlas(2, edits=atlas._survey.edits.to_dict(), **other).fit(table)
+        TreeAtlas(2, edits=atlas._report.edits.to_dict(), **other).fit(table)
 
 
 def test_a_category_that_reads_as_a_number_may_be_given_as_one():

@@ -108,7 +108,7 @@ def test_every_edit_in_the_page_is_that_of_the_library(look, save, rng, options)
     assert page.locator(".reasons li").count() >= 1
     page.select_option("#teach", index=2)
     edited = atlas.set_params(edits=save(page, "#save-edits")).fit(table)
-    assert [step["do"] for step in edited._survey.edits.steps][-4:] == ["move", "merge", "split", "teach"]
+    assert [step["do"] for step in edited._report.edits.steps][-4:] == ["move", "merge", "split", "teach"]
     assert sizes(page) == edited.summary_["sizes"]
     listed = pl.read_csv(save(page, "#save-rows"))
     expected = edited.rows_.filter(pl.col("som_cluster").is_in([0 if "rule" in options else 1, 6]))

@@ -109,7 +109,7 @@ class _PendingErrors:
 
 def resample(codebook: np.ndarray, grid: Grid, other: Grid) -> np.ndarray:
     """Interpolate `codebook`, which lies on `grid`, bilinearly at the units of another grid with the same extent."""
-    down, across = other.places_on(grid)
+    down, across = other.coordinates_on(grid)
     lines = _interpolate(codebook.reshape(*grid.shape, -1), down, grid.axes[0], 0)
     result = np.empty((*other.shape, codebook.shape[1]), codebook.dtype)
     for odd in range(2):

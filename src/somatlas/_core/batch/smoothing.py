@@ -64,7 +64,7 @@ def _add_shifted(
 
 
 @inlined
-def moved(old: float, mean: float, overshoot: float, low: float, high: float) -> float:
+def move_past_mean(old: float, mean: float, overshoot: float, low: float, high: float) -> float:
     return min(max(mean + overshoot * (mean - old), low), high)
 
 
@@ -122,8 +122,10 @@ def _update_rows(
             if channels > n_features + 1:
                 for j in range(np.uintp(n_features)):
                     if weight_sums[j] > 0:
-                        unit[j] = moved(unit[j], values[j] / weight_sums[j], overshoot, limits[0, j], limits[1, j])
+                        unit[j] = move_past_mean(
+                            unit[j], values[j] / weight_sums[j], overshoot, limits[0, j], limits[1, j]
+                        )
             elif weight_sums[0] > 0:
                 weight = weight_sums[0]
                 for j in range(np.uintp(n_features)):
-                    unit[j] = moved(unit[j], values[j] / weight, overshoot, limits[0, j], limits[1, j])
+                    unit[j] = move_past_mean(unit[j], values[j] / weight, overshoot, limits[0, j], limits[1, j])

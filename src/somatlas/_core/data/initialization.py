@@ -13,7 +13,7 @@ INITS = ("pca", "sample", "uniform")
 MOST_DEFAULT_UNITS = 10_000
 
 
-def default_units(n_rows: float) -> float:
+def choose_n_units(n_rows: float) -> float:
     return min(5 * math.sqrt(n_rows), MOST_DEFAULT_UNITS)
 
 
@@ -22,9 +22,9 @@ def choose_shape(profile: Profile, topology: str, wrap: str | None) -> tuple[int
 
     Where the rows are few or mostly repeats, n counts the distinct ones. Rows along a line get a single row of units.
     """
-    n_rows, seen = profile.n_rows, profile.some_rows(FEW_ROWS)[0]
+    n_rows, seen = profile.n_rows, profile.take_sample(FEW_ROWS)[0]
     distinct = _count_distinct(seen)
-    n_units = default_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < seen.shape[0] else n_rows)
+    n_units = choose_n_units(distinct if n_rows <= FEW_ROWS or 8 * distinct < seen.shape[0] else n_rows)
     spreads = profile.components.spreads
     if len(spreads) == 1 and _lie_on_a_line(seen):
         return 1, round(n_units)
@@ -55,7 +55,7 @@ def initialize_codebook(kind: str, grid: Grid, profile: Profile, seed: int) -> n
     if kind == "uniform":
         low, high = profile.limits
         return rng.uniform(low, high, (grid.n_units, len(low))).astype(profile.sample.dtype)
-    rows, weights = profile.some_rows(max(FEW_ROWS, 2 * grid.n_units))
+    rows, weights = profile.take_sample(max(FEW_ROWS, 2 * grid.n_units))
     drawn = rows[rng.choice(len(weights), grid.n_units, replace=grid.n_units > len(weights), p=weights)]
     if issparse(drawn):
         return drawn.toarray()

@@ -7,7 +7,7 @@ import numpy as np
 from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.statistics import piece_rows
 from somatlas._core.devices.protocol import Block, Device
-from somatlas._core.search.metrics import Metric, root_of
+from somatlas._core.search.metrics import Metric, factorize_psd
 from somatlas._limits import require_memory
 from somatlas.errors import Message, Parameter
 
@@ -32,13 +32,13 @@ def fit_metric(metric: Metric, engine: Engine, mean: np.ndarray, extents: np.nda
         return metric._replace(whitening=whitening)
     np.fill_diagonal(correlations, 1)  # a constant feature goes with no other
     if metric.kind == "correlation":
-        return metric._replace(whitening=root_of(correlations))
+        return metric._replace(whitening=factorize_psd(correlations))
 
     p, q = metric.row_shape
     if metric.kind == "kronecker":
         cells = correlations.reshape(p, q, p, q)
         of_rows, of_columns = np.einsum("ajbj->ab", cells) / q, np.einsum("aiaj->ij", cells) / p
-        return metric._replace(whitening=np.kron(root_of(of_rows), root_of(of_columns)))
+        return metric._replace(whitening=np.kron(factorize_psd(of_rows), factorize_psd(of_columns)))
     require_memory(40 * q**3, f"The tensor of {q:,} columns", Message("Use ", Parameter("metric", "kronecker"), "."))
     cubes = engine.sum_blocks(partial(_add_cubes, engine.device, mean, gains * standard, q))
     return metric._replace(moments=cubes.reshape(q, q, q) / (weight * p))

@@ -12,9 +12,9 @@ from somatlas._core.data.engines.protocol import Engine, ResidentEngine
 from somatlas._core.data.metric_fitting import fit_metric
 from somatlas._core.devices.cpu import Cpu, prescale_and_fill
 from somatlas._core.devices.protocol import Block, Device, DeviceArray, RowSpace
-from somatlas._core.search.metrics import WITHOUT_GAPS, Metric, refuse_gaps
-from somatlas._core.search.pca_bound import leading_subspace
-from somatlas._core.search.prescaling import CENTRE, GAIN, WEIGHT, InfiniteValueError, Prescaler, scale_to
+from somatlas._core.search.metrics import MIXING_METRICS, Metric, refuse_missing_values
+from somatlas._core.search.pca_bound import find_leading_subspace
+from somatlas._core.search.prescaling import CENTRE, GAIN, WEIGHT, InfiniteValueError, Prescaler, choose_scale
 from somatlas._core.simd.vectors import padded
 from somatlas.errors import Parameter
 
@@ -80,10 +80,10 @@ class Profile:
         too_large = np.maximum(-self.limits[0], self.limits[1]) > LARGEST_VALUE
         if too_large.any():
             raise InfiniteValueError(int(too_large.argmax()))
-        if metric.kind in WITHOUT_GAPS:
-            refuse_gaps(self.has_missing, Parameter("metric", metric.kind))
+        if metric.kind in MIXING_METRICS:
+            refuse_missing_values(self.has_missing, Parameter("metric", metric.kind))
         self.metric = metric
-        if not metric.complete:
+        if not metric.is_fitted:
             self.metric = fit_metric(metric, engine, self.mean, self.limits[1] - self.limits[0])
 
     @cached_property
@@ -104,8 +104,8 @@ class Profile:
     @cached_property
     def _scaler(self) -> Prescaler:
         n_features, (low, high) = len(self.observed), self.limits
-        gains, features = self.observed * self.metric.roots(n_features), np.zeros((3, padded(n_features)))
-        scale = scale_to((np.where(self.observed, high - low, 0) * gains).max())
+        gains, features = self.observed * self.metric.sqrt_weights(n_features), np.zeros((3, padded(n_features)))
+        scale = choose_scale((np.where(self.observed, high - low, 0) * gains).max())
         features[[CENTRE, WEIGHT, GAIN], :n_features] = self.mean, np.ones(n_features), gains * scale
         return Prescaler(scale, features)
 
@@ -126,7 +126,7 @@ class Profile:
         """How many rows can be searched in the time of one update, if that is enough to plan for."""
         return 0
 
-    def some_rows(self, count: int) -> tuple[DeviceArray, np.ndarray]:
+    def take_sample(self, count: int) -> tuple[DeviceArray, np.ndarray]:
         """Return at most `count` rows that stand for all, on the host, and positive weights that add up to 1."""
         drawn, to_host = self.n_rows > self._sample_size, self._engine.device.to_host
         block = self.sample.block(0, count if drawn else self.n_rows)
@@ -158,7 +158,7 @@ class Profile:
 
     @cached_property
     def components(self) -> Components:
-        return self._compute_components(*self.some_rows(self._component_rows))
+        return self._compute_components(*self.take_sample(self._component_rows))
 
     def _compute_components(self, rows: np.ndarray, weights: np.ndarray) -> Components:
         roots = np.sqrt(weights)[:, None]
@@ -167,7 +167,7 @@ class Profile:
             axes, spreads, standardized, _ = find_principal_axes(offsets @ self.metric.whitened_axes(), None)
             return Components(self.metric.whitened_axes() @ axes, spreads, standardized @ offsets, 1.0)
         points = prescale_and_fill(rows, self._scaler) * roots.astype(np.float32 if self.wide else np.float64)
-        basis = leading_subspace(points, FEW_FEATURES) if self.wide else None
+        basis = find_leading_subspace(points, FEW_FEATURES) if self.wide else None
         scores = points if basis is None else (points @ basis).astype(np.float64)
         counted = self._gains > 0
         axes, spreads, standardized, variance = find_principal_axes(scores, basis)

@@ -11,7 +11,7 @@ _OUTLIER_FACTOR = 10.0  # likewise, in those of the widest feature
 _COMPARED_ROWS, _COMPARED_VALUES = 64, 2**20
 
 
-def fenced_span(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.ndarray, roots: np.ndarray) -> float:
+def robust_range(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.ndarray, roots: np.ndarray) -> float:
     """Return the mean range of the features that vary, each cut to Tukey's outer fences so that no outlier counts.
 
     The quartiles are those of the `rows`, which may be a sample, and the ranges lie between the `limits`. `roots` are
@@ -33,7 +33,7 @@ def fenced_span(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.nd
     return float(np.mean((ranges if ranges.any() else high[counted] - low[counted]) * roots[counted]))
 
 
-def tamed(rows: np.ndarray, weights: np.ndarray, roots: np.ndarray) -> np.ndarray | None:
+def clip_outliers(rows: np.ndarray, weights: np.ndarray, roots: np.ndarray) -> np.ndarray | None:
     """Return the rows with their extreme outliers clipped, or None if they have none."""
     first, third = _find_quartiles(rows, weights).astype(np.float64)
     if not (widest := np.fmax.reduce((third - first) * roots)) > 0:
@@ -43,7 +43,9 @@ def tamed(rows: np.ndarray, weights: np.ndarray, roots: np.ndarray) -> np.ndarra
     return rows.clip(low, high) if ((rows < low) | (rows > high)).any() else None
 
 
-def metric_ratio(rows: np.ndarray | csr_array, roots: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]) -> float:
+def estimate_metric_ratio(
+    rows: np.ndarray | csr_array, roots: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]
+) -> float:
     """Return what a Euclidean length among the `rows` comes to, on average, under the metric of `measure`.
 
     `measure` returns the distances between all pairs of some dense points.

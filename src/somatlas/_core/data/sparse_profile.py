@@ -8,9 +8,9 @@ from scipy.sparse import csr_array, sparray
 
 from somatlas._core.data.engines.sparse import SparseEngine
 from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, find_principal_axes
-from somatlas._core.devices.sparse.columns import Columns
+from somatlas._core.devices.sparse.columns import TransposedCodebook
 from somatlas._core.devices.sparse.device import centre_sparse
-from somatlas._core.search.pca_bound import leading_subspace
+from somatlas._core.search.pca_bound import find_leading_subspace
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import aligned_empty, padded
 
@@ -19,7 +19,7 @@ _UPDATE_COST = 25  # updating a feature takes as long as searching with this man
 
 
 class _MinusRankOne:
-    """``matrix - outer(left, right)``, as far as `leading_subspace` needs it."""
+    """``matrix - outer(left, right)``, as far as `find_leading_subspace` needs it."""
 
     def __init__(self, matrix: sparray, left: np.ndarray, right: np.ndarray) -> None:
         self._matrix, self._left, self._right = matrix, left, right
@@ -43,7 +43,7 @@ class _MinusRankOne:
 
 
 class SparseProfile(Profile):
-    """Its `some_rows` are a CSR array. Its components are those of the same rows dense."""
+    """Its sampled rows are a CSR array. Its components are those of the same rows dense."""
 
     _engine: SparseEngine
 
@@ -54,7 +54,7 @@ class SparseProfile(Profile):
     @cached_property
     def components(self) -> Components:
         """Randomized PCA of some rows, whose centring is applied as a rank-one correction to each product."""
-        rows, weights = self.some_rows(self._component_rows)
+        rows, weights = self.take_sample(self._component_rows)
         if not self.wide:
             return self._compute_components(rows.toarray(), weights)
 
@@ -68,7 +68,7 @@ class SparseProfile(Profile):
         matrix = csr_array((values, columns[rows.indices], rows.indptr), shape)
         centre = np.append(offset[used], rest)
         narrow: Any = _MinusRankOne(matrix, roots, centre)
-        narrow_basis = leading_subspace(narrow, FEW_FEATURES)
+        narrow_basis = find_leading_subspace(narrow, FEW_FEATURES)
         basis = narrow_basis.astype(np.float32)[columns]
         basis *= np.where(unused, offset / (rest or 1.0), 1)[:, None]
         axes, spreads, standardized, variance = find_principal_axes(narrow @ narrow_basis, basis)
@@ -85,7 +85,7 @@ class SparseProfile(Profile):
     def restore(self, scores: np.ndarray) -> np.ndarray:
         return self.restore_for_pass(scores).codebook(self._engine.device.n_threads)
 
-    def restore_for_pass(self, scores: np.ndarray) -> Columns:
+    def restore_for_pass(self, scores: np.ndarray) -> TransposedCodebook:
         """Restore a few features at a time and without a float64 copy, as there may be millions."""
         spreads, loadings = self.components.spreads, self.components.loadings
         n_units, count = scores.shape
@@ -100,4 +100,4 @@ class SparseProfile(Profile):
                 np.matmul(terms, factors, out=lines[span])
 
         run_spans(task, -(-len(lines) // length), self._engine.device.n_threads, cost=_PIECE_VALUES * (count + 8))
-        return Columns(lines, n_units)
+        return TransposedCodebook(lines, n_units)

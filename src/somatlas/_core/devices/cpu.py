@@ -11,10 +11,10 @@ from somatlas._core.data import sampling, statistics
 from somatlas._core.devices.protocol import BatchRule, Block, DeviceSearch, PassSize, RowSpace
 from somatlas._core.search.dispatch import Search, read_only
 from somatlas._core.search.metrics import Metric
-from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaler, sketch
+from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaler, prescale
 from somatlas._core.simd.threads import run_spans
 from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, stencil_of
+from somatlas.schedules import Neighborhood, make_stencil
 
 
 class CpuRule:
@@ -44,7 +44,7 @@ class CpuRule:
         sigma: float,
         overshoot: float,
     ) -> np.ndarray:
-        stencil = stencil_of(grid, neighborhood, sigma)
+        stencil = make_stencil(grid, neighborhood, sigma)
         return update(codebook, sums.totals, grid, stencil, self._space.limits, overshoot, self._n_threads)
 
 
@@ -100,7 +100,7 @@ class Cpu:
 
 def prescale_and_fill(rows: np.ndarray, scaler: Prescaler) -> np.ndarray:
     """Return the centred and scaled rows as float32, with 0 for a missing value."""
-    points, _, n_observed = sketch(read_only(rows, rows.dtype), scaler)
+    points, _, n_observed = prescale(read_only(rows, rows.dtype), scaler)
     if n_observed.min() < rows.shape[1]:
         points[np.isnan(points)] = 0
     return points[:, : rows.shape[1]]

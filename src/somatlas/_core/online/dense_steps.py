@@ -16,13 +16,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from somatlas._core.online import steps
-from somatlas._core.online.steps import BUNDLE, TILE, Setting, StepBuffers, StepRates
+from somatlas._core.online.steps import BUNDLE, TILE, StepBuffers, StepRates, StepSettings
 from somatlas._core.search import distances as kinds
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.distances import DistanceKind, is_cosine, is_euclidean, is_norm, is_ratio, is_tanimoto
-from somatlas._core.search.metrics import Metric, called
+from somatlas._core.search.metrics import Metric, call_metric
 from somatlas._core.search.prescaling import ROUNDING
-from somatlas._core.search.top_k import find_argmin, least_value
+from somatlas._core.search.top_k import find_argmin, find_minimum
 from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.vectors import (
     LANES,
@@ -84,7 +84,7 @@ class _Float32Copy(NamedTuple):
 def scale_gains(metric: Metric, extents: np.ndarray, exponent: int) -> tuple[np.ndarray, float]:
     """Return gains that take the largest of `extents` to about ``2**exponent``, and their factor on a distance."""
     kind = metric.distance_kind
-    gains = metric.roots(len(extents)) ** (2 if kind in (kinds.MANHATTAN, kinds.CHEBYSHEV) else 1)
+    gains = metric.sqrt_weights(len(extents)) ** (2 if kind in (kinds.MANHATTAN, kinds.CHEBYSHEV) else 1)
     shift = -math.frexp(gains.max())[1]
     largest = float((extents * np.ldexp(gains, shift)).max())
     distance_scale = math.ldexp(1.0, min(min(exponent - math.frexp(largest)[1], 1000) + shift, 1000))
@@ -94,7 +94,7 @@ def scale_gains(metric: Metric, extents: np.ndarray, exponent: int) -> tuple[np.
 class DenseUpdater:
     """The `Updater` for dense rows. The first `n_carried` features move with the others, and are not measured."""
 
-    def __init__(self, codebook: np.ndarray, setting: Setting, n_carried: int = 0) -> None:
+    def __init__(self, codebook: np.ndarray, setting: StepSettings, n_carried: int = 0) -> None:
         shape, metric, limits, conscience = setting
         n_units, n_features = codebook.shape
         self._initial = codebook = read_only(codebook, codebook.dtype)
@@ -152,14 +152,14 @@ class DenseUpdater:
 class WhitenedUpdater(DenseUpdater):
     """For a quadratic metric. Each unit has its whitened form beside it, which is measured, and moves with it."""
 
-    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
         shape, metric, limits, conscience = setting
         self._axes = metric.whitened_axes()
         self._origin = codebook[len(codebook) // 2].astype(np.float64)
         self._type = codebook.dtype
         extents = np.abs(limits - self._origin).max(0) @ np.abs(self._axes)
         measured = Metric("euclidean", np.repeat([0.0, 1.0], [len(self._origin), len(extents)]))
-        extended = Setting(shape, measured, np.c_[limits, [-extents, extents]], conscience)
+        extended = StepSettings(shape, measured, np.c_[limits, [-extents, extents]], conscience)
         super().__init__(self._append_whitened(codebook), extended, n_carried=len(self._origin))
 
     def run(self, rows: np.ndarray | csr_array, weights: np.ndarray, neighborhood: StepRates) -> None:
@@ -175,7 +175,7 @@ class WhitenedUpdater(DenseUpdater):
 class FunctionUpdater(DenseUpdater):
     """For the user's function, which is called at every step."""
 
-    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
         super().__init__(codebook, setting)
         assert callable(setting.metric.kind)
         self._function = setting.metric.kind
@@ -185,7 +185,7 @@ class FunctionUpdater(DenseUpdater):
             given = rows[row : row + 1]
             values = given.copy() if isinstance(given, np.ndarray) else given.toarray()
             if not np.isnan(values).all():
-                self.buffers.scores[: len(self._initial)] = called(self._function, given, self.codebook())[0]
+                self.buffers.scores[: len(self._initial)] = call_metric(self._function, given, self.codebook())[0]
                 super().run(values, weights[row : row + 1], neighborhood)
 
 
@@ -291,7 +291,7 @@ def _find_winner_screened(
         copy.point.values[i] = point.values[i] * _COPY_SCALE + _COPY_SHIFT
     for tile in range(len(copy.tiles)):
         store(copy.scores, tile * TILE, _measure_tile(units, copy.tiles[tile], copy.point, count, 0.0, np.True_))
-    low = np.float64(least_value(copy.scores, n_units))
+    low = np.float64(find_minimum(copy.scores, n_units))
     radius = ((np.sqrt(low) if squared else low) * copy.growth + 2 * copy.error_bound) * copy.growth
     limit = np.float32(radius * radius if squared else radius)
     winner, best, done = -1, np.inf, 0

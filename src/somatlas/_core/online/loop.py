@@ -10,16 +10,16 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from somatlas._core.data.engines.memory import gathered
+from somatlas._core.data.engines.memory import take_rows
 from somatlas._core.data.engines.protocol import ResidentEngine
 from somatlas._core.data.profile import Profile
 from somatlas._core.online.dense_steps import DenseUpdater, FunctionUpdater, WhitenedUpdater
 from somatlas._core.online.sparse_steps import SparseUpdater
-from somatlas._core.online.steps import Conscience, Setting, StepRates, Updater, make_rate_table
+from somatlas._core.online.steps import Conscience, StepRates, StepSettings, Updater, make_rate_table
 from somatlas._core.online.tensor_steps import TensorUpdater
 from somatlas._core.search.metrics import Metric
 from somatlas.grid import Grid
-from somatlas.schedules import Cover, Kernel, footprint_of
+from somatlas.schedules import Cover, NeighborhoodFunction, make_footprint
 
 ORDERS = ("shuffled", "fixed", "reversed")
 EPOCHS = 40
@@ -35,10 +35,10 @@ Rows: TypeAlias = np.ndarray | csr_array
 Record = dict[str, Any]  # one epoch's entry in the history
 
 
-class Rule(NamedTuple):
+class OnlineRule(NamedTuple):
     """How units follow a row, epoch by epoch. After the last epoch the radius stays as it is."""
 
-    kernel: Kernel
+    kernel: NeighborhoodFunction
     cover: Cover
     sigmas: Sequence[float]  # one for each epoch, and at least one
     rate: Callable[[int], float] | None  # None for `compute_automatic_rate`
@@ -46,7 +46,7 @@ class Rule(NamedTuple):
 
 
 @dataclass
-class Position:
+class OnlineProgress:
     """How far training has come. With the codebook, it is all that resuming needs."""
 
     epoch_size: int
@@ -94,7 +94,7 @@ def compute_automatic_rate(epoch: int, n_epochs: int, rows_per_unit: float) -> f
     return last * (_FIRST_RATE / last) ** ((n_epochs - 1 - epoch) / max(1, n_epochs - 1))
 
 
-def constant_rate(rows: Rows, weights: np.ndarray | None, limits: np.ndarray) -> float:
+def compute_constant_rate(rows: Rows, weights: np.ndarray | None, limits: np.ndarray) -> float:
     """Return 2 over the largest eigenvalue of the rows' mean outer product, but at most 1. NaN counts as 0."""
     n_rows, n_features = rows.shape
     largest = float(np.abs(limits[np.isfinite(limits)]).max())
@@ -117,7 +117,7 @@ def constant_rate(rows: Rows, weights: np.ndarray | None, limits: np.ndarray) ->
     return min(1.0, 2 / float(top) / largest / largest)
 
 
-def spread_about(centre: np.ndarray, engine: ResidentEngine, metric: Metric) -> float:
+def measure_spread(centre: np.ndarray, engine: ResidentEngine, metric: Metric) -> float:
     """Return the root-mean-square distance of the rows from `centre`."""
     search = engine.device.search(centre[None].astype(engine.dtype), (1, 1), metric)
     distances = engine.map_blocks(lambda block: search.nearest(block.rows)[1:])[0][:, 0]
@@ -127,12 +127,12 @@ def spread_about(centre: np.ndarray, engine: ResidentEngine, metric: Metric) -> 
     return top and top * math.sqrt(np.average(np.square(distances / top), weights=weights))
 
 
-def planned_parts(n_rows: int, n_units: int) -> int:
+def plan_epochs_per_lap(n_rows: int, n_units: int) -> int:
     """Return over how many planned epochs one pass through the rows, a *lap*, is shared out."""
     return min(max(1, n_rows // (_PLANNED_ROWS_PER_UNIT * max(n_units, _MIN_PLANNED_UNITS))), EPOCHS)
 
 
-def planned_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int, n_units: int) -> int:
+def plan_epoch_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int, n_units: int) -> int:
     """Return how many of its `n_rows` a planned epoch takes at most.
 
     The units within a radius move as one, so a wide radius leaves fewer to be told apart, and takes fewer rows.
@@ -144,12 +144,12 @@ def planned_rows(sigmas: Sequence[float], epoch: int, n_rows: int, n_parts: int,
     return max(_PLANNED_ROWS_PER_UNIT * _MIN_PLANNED_UNITS, int(at_last * sigmas[-1] / sigmas[epoch]))
 
 
-def stream_epoch_size(n_units: int) -> int:
+def plan_stream_epoch_size(n_units: int) -> int:
     """Return few rows: a stream's length is unknown, and a map is of little use before its radius has fallen."""
     return max(50, n_units // 2)
 
 
-def presentation(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Callable[[int], np.ndarray]:
+def make_row_order(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Callable[[int], np.ndarray]:
     """Return a function from an epoch to the rows that it takes, in their order: one of `n_parts` of those `listed`."""
 
     @lru_cache(maxsize=1)
@@ -161,7 +161,7 @@ def presentation(listed: np.ndarray, order: str, seed: int, n_parts: int) -> Cal
     return lambda epoch: order_lap(epoch // n_parts)[epoch % n_parts :: n_parts]
 
 
-def present(
+def run_steps(
     updater: Updater, rows: Rows, weights: np.ndarray | None, indices: np.ndarray, neighborhood: StepRates
 ) -> float:
     """Take a step for each of the rows at `indices`. Returns their mean distance to their winners at the time."""
@@ -170,16 +170,22 @@ def present(
     updater.buffers.errors[:] = 0
     for start in range(0, len(indices), length):
         run = indices[start : start + length]
-        updater.run(gathered(rows, run), np.ones(len(run)) if weights is None else weights[run], neighborhood)
+        updater.run(take_rows(rows, run), np.ones(len(run)) if weights is None else weights[run], neighborhood)
     error, weight = updater.buffers.errors.tolist()
     return error / weight / updater.distance_scale if weight else math.nan
 
 
-class Trainer:
+class OnlineTrainer:
     """Presents some of the `rows` to a codebook, and keeps `position` up to date. `weights` have the mean 1."""
 
     def __init__(
-        self, rows: Rows, weights: np.ndarray | None, profile: Profile, grid: Grid, rule: Rule, position: Position
+        self,
+        rows: Rows,
+        weights: np.ndarray | None,
+        profile: Profile,
+        grid: Grid,
+        rule: OnlineRule,
+        position: OnlineProgress,
     ) -> None:
         self._rows = rows
         self._weights = weights
@@ -189,7 +195,7 @@ class Trainer:
         self._position = position
         self.listed = np.arange(rows.shape[0]) if weights is None else np.flatnonzero(weights)
 
-    def epoch(self, codebook: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, Record]:
+    def run_epoch(self, codebook: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, Record]:
         """Make the next epoch of a fit from the rows at `indices`. Returns the new codebook and the epoch's record."""
         updater = self._make_updater(codebook)
         record = self._run_part(updater, indices)
@@ -197,7 +203,7 @@ class Trainer:
         self._position.epoch += 1
         return moved, record | {"movement": self._profile.movement(codebook, moved)}
 
-    def stream(self, codebook: np.ndarray, indices: np.ndarray, history: list[Record]) -> np.ndarray:
+    def run_stream(self, codebook: np.ndarray, indices: np.ndarray, history: list[Record]) -> np.ndarray:
         """Go on with the rows at `indices`, wherever the epochs' ends fall among them. Returns the new codebook."""
         updater, position = self._make_updater(codebook), self._position
         while len(indices):
@@ -217,14 +223,14 @@ class Trainer:
             rate, strength = self._rule.conscience
             wins = np.full(len(codebook), 1 / len(codebook)) if position.wins is None else position.wins
             conscience = Conscience(wins, rate, math.sqrt(strength) * position.spread)
-        make: Callable[[np.ndarray, Setting], Updater] = SparseUpdater if issparse(self._rows) else DenseUpdater
+        make: Callable[[np.ndarray, StepSettings], Updater] = SparseUpdater if issparse(self._rows) else DenseUpdater
         if callable(profile.metric.kind):
             make = FunctionUpdater
         elif profile.metric.whitening is not None:
             make = WhitenedUpdater
         elif profile.metric.moments is not None:
             make = TensorUpdater
-        return make(codebook, Setting(self._grid.shape, profile.metric, profile.limits, conscience))
+        return make(codebook, StepSettings(self._grid.shape, profile.metric, profile.limits, conscience))
 
     def _run_part(self, updater: Updater, indices: np.ndarray) -> Record:
         rule, position, grid = self._rule, self._position, self._grid
@@ -233,9 +239,9 @@ class Trainer:
             rate = compute_automatic_rate(position.epoch, len(rule.sigmas), position.epoch_size / grid.n_units)
         else:
             rate = rule.rate(within)
-        footprint = footprint_of(grid, rule.kernel, rule.sigmas[within], rule.cover)
+        footprint = make_footprint(grid, rule.kernel, rule.sigmas[within], rule.cover)
         neighborhood = make_rate_table(footprint, rate, self._weights is not None, updater.dtype)
-        error = present(updater, self._rows, self._weights, indices, neighborhood)
+        error = run_steps(updater, self._rows, self._weights, indices, neighborhood)
         if rule.conscience:
             position.wins = updater.buffers.wins[: grid.n_units].copy()
         return {

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from somatlas._core.devices.sparse.search import arrays_of
+from somatlas._core.devices.sparse.search import get_csr_arrays
 from somatlas._core.online import steps
 from somatlas._core.online.dense_steps import scale_gains
-from somatlas._core.online.steps import Setting, StepBuffers, StepRates
+from somatlas._core.online.steps import StepBuffers, StepRates, StepSettings
 from somatlas._core.search import distances as kinds
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.distances import DistanceKind, is_cosine, is_euclidean, is_manhattan, is_ratio, is_tanimoto
@@ -54,7 +54,7 @@ class SparseUpdater:
 
     dtype: np.dtype = np.dtype(np.float64)
 
-    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
         shape, metric, limits, conscience = setting
         n_units, n_features = codebook.shape
         self._initial = codebook
@@ -79,7 +79,7 @@ class SparseUpdater:
         return 100 + self._units.vectors.shape[1] * (4 + rows.nnz / rows.shape[0])
 
     def run(self, rows: csr_array, weights: np.ndarray, neighborhood: StepRates) -> None:
-        _run_steps(*arrays_of(rows.astype(self.dtype)), weights, self._units, self.buffers, neighborhood)
+        _run_steps(*get_csr_arrays(rows.astype(self.dtype)), weights, self._units, self.buffers, neighborhood)
 
     def codebook(self) -> np.ndarray:
         result = np.empty(self._initial.shape, self._initial.dtype)

@@ -69,7 +69,7 @@ class Conscience(NamedTuple):
     strength: float  # a unit's squared distance grows by its share times the square of this
 
 
-class Setting(NamedTuple):
+class StepSettings(NamedTuple):
     shape: tuple[int, int]
     metric: Metric
     limits: np.ndarray  # (2, features): no value of a row lies beyond them
@@ -137,7 +137,7 @@ def make_rate_table(footprint: Footprint, rate: float, weighted: bool, dtype: DT
     return RateTable(footprint.lines, read_only(rates, dtype), weighted)
 
 
-def followers_of(bounds: np.ndarray, listed: np.ndarray, free: np.ndarray, rates: tuple[float, float]) -> Followers:
+def make_followers(bounds: np.ndarray, listed: np.ndarray, free: np.ndarray, rates: tuple[float, float]) -> Followers:
     first, second = (math.log1p(-rate) if rate < 1 else -1e300 for rate in rates)
     return Followers(bounds, listed, free, rates, (first, second), np.zeros(len(free), bool))
 

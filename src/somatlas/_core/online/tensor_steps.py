@@ -3,7 +3,7 @@
 import numpy as np
 
 from somatlas._core.online import steps
-from somatlas._core.online.steps import Setting, StepBuffers, StepRates
+from somatlas._core.online.steps import StepBuffers, StepRates, StepSettings
 from somatlas._core.search import tensor_distance
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.simd.jit import kernel
@@ -15,11 +15,11 @@ class TensorUpdater:
 
     dtype: np.dtype = np.dtype(np.float64)
 
-    def __init__(self, codebook: np.ndarray, setting: Setting) -> None:
+    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
         shape, metric, limits, conscience = setting
         assert metric.moments is not None
         extents = np.maximum(limits[1], codebook.max(0)) - np.minimum(limits[0], codebook.min(0))
-        gains = metric.roots(len(extents))
+        gains = metric.sqrt_weights(len(extents))
         self._units, self.distance_scale = tensor_distance.prepare_units(codebook, metric.moments, gains, extents)
         self._initial, self._scratch = codebook, tensor_distance.make_scratch(self._units)
         self.buffers = steps.make_buffers(shape, self.dtype, conscience, self.distance_scale)

@@ -17,7 +17,7 @@ from somatlas._core.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, Dis
 from somatlas._core.search.int16_quantization import MAX_FEATURES, QuantizedCodebook, quantize_codebook
 from somatlas._core.search.int16_search import search_int16
 from somatlas._core.search.pca_bound import PCA_WIDTH, PcaBound
-from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaled, Prescaler, frame_of, sketch
+from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaled, Prescaler, fit_prescaler, prescale
 from somatlas._core.simd.threads import run_spans, serial_blas, serial_kernels
 from somatlas._core.simd.vectors import LANES
 from somatlas.grid import Grid
@@ -97,7 +97,7 @@ class Search(ABC):
 
     @cached_property
     def prescaler(self) -> Prescaler:
-        return frame_of(self.codebook, self._feature_weights, self._norm)
+        return fit_prescaler(self.codebook, self._feature_weights, self._norm)
 
     @cached_property
     def _float64_tiles(self) -> np.ndarray:
@@ -116,7 +116,7 @@ class Search(ABC):
             matrix = np.empty((stop - start, n_units))
             with serial_kernels():
                 self.distances(rows[start:stop], matrix)
-            top_k.least(matrix, units[start:stop], distances[start:stop])
+            top_k.select_top_k(matrix, units[start:stop], distances[start:stop])
 
         cost = pairwise.estimate_row_cost(*self.codebook.shape) + 500 * k
         run_spans(task, len(rows), self.n_threads, cost=cost, longest=max(1, MATRIX_VALUES // n_units))
@@ -214,7 +214,7 @@ class NormSearch(Search):
         projected = _ProjectedTree(bound, build_box_tree(bound.units, PCA_WIDTH, self._shape))
         units = np.empty((len(probe), k), np.intp)
         # Costs are in full-width tiles measured for each row.
-        n_nodes, n_candidates = self._search_tree(probe, sketch(probe, self.prescaler), projected, units, None)
+        n_nodes, n_candidates = self._search_tree(probe, prescale(probe, self.prescaler), projected, units, None)
         cost = 1.5 + (n_nodes * PCA_WIDTH / probe.shape[1] + n_candidates / 5) / len(probe)
         if cost > (0.2 if suits_int16 else 0.6) * len(projected.tree.tiles):
             return None
@@ -225,14 +225,14 @@ class NormSearch(Search):
 
     @cached_property
     def _prescaled_units(self) -> np.ndarray:
-        return sketch(self.codebook, self.prescaler).points
+        return prescale(self.codebook, self.prescaler).points
 
     @cached_property
     def _tree(self) -> BoxTree:
         return build_box_tree(self._prescaled_units, self.codebook.shape[1], self._shape)
 
     def _search_float32(self, rows: np.ndarray, units: np.ndarray, distances: np.ndarray | None) -> tuple[int, int]:
-        return self._search_tree(rows, sketch(rows, self.prescaler), None, units, distances)
+        return self._search_tree(rows, prescale(rows, self.prescaler), None, units, distances)
 
     def _search_int16(self, rows: np.ndarray, units: np.ndarray, distances: np.ndarray | None) -> None:
         assert self._quantized is not None
@@ -240,7 +240,7 @@ class NormSearch(Search):
             self._finish_undone(rows, units, distances)
 
     def _search_projected(self, rows: np.ndarray, units: np.ndarray, distances: np.ndarray | None) -> None:
-        prescaled = sketch(rows, self.prescaler)
+        prescaled = prescale(rows, self.prescaler)
         (incomplete,) = np.nonzero(prescaled.n_observed < rows.shape[1])  # these have no projection
         prescaled.points[incomplete], prescaled.error_bounds[incomplete] = 0, -1
         self._search_tree(rows, prescaled, self._projected, units, distances)

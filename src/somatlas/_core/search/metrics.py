@@ -13,17 +13,17 @@ from scipy.sparse import csr_array
 from somatlas._core.search import distances as kinds
 from somatlas._core.search import pairwise, tensor_distance
 from somatlas._core.search.dispatch import MATRIX_VALUES, Neighbors, NormSearch, Search, read_only
-from somatlas._core.search.normalization import directions, normalize_units
-from somatlas._core.search.prescaling import sketch
+from somatlas._core.search.normalization import normalize_points, normalize_units
+from somatlas._core.search.prescaling import prescale
 from somatlas._core.simd.threads import run_spans, serial_blas
 from somatlas._core.simd.vectors import LANES, aligned_empty, padded
 from somatlas.errors import InputError, Parameter
 from somatlas.grid import Grid
 
-QUADRATIC = ("mahalanobis", "correlation", "kronecker", "proximity", "learned")
-OF_MATRICES = ("kronecker", "proximity", "tensor")  # they need to know each row's own rows and columns
-WITHOUT_GAPS = (*QUADRATIC, "tensor")  # they mix the features
-METRICS = ("euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", *WITHOUT_GAPS)
+QUADRATIC_METRICS = ("mahalanobis", "correlation", "kronecker", "proximity", "learned")
+MATRIX_METRICS = ("kronecker", "proximity", "tensor")  # they need to know each row's own rows and columns
+MIXING_METRICS = (*QUADRATIC_METRICS, "tensor")  # they mix the features
+METRICS = ("euclidean", "cosine", "manhattan", "chebyshev", "tanimoto", *MIXING_METRICS)
 _DISTANCE_KINDS = {
     "euclidean": kinds.EUCLIDEAN,
     "manhattan": kinds.MANHATTAN,
@@ -47,9 +47,9 @@ class Metric(NamedTuple):
     row_shape: tuple[int, ...] = ()  # (p, q) if the rows are flattened matrices
 
     @property
-    def complete(self) -> bool:
+    def is_fitted(self) -> bool:
         """Whether it has all that it takes from the rows."""
-        return self.kind not in WITHOUT_GAPS or self.whitening is not None or self.moments is not None
+        return self.kind not in MIXING_METRICS or self.whitening is not None or self.moments is not None
 
     @property
     def distance_kind(self) -> kinds.DistanceKind:
@@ -57,13 +57,13 @@ class Metric(NamedTuple):
         return kinds.PRECOMPUTED if callable(self.kind) else _DISTANCE_KINDS.get(self.kind, kinds.EUCLIDEAN)
 
     @property
-    def plain_norm(self) -> bool:
+    def is_plain_norm(self) -> bool:
         """Whether it is the Euclidean, Manhattan or Chebyshev norm, without weights."""
         return self._is_norm and self.feature_weights is None
 
     @property
     def _is_norm(self) -> bool:
-        return self.distance_kind in kinds.NORMS and self.kind not in WITHOUT_GAPS
+        return self.distance_kind in kinds.NORMS and self.kind not in MIXING_METRICS
 
     def search(self, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> Search:
         """Return the search for dense rows among the units of a grid of this `shape`."""
@@ -73,17 +73,17 @@ class Metric(NamedTuple):
             return _FunctionSearch(self, codebook, shape, 1)
         return _SEARCHES[self.kind](self, codebook, shape, n_threads)
 
-    def roots(self, n_features: int) -> np.ndarray:
+    def sqrt_weights(self, n_features: int) -> np.ndarray:
         """Return the square roots of the feature weights."""
         return np.ones(n_features) if self.feature_weights is None else np.sqrt(self.feature_weights)
 
     def whitened_axes(self) -> np.ndarray:
         """Return the matrix that turns a difference into one whose length is the quadratic distance."""
         assert self.whitening is not None
-        return self.roots(len(self.whitening))[:, None] * self.whitening
+        return self.sqrt_weights(len(self.whitening))[:, None] * self.whitening
 
 
-def root_of(matrix: np.ndarray) -> np.ndarray:
+def factorize_psd(matrix: np.ndarray) -> np.ndarray:
     """Return B, such that ``B @ B.T`` is the symmetric part of a positive semi-definite `matrix`."""
     sizes = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
     values, axes = np.linalg.eigh((matrix + matrix.T) / 2 / sizes / sizes[:, None])
@@ -92,13 +92,13 @@ def root_of(matrix: np.ndarray) -> np.ndarray:
     return sizes[:, None] * axes * np.sqrt(values.clip(0))
 
 
-def refuse_gaps(any_missing: bool, what: str | Parameter) -> None:
+def refuse_missing_values(any_missing: bool, what: str | Parameter) -> None:
     if any_missing:
         advice = "Fill them in, or use another metric."
         raise InputError("X has missing values (NaN), which ", what, " cannot take. ", advice)
 
 
-def called(function: MetricFunction, rows: np.ndarray | csr_array, units: np.ndarray) -> np.ndarray:
+def call_metric(function: MetricFunction, rows: np.ndarray | csr_array, units: np.ndarray) -> np.ndarray:
     """Return the distances that the user's `function` gives, of shape (n_rows, n_units)."""
     matrix = np.array(function(rows, units), np.float64, order="C")
     shape = (rows.shape[0], len(units))
@@ -116,8 +116,8 @@ class _MetricSearch(Search):
 
     def _require_complete(self, rows: np.ndarray) -> None:
         """Raise for rows with infinity or missing values."""
-        n_observed = sketch(rows, self.prescaler).n_observed
-        refuse_gaps(n_observed.min() < rows.shape[1], Parameter("metric", self._metric.kind))
+        n_observed = prescale(rows, self.prescaler).n_observed
+        refuse_missing_values(n_observed.min() < rows.shape[1], Parameter("metric", self._metric.kind))
 
 
 class _FunctionSearch(_MetricSearch):
@@ -130,12 +130,12 @@ class _FunctionSearch(_MetricSearch):
 
     def unit_distances(self, others: np.ndarray) -> np.ndarray:
         pairs = ((self.codebook[span], self.codebook[others[span]]) for span in _cut_spans(len(others), 32))
-        return np.concatenate([called(self._function, *pair).diagonal() for pair in pairs])
+        return np.concatenate([call_metric(self._function, *pair).diagonal() for pair in pairs])
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
         for span in _cut_spans(len(rows), MATRIX_VALUES // len(self.codebook)):
-            placeable = sketch(rows[span], self.prescaler).error_bounds >= 0
-            out[span] = np.where(placeable[:, None], called(self._function, rows[span], self.codebook), np.nan)
+            placeable = prescale(rows[span], self.prescaler).error_bounds >= 0
+            out[span] = np.where(placeable[:, None], call_metric(self._function, rows[span], self.codebook), np.nan)
 
 
 class _RatioSearch(_MetricSearch):
@@ -240,7 +240,7 @@ class _TensorSearch(_MetricSearch):
         assert metric.moments is not None
         extents = np.ptp(codebook, axis=0).astype(np.float64)
         extents = extents if extents.any() else np.abs(codebook[0], dtype=np.float64)
-        gains = metric.roots(len(extents))
+        gains = metric.sqrt_weights(len(extents))
         self._units, self._scale = tensor_distance.prepare_units(codebook, metric.moments, gains, extents)
 
     def unit_distances(self, others: np.ndarray) -> np.ndarray:
@@ -303,7 +303,7 @@ class _CosineSearch(_TransformedSearch):
             return rows
         missing, ones = np.isnan(rows), np.ones(rows.shape[1])
         observed, units = (
-            np.nan_to_num(directions(read_only(points, ones.dtype), ones, False))
+            np.nan_to_num(normalize_points(read_only(points, ones.dtype), ones, False))
             for points in (np.where(missing, 0, rows), self.codebook[winners])
         )
         shares = np.maximum(np.linalg.norm(np.where(missing, 0, units), axis=1, keepdims=True), 1e-100)
@@ -329,11 +329,13 @@ class _CosineSearch(_TransformedSearch):
         return self._euclidean.codebook.shape[1] > self.codebook.shape[1]
 
     def _transform(self, rows: np.ndarray) -> np.ndarray:
-        return read_only(directions(rows, self._metric.roots(rows.shape[1]), self._has_extra_axis), np.float64)
+        return read_only(
+            normalize_points(rows, self._metric.sqrt_weights(rows.shape[1]), self._has_extra_axis), np.float64
+        )
 
     def _transform_units(self, points: np.ndarray) -> np.ndarray:
         extra_axis = None if points is self.codebook else self._has_extra_axis
-        return normalize_units(read_only(points, points.dtype), self._metric.roots(points.shape[1]), extra_axis)
+        return normalize_units(read_only(points, points.dtype), self._metric.sqrt_weights(points.shape[1]), extra_axis)
 
     def _from_euclidean(self, distances: np.ndarray) -> np.ndarray:
         return np.square(distances) / 2
@@ -342,7 +344,7 @@ class _CosineSearch(_TransformedSearch):
         return (2 * distance) ** 0.5
 
 
-_SEARCHES: dict[str, type[_MetricSearch]] = dict.fromkeys(QUADRATIC, _WhitenedSearch)
+_SEARCHES: dict[str, type[_MetricSearch]] = dict.fromkeys(QUADRATIC_METRICS, _WhitenedSearch)
 _SEARCHES |= {"cosine": _CosineSearch, "tanimoto": _RatioSearch, "tensor": _TensorSearch}
 
 

@@ -6,7 +6,7 @@ from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.vectors import AHEAD, LANES, fma, load_some, prefetch, to_float64, total, zeros_like
 
 
-def directions(points: np.ndarray, gains: np.ndarray, extra_axis: bool) -> np.ndarray:
+def normalize_points(points: np.ndarray, gains: np.ndarray, extra_axis: bool) -> np.ndarray:
     """Return ``points * gains`` scaled to length 1, as float64 of shape (n_points, n_features + extra_axis).
 
     The extra axis holds 0. A point with missing values, infinity or no length becomes all NaN.
@@ -18,7 +18,7 @@ def directions(points: np.ndarray, gains: np.ndarray, extra_axis: bool) -> np.nd
 
 def normalize_units(units: np.ndarray, gains: np.ndarray, extra_axis: bool | None = None) -> np.ndarray:
     """Normalize units. One of zeros lies on the extra axis, at right angles to every row; None adds it if needed."""
-    normalized = directions(units, gains, bool(extra_axis))
+    normalized = normalize_points(units, gains, bool(extra_axis))
     zero = np.isnan(normalized[:, 0])
     if zero.any():
         if extra_axis is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from somatlas._core.search import distances as kinds
 from somatlas._core.search.distances import DistanceKind, is_cosine, is_euclidean, is_ratio, is_tanimoto
-from somatlas._core.search.prescaling import GAIN, Prescaler, sketch
+from somatlas._core.search.prescaling import GAIN, Prescaler, prescale
 from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import (
@@ -70,7 +70,7 @@ def estimate_row_cost(n_units: int, n_features: int) -> int:
 
 def _prepare_rows(rows: np.ndarray, prescaler: Prescaler, kind: DistanceKind) -> _RowSpan:
     n_rows, n_features = rows.shape
-    _, error_bounds, n_observed = sketch(rows, prescaler)  # refuses infinity
+    _, error_bounds, n_observed = prescale(rows, prescaler)  # refuses infinity
     values, gains, scale = rows.astype(np.float64), prescaler.features[GAIN, :n_features], prescaler.scale
     if n_observed.min() == n_features and (gains == scale).all() and 2.0**-200 < scale < 2.0**200:
         gains, scale = values[:0], 1.0

@@ -10,7 +10,7 @@ from somatlas._core.simd.jit import kernel
 PCA_WIDTH = 48  # coordinates of a projection
 
 
-def leading_subspace(points: np.ndarray, count: int) -> np.ndarray:
+def find_leading_subspace(points: np.ndarray, count: int) -> np.ndarray:
     """Return an orthonormal basis, of shape (n_features, count), near the top principal axes of centred `points`.
 
     One step of subspace iteration from evenly spaced points: it needs neither a features x features matrix nor a seed.
@@ -32,7 +32,7 @@ class PcaBound:
 
     def __init__(self, units: np.ndarray) -> None:
         self._basis = np.zeros((units.shape[1], PCA_WIDTH), np.float32)
-        basis = leading_subspace(_take_evenly(units, 191), PCA_WIDTH - 1)
+        basis = find_leading_subspace(_take_evenly(units, 191), PCA_WIDTH - 1)
         self._basis[:, : basis.shape[1]] = basis
         # Each coordinate is a float32 dot product. This bounds the length of their errors, over that of the point.
         self._relative_error = math.sqrt(PCA_WIDTH) * (units.shape[1] + 8) * ROUNDING

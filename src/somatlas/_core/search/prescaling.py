@@ -73,22 +73,24 @@ class InfiniteValueError(InputError):
         return type(self), (self.feature,)
 
 
-def scale_to(size: float, exponent: int = 0) -> float:
+def choose_scale(size: float, exponent: int = 0) -> float:
     """Return the power of two that brings `size` to just below ``2**exponent``, as far as one can."""
     return math.ldexp(1.0, min(exponent - math.frexp(size)[1], 900))
 
 
-def frame_of(codebook: np.ndarray, feature_weights: np.ndarray | None, norm: DistanceKind = EUCLIDEAN) -> Prescaler:
+def fit_prescaler(
+    codebook: np.ndarray, feature_weights: np.ndarray | None, norm: DistanceKind = EUCLIDEAN
+) -> Prescaler:
     """Return the prescaler of a codebook of shape (n_units, n_features)."""
     features = np.zeros((3, padded(codebook.shape[1])))
     features[WEIGHT, : codebook.shape[1]] = 1.0 if feature_weights is None else feature_weights
     features[GAIN] = np.sqrt(features[WEIGHT]) if norm == EUCLIDEAN else features[WEIGHT]
-    scale = scale_to(_find_centre(codebook, features), _UNIT_EXPONENT)
+    scale = choose_scale(_find_centre(codebook, features), _UNIT_EXPONENT)
     features[GAIN] *= scale
     return Prescaler(scale, features, norm)
 
 
-def sketch(rows: np.ndarray, prescaler: Prescaler) -> Prescaled:
+def prescale(rows: np.ndarray, prescaler: Prescaler) -> Prescaled:
     """Prescale C-ordered float `rows`. Raises `InfiniteValueError` if they hold infinity."""
     n_rows, n_features = rows.shape
     points = aligned_empty((n_rows, prescaler.features.shape[1]))

@@ -57,7 +57,7 @@ class TensorTerms(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def terms_of(p: int, q: int) -> TensorTerms:
+def expand_terms(p: int, q: int) -> TensorTerms:
     """With N(x, y, z) for N applied to three rows, an entry is N(x - w, x' - w', x" - w"), multiplied out.
 
     One term has the row alone and one the unit alone. In the other six, a pair of the one meets a row of the other.
@@ -137,7 +137,7 @@ def prepare_units(
     values[:] = padded.reshape(-1, LANES, n_features).swapaxes(1, 2)
     some = np.sort(codebook[:: 1 + n_units // 64], axis=0)
     centre = some[len(some) // 2].astype(np.float64)
-    tiles, terms = aligned_empty((n_tiles, count_lines(p, q), TILE)), terms_of(p, q)
+    tiles, terms = aligned_empty((n_tiles, count_lines(p, q), TILE)), expand_terms(p, q)
     rounding = np.float32((8 * q + len(terms.ends) + 16) * ROUNDING)
     units = TensorUnits(
         n_units, terms, slices, slices.astype(np.float32), centre, sqrt_weights * scale, values, tiles, rounding

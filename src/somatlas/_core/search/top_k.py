@@ -10,7 +10,7 @@ MAX_K_BY_INSERTION = 128  # kernels keep their nearest units in order by inserti
 MAX_K_BY_LANES = LANES // 2  # for more, `bound_kth_smallest` is too loose
 
 
-def least(matrix: np.ndarray, units: np.ndarray, distances: np.ndarray) -> None:
+def select_top_k(matrix: np.ndarray, units: np.ndarray, distances: np.ndarray) -> None:
     """Write the columns and the values of each row's k smallest entries, in order; -1 and NaN where there are fewer.
 
     `matrix` has the shape (n_rows, n_units), and the outputs (n_rows, k).
@@ -49,14 +49,14 @@ def bound_kth_smallest(lane_minima: Vector, k: int) -> float:
 
 
 @inlined
-def least_value(values: np.ndarray, n_units: int) -> float:
+def find_minimum(values: np.ndarray, n_units: int) -> float:
     return vectors.least(find_lane_minima(values, n_units))
 
 
 @inlined
 def find_argmin(values: np.ndarray, n_units: int) -> int:
     """Return the first unit with the smallest of the padded `values`, or -1 if none is finite."""
-    smallest = least_value(values, n_units)
+    smallest = find_minimum(values, n_units)
     if smallest < np.inf:
         for start in range(0, n_units, LANES):
             lanes = bits(load(values, start) == smallest)

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Waking a thread takes about as long as this many multiply-adds.
-WORTH_A_THREAD = 4_000_000
+_MIN_WORK_PER_THREAD = 4_000_000
 # No span is given more than about a tenth of a second of them, so that Ctrl-C is answered soon.
 _MAX_WORK_PER_SPAN = 4_000_000_000
 
@@ -62,7 +62,9 @@ def run_spans(
     `cost` is about the multiply-adds of one item, and `longest` caps the items in a span. The spans depend on the
     thread count, so a task's result must not depend on where they are cut.
     """
-    n_threads = 1 if _kernels_serial.get() else max(1, min(n_threads, n_items, int(n_items * cost / WORTH_A_THREAD)))
+    n_threads = (
+        1 if _kernels_serial.get() else max(1, min(n_threads, n_items, int(n_items * cost / _MIN_WORK_PER_THREAD)))
+    )
     longest = max(1, min(longest or n_items, int(_MAX_WORK_PER_SPAN / max(cost, 1))))
     if n_threads == 1:
         for start in range(0, n_items, longest):

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from somatlas.atlas.describe.partition import Partition, RowBatch, membership_matrix, ratio
 from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, Quantity, in_blocks
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings
-from somatlas.io.streaming.spool import in_order
+from somatlas.io.streaming.spool import map_in_order
 from somatlas.quality.placement import commonest_classes
 
 KNOWN, MISSING, VALUE_SUM, POSITION_SUM = range(4)  # the columns of `UnitHistogram.totals`
@@ -112,7 +112,7 @@ def build_histograms(rows: Partition, charted: Collection[int] | None = None, mi
     for batch in [sample] if rows.read_all is None else map(_drop_unplaced, rows.batches()):
         members = membership_matrix(batch.groups, rows.n_groups, batch.weights)
         add_batch = partial(_BlockSums.add, batch=batch, members=members)
-        list(in_order(add_batch, blocks) if len(blocks) > 1 else map(add_batch, blocks))
+        list(map_in_order(add_batch, blocks) if len(blocks) > 1 else map(add_batch, blocks))
         for i, histogram in histograms.items():
             histogram.counts += _count_bins(batch, batch.values[i], rows.n_groups, histogram.size)
     for block in blocks:
@@ -135,7 +135,7 @@ def rescale_outliers(rows: Partition) -> Partition:
     candidates = list(unfenced)
     for indices, _, values in in_blocks([data[i] for i in candidates]):
         for j, scaling, column_values in zip(indices, fit_scalings(values, rows.sample.weights), values, strict=True):
-            if scaling.is_valid() and (scaling.transform != "none" or scaling.wild(column_values).any()):
+            if scaling.is_valid() and (scaling.transform != "none" or scaling.mark_outliers(column_values).any()):
                 columns[candidates[j]] = replace(unfenced[candidates[j]], scaling=scaling)
     return replace(rows, columns=columns)
 
@@ -264,7 +264,7 @@ def _choose_bins(scaling: Scaling, values: np.ndarray, low: np.ndarray, high: np
     first, last = np.hsplit(ends, 2)
     is_integer = (scaling.transform == "none") & ~(values > np.floor(values)).any(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
-        is_integer &= ~scaling.wild(ends).any(axis=1, keepdims=True)
+        is_integer &= ~scaling.mark_outliers(ends).any(axis=1, keepdims=True)
         width = np.ceil((last - first + 1) / _MAX_INTEGER_BINS)
         integer_start = (first - 0.5 - scaling.center) / scaling.scale
         integer_size = np.ceil((last - first + 1) / width)

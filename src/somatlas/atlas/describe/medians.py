@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.atlas.describe.partition import Partition, RowBatch, membership_matrix
-from somatlas.io.streaming.spool import in_order
+from somatlas.io.streaming.spool import map_in_order
 from somatlas.io.tables.batches import batches
 
 MAX_CANDIDATES = 2**20  # the distinct values that a pass over a stream keeps
@@ -119,7 +119,7 @@ def _scan(batch: RowBatch, low: np.ndarray, high: np.ndarray, outside: np.ndarra
         return _sum_repeats(pl.DataFrame({"cell": cells, "key": keys, "weight": weights[row].astype(float)}))
 
     counts = (batch.groups >= 0) & (weights > 0)
-    return in_order(partial(scan_block, counts=counts), batches(len(batch.values), len(weights)))
+    return map_in_order(partial(scan_block, counts=counts), batches(len(batch.values), len(weights)))
 
 
 def _sum_repeats(candidates: pl.DataFrame) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from somatlas.atlas.describe.histograms import (
 from somatlas.atlas.describe.medians import find_medians
 from somatlas.atlas.describe.partition import Partition, membership_matrix, ratio
 from somatlas.atlas.encode.columns import Category, Column, ColumnData, Quantity, SetOption, YesNo
-from somatlas.io.tables.table import named_frame
+from somatlas.io.tables.table import make_frame
 
 
 class LabelScore(TypedDict):
@@ -101,7 +101,7 @@ class TableProfile:
             series.append(main)
             companions.append(companion)
         # The names are settled in this order, so that a column called x_median keeps its name beside one called x.
-        frame = named_frame([*series, *companions]).get_columns()
+        frame = make_frame([*series, *companions]).get_columns()
         n_general = len(series) - len(listed)
         pairs = zip(frame[n_general : len(series)], frame[len(series) :], strict=True)
         return pl.DataFrame([*frame[:n_general], *(column for pair in pairs for column in pair)])
@@ -113,7 +113,7 @@ class TableProfile:
         histogram = self.histograms[self.groups]
         weights = (membership_matrix(labels, max(clusters) + 1) @ histogram.counts).toarray()[:, :-1]
         shares = ratio(weights, weights.sum(axis=0))
-        return named_frame(
+        return make_frame(
             [
                 histogram.column.series(np.arange(histogram.size)),
                 pl.Series("size", self.level_sizes[self.groups].astype(np.int64)),

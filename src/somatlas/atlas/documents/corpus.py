@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from somatlas._core.data.initialization import default_units
+from somatlas._core.data.initialization import choose_n_units
 from somatlas._limits import require_memory
 from somatlas.atlas.base import PathLike, TableSource
 from somatlas.atlas.base_atlas import RandomState
@@ -35,10 +35,10 @@ from somatlas.io.tables.table import Table
 from somatlas.io.word_lists import read_stop_words
 from somatlas.io.words import counted, listed, quoted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
-from somatlas.text.languages import without_particles
-from somatlas.text.latent import MOST_DIMENSIONS, directions, fit_latent_space
-from somatlas.text.naming import Namer
-from somatlas.text.tokens import ADDRESS, Counts, count_words, grouping
+from somatlas.text.languages import strip_particles
+from somatlas.text.latent import MOST_DIMENSIONS, fit_latent_space, normalize_rows
+from somatlas.text.naming import KeywordRanker
+from somatlas.text.tokens import ADDRESS, Counts, count_words, make_group_matrix
 from somatlas.text.vocabulary import Vocabulary, choose_vocabulary
 
 _DOCUMENTS_PER_UNIT, _MAX_UNITS, _PROPORTION = 10, 12_000, 1.25
@@ -74,7 +74,7 @@ class Corpus:
     stop_words: list[str]
     facets: list[Facet]
     shown: list[str]  # the columns beside the text that the page may hold
-    namer: Namer = field(init=False)  # once the documents have their units
+    namer: KeywordRanker = field(init=False)  # once the documents have their units
 
     @cached_property
     def searcher(self) -> Searcher:
@@ -103,24 +103,24 @@ class Corpus:
         changes: dict[str, object] = {"metric": "cosine"}
         if som.shape is None and isinstance(som.init, str):
             count = int(np.count_nonzero(self._has_words))
-            n_units = min(max(default_units(count), count / _DOCUMENTS_PER_UNIT), _MAX_UNITS, max(4, count / 2))
+            n_units = min(max(choose_n_units(count), count / _DOCUMENTS_PER_UNIT), _MAX_UNITS, max(4, count / 2))
             changes["shape"] = default_shape(n_units, _PROPORTION, som.topology, som.wrap)
         if isinstance(som, SOM) and som.sigma_end is None and som.neighborhood == "gaussian":
             changes["sigma_end"] = min(_LAST_SIGMA, som.sigma_start or np.inf)
         return clone(som).set_params(**changes)
 
-    def make_namer(self, units: np.ndarray, n_units: int, min_documents: int = 1) -> Namer:
+    def make_namer(self, units: np.ndarray, n_units: int, min_documents: int = 1) -> KeywordRanker:
         """Return what the documents on these units say. Those of unit -1 have no say."""
         words, spellings, (bodies, titles, _) = self.counts
         terms, uses = self.vocabulary.terms_of(words), self.counts.uses()
-        by_term = grouping(terms, len(self.vocabulary.stems))
+        by_term = make_group_matrix(terms, len(self.vocabulary.stems))
         in_bodies, in_titles = bodies @ by_term, titles @ by_term
         commonest = np.zeros(len(self.vocabulary.stems) + 1, np.intp)
         rarest_first = np.argsort(uses, kind="stable")
         commonest[terms[rarest_first]] = rarest_first
-        shown = without_particles(spellings.gather(commonest[:-1]))
+        shown = strip_particles(spellings.gather(commonest[:-1]))
         members = membership_matrix(units, n_units)
-        return Namer(
+        return KeywordRanker(
             in_bodies + in_titles,
             in_titles,
             members,
@@ -188,7 +188,7 @@ def read_corpus(
         del words
         space = fit_latent_space(vocabulary, terms, int(check_generator(random_state).integers(2**63)))
         vectors = space.project(terms)
-    placeable = directions(vectors)[vectors.any(axis=1)]
+    placeable = normalize_rows(vectors)[vectors.any(axis=1)]
     if not len(placeable) or not np.ptp(placeable, axis=0).any():
         raise InputError("A map needs at least two documents that differ.")
     return Corpus(

@@ -15,7 +15,7 @@ from somatlas.io.output.write import as_text
 from somatlas.io.tables.table import Table
 from somatlas.io.words import quoted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
-from somatlas.text.latent import LatentSpace, directions
+from somatlas.text.latent import LatentSpace, normalize_rows
 
 TextSpace: TypeAlias = LatentSpace | Embedder | GivenVectors
 _SPACES: dict[str, type[TextSpace]] = {"words": LatentSpace, "model": Embedder, "vectors": GivenVectors}
@@ -55,11 +55,11 @@ class TextEncoder:
                 raise InputError(
                     "The map was made from the documents' words, so ", Parameter("vectors"), " does not apply."
                 )
-            return directions(read_vectors(vectors, table.frame.height, self.space.width)), []
+            return normalize_rows(read_vectors(vectors, table.frame.height, self.space.width)), []
         notes = []
         if self.title is not None and not isinstance(table, Documents) and table.find(self.title) is None:
             notes.append(f"There is no column {quoted(self.title)}, so the documents count as having no title.")
-        return directions(self.space.encode(join_parts(self.get_parts(table)))), notes
+        return normalize_rows(self.space.encode(join_parts(self.get_parts(table)))), notes
 
     def get_parts(self, table: Table) -> tuple[pl.Series, pl.Series]:
         """Return the title and the body of each of the table's documents."""

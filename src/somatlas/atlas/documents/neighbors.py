@@ -3,7 +3,7 @@
 import numpy as np
 
 from somatlas._core.simd.threads import available_threads, run_spans, serial_blas
-from somatlas.text.latent import directions
+from somatlas.text.latent import normalize_rows
 
 N_ALIKE = 8
 # Each document is compared with this many, or with more for as long as that makes no more pairs than this.
@@ -21,7 +21,7 @@ def find_most_alike(vectors: np.ndarray, units: np.ndarray, codebook: np.ndarray
     n_placed = int(np.count_nonzero(units >= 0))
     neighbors, cosines = np.full((len(units), N_ALIKE), -1, np.int32), np.zeros((len(units), N_ALIKE), np.float32)
     occupied, starts, sizes = np.unique(units[:n_placed], return_index=True, return_counts=True)
-    prototypes = directions(codebook[occupied].astype(np.float32))
+    prototypes = normalize_rows(codebook[occupied].astype(np.float32))
     n_candidates = max(_MIN_CANDIDATES, _MAX_PAIRS // n_placed)
 
     def find_candidates(queries: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from somatlas.atlas.describe.partition import membership_matrix
 from somatlas.errors import InputError
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.clustering.patches import touching
-from somatlas.estimators.storage import stored_array
-from somatlas.text.naming import JOINT, Namer, name_apart
+from somatlas.estimators.storage import read_array
+from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker, name_apart
 
 _WORDS = 6  # in a description
 _NAME_WORDS = 2
@@ -49,7 +49,7 @@ class Regions:
     @classmethod
     def from_state(cls, state: dict[str, Any], n_units: int) -> Self:
         levels = [
-            RegionLevel(stored_array(level, "labels", (n_units,), len(level["names"])), level["names"])
+            RegionLevel(read_array(level, "labels", (n_units,), len(level["names"])), level["names"])
             for level in state["levels"]
         ]
         regions = cls(state["whole"], levels, state["unit_names"], state["unit_words"])
@@ -61,12 +61,12 @@ class Regions:
         return regions
 
 
-def name_regions(namer: Namer, clustering: SOMClustering) -> Regions:
+def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
     """Name all levels of a map."""
     grid, above = clustering.som_.grid_, clustering.unit_labels_
     clusters = find_word_traits(namer, membership_matrix(above, clustering.n_clusters_))
     # For each unit, the names of the larger parts that it lies in. A part's name adds to those.
-    taken = np.array([JOINT.join(make_caption(traits)) for traits in clusters], object)[above]
+    taken = np.array([NAME_SEPARATOR.join(make_caption(traits)) for traits in clusters], object)[above]
     levels, count = [], _FINER * max(_FIRST_COUNT, clustering.n_clusters_)
     while count <= min(clustering.max_clusters_, int(np.count_nonzero(namer.sizes)) // 3):
         labels = clustering.unit_labels_for(count)
@@ -74,7 +74,7 @@ def name_regions(namer: Namer, clustering: SOMClustering) -> Regions:
         phrases = namer.phrases(namer.keywords(membership_matrix(labels, count)))
         names = name_apart(phrases, touching(labels, grid.adjacency), _NAME_WORDS, taken[fullest].tolist())
         levels.append(RegionLevel(labels, names))
-        taken = taken + JOINT + np.array(names, object)[labels]
+        taken = taken + NAME_SEPARATOR + np.array(names, object)[labels]
         count *= _FINER
     phrases = namer.phrases(namer.keywords())
     (whole,) = namer.phrases(namer.keywords(csr_array(np.ones((1, grid.n_units)))))
@@ -86,7 +86,7 @@ def name_regions(namer: Namer, clustering: SOMClustering) -> Regions:
     )
 
 
-def find_word_traits(namer: Namer, members: csr_array) -> list[list[Trait]]:
+def find_word_traits(namer: KeywordRanker, members: csr_array) -> list[list[Trait]]:
     """Return the words that set each row of (n_clusters, n_units) `members` apart. No two share their first two."""
     keywords = namer.keywords(members)
     phrases = namer.phrases(keywords)
@@ -94,7 +94,7 @@ def find_word_traits(namer: Namer, members: csr_array) -> list[list[Trait]]:
     traits = []
     for k, name in enumerate(name_apart(phrases, None, _NAME_WORDS)):
         ranks = {term: i for i, term in enumerate(keywords.terms[k].tolist())}
-        leading = sorted(phrases[k], key=lambda phrase: phrase.text not in name.split(JOINT))[:_WORDS]
+        leading = sorted(phrases[k], key=lambda phrase: phrase.text not in name.split(NAME_SEPARATOR))[:_WORDS]
         traits.append(
             [
                 Trait(text, f"{text} in {inside[k, ranks[term]]:.0%} against {overall[k, ranks[term]]:.0%}")

@@ -12,8 +12,8 @@ from somatlas.io.documents import printable
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
-from somatlas.text.languages import function_words, languages_of, stems_of
-from somatlas.text.latent import directions, rarity_of, weighted
+from somatlas.text.languages import detect_languages, function_words, stem_words
+from somatlas.text.latent import compute_idf, compute_tf_idf, normalize_rows
 from somatlas.text.tokens import RUNS, Counts, count_groups, count_words
 from somatlas.text.vocabulary import Vocabulary
 
@@ -23,13 +23,13 @@ class Searcher:
 
     def __init__(self, encoder: TextEncoder, vectors: np.ndarray, counts: Counts) -> None:
         self._space, self._vectors = encoder.space, vectors
-        languages = languages_of(counts.words, counts.uses())
+        languages = detect_languages(counts.words, counts.uses())
         skipped = tuple(word for language in languages for word in function_words()[language])
         # Every word counts here, also one that is too rare to be a term of the map.
-        self._words = Vocabulary(stems_of(counts.words, languages).unique().sort(), tuple(languages), skipped)
+        self._words = Vocabulary(stem_words(counts.words, languages).unique().sort(), tuple(languages), skipped)
         (term_counts,) = self._words.count(counts._replace(matrices=[counts.matrices[0] + counts.matrices[1]]))
-        self._idf = rarity_of(term_counts)
-        self._tf_idf = weighted(term_counts, self._idf).tocsc()
+        self._idf = compute_idf(term_counts)
+        self._tf_idf = compute_tf_idf(term_counts, self._idf).tocsc()
 
     @classmethod
     def of_table(cls, encoder: TextEncoder, table: Table, vectors: np.ndarray) -> Self:
@@ -50,7 +50,7 @@ class Searcher:
         if not isinstance(query, str):
             if (given := np.asarray(query)).dtype.kind not in "iuf" or np.squeeze(given).shape != (space.width,):
                 raise InputError(f"A query is one string, or one vector of {counted(space.width, 'number')}.")
-            return self._vectors @ directions(read_vectors(given.reshape(1, -1), 1, space.width))[0]
+            return self._vectors @ normalize_rows(read_vectors(given.reshape(1, -1), 1, space.width))[0]
         query = printable(query)
         text = pl.Series([query])
         if isinstance(space, Embedder):
@@ -58,12 +58,12 @@ class Searcher:
         query_terms = count_groups(
             text if query.isascii() else self._add_ngrams(query), self._words.terms_of, len(self._idf)
         )
-        query_terms = weighted(query_terms, self._idf)
+        query_terms = compute_tf_idf(query_terms, self._idf)
         by_words = self._tf_idf[:, query_terms.indices] @ query_terms.data
         if isinstance(space, GivenVectors):
             return by_words
         # The projection finds a topic under other words. It has lost the rare word that singles a document out.
-        vector = directions(space.encode(text))[0]
+        vector = normalize_rows(space.encode(text))[0]
         return (np.maximum(self._vectors @ vector, 0) + by_words) / 2 if vector.any() else by_words
 
     def _add_ngrams(self, query: str) -> pl.Series:

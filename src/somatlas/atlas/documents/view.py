@@ -24,9 +24,9 @@ from somatlas.io.words import counted
 from somatlas.page.content import ClassLayer, Cut, Layer, Page, Recipe
 from somatlas.page.documents import Collection, DocumentPage, Filter, Texts, WordIndex
 from somatlas.text.embeddings import Embedder
-from somatlas.text.languages import stems_of
+from somatlas.text.languages import stem_words
 from somatlas.text.latent import LatentSpace
-from somatlas.text.naming import JOINT, Namer
+from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker
 from somatlas.text.tokens import INVISIBLE, RUNS, WORD
 
 _OPENING_LENGTH = 80  # the characters that stand for a missing title
@@ -75,20 +75,20 @@ def _add_model(page: DocumentPage, fitted: MapResults, is_named: bool) -> None:
     warning = "Its names are words of the documents, and a unit with few of them may be named by a rare one."
     page.contents = wording.describe_saved_model("document", warning if is_named else "")
     if is_named:
-        cut.captions = [JOINT.join(words.split(", ")[:2]) for words in cut.descriptions]
+        cut.captions = [NAME_SEPARATOR.join(words.split(", ")[:2]) for words in cut.descriptions]
     else:  # the model does not know how many documents a word rests on
         names = [f"Cluster {k}" for k in range(len(cut.descriptions))]
         page.data.cuts = [replace(cut, traits=[[name] for name in names], descriptions=names, captions=names)]
         page.regions = Regions([], [], [""] * len(cut.labels), [""] * len(cut.labels))
 
 
-def _make_cuts(fitted: MapResults, namer: Namer, min_documents: int) -> list[Cut]:
+def _make_cuts(fitted: MapResults, namer: KeywordRanker, min_documents: int) -> list[Cut]:
     cuts = []
     for labels, key, members in fitted.cut_for_slider():
         traits = find_word_traits(namer, members)
         words = put_in_words(traits, members @ fitted.hits, min_documents)
         pairs = zip(traits, words.captions, strict=True)
-        captions = [JOINT.join(make_caption(cluster)) or fallback for cluster, fallback in pairs]
+        captions = [NAME_SEPARATOR.join(make_caption(cluster)) or fallback for cluster, fallback in pairs]
         cuts.append(Cut(labels, key, *words._replace(captions=captions)))
     return cuts
 
@@ -151,7 +151,7 @@ def _add_documents(
     alike, cosines = find_most_alike(vectors, units[order], fitted.clustering.som_.codebook_)
     page.texts = Texts(bodies, cells, alike, np.round(100 * cosines).astype(np.uint8))
     words, _, matrices = corpus.counts
-    forms = stems_of(words, corpus.vocabulary.languages).rank("dense").to_numpy()
+    forms = stem_words(words, corpus.vocabulary.languages).rank("dense").to_numpy()
     page.index = WordIndex(words, forms, csr_array(sum(matrices[1:], matrices[0]), dtype=bool)[order])
     columns = [*corpus.encoder.names, *corpus.shown]
     page.contents = wording.describe_held_rows(report, recipe, len(order), len(order), columns, "document")

@@ -125,7 +125,7 @@ class TableEncoder:
         """Combine the `amounts` of each column's features, which lie along the last axis."""
         return combine.reduceat(amounts, np.sort(self.starts), axis=-1)[..., np.argsort(self.order)]
 
-    def gap_factors(self, features: np.ndarray) -> np.ndarray:
+    def compute_missing_factors(self, features: np.ndarray) -> np.ndarray:
         """Return what to multiply each row's summed distance by, so that a missing value counts as one column.
 
         A map makes up for missing values by scaling a sum by features / observed features. That would make a row that

@@ -13,7 +13,7 @@ from somatlas.atlas.encode.options import EVERY_COLUMN, ResolvedOptions
 from somatlas.atlas.encode.repeats import discount_repeats
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings, moments
 from somatlas.errors import InputError, Parameter
-from somatlas.io.tables.batches import batches, by_kind
+from somatlas.io.tables.batches import batches, group_indices
 from somatlas.io.words import quoted
 
 _TRANSFORMABLE = ("number", "duration", "ordered")
@@ -58,11 +58,11 @@ def find_features(
             "title": (info and info.title) or "",
         }
         features[i].column = replace(column, **settings, **({} if scaling is None else {"scaling": scaling}))  # type: ignore[arg-type]
-        how[column.source] = treatment(features[i].column, has_outliers, choices)
+        how[column.source] = describe_treatment(features[i].column, has_outliers, choices)
     return features, [ColumnStatus(name, name in how, reasons[name] or how[name]) for name in table.names]
 
 
-def treatment(column: Column, has_outliers: bool, choices: ResolvedOptions) -> str:
+def describe_treatment(column: Column, has_outliers: bool, choices: ResolvedOptions) -> str:
     """Say what is done with a column that is used."""
     if isinstance(column, Category):
         steps = [f"{len(column.levels):,} categories"]
@@ -129,7 +129,7 @@ def _fit_scalings(
     for indices in sets.values():
         scalings = _scale_set(np.array([features[i].values for i in indices]), weights)
         yield from ((i, scaling, False) for i, scaling in zip(indices, scalings, strict=True))
-    for chosen, alike in by_kind([_get_transform(features[i].column, choices) for i in quantities]).items():
+    for chosen, alike in group_indices([_get_transform(features[i].column, choices) for i in quantities]).items():
         for batch in batches(len(alike), reader.table.frame.height):
             indices = [quantities[j] for j in alike[batch]]
             if chosen is not None:
@@ -144,7 +144,7 @@ def _fit_scalings(
                 for j, mean in zip(pairs, moments(block[pairs], weights)[0][:, 0].tolist(), strict=True):
                     scalings[j] = Scaling(center=mean, scale=ends.item(j, 1) - ends.item(j, 0))
             with np.errstate(all="ignore"):
-                has_outliers = Scaling.of_block(scalings).wild(ends).max(axis=1).tolist()
+                has_outliers = Scaling.of_block(scalings).mark_outliers(ends).max(axis=1).tolist()
             for i, scaling in zip(indices, scalings, strict=True):
                 if not scaling.is_valid():
                     raise make_overflow_error(features[i].column.name)

@@ -24,7 +24,7 @@ from somatlas.atlas.encode.options import split_levels
 from somatlas.atlas.encode.sets import choose_separator, guess_set, list_options
 from somatlas.errors import InputError, Parameter
 from somatlas.io.output.write import as_text
-from somatlas.io.tables.batches import end_to_end
+from somatlas.io.tables.batches import concat_batches
 from somatlas.io.tables.dates import dates_from_numbers
 from somatlas.io.tables.durations import is_duration
 from somatlas.io.tables.numbers import CURRENCY_CODES, NON_DETECTS
@@ -149,7 +149,7 @@ def _find_sure_numbers(reader: CellReader) -> set[str]:
     if frame.height > 10 * _SAMPLE:
         sample = sample.gather_every(frame.height // _SAMPLE)
     suspects: set[str] = set()
-    for batch, cells in end_to_end(sample.get_columns()):
+    for batch, cells in concat_batches(sample.get_columns()):
         text = cells.str
         has_zero = text.starts_with("0") & ~text.starts_with("0.") & (cells != "0")
         signs = [has_zero, text.ends_with(".10"), text.ends_with(".1") | text.ends_with(".9")]

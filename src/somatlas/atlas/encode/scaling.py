@@ -74,7 +74,7 @@ class Scaling:
         """Return how far from zero the rounding of a feature may leave a value that was zero."""
         return 0.0 if self.transform == "log" else 1e-6 * (abs(self.origin) + abs(self.center) * self.cofactor)
 
-    def wild(self, values: np.ndarray) -> np.ndarray:
+    def mark_outliers(self, values: np.ndarray) -> np.ndarray:
         """Mark the outliers, which are soft-clipped."""
         return self._is_outside(self._transform(values))
 
@@ -119,7 +119,7 @@ def fit_scalings(values: np.ndarray, weights: np.ndarray | None, chosen: Scaling
         if chosen is not None:
             return _standardize(chosen if chosen.transform == "none" else _with_limits(chosen, ranked), ranked)
         limited = _with_limits(Scaling(), ranked)
-        far = limited.wild(ranked.values)
+        far = limited.mark_outliers(ranked.values)
         tailed = (np.count_nonzero(far, axis=1) >= _TAIL_COUNT) & (ranked.mean(far)[:, 0] > _TAIL_SHARE)
         if not tailed.any():
             return _standardize(limited, ranked)

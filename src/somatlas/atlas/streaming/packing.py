@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from somatlas._core.data.engines.chunks import Chunks, scale_for
+from somatlas._core.data.engines.chunks import Chunks, compute_weight_scale
 from somatlas._core.data.engines.stream import Stream
 from somatlas._core.devices.protocol import Block
 from somatlas.atlas.encode.columns import BLOCK_ROWS, Category, Column, ColumnData
@@ -80,7 +80,9 @@ class PackedRows:
         return SentChunks(client, loaders, self._make_unpacker(), self.shape, dtype)
 
     def _make_unpacker(self) -> "_Unpacker":
-        return _Unpacker(self._encoder, scale_for(np.array([self._top_weight]), 1) if self._top_weight else 1.0)
+        return _Unpacker(
+            self._encoder, compute_weight_scale(np.array([self._top_weight]), 1) if self._top_weight else 1.0
+        )
 
 
 @dataclass(frozen=True)

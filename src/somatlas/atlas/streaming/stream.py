@@ -15,7 +15,7 @@ from somatlas.atlas.describe.partition import Partition, RowBatch, sum_by_group
 from somatlas.atlas.describe.profile import list_columns
 from somatlas.atlas.encode.columns import Quantity
 from somatlas.atlas.encode.encoder import EncodedTable, prepare, read_piece
-from somatlas.atlas.encode.features import treatment
+from somatlas.atlas.encode.features import describe_treatment
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
 from somatlas.atlas.placement import correct_distances, note_unplaced
 from somatlas.atlas.streaming.packing import PackedRows, pack_values, unpack_values
@@ -23,7 +23,7 @@ from somatlas.atlas.view.excerpt import MAX_UNUSUAL
 from somatlas.estimators.base import BaseMap, Location
 from somatlas.grid import Grid
 from somatlas.io.streaming.large import LargeTable
-from somatlas.io.streaming.spool import SpooledArray, in_order
+from somatlas.io.streaming.spool import SpooledArray, map_in_order
 from somatlas.io.tables.table import Table
 from somatlas.io.words import Listing, merged
 
@@ -69,7 +69,7 @@ class EncodedStream:
             return location, self.features.read_weights(span)
 
         totals = _RunningTotals(som.grid_)
-        for location, weights in in_order(locate, self.features.spans()):
+        for location, weights in map_in_order(locate, self.features.spans()):
             totals.add(location, weights)
             units, distances, positions, _ = location
             fields = [("unit", np.int32), ("distance", distances.dtype), ("position", positions.dtype, (2,))]
@@ -118,9 +118,9 @@ class EncodedStream:
             notes = merged(notes + piece_notes)
             lowest, highest = np.fmin(lowest, ends[:, 0]), np.fmax(highest, ends[:, 1])
         with_outliers = {
-            column.name: treatment(column, True, self._choices)
+            column.name: describe_treatment(column, True, self._choices)
             for column, ends in zip(columns, np.c_[lowest, highest], strict=True)
-            if isinstance(column, Quantity) and column.scaling.wild(ends).any()
+            if isinstance(column, Quantity) and column.scaling.mark_outliers(ends).any()
         }
         statuses = [status._replace(how=with_outliers.get(status.name, status.how)) for status in fitted.uses]
         self._fitted = replace(fitted, notes=notes, uses=statuses)

@@ -30,7 +30,7 @@ class RowWriter:
             return
         ranks: Iterable[int] = ()
         if not self._table.heading.typed:
-            ranks = np.max([*self._table.each(lambda piece, _: write.number_types(piece.frame))], axis=0)
+            ranks = np.max([*self._table.each(lambda piece, _: write.rank_number_types(piece.frame))], axis=0)
         write.write_parquet(self._map_pieces(lambda rows, _: write.with_types(rows, ranks)), target)
 
     def encode_csv(self) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.view.layers import get_format
 from somatlas.io.output.write import as_text
-from somatlas.io.tables.batches import end_to_end, split
+from somatlas.io.tables.batches import concat_batches, split
 from somatlas.page.content import PageRows, ParsedCells, UnusualRow
 
 MAX_ROWS, MAX_BYTES = 50_000, 5_000_000
@@ -46,7 +46,7 @@ class Excerpt:
 
         blocks = [
             (names[batch], text.fill_null(""))
-            for batch, text in end_to_end([as_text(column) for column in report.cells[drawn]])
+            for batch, text in concat_batches([as_text(column) for column in report.cells[drawn]])
         ]
         lengths = np.zeros(n_drawn, np.int64)
         for _, text in blocks:

@@ -14,7 +14,7 @@ from somatlas._core.simd.threads import serial_blas
 from somatlas.errors import InputError
 from somatlas.estimators.clustering.hierarchy import Hierarchy
 from somatlas.estimators.clustering.patches import Patches, centres_of, components, cut, touching
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.grid import Grid
 from somatlas.io.archive import State
 
@@ -86,15 +86,15 @@ class Levels:
     @classmethod
     def from_state(cls, state: State, grid: Grid) -> Self:
         """Check and return the levels in a model file. The first release stored points in place of levels."""
-        sizes = stored_array(state, "sizes", (None,))
+        sizes = read_array(state, "sizes", (None,))
         n = len(sizes)
         if "levels" in state:
-            points, weights, levels = np.empty((n, 0)), np.ones(n), stored_array(state, "levels", (None, n), n)
+            points, weights, levels = np.empty((n, 0)), np.ones(n), read_array(state, "levels", (None, n), n)
         else:
-            points, weights = stored_array(state, "points", (n, None)), stored_array(state, "weights", (n,))
+            points, weights = read_array(state, "points", (n, None)), read_array(state, "weights", (n,))
             levels = np.empty((0, n), np.intp)
-        of_unit, groups = stored_array(state, "patches", (grid.n_units,), n), stored_array(state, "groups", (n,), n)
-        merges, graph = stored_array(state, "merges", (n - 1, 2), n), touching(of_unit, grid.adjacency)
+        of_unit, groups = read_array(state, "patches", (grid.n_units,), n), read_array(state, "groups", (n,), n)
+        merges, graph = read_array(state, "merges", (n - 1, 2), n), touching(of_unit, grid.adjacency)
         if graph.shape != (n, n) or connected_components(graph)[0] > 1 or components(n, *merges.T).any():
             raise InputError("its hierarchy does not match its map")
         if weights.min() <= 0 or not all(np.bincount(level).all() for level in levels):

@@ -27,7 +27,7 @@ from somatlas.estimators.clustering.hierarchy import build_hierarchy
 from somatlas.estimators.clustering.patches import MOST_PATCHES, centres_of
 from somatlas.estimators.on_map import OnMap
 from somatlas.estimators.som import SOM
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
 
 METHODS = ("consensus", "ward", "kmeans", "average", "single")
@@ -154,7 +154,7 @@ class SOMClustering(ClusterMixin, OnMap):
         som, matches = self._fit_map_and_search(X, sample_weight, SOM(), y, k, locate, before_search)
         if matches is None:
             hits: np.ndarray = som.hits(X, sample_weight).ravel().astype(np.float64)
-            means = som._unit_means(checks.weighted(som._check_rows(X), sample_weight)[0], None)[0]
+            means = som._unit_means(checks.attach_weights(som._check_rows(X), sample_weight)[0], None)[0]
             counts = hits
         else:
             units = matches.units[:, 0]
@@ -246,7 +246,7 @@ class SOMClustering(ClusterMixin, OnMap):
         """
         rows = self._require_map()._check_rows(X)
         if isinstance(rows, Chunks):
-            return rows.answers(lambda rows: (self._divide_rows(rows),), self.som_.codebook_[:1])[0]
+            return rows.map_rows(lambda rows: (self._divide_rows(rows),), self.som_.codebook_[:1])[0]
         return self._divide_rows(rows)
 
     def _divide_rows(self, rows: Rows) -> np.ndarray:
@@ -316,9 +316,9 @@ class SOMClustering(ClusterMixin, OnMap):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         clustering = super()._from_state(state)
-        grid, centres = clustering.som_.grid_, stored_array(state, "centres", (None, clustering.n_features_in_))
-        labels = stored_array(state, "unit_labels", (grid.n_units,), len(centres))
-        occupied = stored_array(state, "occupied", (grid.n_units,), 2) > 0
+        grid, centres = clustering.som_.grid_, read_array(state, "centres", (None, clustering.n_features_in_))
+        labels = read_array(state, "unit_labels", (grid.n_units,), len(centres))
+        occupied = read_array(state, "occupied", (grid.n_units,), 2) > 0
         if not np.bincount(labels[occupied], minlength=len(centres)).all():
             raise InputError("one of its clusters is empty")
         checks.check_choice(state["method"], METHODS, "its method")
@@ -326,7 +326,7 @@ class SOMClustering(ClusterMixin, OnMap):
         if clustering.structure_ is not None:
             checks.check_choice(clustering.structure_, STRUCTURES, "its structure")
         if clustering.stability_ is not None:
-            clustering.stability_ = stored_array(state, "stability", (len(centres),))
+            clustering.stability_ = read_array(state, "stability", (len(centres),))
         clustering._levels, clustering._is_one_row = Levels.from_state(state, grid), np.zeros(len(centres), bool)
         clustering._adopt(labels, centres, occupied)
         return clustering

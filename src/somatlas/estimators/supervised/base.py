@@ -6,7 +6,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_consistent_length
 
 from somatlas._core.data.engines.choice import as_chunks
-from somatlas._core.data.initialization import MOST_DEFAULT_UNITS, default_units
+from somatlas._core.data.initialization import MOST_DEFAULT_UNITS, choose_n_units
 from somatlas._limits import require_memory
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap
@@ -34,8 +34,8 @@ class Supervised(OnMap):
         """Return the map and the rows' units, for targets of this (n_rows, n_values) `shape` and the classes `y`."""
         # A map to predict from is finer and less smooth than one to look at.
         n_rows, n_values = shape
-        n_units = min(3 * default_units(n_rows), n_rows / _ROWS_PER_UNIT, MOST_DEFAULT_UNITS)
-        sides = default_shape(n_units, 1.0, "hexagonal", None) if n_units > default_units(n_rows) else None
+        n_units = min(3 * choose_n_units(n_rows), n_rows / _ROWS_PER_UNIT, MOST_DEFAULT_UNITS)
+        sides = default_shape(n_units, 1.0, "hexagonal", None) if n_units > choose_n_units(n_rows) else None
         som = self._fitted_map(X, weights, SOM(sides, sigma_end=0.5), y)
         what = f"A table of {som.grid_.n_units:,} units by {n_values:,} classes or targets"
         require_memory(48 * som.grid_.n_units * n_values, what, "Choose a smaller map.")

@@ -14,7 +14,7 @@ from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap
 from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.estimators.labels import classes_from_state, classes_to_state, codes_as_labels, encode_labels
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.estimators.supervised.base import Supervised
 from somatlas.estimators.supervised.calibration import compute_unit_values
 from somatlas.estimators.supervised.class_means import beats_votes, compute_gaussian_shares
@@ -175,6 +175,6 @@ class SOMClassifier(ClassifierMixin, Supervised):
         if isinstance(classifier.class_weight, list):
             classifier.class_weight = dict(classifier.class_weight)
         classifier.classes_ = classes = classes_from_state(state["classes"])
-        classifier.unit_proba_ = stored_array(state, "proba", (classifier.som_.grid_.n_units, len(classes)))
-        classifier.class_prior_ = stored_array(state, "prior", (len(classes),))
+        classifier.unit_proba_ = read_array(state, "proba", (classifier.som_.grid_.n_units, len(classes)))
+        classifier.class_prior_ = read_array(state, "prior", (len(classes),))
         return classifier

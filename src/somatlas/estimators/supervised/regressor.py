@@ -13,7 +13,7 @@ from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap
 from somatlas.estimators.checks import MatrixLike, RandomState
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.estimators.supervised.base import Supervised
 from somatlas.estimators.supervised.calibration import compute_unit_values
 from somatlas.io.archive import State
@@ -114,6 +114,6 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         regressor, shape = super()._from_state(state), state["values"].shape[1:2]
-        regressor.unit_values_ = stored_array(state, "values", (regressor.som_.grid_.n_units, *shape))
-        regressor.prior_ = stored_array(state, "prior", shape)
+        regressor.unit_values_ = read_array(state, "values", (regressor.som_.grid_.n_units, *shape))
+        regressor.prior_ = read_array(state, "prior", shape)
         return regressor

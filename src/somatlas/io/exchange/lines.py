@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.errors import InputError
-from somatlas.io.tables.decoding import decode, lines_of, unpacked
+from somatlas.io.tables.decoding import decode, read_bytes, split_lines
 from somatlas.io.words import counted, quoted
 
 StrPath = str | os.PathLike[str]
@@ -53,7 +53,7 @@ class Lines:
     @classmethod
     def from_text(cls, text: str) -> Self:
         """The lines that are not blank, without the blanks around them."""
-        texts = lines_of(text).str.strip_chars()
+        texts = split_lines(text).str.strip_chars()
         (kept,) = np.nonzero((texts != "").to_numpy())
         return cls(texts.gather(kept), kept + 1)
 
@@ -136,6 +136,6 @@ class Lines:
 def parse_file(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
     """Parse a file, and name it in any complaint."""
     try:
-        return parse(Lines.from_text(decode(unpacked(Path(path)), encoding)[0]))
+        return parse(Lines.from_text(decode(read_bytes(Path(path)), encoding)[0]))
     except InputError as error:
         raise InputError(f"Cannot read {path}. ", error.message) from error

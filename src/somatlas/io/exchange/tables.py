@@ -11,7 +11,7 @@ from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.exchange.esom import parse_lrn
 from somatlas.io.exchange.lines import Lines
 from somatlas.io.exchange.som_pak import parse_dat
-from somatlas.io.tables.table import Table, named_frame
+from somatlas.io.tables.table import Table, make_frame
 
 _SOM_PAK_HEADER = re.compile(r"[0-9]+([ \t]+(hexa|rect)\b.*)?", re.IGNORECASE)
 _MOST_LABELS = 100  # each becomes a column, in all the rows
@@ -70,7 +70,7 @@ def _make_table(
     """The values, and after them the columns that the file does not count as data, each with the reason."""
     names = names or [f"column_{number + 1}" for number in range(values.shape[1])]
     columns = [pl.Series(name, column, nan_to_null=True) for name, column in zip(names, values.T, strict=True)]
-    frame = named_frame([*columns, *(column for column, _ in extras)])
+    frame = make_frame([*columns, *(column for column, _ in extras)])
     set_aside = {name: reason for name, (_, reason) in zip(frame.columns[len(names) :], extras, strict=True)}
     return Table(frame, row_numbers, set_aside=set_aside, notes=[f"Read it as a data file of {program}."])
 

@@ -74,7 +74,7 @@ class OutputFolder:
         Files named in `superseded` belong to an earlier result. They are removed if they are as somatlas left them.
         """
         self.check(writers)
-        with faults_named(self.path, self.inputs), draft_folder(self.path) as drafts:
+        with name_folder_in_errors(self.path, self.inputs), draft_folder(self.path) as drafts:
             fresh = {}
             for name, writer in writers.items():
                 (drafts / name).parent.mkdir(parents=True, exist_ok=True)
@@ -148,7 +148,7 @@ class OutputFolder:
 
 
 @contextmanager
-def faults_named(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
+def name_folder_in_errors(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
     """Name the folder in the system's errors, which name a draft or no file, unless they are about an input."""
     try:
         yield

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from somatlas.io.tables.batches import end_to_end, split
-from somatlas.io.tables.table import named_frame
+from somatlas.io.tables.batches import concat_batches, split
+from somatlas.io.tables.table import make_frame
 from somatlas.io.words import FORMULA_START, MISSING
 
 FORMATS = ("csv", "parquet")
@@ -35,12 +35,12 @@ def write_frame(frame: pl.DataFrame, target: Path, file_format: str, typed: bool
         write_csv(encode_csv(frame), target)
         return
     with _convert_polars_errors():
-        (frame if typed else with_types(frame, number_types(frame))).write_parquet(target)
+        (frame if typed else with_types(frame, rank_number_types(frame))).write_parquet(target)
 
 
 def encode_csv(frame: pl.DataFrame, header: bool = True) -> Iterator[bytes]:
     """Yield a frame as UTF-8 CSV, in blocks of whole lines."""
-    cells = csv_cells(frame)
+    cells = make_csv_cells(frame)
     for start in range(0, max(1, cells.height), _BLOCK_ROWS):
         content = io.BytesIO()
         cells.slice(start, _BLOCK_ROWS).write_csv(content, include_header=header and not start)
@@ -103,15 +103,15 @@ def _convert_polars_errors() -> Iterator[None]:
         raise OSError(None, str(error).splitlines()[0]) from error
 
 
-def csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
+def make_csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """Return `frame` with only what CSV can hold, and an apostrophe before any text that would run as a formula."""
     names = _guard_formulas(pl.Series(frame.columns, dtype=pl.String)).to_list()
     columns = frame.get_columns()
     texts = [j for j, dtype in enumerate(frame.dtypes) if not _is_plain(dtype)]
-    for batch, cells in end_to_end([as_text(columns[j]) for j in texts]):
+    for batch, cells in concat_batches([as_text(columns[j]) for j in texts]):
         for j, column in zip(texts[batch], split(_guard_formulas(cells), len(texts[batch])), strict=True):
             columns[j] = column
-    return named_frame(columns, names)
+    return make_frame(columns, names)
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -129,11 +129,11 @@ def as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def number_types(frame: pl.DataFrame) -> list[int]:
+def rank_number_types(frame: pl.DataFrame) -> list[int]:
     """Rank what each column's text needs, as in `_NUMBER_TYPES`. A table needs the highest rank of its pieces."""
     columns, ranks = frame.get_columns(), np.zeros(frame.width, int)
     texts = [j for j, dtype in enumerate(frame.dtypes) if dtype == pl.String]
-    for batch, cells in end_to_end([columns[j] for j in texts]):
+    for batch, cells in concat_batches([columns[j] for j in texts]):
         ranks[texts[batch]] = _rank_cells(cells).reshape(len(texts[batch]), frame.height).max(axis=1, initial=0)
     return ranks.tolist()
 
@@ -144,7 +144,7 @@ def with_types(frame: pl.DataFrame, ranks: Iterable[int]) -> pl.DataFrame:
     for j, rank in enumerate(ranks):
         if kind := _NUMBER_TYPES[rank]:
             columns[j] = as_text(columns[j]).cast(kind, strict=False)
-    return named_frame(columns, frame.columns)
+    return make_frame(columns, frame.columns)
 
 
 def _rank_cells(text: pl.Series) -> np.ndarray:

@@ -10,16 +10,16 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from somatlas.io import read
 from somatlas.io.streaming.pieces import SpoolBuffering
-from somatlas.io.streaming.spool import Spool, in_order
-from somatlas.io.tables import read
+from somatlas.io.streaming.spool import Spool, map_in_order
 from somatlas.io.tables.columnar import size_on_disk
-from somatlas.io.tables.decoding import GZIP_START, file_named
+from somatlas.io.tables.decoding import GZIP_START, name_file_in_errors
 from somatlas.io.tables.formats import detect_format
 from somatlas.io.tables.numbers import decimal_mark
 from somatlas.io.tables.pieces import Buffering, Piece, Result, Rows
 from somatlas.io.tables.schema import ReadOptions
-from somatlas.io.tables.table import Part, Table, named_frame
+from somatlas.io.tables.table import Part, Table, make_frame
 
 # A table with fewer rows is mostly its own sample, and is streamed only from ten times the size.
 LARGE_BYTES, _MANY_ROWS, _CELL_BYTES = 100_000_000, 100_000, 5
@@ -47,7 +47,7 @@ def _estimate_size(path: Path) -> tuple[float, float]:
     if path.is_file():
         with path.open("rb") as stream:
             start = stream.read(2**18)
-    with file_named(path):
+    with name_file_in_errors(path):
         file_format = "parquet" if path.is_dir() else detect_format(path, start[:512])
     if file_format in ("parquet", "npy") and not start.startswith(GZIP_START):
         file = read.open_file(path, {}, Buffering())
@@ -94,7 +94,7 @@ class LargeTable:
             table = replace(self.heading, frame=self._align(frame, source), row_numbers=numbers, notes=[], part=part)
             return work(table, number)
 
-        return in_order(run, enumerate(self._pieces()))
+        return map_in_order(run, enumerate(self._pieces()))
 
     def take(self, indices: np.ndarray) -> Table:
         """Return the rows at these rising `indices`."""
@@ -189,7 +189,7 @@ class LargeTable:
         columns = [
             frame.get_column(heading.find(name) or name).cast(dtype) for name, dtype in list(schema.items())[:-1]
         ]
-        return named_frame([*columns, pl.repeat(self._labels[source], frame.height, eager=True)], schema)
+        return make_frame([*columns, pl.repeat(self._labels[source], frame.height, eager=True)], schema)
 
 
 def _compact(frame: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from somatlas.io.streaming.spool import Spool, SpooledArray, in_order
+from somatlas.io.streaming.spool import Spool, SpooledArray, map_in_order
 from somatlas.io.tables.decoding import ByteStream
 from somatlas.io.tables.pieces import Buffering, Item, Piece, Result, Rows
 
@@ -28,4 +28,4 @@ class SpoolBuffering(Buffering):
         return Piece(height, lambda: (load_frame(), row_numbers.read(0, height)))
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        return in_order(work, items)
+        return map_in_order(work, items)

@@ -94,7 +94,7 @@ class SpooledArray:
         return np.concatenate([self.read(*span)[indices[i:j] - span[0]] for span, (i, j) in stretches])
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on a few threads that run ahead by one item each."""
     n_threads = min(_MAX_THREADS, pl.thread_pool_size())
     pool = ThreadPoolExecutor(n_threads)

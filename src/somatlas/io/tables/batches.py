@@ -18,7 +18,7 @@ def batches(count: int, length: int, times: int = 1) -> Iterator[slice]:
     return (slice(start, min(count, start + size)) for start in range(0, count, size))
 
 
-def end_to_end(columns: Sequence[pl.Series]) -> Iterator[tuple[slice, pl.Series]]:
+def concat_batches(columns: Sequence[pl.Series]) -> Iterator[tuple[slice, pl.Series]]:
     """Yield each batch of columns of one type as a single series, with a name that Polars cannot take for a pattern."""
     for batch in batches(len(columns), len(columns[0]) if columns else 0):
         yield batch, pl.concat(columns[batch]).alias("cells")
@@ -30,7 +30,7 @@ def split(cells: pl.Series, count: int) -> list[pl.Series]:
     return [cells.slice(j * length, length) for j in range(count)]
 
 
-def by_kind(kinds: Sequence[Key]) -> dict[Key, list[int]]:
+def group_indices(kinds: Sequence[Key]) -> dict[Key, list[int]]:
     """Return the indices at which each of the `kinds` stands."""
     if len(distinct := set(kinds)) == 1:
         return {kinds[0]: [*range(len(kinds))]}

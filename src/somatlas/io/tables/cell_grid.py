@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from somatlas.io.tables.batches import end_to_end
+from somatlas.io.tables.batches import concat_batches
 from somatlas.io.tables.limits import check_cells
 from somatlas.io.words import MISSING, tidy
 
@@ -44,7 +44,7 @@ class CellGrid(NamedTuple):
     @classmethod
     def from_cells(cls, cells: pl.DataFrame, lengths: np.ndarray | None = None) -> Self:
         filled = np.empty(cells.shape[::-1], bool)
-        for batch, text in end_to_end(cells.get_columns()):
+        for batch, text in concat_batches(cells.get_columns()):
             # Most cells start with a visible ASCII character, which is four times as quick to see.
             visible = ((text >= "!") & (text < "\x7f")).fill_null(False).to_numpy(writable=True)
             if len(others := np.flatnonzero(~visible)):

@@ -9,21 +9,21 @@ import polars as pl
 
 from somatlas.errors import InputError
 from somatlas.io.tables import limits
-from somatlas.io.tables.decoding import file_named
-from somatlas.io.tables.parquet import damage_named, list_parts, scan_parquet
+from somatlas.io.tables.decoding import name_file_in_errors
+from somatlas.io.tables.parquet import list_parts, report_parquet_damage, scan_parquet
 from somatlas.io.tables.pieces import Buffering, Piece, TableFile
 from somatlas.io.tables.table import Table, as_table
 
 
 def open_parquet(source: Path | bytes, path: Path, buffering: Buffering) -> TableFile:
     """Open the file or folder at `path`, which is the `source` unless its content had to be unpacked."""
-    with damage_named():
+    with report_parquet_damage():
         query, index = scan_parquet(source)
         heading = Table(pl.DataFrame(schema=query.collect_schema()), set_aside=dict.fromkeys(index, "a stored index"))
         height = query.select(pl.len()).collect().item()
 
     def read_frames(length: int) -> Iterator[pl.DataFrame]:
-        with damage_named():
+        with report_parquet_damage():
             yield from [query.collect()] if length >= height else query.collect_batches(chunk_size=length)
 
     return _in_pieces(heading, height, read_frames, path, buffering)
@@ -56,7 +56,7 @@ def _in_pieces(
 
     def pieces() -> Iterator[Piece]:
         n_read = 0
-        with file_named(path):
+        with name_file_in_errors(path):
             limits.check_cells(min(length, height), width)
             for frame in read_frames(length):
                 n_read += frame.height

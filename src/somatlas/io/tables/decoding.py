@@ -24,7 +24,7 @@ ByteStream = io.BufferedReader | gzip.GzipFile
 
 
 @contextmanager
-def file_named(path: Path) -> Iterator[None]:
+def name_file_in_errors(path: Path) -> Iterator[None]:
     """Name the file in any error about its content."""
     try:
         yield
@@ -57,7 +57,7 @@ def read_all(stream: ByteStream) -> bytes:
     return stream.read()
 
 
-def unpacked(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     """Return all the bytes of a file, which may be gzipped."""
     with open_bytes(path) as stream:
         return read_all(stream)
@@ -121,7 +121,7 @@ def decode(content: bytes, encoding: str | None = None, table: bool = True) -> t
     return text, decoder.notes
 
 
-def lines_of(text: str) -> pl.Series:
+def split_lines(text: str) -> pl.Series:
     """Split text at each kind of line end. The last line needs none."""
     return pl.Series([with_line_feeds(text).removesuffix("\n")]).str.split("\n").explode(empty_as_null=False)
 

@@ -11,7 +11,7 @@ import polars as pl
 from somatlas.errors import InputError, Parameter
 from somatlas.io.tables.limits import check_cells
 from somatlas.io.tables.schema import ColumnInfo
-from somatlas.io.tables.table import Table, named_frame
+from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import distinct_names, tidy
 
 PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
@@ -42,7 +42,7 @@ def read_arff(text: str) -> Table:
             declared[name] = ColumnInfo(kind="category", levels=tuple(filter(None, kind)))
         elif is_number:
             declared[name] = ColumnInfo(kind="number")
-    return Table(named_frame(columns), declared=declared)
+    return Table(make_frame(columns), declared=declared)
 
 
 def read_labelled(content: bytes, path: Path, file_format: str, encoding: str | None) -> Table:
@@ -79,7 +79,7 @@ def read_labelled(content: bytes, path: Path, file_format: str, encoding: str | 
             meta.missing_ranges.get(cells.name, []),
         )
         columns.append(cells)
-    return Table(named_frame(columns), declared=declared)
+    return Table(make_frame(columns), declared=declared)
 
 
 def _narrow(cells: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ from somatlas.io.tables.cell_grid import HEAD_ROWS, CellGrid, kind_of, merge_sho
 from somatlas.io.tables.header import Header, checksum, infer_header
 from somatlas.io.tables.pieces import Buffering, Piece, Rows, TableFile
 from somatlas.io.tables.schema import Layout, ReadOptions
-from somatlas.io.tables.table import Table, named_frame
+from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import Listing, distinct_names, listed, match_key, merged, name_key, name_keys, quoted
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|итого|合計|合计|average|mean):?")
@@ -62,7 +62,7 @@ def read_grids(
 
     def name_cells(cells: pl.DataFrame) -> pl.DataFrame:
         columns = cells.get_columns()
-        return named_frame([columns[j] for j in names], names.values())
+        return make_frame([columns[j] for j in names], names.values())
 
     return TableFile.from_pieces(heading, body.pieces, name_cells)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from somatlas.io.tables.batches import by_kind
+from somatlas.io.tables.batches import group_indices
 from somatlas.io.words import MISSING
 
 
@@ -119,7 +119,7 @@ def plain_numbers(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray,
     In those, every cell is missing, or a number as a program writes it with this `decimal` mark, or whole if None.
     """
     parts = []
-    for kind, indices in by_kind([*map(type, frame.dtypes)]).items():
+    for kind, indices in group_indices([*map(type, frame.dtypes)]).items():
         part = frame if len(indices) == frame.width else frame[:, indices]
         if kind is pl.String:
             parts.append((indices, *_read_plain_text(part, decimal)))

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from somatlas.errors import InputError
-from somatlas.io.tables.decoding import file_named
+from somatlas.io.tables.decoding import name_file_in_errors
 from somatlas.io.tables.table import with_plain_types
 from somatlas.io.words import listed, quoted
 
@@ -24,7 +24,7 @@ _VERSIONED_TABLES = {"an Iceberg table": "metadata/*.metadata.json", "a Hudi tab
 
 def scan_features(path: Path, keep: Collection[str] = ()) -> pl.LazyFrame:
     """Return a query for the columns in a file or a folder, without subfolders' keys or an index not in `keep`."""
-    with file_named(path), damage_named():
+    with name_file_in_errors(path), report_parquet_damage():
         query, index = scan_parquet(path, with_keys=False)
         return query.drop(pl.selectors.by_name([name for name in index if name not in keep]))
 
@@ -63,7 +63,7 @@ def is_parquet_folder(folder: Path) -> bool:
 
 
 @contextmanager
-def damage_named() -> Iterator[None]:
+def report_parquet_damage() -> Iterator[None]:
     """Turn the errors of Polars about a file into an `InputError`."""
     try:
         yield

@@ -13,7 +13,7 @@ import polars as pl
 from somatlas.errors import InputError
 from somatlas.io.tables.limits import check_cells, check_columns
 from somatlas.io.tables.pieces import Buffering, Rows, TableFile
-from somatlas.io.tables.table import Table, named_frame
+from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import distinct_names, listed, quoted
 
 _CELL_TYPES = {str, type(None)}
@@ -61,7 +61,7 @@ def read_records(blocks: Iterable[str], buffering: Buffering) -> TableFile:
 
     def add_absent_columns(frame: pl.DataFrame) -> pl.DataFrame:
         columns, nulls = frame.to_dict(), pl.repeat(None, frame.height, dtype=pl.String, eager=True)
-        return named_frame([columns.get(key, nulls) for key in keys], names)
+        return make_frame([columns.get(key, nulls) for key in keys], names)
 
     heading = Table(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), typed=False, notes=notes)
     return TableFile.from_pieces(heading, pieces, add_absent_columns)

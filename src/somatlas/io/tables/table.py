@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.errors import InputError, InputTypeError, Parameter
-from somatlas.io.tables.batches import batches, by_kind, split
+from somatlas.io.tables.batches import batches, group_indices, split
 from somatlas.io.tables.limits import check_columns
 from somatlas.io.tables.schema import ColumnInfo, Layout
 from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
@@ -224,7 +224,7 @@ class Table:
         return dict(names)
 
 
-def named_frame(columns: Sequence[pl.Series], names: Iterable[str] | None = None) -> pl.DataFrame:
+def make_frame(columns: Sequence[pl.Series], names: Iterable[str] | None = None) -> pl.DataFrame:
     """Put columns side by side, under their own names or under `names`. A name that is taken gets a number."""
     old_names = [column.name for column in columns]
     named = zip(columns, old_names, distinct_names(old_names if names is None else names), strict=True)
@@ -256,7 +256,7 @@ def as_table(data: Any) -> Table:
         except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
             raise InputError(f"The dict does not hold the columns of a table ({error}).") from error
     elif isinstance(data, np.ndarray) and data.ndim == 2:
-        frame = named_frame(_columns_of(data), (f"column_{j + 1}" for j in range(data.shape[1])))
+        frame = make_frame(_columns_of(data), (f"column_{j + 1}" for j in range(data.shape[1])))
     elif nw.dependencies.is_pandas_like_dataframe(data):
         check_columns(data.shape[1])
         frame = _pandas_frame(data)
@@ -337,12 +337,12 @@ def from_pandas(name: str, column: Any) -> pl.Series:
 def _pandas_frame(data: Any) -> pl.DataFrame:
     """Polars' own conversion needs PyArrow, and refuses a column of mixed values."""
     columns: dict[int, pl.Series] = {}
-    for dtype, indices in by_kind(data.dtypes.tolist()).items():
+    for dtype, indices in group_indices(data.dtypes.tolist()).items():
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
             columns |= zip(indices, _columns_of(data.take(indices, axis=1).to_numpy()), strict=True)
         else:
             columns |= {j: from_pandas("", data.iloc[:, j]) for j in indices}
-    return named_frame([columns[j] for j in range(len(columns))], map(str, data.columns.tolist()))
+    return make_frame([columns[j] for j in range(len(columns))], map(str, data.columns.tolist()))
 
 
 def _declared_categories(data: Any, names: list[str]) -> dict[str, ColumnInfo]:
@@ -360,7 +360,7 @@ def _index_of(data: Any, names: list[str]) -> pl.DataFrame | None:
         return None
     wanted = ["index" if name is None else str(name) for name in index.names]
     levels = [from_pandas("", index.get_level_values(level)) for level in range(index.nlevels)]
-    return named_frame(levels, distinct_names([*names, *wanted])[len(names) :])
+    return make_frame(levels, distinct_names([*names, *wanted])[len(names) :])
 
 
 def _columns_of(array: np.ndarray) -> list[pl.Series]:

@@ -17,9 +17,9 @@ from somatlas._limits import require_memory
 from somatlas.errors import InputError, InputTypeError, Message, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.checks import MatrixLike
-from somatlas.estimators.progress import with_progress
+from somatlas.estimators.progress import track_progress
 from somatlas.estimators.som import SOM
-from somatlas.estimators.storage import Storable, stored_array, stored_history
+from somatlas.estimators.storage import Storable, read_array, read_history
 from somatlas.io.archive import State
 from somatlas.methods.buddy import moves, training
 from somatlas.methods.buddy.coverage import measure_coverage, report_relocation
@@ -266,7 +266,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
     def _fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> None:
         checks.check_choice(self.metric, ("euclidean", "haversine"), "metric")
         self._spherical = self.metric == "haversine"
-        n_threads, rng = checks.thread_count(self.n_threads), checks.check_generator(self.random_state)
+        n_threads, rng = checks.check_n_threads(self.n_threads), checks.check_generator(self.random_state)
         rows = self._check_rows(X, reset=True)
         weights = checks.check_weights(sample_weight, len(rows), "sample_weight")
         starts = self._check_init(rows.shape[1])
@@ -280,7 +280,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
 
         n_epochs, seed = checks.check_count(self.max_epochs, 0, "max_epochs"), int(rng.integers(2**63))
         # The movement falls with the rate, so the early epochs are most of what a fit will take.
-        with closing(with_progress(range(n_epochs), (0.96 ** np.arange(n_epochs)).tolist(), self.verbose)) as epochs:
+        with closing(track_progress(range(n_epochs), (0.96 ** np.arange(n_epochs)).tolist(), self.verbose)) as epochs:
             trained = training.train_units(points, origins, movable, pairs, rule, epochs, seed, n_threads)
         ends, limits = trained.positions, moves.make_limits(geometry, origins, movable)
         if self.polish:
@@ -306,7 +306,7 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
             raise InputTypeError("BuddySOM takes no sparse matrix. Pass X.toarray().")
         rows = checks.check_rows(self, X, reset=reset)
         if reset or hasattr(self, "feature_names_in_"):  # a search finds infinity too, but knows no column's name
-            with checks.infinity_named(self):
+            with checks.name_infinite_column(self):
                 checks.refuse_large(rows)
         if self.polish and np.isnan(rows).any():
             advice = " cannot take. Fill them in, or leave those rows out."
@@ -338,8 +338,10 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
             positions, weights = positions[weights > 0], weights[weights > 0]
         box = np.stack([np.fmin.reduce(positions), np.fmax.reduce(positions)])
         if (empty := np.isnan(box[0])).any():
-            raise InputError(f"{checks.column_name(self, empty.argmax())} holds only missing values. Leave it out.")
-        return TrainingPoints(geometry, positions, loop.Position(len(positions), 0).weigh(weights, len(positions)), box)
+            raise InputError(f"{checks.describe_column(self, empty.argmax())} holds only missing values. Leave it out.")
+        return TrainingPoints(
+            geometry, positions, loop.OnlineProgress(len(positions), 0).weigh(weights, len(positions)), box
+        )
 
     def _check_rule(self, points: TrainingPoints) -> BuddyRule:
         checks.check_choice(self.rule, ("buddy", "block", "winner"), "rule")
@@ -405,14 +407,14 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
-        som.codebook_, som._spherical = stored_array(state, "codebook", (None, None)), bool(state["spherical"])
+        som.codebook_, som._spherical = read_array(state, "codebook", (None, None)), bool(state["spherical"])
         n_units, n_features = som.codebook_.shape
         som._adopt_width(n_features)
         if som._spherical:
             _check_degrees(som.codebook_, "its codebook", som.codebook_)
         som._as_som()  # for its checks
-        som._set_pairs(stored_array(state, "pairs", (None, 2), below=n_units))
-        som.relocation_, som.history_ = Bunch(**state["relocation"]), stored_history(state)
+        som._set_pairs(read_array(state, "pairs", (None, 2), below=n_units))
+        som.relocation_, som.history_ = Bunch(**state["relocation"]), read_history(state)
         if any(len(field) != n_units for field in som.relocation_.values() if np.ndim(field)):
             raise InputError("its report does not match its codebook")
         som.converged_ = bool(som.relocation_["converged"])

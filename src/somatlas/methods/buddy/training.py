@@ -11,7 +11,7 @@ import numpy as np
 
 from somatlas._core.online import loop
 from somatlas._core.online.dense_steps import DenseUpdater
-from somatlas._core.online.steps import Setting, followers_of
+from somatlas._core.online.steps import StepSettings, make_followers
 from somatlas._core.search.metrics import Metric
 from somatlas.grid import Grid
 from somatlas.methods.buddy.demand import group_by_label
@@ -94,15 +94,15 @@ def train_units(
 ) -> TrainedUnits:
     """Train from the positions `units`, until an epoch adopts no unit and moves none by the margin."""
     geometry, n_units = points.geometry, len(units)
-    setting = Setting((1, n_units), Metric(), points.box, None)
-    order_of = loop.presentation(np.arange(len(points.positions)), rule.order, seed, 1)
+    setting = StepSettings((1, n_units), Metric(), points.box, None)
+    order_of = loop.make_row_order(np.arange(len(points.positions)), rule.order, seed, 1)
     adopters, history = np.full(n_units, -1), []
     for epoch in epochs:
         rate = rule.learning_rate * rule.decay**epoch
         by_leader, bounds = group_by_label(pairs[:, 0], n_units)
-        followers = followers_of(bounds, pairs[by_leader, 1], movable, (rate, rate * rule.buddy_rate))
+        followers = make_followers(bounds, pairs[by_leader, 1], movable, (rate, rate * rule.buddy_rate))
         updater = DenseUpdater(units, setting)
-        error = loop.present(updater, points.positions, points.weights, order_of(epoch), followers) * geometry.scale
+        error = loop.run_steps(updater, points.positions, points.weights, order_of(epoch), followers) * geometry.scale
         updated = followers.won.copy()
         updated[pairs[followers.won[pairs[:, 0]], 1]] = True
         moved = _project_on_sphere(updater.codebook(), units) if geometry.spherical else updater.codebook()

@@ -21,14 +21,14 @@ from somatlas.estimators.checks import MatrixLike, MetricLike, RandomState
 from somatlas.estimators.labels import classes_from_state, classes_to_state, codes_as_labels, encode_labels
 from somatlas.estimators.online import OnlineSOM
 from somatlas.estimators.online_rule import check_cover
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.grid import Grid
 from somatlas.io.archive import State
 from somatlas.methods.cognitive import measures
 from somatlas.methods.cognitive.tableau import Tableau, canonicalize, make_tableau, score_tableau
 from somatlas.quality.metric import index_points
-from somatlas.quality.rows import Sample, dense
-from somatlas.schedules import KERNELS, footprint_of
+from somatlas.quality.rows import Sample, to_dense
+from somatlas.schedules import NEIGHBORHOOD_FUNCTIONS, make_footprint
 
 # The paper's kernels: exp(-t**2 / 16), a square of side 4, and otherwise a radius of 4.
 _SIGMAS = {"gaussian": math.sqrt(8), "cut_gaussian": math.sqrt(8), "rectangular": 2.0}
@@ -344,7 +344,7 @@ class CognitiveMap(OnlineSOM):
             raise InputError("No row can be measured: each has only missing values.")
         if max_rows is not None and len(placed) > checks.check_count(max_rows, 2, "max_rows"):
             sample = np.random.default_rng(0).choice(placed, max_rows, replace=False)
-        points = dense(rows[sample])
+        points = to_dense(rows[sample])
         points = np.where(np.isnan(points), self.codebook_[winners[sample]], points)
         linkage = measures.compute_inter_cluster_distance(index_points(self, points), points, membership[sample])
         return {
@@ -429,7 +429,7 @@ class CognitiveMap(OnlineSOM):
         """Return each row's two clusters, of shape (n, 2). They are the same where it belongs to one."""
         self._check_params()
         k = min(2 if self.fuzzy else 1, len(self.center_units_))
-        with checks.infinity_named(self):
+        with checks.name_infinite_column(self):
             clusters, distances = index_points(self, self.cluster_centers_).nearest(rows, k)
         has_second = self.ratio is None or distances[:, -1] <= self.ratio * distances[:, 0]
         return np.stack([clusters[:, 0], np.where(has_second, clusters[:, -1], clusters[:, 0])], 1)
@@ -448,9 +448,11 @@ class CognitiveMap(OnlineSOM):
     def _count_operations(self, winners: np.ndarray) -> float:
         """Each step takes every unit's distance, and 3 operations for each value that the final `winners` move."""
         grid, cover = self.grid_, check_cover(self.cover, self.cover_kernel, self.cover_sigma)
-        footprint = footprint_of(grid, KERNELS[self.neighborhood], self._radii(grid, 0, cut=False)[0], cover)
+        footprint = make_footprint(
+            grid, NEIGHBORHOOD_FUNCTIONS[self.neighborhood], self._radii(grid, 0, cut=False)[0], cover
+        )
         n_moved = measures.count_covered_units(grid.shape, footprint)[winners].mean()
-        per_distance = measures.distance_operations(self.metric, self._metric.row_shape)
+        per_distance = measures.count_distance_flops(self.metric, self._metric.row_shape)
         n_steps = sum(record["rows"] for record in self.history_)
         return float(n_steps * (grid.n_units * per_distance + 3 * self.n_features_in_ * n_moved))
 
@@ -464,14 +466,14 @@ class CognitiveMap(OnlineSOM):
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
         som.n_epochs_ = len(som.history_)
-        som.center_units_ = stored_array(state, "centres", (None,), som.grid_.n_units)
+        som.center_units_ = read_array(state, "centres", (None,), som.grid_.n_units)
         if not 0 < len(som.center_units_) == len(set(som.center_units_)):
             raise InputError("its centres are not different units")
         if state["operations"] is not None:
             som.operations_ = float(state["operations"])
         if "classes" in state:
             som.classes_ = classes_from_state(state["classes"])
-            som._cluster_codes = stored_array(state, "matched", som.center_units_.shape, len(som.classes_))
+            som._cluster_codes = read_array(state, "matched", som.center_units_.shape, len(som.classes_))
         return som
 
 

@@ -86,7 +86,7 @@ def count_covered_units(shape: tuple[int, int], footprint: Footprint) -> np.ndar
     return (((lines >= 0) & (lines < n_rows)) @ per_line).ravel()
 
 
-def distance_operations(metric: object, row_shape: Sequence[int]) -> int:
+def count_distance_flops(metric: object, row_shape: Sequence[int]) -> int:
     """Return the floating-point operations of one distance: for 2 x 6 matrices 35, or 599 for the tensor distance.
 
     A quadratic distance counts as a Euclidean one, since rows and units are transformed once.

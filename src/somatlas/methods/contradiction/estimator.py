@@ -14,19 +14,19 @@ from somatlas import quality
 from somatlas._core.batch.loop import History, find_labels
 from somatlas._core.data.engines.memory import MemoryEngine
 from somatlas._core.data.profile import Profile
-from somatlas._core.data.robust_scale import fenced_span, metric_ratio, tamed
+from somatlas._core.data.robust_scale import clip_outliers, estimate_metric_ratio, robust_range
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.checkpoint import PathLike, resumed_codebook
+from somatlas.estimators.checkpoint import PathLike, read_resumed_codebook
 from somatlas.estimators.checks import MatrixLike, MetricLike, RandomState
-from somatlas.estimators.progress import with_progress
-from somatlas.estimators.storage import stored_history
+from somatlas.estimators.progress import track_progress
+from somatlas.estimators.storage import read_history
 from somatlas.estimators.trained import Setup, TrainedMap
 from somatlas.grid import Grid
-from somatlas.io.archive import State, damage_reported
+from somatlas.io.archive import State, report_damage
 from somatlas.methods.contradiction import training
 from somatlas.methods.contradiction.firing import make_outer_kernel
 from somatlas.methods.contradiction.training import FiringModel, LogFiring
@@ -155,7 +155,7 @@ class ContradictionSOM(TrainedMap):
             sampled = self.n_epochs is None and rows.shape[0] > _MAX_UNSAMPLED_ROWS
             setup = self._prepare_fit(rows, y, sample_weight, sampled=sampled)
             profile, grid = setup.profile, setup.grid
-            self._resolve_params(grid, profile.metric, *profile.some_rows(_QUARTILE_ROWS), profile.limits)
+            self._resolve_params(grid, profile.metric, *profile.take_sample(_QUARTILE_ROWS), profile.limits)
             n_sampled = n_epochs - _N_FULL_EPOCHS if sampled else 0
             codebook, history = self._train(setup, n_epochs, n_sampled, issparse(rows))
             labels = find_labels(setup.engine, profile, codebook, grid)
@@ -252,12 +252,12 @@ class ContradictionSOM(TrainedMap):
         if setup.resumed is None:
             codebook = _clip_outliers_for_start(setup).initial_codebook(grid)
         else:
-            with damage_reported(str(self.checkpoint)):
-                codebook = resumed_codebook(setup.resumed, grid, setup.engine.n_features)
-                history = stored_history(setup.resumed, *_HISTORY_KEYS)
+            with report_damage(str(self.checkpoint)):
+                codebook = read_resumed_codebook(setup.resumed, grid, setup.engine.n_features)
+                history = read_history(setup.resumed, *_HISTORY_KEYS)
         first, last = self._radii(grid, 1.0, cut=True)
         plan = {epoch: profile.sample if epoch < n_sampled else setup.engine for epoch in range(len(history), n_epochs)}
-        with closing(with_progress(plan.items(), [each.n_rows for each in plan.values()], self.verbose)) as epochs:
+        with closing(track_progress(plan.items(), [each.n_rows for each in plan.values()], self.verbose)) as epochs:
             for epoch, engine in epochs:
                 # A map that has converged on the sample still gets an epoch on all rows.
                 if self._has_converged(history) and history[-1]["rows"] >= engine.n_rows:
@@ -297,10 +297,10 @@ class ContradictionSOM(TrainedMap):
         if self.spread is not None:
             self.spread_ = checks.check_positive(self.spread, "spread")
             return
-        scales, ratio = metric.roots(sample.shape[1]), 1.0
+        scales, ratio = metric.sqrt_weights(sample.shape[1]), 1.0
         if metric.kind != "euclidean":
-            ratio = metric_ratio(sample, scales, lambda points: PointIndex(points, metric).distances(points))
-        spread = _RANGES_PER_SPREAD * ratio * fenced_span(sample, weights, limits, scales) / beta
+            ratio = estimate_metric_ratio(sample, scales, lambda points: PointIndex(points, metric).distances(points))
+        spread = _RANGES_PER_SPREAD * ratio * robust_range(sample, weights, limits, scales) / beta
         self.spread_ = min(max(spread, 1e-300), 1e300)
 
     def _make_model(self, codebook: np.ndarray, metric: Metric, grid: Grid, radius: float) -> FiringModel:
@@ -333,7 +333,7 @@ class ContradictionSOM(TrainedMap):
         som.n_winners_ = checks.check_count(state["n_winners"], 1, "its number of winners")
         if som.n_winners_ > som.grid_.n_units:
             raise InputError("it has more winners than units")
-        for record in stored_history(state, *_HISTORY_KEYS)[-1:]:
+        for record in read_history(state, *_HISTORY_KEYS)[-1:]:
             checks.check_positive(record["sigma"], "its radius")
         return som
 
@@ -344,11 +344,11 @@ def count_default_winners(n_units: int) -> int:
 
 def _clip_outliers_for_start(setup: Setup) -> Setup:
     """Return a setup whose rows are winsorized. One outlier would stretch the start to where no unit ever fires."""
-    sample, weights = setup.profile.some_rows(_QUARTILE_ROWS)
+    sample, weights = setup.profile.take_sample(_QUARTILE_ROWS)
     if not isinstance(setup.init, str) or issparse(sample):
         return setup
     metric = setup.profile.metric
-    clipped = tamed(sample, weights, metric.roots(sample.shape[1]))
+    clipped = clip_outliers(sample, weights, metric.sqrt_weights(sample.shape[1]))
     if clipped is None:
         return setup
     engine = MemoryEngine(clipped, weights, setup.engine.dtype, setup.engine.device)

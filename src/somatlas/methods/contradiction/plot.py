@@ -50,7 +50,7 @@ def output_weights(model: RBFNetwork, target: object = None, *, ax: Axes | None 
     if target is None and len(names) <= (2 if is_classifier else 1):
         target = names[-1]
     if target not in names:
-        raise InputError(Parameter("target"), f" must be one of {canvas.printable(names, 200)}; got {target!r}.")
+        raise InputError(Parameter("target"), f" must be one of {canvas.shorten_label(names, 200)}; got {target!r}.")
     values = weights[names.index(target)]
     title = "Output weights" + (f" for {'' if is_classifier else 'target '}{target}" if len(names) > 1 else "")
     limit = float(np.abs(values).max()) or 1.0
@@ -107,7 +107,7 @@ def u_matrices(
         raise InputError("There are no maps to draw.")
     for each in maps:
         check_map(each)
-    axes = canvas.small_axes(maps[0].grid_, len(maps), ax, "maps")
+    axes = canvas.make_small_axes(maps[0].grid_, len(maps), ax, "maps")
     drawings = []
     for each, panel in zip(maps, axes, strict=True):
         title = f"\N{GREEK SMALL LETTER BETA} = {each.beta:g}" if hasattr(each, "beta") else type(each).__name__

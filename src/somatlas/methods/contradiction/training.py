@@ -198,7 +198,7 @@ def _expand_units(model: FiringModel, center: np.ndarray, has_missing: bool) -> 
     n_units, n_features = model.codebook.shape
     if model.metric.kind != "euclidean" or not 1 / _MAX_DISTANCE < model.spread < _MAX_DISTANCE:
         return None
-    scales = model.metric.roots(n_features) / model.spread
+    scales = model.metric.sqrt_weights(n_features) / model.spread
     with np.errstate(over="ignore", invalid="ignore"):
         units = ((model.codebook - center) * scales).T
         half_squares = np.square(units) / 2
@@ -219,7 +219,7 @@ def _scale_terms(
     A row that cannot be placed gets 0 in `weights`.
     """
     n_features = model.codebook.shape[1]
-    scales = model.metric.roots(n_features) / model.spread
+    scales = model.metric.sqrt_weights(n_features) / model.spread
     offsets, observed = terms[:, :n_features], terms[:, n_features:]
     with np.errstate(over="ignore", invalid="ignore"):
         sq_norms = (offsets * offsets) @ np.square(scales)

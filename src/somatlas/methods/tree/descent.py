@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somatlas._core.search.distances import DistanceKind, is_chebyshev, is_cosine, is_manhattan, is_ratio, is_tanimoto
-from somatlas._core.search.metrics import called
-from somatlas._core.search.prescaling import scale_to
+from somatlas._core.search.metrics import call_metric
+from somatlas._core.search.prescaling import choose_scale
 from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas.methods.tree.online_kmeans import Schedule, shuffle_by_weight
@@ -54,7 +54,7 @@ def train(
         levels[node] = 1 + max(levels[left], levels[right])
     vectors, metric, rate = tree.vectors.astype(np.float64), rows.metric.kind, schedule.learning_rate
     nodes = _NodeArrays(vectors, tree.subtree_starts, tree.depths, levels, tree.pinned)
-    scale = scale_to(np.abs(vectors).max())
+    scale = choose_scale(np.abs(vectors).max())
 
     def run_steps(start: int, stop: int) -> None:
         if not callable(metric):
@@ -63,7 +63,9 @@ def train(
             node = len(vectors) - 1
             _move_subtree(rows.values[index], node, rate, nodes)
             while tree.subtree_starts[node] < node:
-                node = tree.children[node, called(metric, rows.values[[index]], vectors[tree.children[node]]).argmin()]
+                node = tree.children[
+                    node, call_metric(metric, rows.values[[index]], vectors[tree.children[node]]).argmin()
+                ]
                 _move_subtree(rows.values[index], node, rate, nodes)
 
     for _ in range(1 if one_pass else schedule.n_epochs):

@@ -8,7 +8,7 @@ import numpy as np
 from somatlas._core.simd.threads import serial_blas
 from somatlas.errors import InputError
 from somatlas.estimators import checks
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
 from somatlas.io.words import counted
 from somatlas.methods.tree import nearest_leaf
@@ -77,17 +77,17 @@ class TreeVersion(NamedTuple):
     @classmethod
     def from_state(cls, state: State) -> Self:
         n_labels = checks.check_count(state["n_labels"], 1, "its number of labels")
-        labels = stored_array(state, "labels", (None,), n_labels + 1) - 1
+        labels = read_array(state, "labels", (None,), n_labels + 1) - 1
         clusters = labels[labels != FORK]
         open_subtrees = np.cumsum(np.where(labels == FORK, -1, 1))
         if open_subtrees.min() < 1 or open_subtrees[-1] != 1 or len(set(clusters)) < len(clusters):
             raise InputError("its nodes do not form a tree")
         n = len(labels)
-        vectors = stored_array(state, "vectors", (n, None)).astype(checks.float_type(state["vectors"]))
-        masses, examples = stored_array(state, "masses", (n,)), state["examples"].astype(np.float64)
+        vectors = read_array(state, "vectors", (n, None)).astype(checks.choose_float_type(state["vectors"]))
+        masses, examples = read_array(state, "masses", (n,)), state["examples"].astype(np.float64)
         if masses.min() < 0 or not vectors.size or examples.shape[1:] != vectors.shape[1:] or np.isinf(examples).any():
             raise InputError("its sizes or examples do not match its tree")
-        tree = BinaryTree(labels, vectors, masses, stored_array(state, "pinned", (n,), 2) > 0)
+        tree = BinaryTree(labels, vectors, masses, read_array(state, "pinned", (n,), 2) > 0)
         return cls(tree, examples, n_labels, str(state["edit"]))
 
 

@@ -169,7 +169,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         ----------
         X : array or DataFrame of shape (n, n_features)
         """
-        with checks.infinity_named(self):
+        with checks.name_infinite_column(self):
             return self._check_rows(X, query=True).predict(self._tree)
 
     def apply(self, X: MatrixLike) -> np.ndarray:
@@ -191,7 +191,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         sample_weight : array of shape (n,), optional
         """
         rows = self._check_rows(X, sample_weight, query=True)
-        with checks.infinity_named(self):
+        with checks.name_infinite_column(self):
             return -rows.compute_inertia(rows.assign(self._tree))
 
     def explain(self, x: MatrixLike) -> Explanation:
@@ -542,7 +542,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         self._by_descent, self._metric = rule == "original", Metric(metric)
 
     def _assign_leaves(self, X: MatrixLike) -> LeafAssignment:
-        with checks.infinity_named(self):
+        with checks.name_infinite_column(self):
             return self._check_rows(X, query=True).assign(self._tree)
 
     def _get_report_rows(self, X: MatrixLike, sample_weight: ArrayLike | None) -> MetricRows:
@@ -595,14 +595,14 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         values = checks.check_rows(self, X, reset=reset)
         if hasattr(self, "row_shape_"):
             raise InputError("The rows of X are matrices, and a tree takes vectors. Pass X.reshape(len(X), -1).")
-        values = read_only(values, checks.float_type(values, *vectors))
+        values = read_only(values, checks.choose_float_type(values, *vectors))
         if not query:
-            with checks.infinity_named(self):
+            with checks.name_infinite_column(self):
                 checks.refuse_large(values)
         weights = checks.check_weights(sample_weight, len(values), "sample_weight")
         if weights is not None and weights.max() > LARGEST_VALUE:
             raise InputError(Parameter("sample_weight"), f" must be at most {LARGEST_VALUE:g}, or sums would overflow.")
-        return MetricRows(values, weights, self._metric, self._by_descent, checks.thread_count(self.n_threads))
+        return MetricRows(values, weights, self._metric, self._by_descent, checks.check_n_threads(self.n_threads))
 
     def _check_vector(self, row: MatrixLike, name: Parameter | Message) -> np.ndarray:
         """Return one row as float64, (n_features,). The features that a dict or a pandas Series omits are NaN."""

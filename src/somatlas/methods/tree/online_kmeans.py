@@ -12,7 +12,7 @@ import numpy as np
 from somatlas._core.data.kmeans import kmeans_plusplus
 from somatlas._core.data.sampling import systematic_sample
 from somatlas._core.search.dispatch import read_only
-from somatlas._core.search.prescaling import frame_of, sketch
+from somatlas._core.search.prescaling import fit_prescaler, prescale
 from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.vectors import (
     LANES,
@@ -60,11 +60,11 @@ def prepare_start(
     assert rows.weights is not None
     (n_rows, n_features), missing, weights = filled.shape, rows.has_missing, rows.weights
     embedded = read_only(rows.embed(filled) if rows.metric.kind == "cosine" else filled, filled.dtype)
-    prescaler = frame_of(embedded, None)
-    points = seed_points = sketch(embedded, prescaler).points
+    prescaler = fit_prescaler(embedded, None)
+    points = seed_points = prescale(embedded, prescaler).points
     if missing:  # a distance over the observed features is scaled up to all of them
         with_missing = np.where(np.isnan(rows.values), np.nan, embedded)
-        points, _, n_observed = sketch(read_only(with_missing, filled.dtype), prescaler)
+        points, _, n_observed = prescale(read_only(with_missing, filled.dtype), prescaler)
         weights = weights * (n_features / n_observed)
     orders = [shuffle_by_weight(rows, rng)[: _MAX_STEPS_PER_CENTROID * n_centroids] for _ in range(schedule.n_epochs)]
     rates = [schedule.learning_rate * (1 - epoch / schedule.n_epochs) for epoch in range(schedule.n_epochs)]

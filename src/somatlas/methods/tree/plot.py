@@ -85,13 +85,13 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
             continue
         write(str(label), positions[node], ha="center", weight="bold")
         size = nodes.masses[node]
-        facts = [canvas.printable(names[label], 18), counted(int(size), "row") if size % 1 == 0 else f"{size:,.4g}"]
+        facts = [canvas.shorten_label(names[label], 18), counted(int(size), "row") if size % 1 == 0 else f"{size:,.4g}"]
         facts += ["pinned"] if nodes.pinned[node] else []
         write(", ".join(filter(None, facts)), positions[node], (0.75 * diameter, 0))
     letters = int((level_width - 1.2 * diameter) / (0.5 * font))
     for fork, left, right in nodes.forks if letters >= 8 else []:
         for child, caption in zip((left, right), _make_captions(model, nodes, left, right), strict=True):
-            name, value = (canvas.printable(part, letters) for part in caption)
+            name, value = (canvas.shorten_label(part, letters) for part in caption)
             start, lift, small = (positions[fork, 0], positions[child, 1]), widths[child] / 2 + 1, 0.85 * font
             write(name, start, (0.55 * diameter, lift), va="bottom", size=small, color=_FAINT)
             write(value, start, (0.55 * diameter, -lift - 1), va="top", size=small)
@@ -111,10 +111,10 @@ def _make_captions(model: BaseEstimator, nodes: BinaryTree, left: int, right: in
     """Return for either child the feature in which the two differ most, and its value in a TreeAtlas's own units."""
     pair = nodes.vectors[[left, right]].astype(np.float64)
     j = int(np.abs(pair[0] - pair[1]).argmax())
-    if not hasattr(model, "preparation_"):
+    if not hasattr(model, "encoder_"):
         name = model.feature_names_in_[j] if hasattr(model, "feature_names_in_") else f"feature {j}"
         return [(name, f"{value:,.4g}") for value in pair[:, j]]
-    parts = zip(model.preparation_.columns, model.preparation_.spans, strict=True)
+    parts = zip(model.encoder_.columns, model.encoder_.spans, strict=True)
     column, span = next((column, span) for column, span in parts if span.start <= j < span.stop)
     values = column.decode(pair[:, span])
     if column.kind == "category":

@@ -10,7 +10,7 @@ from somatlas._core.batch.unit_sums import UnitSums, add_rows
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.metrics import Metric
-from somatlas._core.search.normalization import directions
+from somatlas._core.search.normalization import normalize_points
 from somatlas.methods.tree.structure import BinaryTree
 
 NO_ROWS = "No row of X can be placed: each has only missing values, no weight, or no direction."
@@ -92,7 +92,7 @@ class MetricRows:
         """Return `vectors` in float64, and under the cosine with length 1, so that close points are alike."""
         if self.metric.kind != "cosine":
             return vectors.astype(np.float64)
-        return np.nan_to_num(directions(read_only(vectors, vectors.dtype), np.ones(vectors.shape[1]), False))
+        return np.nan_to_num(normalize_points(read_only(vectors, vectors.dtype), np.ones(vectors.shape[1]), False))
 
     @cached_property
     def _mean_weights(self) -> np.ndarray | None:

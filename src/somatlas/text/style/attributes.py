@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
 from somatlas.io.words import counted, listed, quoted
-from somatlas.text.inputs import checked_texts
+from somatlas.text.inputs import check_texts
 from somatlas.text.style.cleaning import clean_texts
 from somatlas.text.style.counts import build_lexicon, count_attributes, find_uncountable
 from somatlas.text.style.words import LISTS, default_words
@@ -162,7 +162,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         if not isinstance(self.separator, str | None):
             raise InputError(Parameter("separator"), f" must be a text or None; got {self.separator!r}.")
         limit = None if self.truncated_at is None else checks.check_count(self.truncated_at, 1, "truncated_at")
-        return clean_texts(checked_texts(X), self.separator, limit, self._masked(), bool(self.mask_types))
+        return clean_texts(check_texts(X), self.separator, limit, self._masked(), bool(self.mask_types))
 
     def get_feature_names_out(self, input_features: Collection[str] | None = None) -> np.ndarray:
         """Return the names of the twelve attributes, row by row.
@@ -242,7 +242,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
     def _from_state(cls, state: State) -> Self:
         attributes = cls(**state["params"])
         if attributes.scale:
-            attributes.data_min_, attributes.data_max_ = (stored_array(state, end, (2, 6)) for end in ("low", "high"))
+            attributes.data_min_, attributes.data_max_ = (read_array(state, end, (2, 6)) for end in ("low", "high"))
         attributes.transform([_ANY_TEXT])
         return attributes
 

@@ -180,20 +180,20 @@ def test_the_other_metrics_are_refused_by_name(rng, quick, metric):
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_survey_and_the_sample(rng, device, weighted):
-    from somatlas._core.data.engines.choice import engine_for, make_device
+    from somatlas._core.data.engines.choice import make_device, make_engine
     from somatlas._core.data.profile import Profile
     from somatlas._core.search.metrics import Metric
 
     rows, weights = np.sort(rng.lognormal(size=(3000, 10)), 0), rng.choice([0, 0.1, 1], 3000) if weighted else None
     rows[rng.random(rows.shape) < 0.1] = np.nan
     ours, truth = (
-        Profile(engine_for(rows, weights, rows.dtype, make_device(on, 1), passes=True), Metric(), 1000, 0)
+        Profile(make_engine(rows, weights, rows.dtype, make_device(on, 1), passes=True), Metric(), 1000, 0)
         for on in (device, "cpu")
     )
     assert ours.has_missing
     assert_array_equal(ours.limits, truth.limits)
     assert_allclose(ours.mean, truth.mean)
-    drawn, shares = ours.some_rows(1000)
+    drawn, shares = ours.take_sample(1000)
     assert_allclose(shares @ np.nan_to_num(drawn) / (shares @ ~np.isnan(drawn)), truth.mean, rtol=0.08)
 
 

@@ -32,7 +32,7 @@ def make_device(name: object, n_threads: int) -> Device:
     return Gpu(str(name), n_threads)
 
 
-def engine_for(
+def make_engine(
     rows: DeviceArray | Chunks, weights: np.ndarray | None, dtype: np.dtype, device: Device, *, passes: bool
 ) -> Engine:
     """Return an engine for `rows`, which will be read once, or in several `passes`. `Chunks` have their weights."""

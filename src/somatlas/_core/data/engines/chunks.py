@@ -52,12 +52,12 @@ class Chunks:
         """Return the total of what `work` adds up, in an order that is always the same. Tuples add part by part."""
         raise NotImplementedError
 
-    def answers(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
+    def map_rows(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
         """Return the arrays that `work` makes of each chunk's rows, joined. `example` is a row that it can take."""
         raise NotImplementedError
 
 
-def scale_for(weights: np.ndarray, n_rows: int) -> float:
+def compute_weight_scale(weights: np.ndarray, n_rows: int) -> float:
     """Check `weights`, which may be lazy or lie on disk. Return the power of two that brings the largest near 1."""
     name = Parameter("sample_weight")
     if weights.shape != (n_rows,) or weights.dtype.kind not in "biuf":

@@ -18,7 +18,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, scale_for
+from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, compute_weight_scale
 from somatlas._core.devices.protocol import Block, SumsT
 from somatlas._core.simd.threads import one_thread
 from somatlas.errors import InputError
@@ -92,11 +92,11 @@ class DaskChunks(TaskChunks):
             weights = _compute_lengths(weights)
         else:
             weights = da.full(n_rows, weights) if isinstance(weights, Real) else np.asarray(weights)
-        factor = scale_for(weights, n_rows)
+        factor = compute_weight_scale(weights, n_rows)
         weights = da.asarray(weights).rechunk(self.rows.chunks[:1])
         return replace(self, weights=weights.astype(np.float64) * factor, weight_factor=factor)
 
-    def answers(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
+    def map_rows(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
         packed, empty = _pack(work), tuple(part[:0] for part in work(example))
         inputs = packed, None, self.rows, "ij", _pack(empty), None
         results = da.blockwise(_map_rows, "i", *inputs, concatenate=True, meta=np.empty(0, object))

@@ -15,7 +15,7 @@ _BLOCK_ROWS = 2**20
 COPIED_VALUES = 2**21
 
 
-def gathered(rows: DeviceArray, indices: np.ndarray) -> DeviceArray:
+def take_rows(rows: DeviceArray, indices: np.ndarray) -> DeviceArray:
     """Return ``rows[indices]``, for dense or sparse rows."""
     # `take` is the faster, but would first copy an array in any other order whole.
     return rows.take(indices, 0) if isinstance(rows, np.ndarray) and rows.flags.c_contiguous else rows[indices]
@@ -88,7 +88,7 @@ class MemoryEngine:
         return self._rows[start:stop]
 
     def _gather(self, indices: DeviceArray) -> DeviceArray:
-        return gathered(self._rows, indices)
+        return take_rows(self._rows, indices)
 
     def _convert(self, rows: DeviceArray) -> DeviceArray:
         """Return the rows as the device takes them."""

@@ -23,7 +23,7 @@ _VERSION = "__import__('somatlas').__version__"
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Client]:
+def open_client(address: str) -> Iterator[Client]:
     """Yield a client of the scheduler at `address`, once it has a worker and they all have this somatlas."""
     host, _, port = address.rpartition("://")[2].rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):

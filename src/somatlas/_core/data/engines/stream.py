@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, scale_for
+from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, compute_weight_scale
 from somatlas._core.devices.protocol import Block, SumsT
 from somatlas.errors import InputError
 
@@ -55,7 +55,7 @@ class Stream(Chunks):
 
     def with_weights(self, weights: Any) -> Self:
         weights = np.broadcast_to(weights, self.shape[0]) if np.ndim(weights) == 0 else np.asarray(weights)
-        factor = scale_for(weights, self.shape[0])
+        factor = compute_weight_scale(weights, self.shape[0])
 
         def read() -> Iterator[Block]:
             for span, chunk in self._iterate_chunks():
@@ -73,7 +73,7 @@ class Stream(Chunks):
             sums = work(chunk, sums)
         return sums
 
-    def answers(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
+    def map_rows(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
         results = tuple(np.empty((self.shape[0], *part.shape[1:]), part.dtype) for part in work(example))
         for span, chunk in self._iterate_chunks():
             for result, part in zip(results, work(chunk.rows), strict=True):

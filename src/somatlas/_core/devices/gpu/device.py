@@ -15,7 +15,7 @@ from somatlas._core.devices.gpu.rule import GpuRule, GpuSearch
 from somatlas._core.devices.gpu.transfer import TorchMemory
 from somatlas._core.devices.protocol import Block, PassSize, RowSpace
 from somatlas._core.search import prescaling
-from somatlas._core.search.metrics import QUADRATIC, Metric
+from somatlas._core.search.metrics import QUADRATIC_METRICS, Metric
 from somatlas._limits import TooLargeError
 from somatlas.errors import InputError, Parameter
 
@@ -90,7 +90,7 @@ class Gpu(TorchMemory):
 
 def _normalize_kind(metric: Metric) -> Metric:
     """Every quadratic metric is Mahalanobis's with another matrix."""
-    return metric._replace(kind="mahalanobis") if metric.kind in QUADRATIC else metric
+    return metric._replace(kind="mahalanobis") if metric.kind in QUADRATIC_METRICS else metric
 
 
 def _find_target(name: str) -> torch.device:

@@ -11,7 +11,7 @@ from somatlas._core.devices.gpu.layout import WORDS
 from somatlas._core.devices.gpu.plain import PlainKernels, TensorSums
 from somatlas._core.devices.protocol import Block
 from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, stencil_of
+from somatlas.schedules import Neighborhood, make_stencil
 
 _TILE, _FEATURES = triton_search.TILE.value, triton_update.FEATURES.value
 # A launch has at most about a fifth of a second of multiply-adds, and long ones are waited for, so Ctrl-C is answered.
@@ -202,6 +202,6 @@ def _split_launches(launch: Launchers, codebook: torch.Tensor, *arrays: Any) -> 
 
 @lru_cache(maxsize=128)
 def _upload_stencil(target: torch.device, grid: Grid, neighborhood: Neighborhood, sigma: float) -> tuple[Any, Any, int]:
-    stencil = stencil_of(grid, neighborhood, sigma)
+    stencil = make_stencil(grid, neighborhood, sigma)
     steps = np.concatenate([stencil.steps.ravel(), stencil.bands.ravel()]).astype(np.int32)
     return torch.from_numpy(steps).to(target), torch.from_numpy(stencil.weights).to(target), len(stencil.bands)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from somatlas._core.search.prescaling import scale_to
+from somatlas._core.search.prescaling import choose_scale
 
 # The rows of the two tables, which have a column for each feature. One centres and scales rows for the search.
 CENTRE, GAIN, WEIGHT, SCALE = range(4)
@@ -25,7 +25,7 @@ def make_scaling_table(centre: np.ndarray, limits: np.ndarray, feature_weights: 
         table[WEIGHT] = feature_weights
     table[GAIN] = np.sqrt(table[WEIGHT])
     extent = math.hypot(*(np.abs(limits - centre).max(0) * table[GAIN])) or math.hypot(*(centre * table[GAIN]))
-    table[SCALE] = scale = scale_to(extent, _UNIT_EXPONENT)
+    table[SCALE] = scale = choose_scale(extent, _UNIT_EXPONENT)
     table[GAIN] *= scale
     return table
 

@@ -8,7 +8,7 @@ import torch
 from somatlas._core.devices.gpu.layout import CENTRE, GAIN, HIGH, LOW, SCALE, WEIGHT
 from somatlas._core.devices.protocol import Block
 from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, stencil_of
+from somatlas.schedules import Neighborhood, make_stencil
 
 _MATRIX_VALUES = 2**23  # rows go through in parts, so that no matrix has more
 
@@ -72,7 +72,7 @@ class PlainKernels:
         sigma: float,
         overshoot: float,
     ) -> torch.Tensor:
-        stencil, totals = stencil_of(grid, neighborhood, sigma), sums.totals.view(*grid.shape, -1)
+        stencil, totals = make_stencil(grid, neighborhood, sigma), sums.totals.view(*grid.shape, -1)
         line, spread = torch.zeros_like(totals), torch.zeros_like(totals)
         for first_row, last_row, first_col, last_col, fresh in stencil.bands.tolist():
             if fresh:

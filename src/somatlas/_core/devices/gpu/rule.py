@@ -7,7 +7,7 @@ from somatlas._core.devices.gpu import layout
 from somatlas._core.devices.gpu.plain import PlainKernels, TensorSums
 from somatlas._core.devices.gpu.transfer import TorchMemory
 from somatlas._core.devices.protocol import Block, RowSpace
-from somatlas._core.search.metrics import QUADRATIC, Metric
+from somatlas._core.search.metrics import QUADRATIC_METRICS, Metric
 from somatlas._core.search.prescaling import InfiniteValueError
 from somatlas.errors import InputError, Parameter
 from somatlas.grid import Grid
@@ -25,7 +25,7 @@ class _Embedding:
         self._kind, self._has_missing, self._device = metric.kind, has_missing, device
         if metric.kind not in METRICS:
             name = getattr(metric.kind, "__name__", metric.kind)
-            runs = ", ".join(["euclidean", "cosine", *QUADRATIC])
+            runs = ", ".join(["euclidean", "cosine", *QUADRATIC_METRICS])
             raise InputError(
                 Parameter("metric", name), f" does not run on a GPU; {runs} do. Use ", Parameter("device", "cpu"), "."
             )
@@ -37,7 +37,7 @@ class _Embedding:
                 "X has missing values (NaN), which ", Parameter("metric", metric.kind), " cannot take on a GPU."
             )
         if metric.kind == "cosine":
-            self._factors = device.from_host(metric.roots(len(centre)))
+            self._factors = device.from_host(metric.sqrt_weights(len(centre)))
             extent = np.eye(1, len(centre) + 1)[0]
         else:
             self._centre, self._factors = device.from_host(centre), device.from_host(metric.whitened_axes())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somatlas._core.search.dispatch import read_only
-from somatlas._core.search.prescaling import scale_to
+from somatlas._core.search.prescaling import choose_scale
 from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import (
@@ -66,7 +66,7 @@ def summarize_codebook(
     if 1e-100 < summary.sizes.max() < 1e100:
         return summary
     largest = (np.maximum(lines.max(1), -lines.min(1)) * gains).max()
-    return sweep(scale_to(largest))
+    return sweep(choose_scale(largest))
 
 
 @kernel

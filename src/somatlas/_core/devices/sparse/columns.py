@@ -9,12 +9,12 @@ from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import aligned_empty, padded
 
 
-class Columns(NamedTuple):
+class TransposedCodebook(NamedTuple):
     lines: np.ndarray  # (features, padded units); the padding is zero
     n_units: int
 
     @classmethod
-    def of(cls, codebook: np.ndarray, n_threads: int) -> "Columns":
+    def of(cls, codebook: np.ndarray, n_threads: int) -> "TransposedCodebook":
         n_units, n_features = codebook.shape
         lines = aligned_empty((n_features, padded(n_units)), codebook.dtype.type)
         given = np.require(codebook, None, ["C", "W"])

@@ -9,9 +9,9 @@ from somatlas._core.batch.unit_sums import add_distances
 from somatlas._core.data import statistics
 from somatlas._core.devices.cpu import Cpu, CpuRule
 from somatlas._core.devices.protocol import BatchRule, Block, RowSpace
-from somatlas._core.devices.sparse.columns import Columns
-from somatlas._core.devices.sparse.search import SparseSearch, arrays_of
-from somatlas._core.devices.sparse.update import spread_of, update
+from somatlas._core.devices.sparse.columns import TransposedCodebook
+from somatlas._core.devices.sparse.search import SparseSearch, get_csr_arrays
+from somatlas._core.devices.sparse.update import make_scatter_stencil, update
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaler
 from somatlas._core.simd.jit import kernel
@@ -20,7 +20,7 @@ from somatlas.schedules import Neighborhood
 
 
 class SparseSums(NamedTuple):
-    columns: Columns  # the codebook that was searched
+    columns: TransposedCodebook  # the codebook that was searched
     totals: csr_array  # (n_features, n_units), with duplicates
     weights: np.ndarray  # (n_units,)
     errors: np.ndarray  # as in `UnitSums`
@@ -32,7 +32,7 @@ def sum_by_winner(block: Block, winners: np.ndarray, n_units: int) -> tuple[csr_
     rows, units = block.rows, np.maximum(winners, 0)
     index = np.int32 if max(rows.nnz, rows.shape[1], n_units) < 2**31 else np.int64
     listed = np.empty(rows.nnz), np.empty(rows.nnz, index), np.zeros(rows.shape[1] + 1, index)
-    _list_by_feature(*arrays_of(rows), units, weights, *listed)
+    _list_by_feature(*get_csr_arrays(rows), units, weights, *listed)
     return csr_array(listed, (rows.shape[1], n_units)), np.bincount(units, weights, n_units)
 
 
@@ -74,13 +74,15 @@ def centre_sparse(rows: csr_array, scaler: Prescaler) -> tuple[csr_array, np.nda
 
 
 class SparseRule:
-    """The `BatchRule` for CSR rows. It keeps the codebook as `Columns`, and updates those in place."""
+    """The `BatchRule` for CSR rows. It keeps the codebook as `TransposedCodebook`, and updates those in place."""
 
     def __init__(self, space: RowSpace, n_threads: int) -> None:
         self._space, self._n_threads = space, n_threads
 
-    def prepare(self, codebook: np.ndarray | Columns, shape: tuple[int, int]) -> SparseSearch:
-        columns = codebook if isinstance(codebook, Columns) else Columns.of(codebook, self._n_threads)
+    def prepare(self, codebook: np.ndarray | TransposedCodebook, shape: tuple[int, int]) -> SparseSearch:
+        columns = (
+            codebook if isinstance(codebook, TransposedCodebook) else TransposedCodebook.of(codebook, self._n_threads)
+        )
         return SparseSearch(columns, self._space.metric, self._n_threads)
 
     def find_winners(self, search: SparseSearch, block: Block) -> tuple[np.ndarray]:
@@ -98,8 +100,8 @@ class SparseRule:
 
     def update(
         self, codebook: object, sums: SparseSums, grid: Grid, neighborhood: Neighborhood, sigma: float, overshoot: float
-    ) -> Columns:
-        spread = spread_of(grid, neighborhood, sigma)
+    ) -> TransposedCodebook:
+        spread = make_scatter_stencil(grid, neighborhood, sigma)
         update(sums.columns, sums.totals, sums.weights, spread, self._space.limits, overshoot, self._n_threads)
         return sums.columns
 
@@ -107,11 +109,11 @@ class SparseRule:
 class SparseCpu(Cpu):
     """The processor, for blocks of CSR rows."""
 
-    def to_host(self, array: np.ndarray | Columns) -> np.ndarray:
-        return array.codebook(self.n_threads) if isinstance(array, Columns) else array
+    def to_host(self, array: np.ndarray | TransposedCodebook) -> np.ndarray:
+        return array.codebook(self.n_threads) if isinstance(array, TransposedCodebook) else array
 
     def search(self, codebook: np.ndarray, shape: tuple[int, int], metric: Metric) -> SparseSearch:
-        return SparseSearch(Columns.of(codebook, self.n_threads), metric, self.n_threads)
+        return SparseSearch(TransposedCodebook.of(codebook, self.n_threads), metric, self.n_threads)
 
     def make_rule(self, space: RowSpace, start: np.ndarray) -> BatchRule:
         return CpuRule(space, self.n_threads) if space.reduced else SparseRule(space, self.n_threads)

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from somatlas._core.devices.sparse.search import arrays_of
+from somatlas._core.devices.sparse.search import get_csr_arrays
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.distances import EUCLIDEAN, MANHATTAN
 from somatlas._core.search.interpolation import fit_plane, solve_within_cell
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.normalization import normalize_units
-from somatlas._core.search.prescaling import GAIN, frame_of
+from somatlas._core.search.prescaling import GAIN, fit_prescaler
 from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas.grid import Grid
@@ -22,17 +22,17 @@ class SparseLocator:
         codebook, weights = read_only(codebook, codebook.dtype), metric.feature_weights
         self._roots = None  # the gains under which cosine rows are normalized
         if metric.kind == "cosine":
-            self._roots, weights = metric.roots(codebook.shape[1]), None
+            self._roots, weights = metric.sqrt_weights(codebook.shape[1]), None
             codebook = normalize_units(codebook, self._roots)
         self._codebook = read_only(codebook, codebook.dtype)
         self._grid = grid
         self._n_threads = n_threads
         norm = MANHATTAN if metric.kind == "manhattan" else EUCLIDEAN
-        self._gains = frame_of(self._codebook, weights, norm).features[GAIN]
+        self._gains = fit_prescaler(self._codebook, weights, norm).features[GAIN]
 
     def locate(self, rows: csr_array, winners: np.ndarray) -> np.ndarray:
         grid, codebook, result = self._grid, self._codebook, np.full((len(winners), 2), np.nan)
-        arrays = arrays_of(rows if self._roots is None else _normalize(rows, self._roots))
+        arrays = get_csr_arrays(rows if self._roots is None else _normalize(rows, self._roots))
         order = np.argsort(winners, kind="stable")
         firsts = np.searchsorted(winners[order], np.arange(grid.n_units + 1))
         lattice = grid.positions, grid.neighbors, grid.directions

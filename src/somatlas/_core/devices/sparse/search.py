@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from somatlas._core.devices.sparse import search_kernels
 from somatlas._core.devices.sparse.byte_codebook import summarize_codebook
-from somatlas._core.devices.sparse.columns import Columns
+from somatlas._core.devices.sparse.columns import TransposedCodebook
 from somatlas._core.search import brute_force, top_k
 from somatlas._core.search.dispatch import MATRIX_VALUES, Neighbors, read_only
-from somatlas._core.search.metrics import METRICS, Metric, called
+from somatlas._core.search.metrics import METRICS, Metric, call_metric
 from somatlas._core.simd.threads import run_spans
 from somatlas.errors import InputError, Parameter
 
@@ -29,10 +29,10 @@ def refuse_metric(kind: object) -> None:
 
 def densify_if_few(rows: csr_array, metric: Metric) -> csr_array | np.ndarray:
     """Return a few rows as a dense array, whose brute-force search is faster than transposing the codebook."""
-    return rows.toarray() if rows.shape[0] <= brute_force.FEW_ROWS and metric.plain_norm else rows
+    return rows.toarray() if rows.shape[0] <= brute_force.FEW_ROWS and metric.is_plain_norm else rows
 
 
-def arrays_of(rows: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def get_csr_arrays(rows: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the ``indptr``, ``indices`` and ``data`` of CSR rows, in the types that the kernels take."""
     index = np.int32 if rows.shape[1] < 2**31 else np.int64
     return read_only(rows.indptr, np.intp), read_only(rows.indices, index), read_only(rows.data, rows.dtype)
@@ -41,7 +41,7 @@ def arrays_of(rows: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class SparseSearch:
     """Finds the nearest of the units in `columns`. The rows that it is given must be of their type."""
 
-    def __init__(self, columns: Columns, metric: Metric, n_threads: int) -> None:
+    def __init__(self, columns: TransposedCodebook, metric: Metric, n_threads: int) -> None:
         self.columns = columns
         self._metric = metric
         self._n_threads = n_threads
@@ -55,7 +55,7 @@ class SparseSearch:
         """Return the `k` nearest units of each row, nearest first, and their distances."""
         units, distances = np.empty((rows.shape[0], k), np.intp), np.empty((rows.shape[0], k))
         if callable(self._metric.kind):
-            self._call_function(rows, lambda span, matrix: top_k.least(matrix, units[span], distances[span]))
+            self._call_function(rows, lambda span, matrix: top_k.select_top_k(matrix, units[span], distances[span]))
         else:
             find = partial(search_kernels.find_nearest, lazy=lazy)
             self._run(find, self._prepare_units(rows.dtype, rows.nnz), rows, units, distances)
@@ -72,7 +72,7 @@ class SparseSearch:
     def _run(
         self, function: Callable[..., None], units: search_kernels.SparseUnits, rows: csr_array, *results: np.ndarray
     ) -> None:
-        starts, features, values = arrays_of(rows)
+        starts, features, values = get_csr_arrays(rows)
         longest_row = int(np.diff(starts).max())
 
         def task(start: int, stop: int) -> None:
@@ -87,7 +87,7 @@ class SparseSearch:
         if dtype not in self._prepared:
             lines, n_units = self.columns.lines.astype(dtype, copy=False), self.columns.n_units
             squared = self._metric.kind != "manhattan"
-            gains = self._metric.roots(len(lines)) ** (1 if squared else 2)
+            gains = self._metric.sqrt_weights(len(lines)) ** (1 if squared else 2)
             large = n_units >= _MANY_UNITS and lines.nbytes > _CACHED_BYTES
             quantized = squared and large and n_values > 2 * len(lines)
             summary = summarize_codebook(lines, n_units, gains, squared, quantized, self._n_threads)
@@ -104,7 +104,7 @@ class SparseSearch:
         length = max(1, MATRIX_VALUES // self.columns.n_units)
         for start in range(0, rows.shape[0], length):
             span = slice(start, start + length)
-            take(span, called(self._metric.kind, rows[span].copy(), self._codebook))
+            take(span, call_metric(self._metric.kind, rows[span].copy(), self._codebook))
 
     @cached_property
     def _codebook(self) -> np.ndarray:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from somatlas._core.batch.smoothing import moved
-from somatlas._core.devices.sparse.columns import Columns
-from somatlas._core.devices.sparse.search import arrays_of
+from somatlas._core.batch.smoothing import move_past_mean
+from somatlas._core.devices.sparse.columns import TransposedCodebook
+from somatlas._core.devices.sparse.search import get_csr_arrays
 from somatlas._core.simd.jit import inner, kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import LANES, aligned_empty, fma, load, padded, store
 from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, stencil_of
+from somatlas.schedules import Neighborhood, make_stencil
 
 
 class ScatterStencil(NamedTuple):
@@ -40,9 +40,9 @@ class _ScatterScratch(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def spread_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> ScatterStencil:
+def make_scatter_stencil(grid: Grid, neighborhood: Neighborhood, sigma: float) -> ScatterStencil:
     """Return the neighbourhood in the form that scatters a winner's value over the grid."""
-    bands, steps, weights = stencil_of(grid, neighborhood, sigma)
+    bands, steps, weights = make_stencil(grid, neighborhood, sigma)
     n_rows, n_cols = grid.shape
     rows_wrap, cols_wrap = (axis.wraps for axis in grid.axes)
     profiles: list[np.ndarray] = []
@@ -74,7 +74,7 @@ def spread_of(grid: Grid, neighborhood: Neighborhood, sigma: float) -> ScatterSt
 
 
 def update(
-    columns: Columns,
+    columns: TransposedCodebook,
     totals: csr_array,
     masses: np.ndarray,
     stencil: ScatterStencil,
@@ -94,11 +94,11 @@ def update(
         return _ScatterScratch(along, np.zeros(n_rows, np.bool_), cells, line)
 
     scratch = make_scratch()
-    _, units, weights = arrays_of(csr_array(masses[None]))
+    _, units, weights = get_csr_arrays(csr_array(masses[None]))
     _smooth(units, weights, stencil, scratch)
     divisors = scratch.line
     divisors[columns.n_units :] = 0
-    starts, units, values = arrays_of(totals)
+    starts, units, values = get_csr_arrays(totals)
 
     def task(start: int, stop: int) -> None:
         _update_lines(starts, units, values, stencil, divisors, limits, overshoot, start, stop, make_scratch(), lines)
@@ -161,5 +161,5 @@ def _update_lines(
         low, high = limits[0, feature], limits[1, feature]
         for unit in range(np.uintp(len(line))):
             old = np.float64(line[unit])
-            new = moved(old, sums[unit] / divisors[unit], overshoot, low, high)
+            new = move_past_mean(old, sums[unit] / divisors[unit], overshoot, low, high)
             line[unit] = new if divisors[unit] > 0 else old

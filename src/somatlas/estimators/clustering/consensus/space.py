@@ -37,7 +37,7 @@ class Space:
 
     def __init__(self, rows: Rows, metric: Metric, rng: np.random.Generator) -> None:
         self._metric, self._sparse = metric, issparse(rows)
-        self._gains = metric.roots(rows.shape[1])
+        self._gains = metric.sqrt_weights(rows.shape[1])
         probe = self._apply_metric(rows[:: -(-rows.shape[0] // _PROBED_ROWS)])
         self._centre, self.scale = _find_centre_and_scale(probe)
         self._images = images = self._rescale(rows)

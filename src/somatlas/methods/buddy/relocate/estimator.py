@@ -8,17 +8,17 @@ import polars as pl
 from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import Assignment, TableSource, assigned
+from somatlas.atlas.base import Assignment, TableSource, return_assigned
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.missing import Fill
 from somatlas.atlas.encode.options import Missing, Names, match_columns, resolve_missing
-from somatlas.atlas.placement import append_places, with_index
+from somatlas.atlas.placement import append_results, with_index
 from somatlas.atlas.workflow import Workflow
 from somatlas.errors import InputError, InputTypeError, Parameter
 from somatlas.estimators import checks
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
-from somatlas.io.tables.read import load_table
+from somatlas.io.read import load_table
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted, name_key, quoted
 from somatlas.methods.buddy.coverage import measure_coverage, report_relocation
@@ -153,7 +153,7 @@ class Relocation(Workflow):
         decimal : {".", ","}, optional
             The decimal mark of its text.
         """
-        return assigned(X, *self._assign(self._read_rows(X), decimal, None))
+        return return_assigned(X, *self._assign(self._read_rows(X), decimal, None))
 
     def to_geojson(self, what: str = "sites") -> State:
         """Return a GeoJSON feature collection.
@@ -187,7 +187,7 @@ class Relocation(Workflow):
     def _fit(self, site_table: Table, demand_table: Table) -> None:
         max_move = None if self.max_move in (None, np.inf) else checks.check_positive(self.max_move, "max_move")
         max_sites = None if self.max_sites is None else checks.check_count(self.max_sites, 0, "max_sites")
-        n_threads, rng = checks.thread_count(self.n_threads), checks.check_generator(self.random_state)
+        n_threads, rng = checks.check_n_threads(self.n_threads), checks.check_generator(self.random_state)
         inputs = self._read_inputs(site_table, demand_table)
         geometry, starts = inputs.geometry, inputs.sites.coordinates
         points = geometry.to_positions(inputs.demand.coordinates)
@@ -212,9 +212,9 @@ class Relocation(Workflow):
         self.places_, self._spherical, self._unit, self._fills = plan.end, geometry.spherical, inputs.unit, inputs.fills
         self._names, self._columns, self._layout = inputs.sites.names, inputs.demand.columns, demand_table.layout
 
-        site_rows, site_notes = append_places(site_table, tables.make_site_columns(self._result), lacking=None)
+        site_rows, site_notes = append_results(site_table, tables.make_site_columns(self._result), lacking=None)
         served = tables.make_demand_columns(before, after, self._names)
-        demand_rows, demand_notes = append_places(demand_table, served, lacking=None)
+        demand_rows, demand_notes = append_results(demand_table, served, lacking=None)
         self.sites_, self.demand_ = with_index(site_rows, site_table), with_index(demand_rows, demand_table)
         self.moves_ = tables.make_move_table(self._result)
         self.notes_ = [*inputs.notes, *site_notes, *demand_notes]
@@ -285,9 +285,9 @@ class Relocation(Workflow):
             drop_null_island(reader, coordinates, self.places_)
         geometry = Geometry.fit(self._spherical, self.places_, coordinates)
         points, sites = geometry.to_positions(coordinates), geometry.to_positions(self.places_)
-        nearest, distances = geometry.find_nearest(points, sites, 1, checks.thread_count(self.n_threads))
+        nearest, distances = geometry.find_nearest(points, sites, 1, checks.check_n_threads(self.n_threads))
         served = tables.make_assignment_columns(nearest[:, 0], distances[:, 0] * geometry.scale, self._names)
-        rows, notes = append_places(table, served, LACKING)
+        rows, notes = append_results(table, served, LACKING)
         return rows, [*table.notes, *reader.notes, *notes]
 
     def _to_state(self) -> State:
@@ -300,7 +300,7 @@ class Relocation(Workflow):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         plan = super()._from_state(state)
-        plan.places_, plan._spherical = stored_array(state, "places", (None, 2)), bool(state["spherical"])
+        plan.places_, plan._spherical = read_array(state, "places", (None, 2)), bool(state["spherical"])
         plan._names = None if state["names"] is None else pl.Series(state["names"], dtype=pl.String)
         first, second = map(str, state["columns"])
         plan._columns, plan.summary_ = (first, second), dict(state["summary"])

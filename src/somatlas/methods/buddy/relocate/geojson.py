@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from somatlas.io.archive import State
-from somatlas.io.output.write import as_text, number_types, with_types
-from somatlas.io.tables.table import named_frame
+from somatlas.io.output.write import as_text, rank_number_types, with_types
+from somatlas.io.tables.table import make_frame
 from somatlas.methods.buddy.geometry import Geometry
 from somatlas.methods.buddy.k_median import clip_moves
 
@@ -32,8 +32,8 @@ def dumps(collection: State) -> bytes:
 
 
 def _collect(rows: pl.DataFrame, geometries: list[State], typed: bool) -> State:
-    rows = rows if typed else with_types(rows, number_types(rows))
-    plain = named_frame([as_text(c) if c.dtype == pl.Binary or c.dtype.is_object() else c for c in rows], rows.columns)
+    rows = rows if typed else with_types(rows, rank_number_types(rows))
+    plain = make_frame([as_text(c) if c.dtype == pl.Binary or c.dtype.is_object() else c for c in rows], rows.columns)
     features = [
         {"type": "Feature", "geometry": geometry, "properties": properties}
         for geometry, properties in zip(geometries, json.loads(plain.write_json()), strict=True)

@@ -7,7 +7,7 @@ from somatlas.io.words import counted, listed, quoted
 from somatlas.methods.buddy.moves import RankedMoves, rank_moves
 from somatlas.methods.buddy.relocate import wording
 from somatlas.methods.buddy.relocate.tables import AXES, RelocationResult
-from somatlas.page.document import render_document
+from somatlas.page.html_file import render_document
 from somatlas.page.report import Section, Sheet
 
 _STYLES = ("report.css", "relocate.css")

@@ -8,10 +8,10 @@ import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import Assignment, TableSource, assigned
+from somatlas.atlas.base import Assignment, TableSource, return_assigned
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.options import Missing, resolve_missing
-from somatlas.atlas.placement import append_places, place_columns
+from somatlas.atlas.placement import append_results, tabulate_location
 from somatlas.atlas.workflow import Workflow
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators import checks
@@ -19,7 +19,7 @@ from somatlas.estimators.checkpoint import PathLike
 from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.io.archive import State
 from somatlas.io.output.write import as_text
-from somatlas.io.tables.read import paths_in, read_table
+from somatlas.io.read import list_paths, read_table
 from somatlas.io.tables.schema import ReadOptions
 from somatlas.io.tables.table import Table, as_table
 from somatlas.io.words import counted, quoted
@@ -30,7 +30,7 @@ from somatlas.methods.cognitive.study.design import Record
 from somatlas.methods.cognitive.study.experiment import Experiment, TextFeatures
 from somatlas.methods.cognitive.study.results import CAUTION, StudyResults
 from somatlas.quality.rows import is_missing
-from somatlas.text.inputs import checked_texts
+from somatlas.text.inputs import check_texts
 from somatlas.text.latent import LatentSpace
 from somatlas.text.style.attributes import StyleAttributes
 
@@ -174,7 +174,7 @@ class Study(Workflow):
         X : data frame, path or list of str
         """
         rows, notes = self._append_classes(self._load_texts(X))
-        return assigned(X.to_frame() if hasattr(X, "to_frame") else X, rows, notes)
+        return return_assigned(X.to_frame() if hasattr(X, "to_frame") else X, rows, notes)
 
     def _prepare(self, X: MatrixLike, y: ArrayLike | None = None) -> Experiment:
         """Check everything and count the texts' attributes, which is quick beside `_train`."""
@@ -188,7 +188,7 @@ class Study(Workflow):
         if not isinstance(self.attributes, StyleAttributes | None):
             raise InputError(Parameter("attributes"), f" must be a StyleAttributes; got {self.attributes!r}.")
         CognitiveMap(ratio=self.ratio)._check_params()
-        checks.thread_count(self.n_threads)
+        checks.check_n_threads(self.n_threads)
 
         table, text, label = self._load_labelled(X, y)
         reader = CellReader(table, missing=resolve_missing(self.missing, table))
@@ -201,7 +201,7 @@ class Study(Workflow):
         return Experiment(corpus, jobs, corpus.choose_per_class(per_class), template, seed, self.checkpoint)
 
     def _train(self, experiment: Experiment) -> Self:
-        corpus, records = experiment.corpus, experiment.run(checks.thread_count(self.n_threads), self.verbose)
+        corpus, records = experiment.corpus, experiment.run(checks.check_n_threads(self.n_threads), self.verbose)
         n_test = len(corpus.classes) * experiment.test_per_class
         results = StudyResults(records, corpus.classes, len(corpus.classes) * experiment.per_class - n_test, n_test)
         kept = str(results.find_best() if self.keep == "best" else self.keep)
@@ -226,7 +226,7 @@ class Study(Workflow):
     def _load_labelled(self, X: MatrixLike, y: ArrayLike | None) -> tuple[Table, str, str]:
         """Return a table, and the names of its columns of texts and of labels."""
         if y is not None:
-            texts, labels = checked_texts(X), np.asarray(y, object)
+            texts, labels = check_texts(X), np.asarray(y, object)
             if labels.shape not in ((len(texts),), (len(texts), 1)):
                 raise InputError(f"X has {len(texts):,} texts, but y has the shape {labels.shape}.")
             text, names = self.text or "text", ["" if is_missing(label) else str(label) for label in labels.flat]
@@ -244,7 +244,7 @@ class Study(Workflow):
         if isinstance(X, str) and not os.path.exists(X):
             raise InputError(f"There is no file {quoted(X)}. To place one text, pass [text].")
         is_column = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
-        return Table(checked_texts(X).alias(self._text).to_frame()) if is_column else self._read_rows(X)
+        return Table(check_texts(X).alias(self._text).to_frame()) if is_column else self._read_rows(X)
 
     def _read_rows(self, source: TableSource, **reading: Unpack[ReadOptions]) -> Table:
         return _load_table(source, self._text, **self._with_layout(reading))
@@ -261,7 +261,7 @@ class Study(Workflow):
 
     def _append_classes(self, table: Table) -> Assignment:
         columns, notes = self._classify(table)
-        rows, renamed = append_places(table, columns, lacking=None)
+        rows, renamed = append_results(table, columns, lacking=None)
         return rows, [*table.notes, *renamed, *notes]
 
     def _classify(self, table: Table) -> Assignment:
@@ -275,7 +275,7 @@ class Study(Workflow):
         location.units[empty] = pairs[empty] = -1
         location.distances[empty] = location.positions[empty] = np.nan
         names = pl.Series([*som.cluster_classes_, None], dtype=pl.String)
-        columns = place_columns(som.grid_, np.zeros(som.grid_.n_units), location).with_columns(
+        columns = tabulate_location(som.grid_, np.zeros(som.grid_.n_units), location).with_columns(
             som_cluster=pairs[:, 0].astype(np.int64),
             som_class=names.gather(pairs[:, 0]),
             som_second_class=names.gather(np.where(pairs[:, 1] == pairs[:, 0], -1, pairs[:, 1])),
@@ -329,5 +329,5 @@ class Study(Workflow):
 
 def _load_table(source: TableSource, text: str, **reading: Unpack[ReadOptions]) -> Table:
     """In a file, the commas of a lone column of texts part no cells, and a blank line is an empty text."""
-    paths = paths_in(source)
+    paths = list_paths(source)
     return read_table(paths, text=[str(text)], **reading) if paths else as_table(source)

@@ -19,8 +19,8 @@ from sklearn.base import clone
 import somatlas
 from somatlas._core.simd.threads import serial_blas
 from somatlas.errors import InputError
-from somatlas.estimators.progress import with_progress
-from somatlas.io.output.folder import faults_named
+from somatlas.estimators.progress import track_progress
+from somatlas.io.output.folder import name_folder_in_errors
 from somatlas.io.words import counted
 from somatlas.methods.cognitive.estimator import CognitiveMap, compute_grid_side
 from somatlas.methods.cognitive.study.corpus import LabelledTexts
@@ -97,7 +97,7 @@ class Experiment:
             try:
                 self._warm_up(pending)
                 futures = {pool.submit(self._evaluate, job, cancelled): job for job in pending}
-                with closing(with_progress(as_completed(futures), [1] * len(pending), verbose)) as finished:
+                with closing(track_progress(as_completed(futures), [1] * len(pending), verbose)) as finished:
                     for future in finished:
                         self._record(futures[future], future.result())
             finally:
@@ -118,7 +118,7 @@ class Experiment:
         self.done[job] = records
         if self._log is not None:
             entry = json.dumps([job, records]).encode()
-            with faults_named(self._log.parent):
+            with name_folder_in_errors(self._log.parent):
                 self._log.parent.mkdir(parents=True, exist_ok=True)
                 with self._log.open("ab") as file:
                     file.write(b"\n%08x %s" % (zlib.crc32(entry), entry))

@@ -13,7 +13,7 @@ from somatlas.atlas.base import Assignment
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity, column_from_state, column_state
 from somatlas.atlas.encode.options import Missing, resolve_missing
-from somatlas.atlas.placement import append_places
+from somatlas.atlas.placement import append_results
 from somatlas.atlas.workflow import Workflow
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
@@ -276,7 +276,7 @@ class Forecast(Workflow):
         units[rows] = self._model.find_units(series.values)[next_steps]
         forecasts[rows] = self._model.predict(series.values, next_steps)
         columns = pl.DataFrame({"som_unit": units, "som_next": forecasts}, nan_to_null=True)
-        placed, notes = append_places(table, columns, lacking=None)
+        placed, notes = append_results(table, columns, lacking=None)
         return placed, [*series.notes, *notes]
 
     def _describe_page(self) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from somatlas._core.data.initialization import default_units
+from somatlas._core.data.initialization import choose_n_units
 from somatlas._core.simd.threads import available_threads, map_in_threads, serial_blas
 from somatlas.estimators.som import SOM
 from somatlas.grid import default_shape
@@ -84,7 +84,7 @@ def fit_lag_model(
 
 
 def choose_shape(n_rows: int) -> tuple[int, int]:
-    return default_shape(min(default_units(n_rows), n_rows / _ROWS_PER_UNIT, _MAX_UNITS), 1.5, "hexagonal", None)
+    return default_shape(min(choose_n_units(n_rows), n_rows / _ROWS_PER_UNIT, _MAX_UNITS), 1.5, "hexagonal", None)
 
 
 def choose_lags(n_rows: int, season: int | None) -> list[int]:

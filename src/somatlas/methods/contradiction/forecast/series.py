@@ -14,8 +14,8 @@ from somatlas.atlas.encode.levels import name_words
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators.checks import MatrixLike, as_input_error
 from somatlas.io.output.write import as_text
+from somatlas.io.read import list_paths, read_table
 from somatlas.io.tables.dates import dates_from_numbers
-from somatlas.io.tables.read import paths_in, read_table
 from somatlas.io.tables.schema import Layout
 from somatlas.io.tables.table import Table, as_table
 from somatlas.io.words import counted, listed, quoted
@@ -58,7 +58,7 @@ class TimeColumn(NamedTuple):
 
 def load_series_table(X: MatrixLike, layout: Layout | None = None) -> Table:
     """Return a file, a table or a single series as a table. A pandas index with a name or dates becomes a column."""
-    if paths := paths_in(X):
+    if paths := list_paths(X):
         return read_table(paths, layout=layout)
     if isinstance(X, list | tuple):
         with as_input_error():

@@ -13,8 +13,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from somatlas._core.data.engines.choice import engine_for, make_profile
-from somatlas._core.data.initialization import default_units
+from somatlas._core.data.engines.choice import make_engine, make_profile
+from somatlas._core.data.initialization import choose_n_units
 from somatlas._core.devices.cpu import Cpu
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
@@ -25,13 +25,13 @@ from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap
 from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.estimators.labels import classes_from_state, classes_to_state, encode_labels
-from somatlas.estimators.storage import Storable, restore, stored_array
+from somatlas.estimators.storage import Storable, read_array, restore
 from somatlas.grid import Grid, default_shape
 from somatlas.io.archive import State
 from somatlas.methods.contradiction.estimator import ContradictionSOM
 from somatlas.methods.contradiction.rbf import layer as layers
 from somatlas.methods.contradiction.rbf.layer import DesignBlock, DesignFactor, OutputLayer
-from somatlas.quality.rows import dense
+from somatlas.quality.rows import to_dense
 
 Centers: TypeAlias = BaseMap | FrozenEstimator | str | None
 _MAX_DEFAULT_UNITS = 400
@@ -80,19 +80,19 @@ class RBFNetwork(Storable, BaseEstimator):
     ) -> OutputLayer:
         """Fit to `targets` of shape (n, n_targets). A row with NaN among them trains only the map."""
         spreads, fit_layer = self._check_spreads(), self._choose_solver(shared_penalty)
-        n_threads, rng = checks.thread_count(self.n_threads), checks.check_generator(self.random_state)
+        n_threads, rng = checks.check_n_threads(self.n_threads), checks.check_generator(self.random_state)
         draft = clone(self).set_params(centers=None)  # takes the columns' names, so that a failure changes nothing
         rows = checks.check_rows(draft, X, reset=True)
         if rows.shape[0] != len(targets):
             raise InputError(f"X and y have inconsistent numbers of samples: {[rows.shape[0], len(targets)]}.")
         weights = checks.check_weights(sample_weight, len(targets), "sample_weight")
-        with checks.infinity_named(draft), serial_blas():
+        with checks.name_infinite_column(draft), serial_blas():
             scaled_weights = checks.check_sample_weight(weights, len(targets))
-            engine = engine_for(rows, scaled_weights, np.dtype(np.float64), Cpu(n_threads), passes=False)
+            engine = make_engine(rows, scaled_weights, np.dtype(np.float64), Cpu(n_threads), passes=False)
             profile = make_profile(engine, Metric(), None, 0)
             som = self._fit_centers_map(X, weights, len(targets))
             low, high = np.where(profile.observed, profile.limits, 0)
-            scales = np.ones(len(low)) if som is None else som._metric.roots(len(low))
+            scales = np.ones(len(low)) if som is None else som._metric.sqrt_weights(len(low))
             scales = np.divide(scales / scales.max(), high - low, out=np.zeros(len(low)), where=high - low > 1e-300)
 
             usable, counts = _find_usable_rows(rows if profile.has_missing else None, targets, weights)
@@ -128,7 +128,7 @@ class RBFNetwork(Storable, BaseEstimator):
         rng: np.random.Generator,
     ) -> OutputLayer:
         """Return the layer on all `usable` rows, at the spread that is best on a sample of them."""
-        n_threads, spread = checks.thread_count(self.n_threads), spreads[0]
+        n_threads, spread = checks.check_n_threads(self.n_threads), spreads[0]
         if len(spreads) > 1:
             sample = usable if self.max_rows is None else _subsample(usable, self.max_rows, "max_rows", rng)
             what = f"Trying spreads on {len(sample):,} rows and {n_centers:,} centres"
@@ -175,7 +175,7 @@ class RBFNetwork(Storable, BaseEstimator):
             self.centers.estimator._check_rows(X)
             return self.centers.estimator
         som = ContradictionSOM(n_threads=self.n_threads) if self.centers is None else clone(self.centers)
-        if self.centers is None and default_units(n_rows) > _MAX_DEFAULT_UNITS:
+        if self.centers is None and choose_n_units(n_rows) > _MAX_DEFAULT_UNITS:
             som.set_params(shape=default_shape(_MAX_DEFAULT_UNITS, 1.0, "hexagonal", None))
         if som.shape is not None:
             _require_layer_memory(Grid(som.shape).n_units)  # before the map is trained
@@ -190,14 +190,14 @@ class RBFNetwork(Storable, BaseEstimator):
         sample = _subsample(usable, self.max_centers, "max_centers", rng)
         what = f"{len(sample):,} centres of {len(mean):,} features"
         require_memory(40 * len(sample) * len(mean), what, "Lower max_centers.")
-        points = dense(rows[sample])
+        points = to_dense(rows[sample])
         points = np.where(np.isnan(points), mean, points)
         return points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
 
     def _compute_outputs(self, X: MatrixLike) -> np.ndarray:
         """Return the network's outputs, of shape (n, n_targets)."""
         check_is_fitted(self)
-        rows, n_threads = checks.check_rows(self, X, reset=False), checks.thread_count(self.n_threads)
+        rows, n_threads = checks.check_rows(self, X, reset=False), checks.check_n_threads(self.n_threads)
         weights = self.coef_.reshape(len(self._offsets), -1).T
         distances = _ScaledDistances(self.centers_, self._low, self._scales, n_threads)
 
@@ -211,7 +211,7 @@ class RBFNetwork(Storable, BaseEstimator):
 
         starts = range(0, rows.shape[0], distances.batch_rows)
         cost = distances.batch_rows * (self.centers_.size + 64 * len(weights))
-        with checks.infinity_named(self), serial_blas():
+        with checks.name_infinite_column(self), serial_blas():
             return np.concatenate(map_in_threads(compute_batch, starts, n_threads, cost))
 
     def _clip_to_range(self, rows: np.ndarray) -> np.ndarray:
@@ -229,12 +229,12 @@ class RBFNetwork(Storable, BaseEstimator):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         model = super()._from_state(state)
-        model.centers_ = stored_array(state, "centers", (None, None))
+        model.centers_ = read_array(state, "centers", (None, None))
         n_centers, n_features = model.centers_.shape
         targets = state["coef"].shape[:-1][:1]  # empty if y had one dimension
-        model.coef_ = stored_array(state, "coef", (*targets, n_centers))
-        model._low, model._scales = (stored_array(state, key, (n_features,)) for key in ("low", "gains"))
-        model._target_means, model._offsets = (stored_array(state, key, targets or (1,)) for key in ("prior", "offset"))
+        model.coef_ = read_array(state, "coef", (*targets, n_centers))
+        model._low, model._scales = (read_array(state, key, (n_features,)) for key in ("low", "gains"))
+        model._target_means, model._offsets = (read_array(state, key, targets or (1,)) for key in ("prior", "offset"))
         model.spread_ = checks.check_positive(state["spread"], "its spread")
         model._adopt_width(n_features)
         model.penalty_, model.gcv_ = (state[key].astype(np.float64)[()] for key in ("penalty", "gcv"))
@@ -461,7 +461,7 @@ class _ScaledDistances:
     def compute_squares(self, rows: np.ndarray | csr_array) -> np.ndarray:
         """Return the squared distances, of shape (n_rows, n_centers). Sparse rows are made dense in batches."""
         batches = (rows[start : start + self.batch_rows] for start in range(0, rows.shape[0], self.batch_rows))
-        distances = np.concatenate([self._index.distances(self._scale(dense(batch))) for batch in batches])
+        distances = np.concatenate([self._index.distances(self._scale(to_dense(batch))) for batch in batches])
         return np.square(np.fmin(distances, 1e150, out=distances), out=distances)
 
     def _scale(self, points: np.ndarray) -> np.ndarray:

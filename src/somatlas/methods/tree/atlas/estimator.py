@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import Assignment, Source, TableSource, assigned
+from somatlas.atlas.base import Assignment, Source, TableSource, return_assigned
 from somatlas.atlas.base_atlas import BaseAtlas, RandomState
 from somatlas.atlas.describe.partition import Partition
 from somatlas.atlas.describe.profile import TableProfile, list_columns
@@ -17,13 +17,13 @@ from somatlas.atlas.encode.columns import Category
 from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
-from somatlas.atlas.placement import append_places, find_distance_factors, with_names
+from somatlas.atlas.placement import append_results, find_distance_factors, with_names
 from somatlas.atlas.view.excerpt import spell_prototype
 from somatlas.errors import InputError
 from somatlas.estimators import checks
-from somatlas.estimators.storage import stored_array
+from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
-from somatlas.io.tables.read import load_table
+from somatlas.io.read import load_table
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted
 from somatlas.methods.tree.atlas import tables, view
@@ -179,7 +179,7 @@ class TreeAtlas(BaseAtlas):
         data frame
             A pandas or PyArrow table comes back as one, with its index, and all else as a Polars frame.
         """
-        return assigned(X, *self._assign(self._read_rows(X), decimal, dates))
+        return return_assigned(X, *self._assign(self._read_rows(X), decimal, dates))
 
     def predict(self, X: TableSource) -> np.ndarray:
         """Return each row's cluster.
@@ -220,7 +220,7 @@ class TreeAtlas(BaseAtlas):
         features = self._encode(X)
         if checks.check_count(row, 0, "row") >= len(features):
             raise InputError(f"There is no row {row} among {counted(len(features), 'row')}, which count from 0.")
-        explanation, nodes, encoder = self.tree_.explain(features[row]), self.tree_.nodes_, self.preparation_
+        explanation, nodes, encoder = self.tree_.explain(features[row]), self.tree_.nodes_, self.encoder_
         for fork in explanation.forks:
             fork.reasons.clear()
             for i, share in rank_contributions(encoder.by_column(np.add, fork.contributions)):
@@ -234,7 +234,7 @@ class TreeAtlas(BaseAtlas):
     def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
         self._check_unchanged()
         fitted = view.TreeResults(
-            self.tree_, self.preparation_, self.nodes_, self.cluster_names_, self.summary_, self._survey
+            self.tree_, self.encoder_, self.nodes_, self.cluster_names_, self.summary_, self._report
         )
         return view.render_tree(fitted, title or "Tree", rows, recipe)
 
@@ -257,19 +257,19 @@ class TreeAtlas(BaseAtlas):
 
     def _encode(self, X: TableSource) -> np.ndarray:
         check_is_fitted(self)
-        return self.preparation_.apply(self._read_rows(X))[0]
+        return self.encoder_.apply(self._read_rows(X))[0]
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         self._check_unchanged()
-        features, cell_notes = self.preparation_.apply(table, decimal, dates)
+        features, cell_notes = self.encoder_.apply(table, decimal, dates)
         leaves = self.tree_._assign_leaves(features) if len(features) else LeafAssignment(np.empty(0, int), np.empty(0))
         rows, row_notes = self._append_leaves(table, features, leaves)
         return rows, [*table.notes, *cell_notes, *row_notes]
 
     def _append_leaves(self, table: Table, features: np.ndarray, leaves: LeafAssignment) -> Assignment:
-        factors = find_distance_factors(self.preparation_, features, self.tree_.metric)
+        factors = find_distance_factors(self.encoder_, features, self.tree_.metric)
         columns = tables.tabulate_assignment(self.tree_._tree, leaves, factors)
-        return append_places(table, with_names(columns, self.cluster_names_))
+        return append_results(table, with_names(columns, self.cluster_names_))
 
     def _set_model(
         self,
@@ -281,11 +281,11 @@ class TreeAtlas(BaseAtlas):
         evidence: Sequence[str],
     ) -> None:
         """Set the attributes that a model file holds too."""
-        self.preparation_, self.feature_names_ = encoder, encoder.feature_names
+        self.encoder_, self.feature_names_ = encoder, encoder.feature_names
         self.tree_, self._described_nodes = tree, tree.nodes_
         self.cluster_names_ = tuple(names)
         self.nodes_ = tables.tabulate_nodes(tree._tree, sizes, descriptions, evidence, encoder)
-        self._survey: FitReport | None = None
+        self._report: FitReport | None = None
 
     def _describe(
         self, table: Table, encoded: EncodedTable, model: NeuralNTree, names: list[str], edits: TreeEdits
@@ -303,7 +303,7 @@ class TreeAtlas(BaseAtlas):
 
         rows, notes = self._append_leaves(table, features.values, leaves)
         ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
-        self._survey = report = FitReport(table, rows, profile, encoded.uses, encoded.notes + notes, ignored, edits)
+        self._report = report = FitReport(table, rows, profile, encoded.uses, encoded.notes + notes, ignored, edits)
         by_label = dict(zip(tree.labels, traits, strict=True))
         self._set_results(table, report, tree.labels, [by_label.get(k, []) for k in range(len(names))])
         self.summary_ = {
@@ -330,9 +330,9 @@ class TreeAtlas(BaseAtlas):
     def _to_state(self) -> State:
         self._check_unchanged()
         state = super()._to_state()
-        self._store_params(state["params"], self._survey)
+        self._store_params(state["params"], self._report)
         return state | {
-            "preparation": self.preparation_.to_state(),
+            "preparation": self.encoder_.to_state(),
             "tree": self.tree_._to_state(),
             "names": list(self.cluster_names_),
             "sizes": self.nodes_["size"].to_numpy(),
@@ -350,7 +350,7 @@ class TreeAtlas(BaseAtlas):
             raise InputError("its names or descriptions do not match its tree")
         if len(encoder.feature_names) != tree.n_features_in_ or not tree.node_sizes_[-1]:
             raise InputError("its columns or sizes do not match its tree")
-        atlas._set_model(encoder, tree, names, stored_array(state, "sizes", (n_nodes,), 2**62), descriptions, evidence)
+        atlas._set_model(encoder, tree, names, read_array(state, "sizes", (n_nodes,), 2**62), descriptions, evidence)
         leaves = atlas.nodes_.select("som_cluster", "size", "share", "description", "evidence").drop_nulls()
         atlas.clusters_, atlas.summary_ = with_names(leaves.sort("som_cluster"), names), state["summary"]
         view.summarize_tree(atlas.summary_)  # raises if an entry that the page needs is absent or of the wrong type

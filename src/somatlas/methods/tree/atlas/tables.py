@@ -11,7 +11,7 @@ from somatlas.atlas.describe.descriptions import Trait, find_traits, put_in_word
 from somatlas.atlas.describe.histograms import UnitHistogram
 from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.placement import tabulate_prototypes
-from somatlas.io.tables.table import named_frame
+from somatlas.io.tables.table import make_frame
 from somatlas.methods.tree.rows import LeafAssignment
 from somatlas.methods.tree.structure import FORK, BinaryTree
 
@@ -67,4 +67,4 @@ def tabulate_nodes(
         pl.Series("description", descriptions, pl.String),
         pl.Series("evidence", evidence, pl.String),
     ]
-    return named_frame([*columns, *tabulate_prototypes(encoder, tree.vectors)])
+    return make_frame([*columns, *tabulate_prototypes(encoder, tree.vectors)])

@@ -26,7 +26,7 @@ from somatlas.methods.tree.atlas.edits import encode_values
 from somatlas.methods.tree.estimator import NeuralNTree
 from somatlas.methods.tree.structure import FORK, BinaryTree
 from somatlas.page.content import Distribution, Recipe, RenderedPage
-from somatlas.page.document import render_document
+from somatlas.page.html_file import render_document
 
 _STYLES = ("map.css", "atlas.css", "tree.css")
 _SCRIPTS = (

@@ -14,9 +14,9 @@ import polars as pl
 
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables import columnar, labelled, limits, records
-from somatlas.io.tables.batches import end_to_end
+from somatlas.io.tables.batches import concat_batches
 from somatlas.io.tables.cell_grid import CellGrid
-from somatlas.io.tables.decoding import ByteStream, TextDecoder, file_named, open_bytes, read_all
+from somatlas.io.tables.decoding import ByteStream, TextDecoder, name_file_in_errors, open_bytes, read_all
 from somatlas.io.tables.formats import detect_format
 from somatlas.io.tables.layout import read_grids
 from somatlas.io.tables.numbers import decimal_mark
@@ -95,17 +95,17 @@ def read_table(
         (piece,) = file.pieces()
         frame, row_numbers = piece.load()
         tables.append(replace(file.heading, frame=frame, row_numbers=row_numbers, decimal=decimal_mark(frame)))
-        with file_named(path):
+        with name_file_in_errors(path):
             check_cell_lengths(tables[-1])
     return tables[0] if len(tables) == 1 else stack(tables, files)
 
 
 def load_table(source: object) -> Table:
     """Return the table in one or more files, or wrap one that is in memory."""
-    return read_table(paths) if (paths := paths_in(source)) else as_table(source)
+    return read_table(paths) if (paths := list_paths(source)) else as_table(source)
 
 
-def paths_in(source: object) -> list[Path]:
+def list_paths(source: object) -> list[Path]:
     """Return the paths that `source` is or lists. There are none in a table in memory."""
     paths = source if isinstance(source, list | tuple) else [source]
     named = [Path(path) for path in paths if isinstance(path, str | os.PathLike)]
@@ -119,7 +119,7 @@ def open_file(path: Path, options: ReadOptions, buffering: Buffering, text_colum
         value = options.get(name)
         if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0):
             raise InputError(Parameter(name), f" takes a whole number of 0 or more, not {value!r}.")
-    with file_named(path):
+    with name_file_in_errors(path):
         if path.is_dir():
             file = columnar.open_parquet(path, path, buffering)
         else:
@@ -217,7 +217,7 @@ def _join(blocks: Iterable[str]) -> str:
 def check_cell_lengths(table: Table) -> None:
     """Refuse a table with a cell that is longer than the limit."""
     texts = [cells for cells in table.frame if cells.dtype == pl.String]
-    for batch, cells in end_to_end(texts):
+    for batch, cells in concat_batches(texts):
         lengths = cells.str.len_chars().fill_null(0).to_numpy()
         if lengths.max(initial=0) > limits.MAX_CELL_LENGTH:
             j, row = divmod(int(lengths.argmax()), table.frame.height)
