@@ -66,6 +66,10 @@ class Embedder:
         indices = {text: i for i, text in enumerate(distinct)}
         return vectors[[indices.get(text, -1) for text in texts]]
 
+    def encode_query(self, query: str) -> np.ndarray:
+        """Return the vector of a query, shape (width,)."""
+        return self.encode(pl.Series([query]), verbose=False)[0]
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": None}
 

@@ -15,7 +15,10 @@ from somatlas.io.output.write import as_text
 from somatlas.io.tables.table import Table
 from somatlas.io.words import quoted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
+from somatlas.text.languages import detect_languages, function_words, stem_words
 from somatlas.text.latent import LatentSpace, normalize_rows
+from somatlas.text.tokens import Counts
+from somatlas.text.vocabulary import Vocabulary
 
 TextSpace: TypeAlias = LatentSpace | Embedder | GivenVectors
 _SPACES: dict[str, type[TextSpace]] = {"words": LatentSpace, "model": Embedder, "vectors": GivenVectors}
@@ -68,6 +71,16 @@ class TextEncoder:
             return extract_parts(table, None if self.title is None else table.find(TITLE), [TEXT])
         found = table.require_all(self.text, "text in the column")
         return extract_parts(table, None if self.title is None else table.find(self.title), found)
+
+    def get_content(self, table: Table) -> tuple[pl.Series, pl.Series]:
+        """Return what counts of the title and the body of each of the table's documents."""
+        return self.get_parts(table)
+
+    def choose_search_terms(self, counts: Counts) -> Vocabulary:
+        """Return the terms to search these documents by. Every word counts, also one too rare for the map."""
+        languages = detect_languages(counts.words, counts.uses())
+        skipped = tuple(word for language in languages for word in function_words()[language])
+        return Vocabulary(stem_words(counts.words, languages).unique().sort(), tuple(languages), skipped)
 
     def to_state(self) -> dict[str, Any]:
         return {"title": self.title, "text": list(self.text), "space": self.space.to_state()}

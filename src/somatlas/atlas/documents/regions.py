@@ -31,12 +31,23 @@ class RegionLevel:
 
 @dataclass
 class Regions:
-    """Words for the `whole` map, the `levels` below its clusters, and each unit's name and words."""
+    """Words for the `whole` map, the `levels` below its clusters, and each unit's name and words.
+
+    A document fits no topic if it lies beyond the `reach` of its unit, a cosine distance, shape (n_units,).
+    """
 
     whole: list[str]
     levels: list[RegionLevel]
     unit_names: list[str]
     unit_words: list[str]
+    reach: np.ndarray | None = None
+
+    def set_apart(self, places: pl.DataFrame) -> pl.DataFrame:
+        """Return the documents' `places` with a ``som_cluster`` of -1 for those that fit no topic."""
+        if self.reach is None:
+            return places
+        is_outlier = places["som_distance"].to_numpy() > self.reach[places["som_unit"].to_numpy()]
+        return places.with_columns(som_cluster=np.where(is_outlier, -1, places["som_cluster"].to_numpy()))
 
     def tabulate_units(self) -> list[pl.Series]:
         """Return the columns that units.csv gains."""
@@ -52,7 +63,8 @@ class Regions:
             RegionLevel(read_array(level, "labels", (n_units,), len(level["names"])), level["names"])
             for level in state["levels"]
         ]
-        regions = cls(state["whole"], levels, state["unit_names"], state["unit_words"])
+        reach = None if state.get("reach") is None else read_array(state, "reach", (n_units,))
+        regions = cls(state["whole"], levels, state["unit_names"], state["unit_words"], reach)
         lists = [regions.whole, regions.unit_names, regions.unit_words, *(level.names for level in levels)]
         texts = all(isinstance(names, list) and all(isinstance(text, str) for text in names) for names in lists)
         complete = all(len(np.unique(level.labels)) == len(level.names) for level in levels)
