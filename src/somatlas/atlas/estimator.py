@@ -31,7 +31,6 @@ from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap, Location
 from somatlas.estimators.checks import check_choice, check_count
 from somatlas.estimators.clustering.consensus.fit import Consensus
-from somatlas.estimators.clustering.cut import Levels
 from somatlas.estimators.clustering.estimator import METHODS, SOMClustering
 from somatlas.estimators.labels import codes_as_labels
 from somatlas.estimators.som import SOM
@@ -93,7 +92,7 @@ class Atlas(BaseAtlas):
     stop_words : str, path or list of them, optional
         Words, or .txt files of words, to leave out beside the language's function words.
     embed : str or path, optional
-        A sentence-transformers model, by its name on the hub or its folder, to use in place of TF-IDF and an SVD.
+        A sentence-transformers or model2vec model, by its name on the hub or its folder, in place of TF-IDF and an SVD.
     vectors : array of shape (n, width) or path of a .npy file, optional
         The documents' own embeddings, in their order.
     label : str, optional
@@ -138,6 +137,8 @@ class Atlas(BaseAtlas):
         only numbers the rows.
     groups_ : polars.DataFrame or None
         For each group of `by`, its share in each cluster.
+    timeline_ : polars.DataFrame or None
+        For documents with a date, each topic's size and share in each period.
     columns_ : polars.DataFrame
         Each input column's ``name``, whether it was ``used``, and ``how``, or why not.
     notes_ : list of str
@@ -150,7 +151,7 @@ class Atlas(BaseAtlas):
     quality_ : somatlas.quality.Summary
         The map's measures beside their baselines, and a verdict.
     labels_ : ndarray of shape (n,)
-        Each row's cluster, or -1 if it could not be placed.
+        Each row's cluster, or -1 if it could not be placed or is a document that fits no topic.
     cluster_names_ : tuple of str
         The names from `edits`, with an empty one for a cluster that has none.
     som_ : map
@@ -236,7 +237,8 @@ class Atlas(BaseAtlas):
         ----------
         X : data frame, dict of columns, 2-D array, path or list of paths
             For a file that needs options such as its sheet, pass what `somatlas.io.read_table` returns.
-            Documents may also be a folder of .txt and .md files, or a list or series of strings.
+            Documents may also be a folder of text, PDF, Word, PowerPoint, HTML or e-mail files, or a list or series
+            of strings.
         y : None
             Ignored.
 
@@ -306,9 +308,12 @@ class Atlas(BaseAtlas):
         Returns
         -------
         ndarray of shape (n,)
-            -1 for a row that cannot be placed.
+            -1 for a row that cannot be placed, and for a document that fits no topic.
         """
         features, _ = self._encode(self._read_rows(X))
+        if self.regions_ is not None:
+            places = placement.tabulate_location(self.som_.grid_, self.clustering_.unit_labels_, self._locate(features))
+            return self.regions_.set_apart(places)["som_cluster"].to_numpy()
         return self.clustering_.predict(features) if len(features) else np.empty(0, np.intp)
 
     def search(
@@ -398,34 +403,22 @@ class Atlas(BaseAtlas):
 
     def _fit_documents(self, X: TableSource, edits: MapEdits | None) -> None:
         from somatlas.atlas.documents import corpus as documents
-        from somatlas.atlas.documents.regions import find_word_traits, name_regions
+        from somatlas.atlas.documents.topics import fit_topics
 
         documents.check_map(self.som)
         options = documents.DocumentOptions(self.text, self.title, self.stop_words, self.embed, self.vectors)
         verbose = cast('bool | Literal["auto"]', getattr(self.som, "verbose", "auto"))
         corpus = documents.read_corpus(X, options, ColumnOptions.of(self), self._choose_seed(), verbose)
-        vectors, weights = corpus.vectors, corpus.weights
         clustering = self._make_clustering(corpus.adapt_map(self.som), edits)
-
-        def keep_enough_topics(levels: Levels) -> np.ndarray:
-            return levels.label_units(max(levels.hierarchy.suggested, min(corpus.min_clusters, len(levels.sizes))))
-
-        relabel = edits.relabel if edits else keep_enough_topics if self.n_clusters == "auto" else None
-        location = clustering._fit(vectors, corpus.make_training_weights(), locate=True, relabel=relabel)
-        assert location is not None
-        n_units = clustering.som_.grid_.n_units
-        rows = Partition.of(list_columns([], corpus.label, corpus.groups), location.units, n_units, weights)
-        profile = TableProfile(rows, corpus.label is not None, corpus.groups is not None)
-        edits = _check_edits(edits, clustering, corpus.encoder.names, profile.sizes)
-
-        corpus.namer = corpus.make_namer(location.units, n_units)
-        regions = name_regions(corpus.namer, clustering)
-        traits = find_word_traits(corpus.namer, membership_matrix(clustering.unit_labels_, clustering.n_clusters_))
+        topics = fit_topics(clustering, corpus, edits.relabel if edits else None)
+        edits = _check_edits(edits, clustering, corpus.encoder.names, topics.hits)
         self.__dict__.pop("quality_", None)
-        self._set_model(corpus.encoder, clustering, profile.sizes, edits.names, regions)
-        self._describe(corpus.table, corpus, location, profile, traits, edits)
+        self._set_model(corpus.encoder, clustering, topics.hits, edits.names, topics.regions)
+        self._describe(corpus.table, corpus, topics.location, topics.profile, topics.traits, edits)
+        self.clusters_, self.timeline_ = topics.add_columns(self.clusters_), topics.timeline
         self._corpus = corpus
-        self.summary_["words"] = regions.whole
+        self.summary_["words"] = topics.regions.whole
+        self.summary_["rows_without_topic"] = int(topics.hits.sum() - topics.profile.sizes.sum())
 
     def _fit_stream(self, table: "LargeTable", client: "Client | None" = None) -> "RowWriter":
         """Fit on a large table, and return the writer of all its rows. `rows_` is then a sample.
@@ -486,6 +479,7 @@ class Atlas(BaseAtlas):
         self.structure_, self.stability_ = clustering.structure_, clustering.stability_
         self.cluster_names_, self.regions_ = tuple(names), regions
         self._report = self._corpus = None
+        self.timeline_: pl.DataFrame | None = None
         columns = placement.tabulate_units(self.som_.grid_, clustering.unit_labels_, hits)
         if isinstance(encoder, TableEncoder):
             columns += placement.tabulate_prototypes(encoder, self.som_.codebook_)
@@ -575,6 +569,8 @@ class Atlas(BaseAtlas):
 
     def _append_location(self, table: Table, location: Location) -> Assignment:
         columns = placement.tabulate_location(self.som_.grid_, self.clustering_.unit_labels_, location)
+        if self.regions_ is not None:
+            columns = self.regions_.set_apart(columns)
         lacking = placement.NO_VALUES if self.regions_ is None else placement.NO_WORDS
         return placement.append_results(table, placement.with_names(columns, self.cluster_names_), lacking)
 

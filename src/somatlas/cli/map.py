@@ -26,7 +26,8 @@ def make_map(
         list[Path],
         typer.Argument(
             metavar="FILE",
-            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata and others; or a folder of Parquet, .txt or .md files.",
+            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata and others; or a folder of Parquet files, or of "
+            "text, PDF, Word, PowerPoint, HTML or e-mail files.",
         ),
     ],
     out: Annotated[Path | None, options.out_option("map")] = None,
@@ -107,7 +108,7 @@ def make_map(
         checkpoint=checkpoint,
     )
     n_clusters = options.parse_clusters(clusters)
-    results = Results(context, files, (edits, vectors), optional=["groups"])
+    results = Results(context, files, (edits, vectors), optional=["groups", "timeline"])
 
     from somatlas.io.documents import are_documents, column_names, load_documents
 
@@ -193,4 +194,6 @@ def _format_results(atlas: "Atlas") -> list[str]:
     lines += [
         f"{k:>7} {size:>10,} {share:>7.1%}{steadiness[k]}  {names[k]}{words}" for k, size, share, words in clusters
     ]
+    if apart := atlas.summary_.get("rows_without_topic"):
+        lines.append(f"{-1:>7} {apart:>10,}  fit no topic")
     return lines

@@ -36,7 +36,7 @@ class ResultFiles(NamedTuple):
 
 
 _FILES = {
-    "map": ResultFiles("map", "atlas.html", ("rows", "units", "clusters", "groups"), ("atlas-texts/*.js",)),
+    "map": ResultFiles("map", "atlas.html", ("rows", "units", "clusters", "groups", "timeline"), ("atlas-texts/*.js",)),
     "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "groups")),
     "relocate": ResultFiles("plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson")),
     "forecast": ResultFiles("forecast", "forecast.html", ("predictions", "errors", "trials")),
