@@ -38,7 +38,9 @@ class ResultFiles(NamedTuple):
 _FILES = {
     "map": ResultFiles("map", "atlas.html", ("rows", "units", "clusters", "groups", "timeline"), ("atlas-texts/*.js",)),
     "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "groups")),
-    "relocate": ResultFiles("plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson")),
+    "relocate": ResultFiles(
+        "plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson", "flows.*")
+    ),
     "forecast": ResultFiles("forecast", "forecast.html", ("predictions", "errors", "trials")),
     "study": ResultFiles("study", "study.html", ("results", "alternatives", "sweep", "runs")),
 }
