@@ -3,9 +3,12 @@
 Each demand point is served by its nearest site, and the cost is the weighted sum of those distances. With each point's
 two nearest sites on record, the gain of moving one site follows without a new search.
 
-The points lie in blocks, each within a ball. By the triangle inequality, a position that is farther from a block's
-centre than its radius plus its longest second-nearest distance is among no point's two nearest, so the block is
-skipped. On the sphere a distance is an arc, which is never shorter than its chord, so chords prune safely there too.
+The points lie in blocks, each within a ball. A block's *pruning radius* is the ball's radius plus the longest distance
+from one of its points to that point's second-nearest site. By the triangle inequality, a site beyond it is not among
+the two nearest of any point in the block, so the block is skipped.
+
+A *chord* is the straight line between two positions. In a flat space it is the distance. On the sphere the distance is
+the arc, which is never shorter, so chords prune safely there too. `polish` is the search that calls these kernels.
 """
 
 import math
@@ -16,7 +19,7 @@ import numpy as np
 from somatlas._core.simd.jit import inlined, inner, kernel
 
 _MAX_WEISZFELD_STEPS = 8  # between two allocations of the points
-_WIDEN = 1 + 1e-9  # a pruning bound, so that rounding prunes nothing that matters
+_WIDEN = 1 + 1e-9  # the factor on every pruning bound, so that rounding prunes nothing that matters
 
 
 class PointBlocks(NamedTuple):
@@ -36,21 +39,21 @@ class Assignment(NamedTuple):
     sites: np.ndarray  # (n_sites, n_axes)
     nearest: np.ndarray  # (n_points, 2): the nearest and the second-nearest site
     distances: np.ndarray  # (n_points, 2): to those
-    ceiling: float  # above any distance; it stands for the second-nearest where there is one site
+    ceiling: float  # a number above any distance, which serves as the distance to a site that is not there
     affected: np.ndarray  # (n_blocks,): whether the current move can change the block
     loads: np.ndarray  # (n_sites,): the weight of each site's points
     costs: np.ndarray  # (n_sites,): their weighted distance
     counts: np.ndarray  # (n_sites,): their number
     removal_losses: np.ndarray  # (n_sites,): the rise in cost if they went to their second-nearest sites
-    pruning_radii: np.ndarray  # (n_blocks,): the bound in the module's docstring
+    pruning_radii: np.ndarray  # (n_blocks,): see the module's docstring
     max_distances: np.ndarray  # (n_blocks,): the longest distance from a point to its nearest site
 
 
 class MoveLimits(NamedTuple):
     """Where the sites may go."""
 
-    origins: np.ndarray  # (n_sites, n_axes)
-    movable: np.ndarray  # (n_sites,)
+    origins: np.ndarray  # (n_sites, n_axes): where they stand before any move
+    movable: np.ndarray  # (n_sites,), a mask
     max_move: float  # from the origin
 
 
@@ -91,6 +94,7 @@ def _add_to_totals(state: Assignment, point: int, weight: float, sign: float) ->
 
 @inlined
 def _update_block(blocks: PointBlocks, state: Assignment, block: int) -> None:
+    """Recompute a block's `max_distances` and `pruning_radii` from its points' distances."""
     first = second = 0.0
     for point in range(blocks.bounds[block], blocks.bounds[block + 1]):
         first, second = max(first, state.distances[point, 0]), max(second, state.distances[point, 1])
@@ -120,6 +124,7 @@ def _push_site(state: Assignment, point: int, site: int, distance: float) -> Non
 
 @inner
 def _mark_affected(blocks: PointBlocks, state: Assignment, site: int, target: np.ndarray) -> None:
+    """Mark the blocks that have `site` within their pruning radius, where it is or at `target`."""
     for block in range(len(state.affected)):
         by_leaving = _can_affect(blocks, state, block, state.sites[site])
         state.affected[block] = by_leaving | _can_affect(blocks, state, block, target)
@@ -196,9 +201,9 @@ def try_swaps(
 def add_move_gains(
     blocks: PointBlocks, state: Assignment, chosen: np.ndarray, targets: np.ndarray, sign: float, gains: np.ndarray
 ) -> None:
-    """Add `sign` times what the `chosen` blocks, a mask, gain if one site alone goes to its own one of `targets`.
+    """Add to ``gains[s]`` `sign` times what the `chosen` blocks gain if site s alone goes to ``targets[s]``.
 
-    `targets` is (n_sites, n_axes) and `gains` (n_sites,). A site whose gain is minus infinity is skipped.
+    `chosen` is a mask, (n_blocks,), and `targets` is (n_sites, n_axes). A site whose gain is minus infinity is skipped.
     """
     for block in range(len(chosen)):
         for site in range(np.uintp(len(targets) if chosen[block] else 0)):
@@ -242,7 +247,7 @@ def _clip_move(position: np.ndarray, origin: np.ndarray, max_move: float, spheri
 
 @kernel
 def clip_moves(positions: np.ndarray, origins: np.ndarray, max_move: float, spherical: bool) -> None:
-    """Bring each of `positions`, in place, within `max_move` of its own one of `origins`. Both are (n, n_axes)."""
+    """Pull ``positions[i]``, in place, within `max_move` of ``origins[i]``. Both are (n, n_axes)."""
     for i in range(len(positions)):
         _clip_move(positions[i], origins[i], max_move, spherical)
 
@@ -260,7 +265,7 @@ def _add_direction(
 
 @inner
 def _take_weiszfeld_step(
-    blocks: PointBlocks, members: np.ndarray, origin: np.ndarray, max_move: float, site: np.ndarray, work: np.ndarray
+    blocks: PointBlocks, members: np.ndarray, origin: np.ndarray, max_move: float, site: np.ndarray, scratch: np.ndarray
 ) -> float:
     """Move `site`, (n_axes,), towards the weighted geometric median of the points `members`. Return the step's size.
 
@@ -269,10 +274,11 @@ def _take_weiszfeld_step(
     anchor, keeps its exact cone. The minimum is then that of the others' parabolas, soft-thresholded towards the
     anchor, which lets the site land exactly on a point and leave it again.
 
-    The size is the squared step over the squared harmonic mean of the distances: about the share of cost gained.
+    The size is the squared step over the squared harmonic mean of the distances: about the share of cost gained. The
+    site stays within `max_move` of its `origin`.
     """
     points, weights, spherical = blocks.points, blocks.weights, blocks.spherical
-    start, descent, to_anchor = work[0], work[1], work[2]
+    start, descent, to_anchor = scratch[0], scratch[1], scratch[2]
     for axis in range(len(site)):
         start[axis], descent[axis], to_anchor[axis] = site[axis], 0.0, 0.0
     anchor, anchor_curvature = members[0], -1.0
@@ -329,14 +335,14 @@ def move_to_medians(
     limits: MoveLimits,
     tolerance: float,
     sites: np.ndarray,
-    work: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Take Weiszfeld steps for ``sites[movers]``, in place, until a step gains less than the share `tolerance`.
 
-    Site s serves the points ``order[bounds[s] : bounds[s + 1]]``. `work`, (3, n_axes), is scratch space.
+    Site s serves the points ``order[bounds[s] : bounds[s + 1]]``. `scratch` has the shape (3, n_axes).
     """
     for site in movers:
         members, origin = order[bounds[site] : bounds[site + 1]], limits.origins[site]
         for _ in range(_MAX_WEISZFELD_STEPS):
-            if _take_weiszfeld_step(blocks, members, origin, limits.max_move, sites[site], work) <= tolerance:
+            if _take_weiszfeld_step(blocks, members, origin, limits.max_move, sites[site], scratch) <= tolerance:
                 break
