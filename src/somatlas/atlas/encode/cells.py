@@ -104,7 +104,7 @@ class CellReader:
     """Reads the columns of one table, and collects `notes` on the cells that were not taken as they stand.
 
     `decimal` and `dates` settle ambiguous cells. `usual_decimal` does so only if the table itself gives no sign.
-    `missing` has the user's codes for each column.
+    `missing` has the user's codes for each column, and `version` is that of the rules for columns that are not fitted.
     """
 
     def __init__(
@@ -114,12 +114,13 @@ class CellReader:
         dates: str | None = None,
         usual_decimal: str | None = None,
         missing: Mapping[str, MissingCodes] | None = None,
+        version: int = 2,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise InputError(Parameter("decimal"), f" must be '.' or ',', not {quoted(decimal)}.")
         if dates not in (None, *ORDERS):
             raise InputError(Parameter("dates"), f" must be day-first or month-first, not {quoted(dates)}.")
-        self.table, self.decimal, self.dates = table, decimal, dates
+        self.table, self.decimal, self.dates, self.version = table, decimal, dates, version
         self.notes: list[str] = []
         self.ahead: dict[str, np.ndarray] = {}  # the plain numbers that were read ahead
         self._missing = dict(missing or {})
@@ -176,8 +177,8 @@ class CellReader:
         This has no effects, so that the caller may try another kind. `accept` is the second step.
         """
         name = column.source
-        if column.version == 1:
-            column = replace(column, fill_bounds=NO_FILL, first_year=POSIX_FIRST_YEAR)
+        if 1 in (column.version, self.version):
+            column = replace(column, version=1, fill_bounds=NO_FILL, first_year=POSIX_FIRST_YEAR)
         if declared := self.get_codes(name).missing:
             column = replace(column, missing=tuple(dict.fromkeys(column.missing + declared)))
         if isinstance(column, SetOption):
@@ -460,17 +461,17 @@ class CellReader:
         texts = [level_text(cell, keeps_zeros) for cell in spellings.cells.to_list()]
         missing_words = find_missing_words(texts) - {code.lower() for code in codes.real}
         missing = codes.missing
-        if (fills := _FILLS_AMONG_WORDS.intersection(texts)) and len(to_numbers(texts)) == len(fills):
+        fills = _FILLS_AMONG_WORDS.intersection(texts)
+        if fills and len(to_numbers(texts)) == len(fills) and self.version > 1:
             missing += () if "all" in codes.real else tuple(sorted(fills.difference(codes.real, missing)))
         is_code = _mark_codes(texts, missing)
         usage: dict[str, Counter[str]] = defaultdict(Counter)
         for text, count in compress(zip(texts, counts.tolist(), strict=True), ~is_code):
             if text.lower() not in missing_words:
                 usage[level_key(text, keeps_case)][text] += count
-        is_mostly_filled = sum(alike.total() for alike in usage.values()) > 0.8 * self.table.count(
-            spellings.indices >= -1
-        )
-        if len(usage) == 1 and len(next(iter(usage.values()))) > 1 and is_mostly_filled:  # unlike a tick box
+        n_filled = sum(alike.total() for alike in usage.values())
+        may_be_tick_box = n_filled <= 0.8 * self.table.count(spellings.indices >= -1) and self.version > 1
+        if len(usage) == 1 and len(next(iter(usage.values()))) > 1 and not may_be_tick_box:
             return self.categories(name, True, keeps_zeros)  # case is all that tells them apart, as in AA, Aa and aa
         if merged := [" = ".join(map(quoted, sorted(alike))) for alike in usage.values() if len(alike) > 1]:
             start = f"In the column {quoted(name)}, spellings of one category: {listed(merged, 3)}. "

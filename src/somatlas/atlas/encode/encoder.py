@@ -212,7 +212,7 @@ def prepare(
     if not table.frame.height:
         raise InputError("The table has no rows.")
     choices = ResolvedOptions(options, table)
-    reader = CellReader(table, options.decimal, options.dates, missing=choices.missing)
+    reader = CellReader(table, options.decimal, options.dates, missing=choices.missing, version=options.version)
     weights = row_weights(reader, choices)
     if (copies := table.copies) is not None:
         weights = copies * (1 if weights is None else weights)

@@ -48,7 +48,7 @@ def find_features(
             reasons[name] = "constant"
 
     how, factors = {}, np.ones(len(features))
-    if discounts_repeats and choices.standardize and features:
+    if discounts_repeats and choices.standardize and features and reader.version > 1:
         factors = discount_repeats(features, weights)
     for i, scaling, has_outliers in _fit_scalings(reader, features, choices, weights):
         column = features[i].column
@@ -140,7 +140,8 @@ def _fit_scalings(
             scalings = (
                 fit_scalings(block, weights, chosen) if choices.standardize else [chosen or Scaling()] * len(ends)
             )
-            if choices.standardize and chosen is None and len(pairs := _find_two_valued(block, ends)):
+            is_automatic = choices.standardize and chosen is None and reader.version > 1
+            if is_automatic and len(pairs := _find_two_valued(block, ends)):
                 for j, mean in zip(pairs, moments(block[pairs], weights)[0][:, 0].tolist(), strict=True):
                     scalings[j] = Scaling(center=mean, scale=ends.item(j, 1) - ends.item(j, 0))
             with np.errstate(all="ignore"):

@@ -54,6 +54,10 @@ def infer_columns(
 
     `types` has the user's choice for a column, or None. The `insisted` are used even if they look like identifiers.
     """
+    if reader.version == 1:  # it knows only quantities and categories
+        read = {name: read_column(reader, name, chosen_type, name in insisted) for name, chosen_type in types.items()}
+        return {name: data if isinstance(data, str) else [data] for name, data in read.items()}
+
     outcomes: dict[str, list[ColumnData] | str] = {}
     worded: dict[str, ColumnData] = {}
     surely_numbers = _find_sure_numbers(reader)
@@ -92,7 +96,8 @@ def read_column(
         return "empty"
     if chosen_type in ("category", "code", "set"):
         is_code = chosen_type == "code"
-        return _read_categories(reader, name, True, is_code, is_code and any(map(has_fraction, _draw_sample(cells))))
+        keeps_zeros = is_code and reader.version > 1 and any(map(has_fraction, _draw_sample(cells)))
+        return _read_categories(reader, name, True, is_code, keeps_zeros)
     if chosen_type is not None:
         parsed = reader.parse(_make_chosen(reader, name, chosen_type))
         if len(parsed.strays) and not parsed.n_read:
@@ -100,10 +105,10 @@ def read_column(
         return _accept(reader, parsed)
     if cells.dtype.is_nested() or cells.dtype.is_object() or isinstance(cells.dtype, pl.Binary):
         return "lists or other objects"
-    if _is_declared_category(reader, name):
+    if _is_declared_category(reader, name) and reader.version > 1:
         return _read_categories(reader, name, insist)
     sample = _draw_sample(cells) if cells.dtype == pl.String or is_name_of_codes(name) else Counter()
-    if _are_codes(name, sample):
+    if _are_codes(name, sample, reader.version):
         return _read_categories(reader, name, insist, keeps_zeros=any(map(has_fraction, sample)))
     guess = _guess_quantity(reader, name, sample)
     return _read_categories(reader, name, insist) if guess is None else _settle_quantity(reader, guess, insist)
@@ -174,8 +179,9 @@ def _draw_sample(cells: pl.Series) -> Counter[str]:
     return Counter({cell.strip(): n for cell, n in counts.items() if cell.strip().lower() not in _NO_VALUES})
 
 
-def _are_codes(name: str, sample: Counter[str]) -> bool:
-    return any(cell[-1].isdigit() for cell in sample) and any(rule.test(name, list(sample)) for rule in CODE_RULES)
+def _are_codes(name: str, sample: Counter[str], version: int = 2) -> bool:
+    rules = CODE_RULES if version > 1 else CODE_RULES[:1]
+    return any(cell[-1].isdigit() for cell in sample) and any(rule.test(name, list(sample)) for rule in rules)
 
 
 def _settle_quantity(reader: CellReader, guess: Parsed, insist: bool) -> ColumnData | str:
@@ -201,12 +207,14 @@ def _guess_quantity(reader: CellReader, name: str, sample: Counter[str]) -> Pars
         return reader.parse(Quantity(name))
     if not _may_be_quantities(sample):
         return None
-    for kind in ["duration"] if _seem_durations(name, sample) else QUANTITIES:
+    is_current = reader.version > 1
+    kinds = ["duration"] if _seem_durations(name, sample) else QUANTITIES
+    for kind in kinds if is_current else ("number", "date", "time"):
         parsed = reader.parse(Quantity(name, kind))
         n_read, n_strays = reader.counts(parsed)
         if n_strays >= max(1, n_read):
             continue
-        strays = [cell.strip() for cell in cells.gather(parsed.strays[:_FEW_LEVELS]).to_list()] if n_strays else []
+        strays = [cell.strip() for cell in cells.gather(parsed.strays[:_FEW_LEVELS])] if n_strays and is_current else []
         if kind != "duration" and any(map(is_duration, strays)):  # 45:30 among times of day, or 2 h among minutes
             parsed = min(parsed, reader.parse(Quantity(name, "duration")), key=lambda each: len(each.strays))
             n_read, n_strays = reader.counts(parsed)

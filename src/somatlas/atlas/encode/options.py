@@ -45,11 +45,13 @@ class ColumnOptions:
     scale: str = "standard"
     decimal: str | None = None
     dates: str | None = None
+    version: int = 2  # of the rules that infer the columns. 1 repeats a fit of the first release.
 
     @classmethod
     def of(cls, estimator: object) -> Self:
         """Collect the options from the attributes of an estimator."""
-        return cls(**{option.name: getattr(estimator, option.name) for option in fields(cls)})
+        given = {option.name: getattr(estimator, option.name) for option in fields(cls) if option.name != "version"}
+        return cls(**given, version=getattr(estimator, "_rules_version", cls.version))
 
 
 class ResolvedOptions:
