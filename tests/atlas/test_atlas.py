@@ -265,8 +265,9 @@ def test_a_learned_metric_learns_from_the_label(rng):
 def test_the_map_has_the_labels_of_a_fit_of_its_own(rng):
     rows = rng.normal(size=(600, 3))
     rows[5] = np.nan
-    atlas = Atlas(scale="none").fit(rows)
+    atlas, tuned = (Atlas(scale="none", cluster_method=method).fit(rows) for method in ("ward", "consensus"))
     np.testing.assert_array_equal(atlas.som_.labels_, SOM(random_state=0).fit(rows).labels_)
+    np.testing.assert_array_equal(tuned.som_.labels_, tuned.som_.predict(rows))
     assert len(atlas.som_.fit(rows[:50]).labels_) == 50
 
 

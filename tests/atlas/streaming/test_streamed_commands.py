@@ -144,7 +144,9 @@ def test_a_tree_places_a_stream_as_it_does_the_whole(run, numbers):
 def test_edits_and_a_page_without_rows(run, table):
     mapped(run, "t.csv", "--stream", "--by", "site")
     atlas = load("t-map/model.somatlas")
-    key = make_key(atlas.summary_["features"], atlas.units_["som_hits"].to_numpy(), atlas.clustering_.unit_labels_)
+    key = make_key(
+        atlas.summary_["features"], atlas.units_["som_hits"].to_numpy(), atlas.clustering_.unit_labels_, True
+    )
     Path("edits.json").write_text(json.dumps(MapEdits(key, ((0, 2), (1,)), ("both", "")).to_dict()))
     mapped(run, "t.csv", "--stream", "--by", "site", "--edits", "edits.json", "--no-rows", "--out", "edited")
     before, after = (pl.read_csv(f"{folder}/rows.csv", infer_schema=False) for folder in ("t-map", "edited"))
@@ -247,7 +249,7 @@ def test_a_cluster_gives_the_same_map_even_if_a_worker_dies(run, table, client, 
 
     passes, victim = [], min(client.run(os.getpid).values())
 
-    def fold(self, work, fold=sending.SentChunks.fold):
+    def fold(self, work, fold=sending.SentChunks.sum_chunks):
         def deadly(chunk, sums):
             if os.getpid() == victim:
                 os.kill(victim, 9)
@@ -256,7 +258,7 @@ def test_a_cluster_gives_the_same_map_even_if_a_worker_dies(run, table, client, 
         passes.append(work)
         return fold(self, deadly if len(passes) == 2 else work)
 
-    monkeypatch.setattr(sending.SentChunks, "fold", fold)
+    monkeypatch.setattr(sending.SentChunks, "sum_chunks", fold)
     mapped(run, *options, "--scheduler", address, "--out", "disturbed")
     assert victim not in client.run(os.getpid).values()
     assert files("disturbed") == files("there")

@@ -296,7 +296,7 @@ def test_estimators_on_a_map():
     ours, theirs = (SOMClustering(som, n_clusters=4).fit(given, sample_weight=weights) for given in (rows, dense))
     assert adjusted_rand_score(ours.labels_, topics) > 0.95
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-12)
-    assert_allclose(ours.membership(rows), theirs.membership(dense))
+    assert_allclose(ours.membership(rows), theirs.membership(dense), rtol=1e-5)  # the fine-tuning is in float32
     for kind, query in [(SOMClassifier, "predict_proba"), (SOMRegressor, "predict")]:
         ours, theirs = (getattr(kind(som).fit(given, topics), query)(given) for given in (rows, dense))
         assert_allclose(ours, theirs, atol=1e-9)

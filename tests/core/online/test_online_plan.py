@@ -15,7 +15,7 @@ def test_wide_epochs_take_fewer_rows_and_every_row_is_seen(rng, monkeypatch, n_r
         seen[picks] = True
         return present(walk, rows, weights, picks, pull)
 
-    monkeypatch.setattr(loop, "present", noted)
+    monkeypatch.setattr(loop, "run_steps", noted)
     som = OnlineSOM((20, 20), random_state=0).fit(X)
     assert seen.all()
     assert 4 * som.history_[0]["rows"] <= som.history_[-1]["rows"]

@@ -140,7 +140,7 @@ def test_a_forked_child_trains_on_threads_of_its_own():
 import os, signal, threading
 if os.fork() == 0:
     signal.alarm(60)
-    again = somatlas.SOM(random_state=0, n_threads=2).fit(rows)
+    again = somatlas.SOMClustering(somatlas.SOM(n_threads=2), random_state=0).fit(rows).som_
     os._exit(0 if (again.codebook_ == model.som_.codebook_).all() and threading.active_count() > 1 else 1)
 print(os.wait()[1])
 """

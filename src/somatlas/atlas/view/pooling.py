@@ -89,9 +89,12 @@ def pool_units(som: BaseMap, clusters: np.ndarray, sizes: np.ndarray) -> np.ndar
     unit, side = np.nonzero((neighbors > np.arange(n_units)[:, None]) & (clusters[neighbors] == clusters[:, None]))
     pairs = np.stack([unit, neighbors[unit, side]], axis=1)[np.argsort(distances[unit, side], kind="stable")]
     roots, totals = np.arange(n_units), sizes.tolist()
-    # Small patches join each other first, or a large one would swallow them all, one after another.
-    for size_of_pair in (max, min):
-        ends, parents = roots[pairs], list(range(n_units))
+    # Small patches join each other first, or a large one would swallow them all, one after another. Last, a chain
+    # through each cluster takes in its small regions that lie apart on the map.
+    order = np.argsort(clusters, kind="stable")
+    chain = np.stack([order[:-1], order[1:]], axis=1)[np.diff(clusters[order]) == 0]
+    for size_of_pair, links in ((max, pairs), (min, pairs), (min, chain)):
+        ends, parents = roots[links], list(range(n_units))
         may_join = (ends[:, 0] != ends[:, 1]) & (np.array(totals)[ends].min(axis=1) < MIN_ROWS)
         for first, second in ends[may_join].tolist():
             first, second = _find_root(parents, first), _find_root(parents, second)

@@ -47,7 +47,7 @@ class Consensus:
 
         self.codebook, self.structure = labelled.codebook, partition.structure
         self._partition, self._adjacency, self._points = partition, som.grid_.adjacency, space.points
-        self._units, self._prototypes = labelled.winners, space.place(labelled.codebook)
+        self._units, self._prototypes = labelled.find_winners(sample.rows), space.place(labelled.codebook)
         self._unit_labels, self._unit_leaves = labelled.unit_labels, labelled.unit_leaves
 
     def nest(self, hits: np.ndarray) -> Hierarchy:

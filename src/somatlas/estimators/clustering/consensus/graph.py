@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._core.simd.jit import allocating_kernel, inner
+from somatlas._core.simd.jit import allocating_kernel, inlined
 from somatlas.estimators.clustering.consensus.neighbors import Neighbors
 
 # A link's weight is exp(-_SHARPNESS * d**2 / (s_i * s_j)), where s is a point's distance to its third or fourth
@@ -13,7 +13,7 @@ from somatlas.estimators.clustering.consensus.neighbors import Neighbors
 # dimensions.
 _SHARPNESS = 1.3
 _LARGEST_EXPONENT = 20.0  # an outlier keeps a link to each of its neighbours
-_REFINING_SWEEPS = 8
+_REFINING_SWEEPS, _SETTLED = 8, 0.9  # a node with this share of its weight inside its cluster stays there
 
 
 class Graph(NamedTuple):
@@ -114,8 +114,9 @@ def merge_by_paris(graph: Graph, balance: float = 1.0) -> Dendrogram:
     return Dendrogram(merges[order], affinities[order], lesser_shares[order])
 
 
-@inner
-def _find_root(parents: np.ndarray, node: int) -> int:
+@inlined
+def _find_root(parents: np.ndarray, node: np.uintp) -> np.uintp:
+    """Union-find with path halving. Unsigned indices spare Numba's checks for negative ones."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -133,23 +134,23 @@ def _merge_by_paris(
     """
     n_nodes, n_merges, total = len(degrees), 0, degrees.sum()
     targets, weights, ends, volumes = targets.copy(), weights.copy(), starts[1:].copy(), degrees / total
-    parents, last, following = np.arange(n_nodes), np.arange(n_nodes), np.full(n_nodes, -1)
+    parents, last, following = np.arange(n_nodes).astype(np.uintp), np.arange(n_nodes), np.full(n_nodes, -1)
     factors, ceilings = volumes**-balance, np.full(n_nodes, np.inf)
-    sums, touched, chain = np.zeros(n_nodes), np.empty(n_nodes + 1, np.intp), np.empty(n_nodes, np.intp)
+    sums, touched, chain = np.zeros(n_nodes), np.empty(n_nodes + 1, np.uintp), np.empty(n_nodes, np.intp)
     merges, affinities, lesser_shares = np.empty((n_nodes, 2), np.intp), np.empty(n_nodes), np.empty(n_nodes)
     for seed in range(n_nodes):
         length = 0
-        while length or (parents[seed] == seed and ceilings[seed] > 0):
+        while length or (np.intp(parents[seed]) == seed and ceilings[seed] > 0):
             if not length:
                 chain[0], length = seed, 1
             group, count = chain[length - 1], 0
             run = group
             while run >= 0:
-                for link in range(starts[run], ends[run]):
-                    other = _find_root(parents, np.intp(targets[link]))
+                for old_link in range(np.uintp(starts[run]), np.uintp(ends[run])):
+                    other = _find_root(parents, np.uintp(targets[old_link]))
                     touched[count] = other
-                    count += (sums[other] == 0) & (other != group)
-                    sums[other] += weights[link]
+                    count += (sums[other] == 0) & (np.intp(other) != group)
+                    sums[other] += weights[old_link]
                 run = following[run]
             sums[group] = 0
 
@@ -163,7 +164,7 @@ def _merge_by_paris(
                 targets[link], weights[link] = other, sums[other]
                 link += 1
                 if sums[other] * factors[other] > strongest:
-                    best, strongest = other, sums[other] * factors[other]
+                    best, strongest = np.intp(other), sums[other] * factors[other]
                 sums[other] = 0
             ends[run], following[run], last[group] = link, -1, run
 
@@ -208,39 +209,49 @@ def _refine_borders(
     starts: np.ndarray, targets: np.ndarray, weights: np.ndarray, degrees: np.ndarray, labels: np.ndarray, k: int
 ) -> np.ndarray:
     volumes, inside, sizes, towards = np.zeros(k), np.zeros(k), np.zeros(k), np.zeros(k)
+    linked = np.empty(k + 1, np.uintp)  # the clusters that the node at hand has links to
     stale = np.zeros(len(labels), np.bool_)  # only a node on a border, or beside one that moved, is looked at
     for node in range(len(labels)):
         own = 0.0
-        for link in range(starts[node], starts[node + 1]):
-            own += weights[link] * (labels[targets[link]] == labels[node])
+        for link in range(np.uintp(starts[node]), np.uintp(starts[node + 1])):
+            own += weights[link] * (labels[np.uintp(targets[link])] == labels[node])
         volumes[labels[node]] += degrees[node]
         inside[labels[node]] += own
         sizes[labels[node]] += 1
-        stale[node] = own < 0.9 * degrees[node]
+        stale[node] = own < _SETTLED * degrees[node]
 
     for _ in range(_REFINING_SWEEPS):
         for node in range(len(labels)):
-            old, degree, links = labels[node], degrees[node], range(starts[node], starts[node + 1])
+            old, degree = np.uintp(labels[node]), degrees[node]
             if not stale[node] or sizes[old] < 2:
                 continue
-            loop = 0.0  # the weight inside the node, which moves with it
+            links = range(np.uintp(starts[node]), np.uintp(starts[node + 1]))
+            own = loop = 0.0  # the weight to the rest of its cluster, and inside the node itself, which moves with it
+            n_linked = 0
             for link in links:
-                towards[labels[targets[link]]] += weights[link] * (targets[link] != node)
-                loop += weights[link] * (targets[link] == node)
-            loss = inside[old] / volumes[old] - (inside[old] - 2 * towards[old] - loop) / (volumes[old] - degree)
-            new, most = old, loss + 1e-12
-            for link in links:
-                other = labels[targets[link]]
-                if other != old:
-                    gain = (inside[other] + 2 * towards[other] + loop) / (volumes[other] + degree)
-                    if gain - inside[other] / volumes[other] > most:
-                        new, most = other, gain - inside[other] / volumes[other]
-            for cluster, sign in ((old, -1), (new, 1)):
-                inside[cluster] += sign * (2 * towards[cluster] + loop)
-                volumes[cluster] += sign * degree
-                sizes[cluster] += sign
-            for link in links:
-                towards[labels[targets[link]]] = 0
-                stale[targets[link]] |= new != old
+                cluster = np.uintp(labels[np.uintp(targets[link])])
+                if cluster != old:
+                    linked[n_linked] = cluster
+                    n_linked += towards[cluster] == 0
+                    towards[cluster] += weights[link] + 1e-300
+                elif targets[link] == node:
+                    loop += weights[link]
+                else:
+                    own += weights[link]
+
+            new, joining = old, 0.0
+            most = 1e-12 + inside[old] / volumes[old] - (inside[old] - 2 * own - loop) / (volumes[old] - degree)
+            for cluster in linked[:n_linked]:
+                gain = (inside[cluster] + 2 * towards[cluster] + loop) / (volumes[cluster] + degree)
+                if gain - inside[cluster] / volumes[cluster] > most:
+                    new, joining, most = cluster, towards[cluster], gain - inside[cluster] / volumes[cluster]
+                towards[cluster] = 0
+            if new != old:
+                for cluster, sign, weight in ((old, -1, own), (new, 1, joining)):
+                    inside[cluster] += sign * (2 * weight + loop)
+                    volumes[cluster] += sign * degree
+                    sizes[cluster] += sign
+                for link in links:
+                    stale[np.uintp(targets[link])] = True
             labels[node], stale[node] = new, False
     return labels

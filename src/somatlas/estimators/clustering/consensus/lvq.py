@@ -6,7 +6,7 @@ wins, or nearly wins, pushes that unit away and pulls the nearest one of its own
 """
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array
 
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
@@ -46,8 +46,16 @@ class LabelledMap:
         self._search(som.codebook_)
 
     def label_units(self, space: Space, weights: np.ndarray, labels: np.ndarray, leaves: np.ndarray) -> None:
-        """Give each unit the commonest of its rows' `labels`, and of their finer `leaves`. Either may be -1."""
-        self._space, self._weights, self._labels, self._leaves = space, weights, labels, leaves
+        """Give each unit the commonest of its rows' `labels`, and of their finer `leaves`.
+
+        Either may be -1. From here on, only the rows with a label are looked at.
+        """
+        self._space, self._points = space, space.points
+        if not (known := labels >= 0).all():
+            self._rows, self._points, self._candidates = self._rows[known], self._points[known], self._candidates[known]
+            self._distances, self.winners = self._distances[known], self.winners[known]
+            weights, labels, leaves = weights[known], labels[known], leaves[known]
+        self._weights, self._labels, self._leaves = weights, labels, leaves
         # A row also votes a little for the next nearest units, which may win no row.
         k = self._candidates.shape[1]
         units, votes = self._candidates.ravel(), np.outer(weights, 0.05 ** np.arange(k).clip(max=2)).ravel()
@@ -67,8 +75,8 @@ class LabelledMap:
         """
         if self._metric.kind not in ("euclidean", "cosine") and self._metric.whitening is None:
             return
-        rows, space, known = self._rows, self._space, self._labels >= 0
-        if issparse(rows):
+        rows, space = self._rows, self._space
+        if isinstance(rows, csr_array):
             low, high = rows.min(axis=0).toarray(), rows.max(axis=0).toarray()
         else:
             low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
@@ -79,7 +87,7 @@ class LabelledMap:
         n_rounds = _MOST_ROUNDS_IF_PRECISE if is_precise else 1 if rows.size > _MOST_SEARCHED_VALUES else _MOST_ROUNDS
         for round_number in range(n_rounds):
             if round_number:
-                if np.mean((self.unit_labels[self.winners] != self._labels)[known]) <= _TOLERATED:
+                if np.mean(self.unit_labels[self.winners] != self._labels) <= _TOLERATED:
                     return
                 self._search(self.codebook, _N_CANDIDATES_IF_PRECISE if is_precise else _N_CANDIDATES)
             is_own = self.unit_labels[self._candidates] == self._labels[:, None]
@@ -91,11 +99,15 @@ class LabelledMap:
             units = np.pad(start, padding)
             squares = space.square(self._distances[contested].astype(np.float64))
             _learn(
-                np.pad(space.points[contested], padding), self._candidates[contested], is_own[contested], squares, units
+                np.pad(self._points[contested], padding), self._candidates[contested], is_own[contested], squares, units
             )
             moved = space.move(self.codebook, units[:, : start.shape[1]] - start)
             self.codebook = moved.clip(low, high).astype(self.codebook.dtype)
             self.winners = self._index().units(rows)[:, 0]
+
+    def find_winners(self, rows: Rows) -> np.ndarray:
+        """Return the best-matching unit of each of the `rows` that it was made with, labelled or not."""
+        return self.winners if rows is self._rows else self._index().units(rows)[:, 0]
 
     def _index(self) -> PointIndex:
         return PointIndex(self.codebook, self._metric, self._n_threads, self._grid.shape)
@@ -112,8 +124,8 @@ class LabelledMap:
 
     def _recruit_units(self) -> None:
         """Move a nearby unit that wins few rows to each cluster that has lost most of its own."""
-        winners, labels, weights = self.winners, self._labels.clip(0), self._weights * (self._labels >= 0)
-        is_lost, sizes = (self.unit_labels[winners] != labels) & (weights > 0), np.bincount(labels, weights)
+        winners, labels, weights = self.winners, self._labels, self._weights
+        is_lost, sizes = self.unit_labels[winners] != labels, np.bincount(labels, weights)
         (needy,) = np.nonzero(np.bincount(labels, weights * is_lost) > sizes / 2)
         served, positions = np.bincount(winners, weights * ~is_lost, self._grid.n_units), self._grid.positions
         codebook = self.codebook.copy()
@@ -126,7 +138,7 @@ class LabelledMap:
             grid_steps = np.linalg.norm(positions[spare] - positions[winners[lost[0]]], axis=1)
             unit = spare[np.argmin(grid_steps + served[spare] / (served.mean() or 1))]
             rows, former = self._rows[lost], self.codebook[winners[lost]]
-            rows = rows.toarray() if issparse(rows) else np.where(np.isnan(rows), former, rows)
+            rows = rows.toarray() if isinstance(rows, csr_array) else np.where(np.isnan(rows), former, rows)
             codebook[unit] = np.average(0.9 * rows + 0.1 * former, 0, weights[lost])  # never a row itself
             self.unit_labels[unit], self.unit_leaves[unit], served[unit] = (
                 cluster,

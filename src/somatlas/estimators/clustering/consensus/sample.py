@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array
 
 from somatlas._core.data.sampling import systematic_sample
 from somatlas.estimators.clustering.consensus.space import Rows
@@ -33,7 +33,7 @@ def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator
     """
     n_rows, n_features = rows.shape
     weights = np.ones(n_rows) if weights is None else weights
-    most = choose_sample_size(rows.nnz / n_rows + 1 if issparse(rows) else n_features)
+    most = choose_sample_size(rows.nnz / n_rows + 1 if isinstance(rows, csr_array) else n_features)
     (kept,) = np.nonzero(weights)
     direction = np.random.default_rng(0).uniform(0.5, 1, n_features) / n_features
     if len(kept) > most:
@@ -54,7 +54,7 @@ def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator
 
 def _fingerprint(rows: Rows, direction: np.ndarray) -> np.ndarray:
     """Return a number for each row that only its copies share: its projection, and that of its missing values."""
-    if issparse(rows):
+    if isinstance(rows, csr_array):
         return rows @ direction
     projections = np.einsum("ij,j->i", rows, direction)  # BLAS would round a row by its position
     (incomplete,) = np.nonzero(np.isnan(projections))
@@ -70,7 +70,7 @@ def _is_crowded(distinct: Rows) -> bool:
     """Whether these rows take a good part of all the combinations of their features' values."""
     room = _CELLS_PER_ROW * distinct.shape[0]
     for feature in range(distinct.shape[1]):
-        values = distinct[:, [feature]].toarray() if issparse(distinct) else distinct[:, feature]
+        values = distinct[:, [feature]].toarray() if isinstance(distinct, csr_array) else distinct[:, feature]
         room /= max(len(np.unique(values[~np.isnan(values)])), 1)
         if room < 1:
             return False

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from scipy.sparse.linalg import norm as sparse_norm
 
 from somatlas._core.point_index import PointIndex
@@ -36,7 +36,7 @@ class Space:
     """
 
     def __init__(self, rows: Rows, metric: Metric, rng: np.random.Generator) -> None:
-        self._metric, self._sparse = metric, issparse(rows)
+        self._metric, self._sparse = metric, isinstance(rows, csr_array)
         self._gains = metric.sqrt_weights(rows.shape[1])
         probe = self._apply_metric(rows[:: -(-rows.shape[0] // _PROBED_ROWS)])
         self._centre, self.scale = _find_centre_and_scale(probe)
@@ -81,7 +81,7 @@ class Space:
         (Guttman's image). One that is independent of the rest drops out, and groups that differ in several stay apart.
         """
         images = self._images
-        if self._sparse and images.shape[1] <= _MOST_MODELLED_FEATURES:
+        if isinstance(images, csr_array) and images.shape[1] <= _MOST_MODELLED_FEATURES:
             images = images.toarray()
         if self._missing is not None:
             images = _copy_from_donors(images, self._missing)
@@ -114,10 +114,10 @@ class Space:
         if self._metric.whitening is not None:
             return rows @ self._metric.whitened_axes()
         if self._metric.feature_weights is not None:
-            rows = csr_array(rows * self._gains) if issparse(rows) else rows * self._gains
+            rows = csr_array(rows * self._gains) if isinstance(rows, csr_array) else rows * self._gains
         if self._metric.kind != "cosine":
             return rows
-        if issparse(rows):
+        if isinstance(rows, csr_array):
             return csr_array(rows / np.maximum(sparse_norm(rows, axis=1), 1e-300)[:, None])
         rows = rows / np.maximum(np.fmax.reduce(np.abs(rows), axis=1), 1e-37)[:, None]  # so that no square overflows
         return rows / np.maximum(np.sqrt(np.nansum(np.square(rows), axis=1)), 1e-37)[:, None]
@@ -125,7 +125,7 @@ class Space:
     def _rescale(self, rows: Rows) -> Rows:
         """Return the float32 images of `rows`. Sparse ones are not centred."""
         images = self._apply_metric(rows)
-        if issparse(images):
+        if isinstance(images, csr_array):
             return (images / self.scale).astype(np.float32)
         with np.errstate(over="ignore"):
             images = images - self._centre.astype(images.dtype)
@@ -135,12 +135,12 @@ class Space:
     def _project(self, images: Rows) -> np.ndarray:
         if self._axes is not None:
             return images @ self._axes
-        return images.toarray() if issparse(images) else np.ascontiguousarray(images)
+        return images.toarray() if isinstance(images, csr_array) else np.ascontiguousarray(images)
 
 
 def _find_centre_and_scale(rows: Rows) -> tuple[np.ndarray, float]:
     """Return each feature's median, or 0 for sparse rows, and a typical row's largest offset from that."""
-    if issparse(rows):
+    if isinstance(rows, csr_array):
         return np.zeros(rows.shape[1]), float(np.abs(rows.data).max(initial=0)) or 1.0
     ordered = np.sort(rows, axis=0)
     centre = np.nan_to_num(ordered[(~np.isnan(rows)).sum(0) // 2, np.arange(rows.shape[1])])

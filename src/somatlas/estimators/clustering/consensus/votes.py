@@ -46,7 +46,11 @@ def collect_votes(neighbors: Neighbors, n_votes: int, rng: np.random.Generator, 
     labels = np.array(map_in_threads(vote, draw_halves(n_points, n_votes, rng), n_threads, cost=3e4 * n_points))
     levels = labels.swapaxes(0, 1)
     entropies = [np.mean([*map(measure_entropy, level[:2])]) for level in levels]
-    agreement = [np.mean([adjusted_rand(*pair) for pair in combinations(level, 2)]) for level in levels]
+
+    def compare(level: np.ndarray) -> float:
+        return float(np.mean([adjusted_rand(*pair) for pair in combinations(level, 2)]))
+
+    agreement = map_in_threads(compare, list(levels), n_threads, cost=500 * n_points)
     found = [np.count_nonzero(np.bincount(level[0]) >= 2 * _LEAST_NODES) for level in levels]
     return Votes(labels, np.maximum(counts, found), np.array(entropies), np.array(agreement))
 
@@ -71,6 +75,6 @@ def _find_cuts(dendrogram: Dendrogram, n_nodes: int, least_share: float) -> np.n
     The cuts between components come first, at the position after the last merge.
     """
     components = np.bincount(cut_dendrogram(dendrogram.merges, n_nodes)) / n_nodes
-    n_unlinked = max(np.count_nonzero(components >= least_share) - 1, 0)
+    n_unlinked = max(int(np.count_nonzero(components >= least_share)) - 1, 0)
     (linked,) = np.nonzero(dendrogram.lesser_shares >= least_share)
     return np.r_[np.full(n_unlinked, len(dendrogram.merges)), linked[::-1]]
