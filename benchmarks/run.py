@@ -17,6 +17,7 @@ import contenders
 import inputs
 from beyond import beyond
 from buddy import buddy
+from clusters import cluster_speed, clusters, segments
 from cognitive import cognitive, learned
 from contenders import PEERS, Job
 from contradiction import contradiction
@@ -212,7 +213,7 @@ def gpu(options):
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
 OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy
-SUITES = {suite.__name__: suite for suite in (*OF_MAPS, *OF_METHODS, wide)}
+SUITES = {suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, wide)}
 
 
 def main():
@@ -222,7 +223,7 @@ def main():
     parser.add_argument("--last-sigma", type=float, default=0.7)
     parser.add_argument("--peers", type=lambda names: names.split(","), default=list(PEERS))
     parser.add_argument("--areas", type=lambda names: names.split(","), default=AREAS, help=f"of wide: {AREAS}")
-    parser.add_argument("--only", default="", help="of wide: the calls whose label holds this text")
+    parser.add_argument("--only", default="", help="of wide and clusters: the calls or contenders named by this text")
     options = parser.parse_args()
     if (
         unknown := set(options.suites) - set(SUITES)
