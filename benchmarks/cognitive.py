@@ -131,7 +131,7 @@ def learned_tables():
     wins = 0
     for name, (X, y) in sets.items():
         folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=4 if len(X) < 2000 else 1, random_state=0)
-        models = (SOMClassifier(SOM(metric=metric), random_state=0) for metric in ("euclidean", "learned"))
+        models = (SOMClassifier(SOM(metric=name), n_neighbors=1, random_state=0) for name in ("euclidean", "learned"))
         plain, ours = (
             cross_val_score(make_pipeline(StandardScaler(), model), X, y, cv=folds).mean() for model in models
         )
@@ -153,7 +153,9 @@ def learned_words(posts):
     from somatlas.text import StyleAttributes
 
     def on_map(metric, labeling="auto"):
-        return SOMClassifier(SOM(metric=metric), class_weight="balanced", labeling=labeling, random_state=0)
+        return SOMClassifier(
+            SOM(metric=metric), n_neighbors=1, class_weight="balanced", labeling=labeling, random_state=0
+        )
 
     print("Myers-Briggs types with their names masked: balanced accuracy in 5 folds; chance is 0.0625", flush=True)
     texts, y = StyleAttributes().clean(posts["posts"]).to_numpy(), posts["type"].to_numpy()

@@ -9,6 +9,7 @@ from .estimators.clustering.estimator import SOMClustering as SOMClustering
 from .estimators.online import OnlineSOM as OnlineSOM
 from .estimators.som import SOM as SOM
 from .estimators.supervised.classifier import SOMClassifier as SOMClassifier
+from .estimators.supervised.layered import LayeredSOM as LayeredSOM
 from .estimators.supervised.regressor import SOMRegressor as SOMRegressor
 from .methods.buddy.estimator import BuddySOM as BuddySOM
 from .methods.buddy.relocate.estimator import Relocation as Relocation

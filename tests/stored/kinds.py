@@ -134,6 +134,8 @@ KINDS = {
     "clustering-single": ("frame", lambda: sa.SOMClustering(small(), n_clusters=3, method="single").fit(FRAME)),
     "classifier": ("gaps", lambda: sa.SOMClassifier(small(), class_weight={"a": 2}).fit(X, NAMES)),
     "regressor": ("gaps", lambda: sa.SOMRegressor(small()).fit(X, X[:, :2] ** 2)),
+    "classifier-blended": ("gaps", lambda: sa.SOMClassifier(small(), n_neighbors=3).fit(X, NAMES)),
+    "layered": ("gaps", lambda: sa.LayeredSOM(small(), layers={"a": [0, 1, 2], "b": 3}).fit(X)),
     "rbf-regressor": ("gaps", lambda: sa.RBFRegressor(small(), spread=1).fit(X, X[:, 0] ** 2)),
     "rbf-forward": ("frame", lambda: sa.RBFRegressor("forward", spread=1).fit(FRAME, X[:, :2] ** 2)),
     "rbf-classifier": ("rows", lambda: sa.RBFClassifier(small(), spread=1).fit(X, CLASSES)),

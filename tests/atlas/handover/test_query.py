@@ -111,6 +111,6 @@ def test_a_column_that_sql_cannot_read_is_named_and_the_agreement_stays_true(tmp
 def test_the_query_agrees_with_the_map_on_real_tables(name, data_dir, tmp_path):
     query, labels = fit_query(path := data_dir / f"segments/{name}.csv.gz", Atlas())
     assert query.agreement >= 0.95
-    pd.read_csv(path, dtype=str, keep_default_na=False)[:600].to_csv(head := tmp_path / "head.csv", index=False)
+    pd.read_csv(path, dtype=str, keep_default_na=False)[:2500].to_csv(head := tmp_path / "head.csv", index=False)
     for _, clusters in run_everywhere(head, query.text):
-        assert np.mean(clusters == labels[:600]) >= 0.9
+        assert np.mean(clusters == labels[:2500]) >= 0.9

@@ -105,7 +105,7 @@ def test_means_are_steadier_than_votes_on_overlapping_classes(rng):
     y = np.arange(6200) % 2
     X = rng.normal(size=(6200, 2)) + y[:, None]
     votes, means = (
-        SOMClassifier(SOM((10, 10)), labeling=labeling, random_state=0).fit(X[:200], y[:200])
+        SOMClassifier(SOM((10, 10)), labeling=labeling, n_neighbors=1, random_state=0).fit(X[:200], y[:200])
         for labeling in ("votes", "means")
     )
     assert means.score(X[200:], y[200:]) > max(0.74, votes.score(X[200:], y[200:]) + 0.02)  # 0.76 is the best possible

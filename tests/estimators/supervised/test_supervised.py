@@ -51,20 +51,22 @@ def test_occupied_units_equal_the_reference(rng):
     winners = reference.distances(rows, som.codebook_).argmin(1)
     shares = (winners[:, None] == winners) * weights
     shares /= shares.sum(1, keepdims=True)
-    assert_allclose(SOMClassifier(som).fit(rows, labels, weights).predict_proba(rows), shares @ np.eye(4)[labels])
-    assert_allclose(SOMRegressor(som).fit(rows, targets, weights).predict(rows), shares @ targets)
+    assert_allclose(
+        SOMClassifier(som, n_neighbors=1).fit(rows, labels, weights).predict_proba(rows), shares @ np.eye(4)[labels]
+    )
+    assert_allclose(SOMRegressor(som, n_neighbors=1).fit(rows, targets, weights).predict(rows), shares @ targets)
 
 
 def test_empty_units_borrow_from_their_neighbours():
     som, rows = line(0, 1, 2, 3, 4, 5), [[0], [0], [0], [3]]
     assert_allclose(SOMRegressor(som).fit(rows, [0, 0, 0, 6]).unit_values_, [0, 2, 4, 6, 6, 6], atol=0.02)
-    assert "".join(SOMClassifier(som).fit(rows, list("aaab")).predict(np.c_[0:6])) == "aabbbb"
+    assert "".join(SOMClassifier(som, n_neighbors=1).fit(rows, list("aaab")).predict(np.c_[0:6])) == "aabbbb"
 
 
 def test_borrowing_reaches_every_unit_and_crosses_a_seam():
     assert_allclose(SOMRegressor(line(*range(500))).fit([[0]], [7]).unit_values_, 7)
     ring = FrozenEstimator(SOM.from_codebook(np.c_[0:6], (1, 6), wrap="cylinder"))
-    assert_allclose(SOMRegressor(ring).fit([[0], [4]], [0, 8]).predict([[5]]), 4)
+    assert_allclose(SOMRegressor(ring, n_neighbors=1).fit([[0], [4]], [0, 8]).predict([[5]]), 4)
 
 
 def test_a_row_that_cannot_be_placed_gets_the_prior():

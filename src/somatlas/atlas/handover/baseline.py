@@ -54,7 +54,7 @@ class Baseline:
         is_quantity = [not isinstance(column, Category) for column in columns]
         ends = np.full((len(columns), 2), np.nan)
         for batch in rows.batches():
-            for j in np.flatnonzero(is_quantity):
+            for j in np.flatnonzero(is_quantity).tolist():
                 ends[j, 0] = np.fmin.reduce(batch.values[j], initial=ends[j, 0])
                 ends[j, 1] = np.fmax.reduce(batch.values[j], initial=ends[j, 1])
         edges = [
@@ -111,7 +111,8 @@ def _choose_edges(values: np.ndarray, lowest: float, highest: float) -> np.ndarr
     quantiles = ranked[(_QUANTILES * len(ranked)).astype(np.intp)] if len(ranked) else np.array([lowest])
     span = highest / 2 - lowest / 2
     middle = (quantiles[-len(quantiles) // 4] / 2 - quantiles[len(quantiles) // 4] / 2) or span
-    low, high = min(_round(lowest, span, np.floor), lowest), max(_round(highest, span, np.ceil), highest)
+    low = np.minimum(_round(lowest, span, np.floor), lowest)
+    high = np.maximum(_round(highest, span, np.ceil), highest)
     return np.unique(np.r_[low, _round(quantiles, middle, np.rint).clip(low, high), high])
 
 

@@ -212,7 +212,7 @@ def _compare_categories(
         ranked = sorted(unseen, key=lambda text: (-unseen[text], text))
         chance = min(
             (1 + n_rare) * _test_excess(0, n_old, unseen[ranked[0]], n_new),
-            _test_excess(2 * n_seen_once + n_rare, n_old, unseen.total(), n_new),
+            _test_excess(int(2 * n_seen_once + n_rare), n_old, unseen.total(), n_new),
         )
         names = listed([*map(quoted, ranked[:3])], total=len(ranked))
         wording = (

@@ -26,7 +26,7 @@ class Prototypes(NamedTuple):
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """Return the cluster of each row's nearest point, or -1 for a row without a value."""
-        nearest = PointIndex(self.points.astype(rows.dtype), Metric()).units(rows)[:, 0]
+        nearest = PointIndex(self.points, Metric()).units(rows)[:, 0]
         return np.append(self.clusters, -1)[nearest]
 
 

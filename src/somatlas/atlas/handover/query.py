@@ -4,11 +4,12 @@ The prototypes are the fewest that imitate the map well enough, or else its own 
 subquery, so the result has the table's rows and columns and just one more.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from somatlas.atlas.describe.partition import Partition
 from somatlas.atlas.encode.columns import ONE_HOT, Category, Column, Quantity
@@ -20,6 +21,7 @@ from somatlas.io.words import counted, distinct_names, listed, quoted
 
 _ENOUGH = 0.95  # the agreement on held-out rows at which no more prototypes are tried
 _PER_CLUSTER = (1, 4, 16)
+_LEAST_GAIN = 0.01  # in agreement, without which still more learned prototypes are not tried
 _MOST_LEARNED = 256  # prototypes
 _FEW_NUMBERS = 2000  # a codebook of this size is written out as it is
 _MOST_COLUMNS, _MOST_FEATURES = 400, 1500  # SQLite allows 1,000 terms in a sum, and 2,000 columns
@@ -74,7 +76,8 @@ def make_query(
         terms, points = _normalize(terms, units.points, gains)
         features = np.hstack([_encode(term) for term in terms])
         prototypes, n_fitted = _choose_prototypes(features, clusters, units._replace(points=points))
-        agrees = (prototypes.predict(features) == clusters)[0 if is_whole else n_fitted :]
+        checked = slice(0 if is_whole else n_fitted, None)
+        agrees = prototypes.predict(features[checked]) == clusters[checked]
         expression = _write_search(terms, prototypes)
     else:
         commonest = np.bincount(clusters + 1).argmax() - 1
@@ -86,7 +89,8 @@ def make_query(
         f"-- It agrees with the map on {np.floor(1000 * agreement) / 10:.1f}% of {rows_checked}.",
         *([f"-- It does without the columns {listed([*map(quoted, left_out)])}."] if left_out else []),
         f"SELECT {_list_input(table.names)}, {expression} AS som_cluster",
-        "FROM data;\n",
+        "FROM data",
+        "ORDER BY ROW_NUMBER() OVER ();\n",  # DuckDB makes a join of the subquery, which would shuffle the rows
     ]
     return SegmentQuery("\n".join(lines), agreement)
 
@@ -135,29 +139,28 @@ def _encode(term: _Term) -> np.ndarray:
 
 
 def _choose_prototypes(features: np.ndarray, clusters: np.ndarray, units: Prototypes) -> tuple[Prototypes, int]:
-    """Return the first candidate that is good enough on held-out rows, or else the best, and the rows kept for fits."""
+    """Return the fewest that do well on held-out rows, or else the best, and how many rows were not held out."""
     n_fitted = min(len(features) // 2, _MOST_FITTED)
     (fitted,) = np.nonzero(clusters[:n_fitted] >= 0)
     n_clusters = len(np.unique(units.clusters))
 
-    def list_candidates() -> Iterator[Prototypes]:
-        if is_small := units.points.size <= _FEW_NUMBERS or len(units.points) <= 2 * n_clusters:
-            yield units
-        for per_cluster in _PER_CLUSTER:
-            if len(fitted) and per_cluster * n_clusters <= min(_MOST_LEARNED, len(units.points)):
-                learned = learn_prototypes(features[fitted], clusters[fitted], per_cluster)
-                yield learned._replace(points=learned.points.round(_DECIMALS))
-        if not is_small:
-            yield units
+    def score(candidate: Prototypes) -> float:
+        return float(np.mean(candidate.predict(features[n_fitted:]) == clusters[n_fitted:]))
 
-    best, best_score = units, -1.0
-    for candidate in list_candidates():
-        score = np.mean(candidate.predict(features[n_fitted:]) == clusters[n_fitted:])
-        if score > best_score:
-            best, best_score = candidate, score
-        if score >= _ENOUGH:
+    if (units.points.size <= _FEW_NUMBERS or len(units.points) <= 2 * n_clusters) and score(units) >= _ENOUGH:
+        return units, n_fitted
+    best, best_score = units, 0.0
+    for per_cluster in _PER_CLUSTER:
+        if not len(fitted) or per_cluster * n_clusters > min(_MOST_LEARNED, len(units.points)):
             break
-    return best, n_fitted
+        learned = learn_prototypes(features[fitted], clusters[fitted], per_cluster)
+        learned = learned._replace(points=learned.points.round(_DECIMALS))
+        if (reached := score(learned)) >= _ENOUGH:
+            return learned, n_fitted
+        if reached < best_score + _LEAST_GAIN:
+            break
+        best, best_score = learned, reached
+    return best if best_score > score(units) else units, n_fitted
 
 
 def _list_input(names: Sequence[str]) -> str:
@@ -176,7 +179,7 @@ def _write_search(terms: Sequence[_Term], prototypes: Prototypes) -> str:
         start += block.shape[1]
         if isinstance(term.column, Category):  # the table lists each level's squared distance
             height = term.column.weight * ONE_HOT
-            block = (np.square(block).sum(axis=1, keepdims=True) - 2 * height * block + height**2).round(_DECIMALS + 2)
+            block = (np.square(block).sum(axis=1, keepdims=True) - 2 * height * block + height**2).round(_DECIMALS + 1)
             names += [f"x{j}_{level}" for level in range(block.shape[1])]
             cases = " ".join(f"WHEN {level} THEN p.x{j}_{level}" for level in range(block.shape[1]))
             distances.append(f"CASE f.x{j} {cases} ELSE 0 END")
@@ -184,10 +187,8 @@ def _write_search(terms: Sequence[_Term], prototypes: Prototypes) -> str:
             names.append(f"x{j}")
             distances.append(f"COALESCE((f.x{j} - p.x{j}) * (f.x{j} - p.x{j}), 0)")
         blocks.append(block)
-    points = [
-        f"    ({i}, {cluster}, {', '.join(map(repr, point))})"
-        for i, (cluster, point) in enumerate(zip(prototypes.clusters, np.hstack(blocks).tolist(), strict=True))
-    ]
+    numbers = pl.DataFrame(np.hstack(blocks), orient="row").write_csv(include_header=False).splitlines()
+    points = [f"    ({i}, {cluster}, {numbers[i]})" for i, cluster in enumerate(prototypes.clusters)]
     has_value = " OR ".join(f"f.x{j} IS NOT NULL" for j in range(1, len(terms) + 1))
     lines = [
         "COALESCE((",
@@ -225,7 +226,8 @@ def _list_scaling_steps(column: Column) -> list[str]:
     """Return the steps of `Scaling.forward` and the column's weight."""
     if isinstance(column, Category):
         return []
-    scaling, steps, value = column.scaling, [], f"CAST({X} AS DOUBLE PRECISION)"
+    scaling, steps = column.scaling, []
+    value = X if column.kind == "number" else f"CAST({X} AS DOUBLE PRECISION)"  # a decimal type might overflow
     if (scaling.origin, scaling.cofactor) != (0, 1):
         value = f"(({value} - {spell_float(scaling.origin)}) / {spell_float(scaling.cofactor)})"
     if scaling.transform == "log":

@@ -70,7 +70,9 @@ def find_rules(rows: Partition) -> pl.DataFrame:
     texts = [" AND ".join(_spell(rows.columns[j], bins[j], allowed) for j, allowed, _ in rule) for rule in rules]
     return pl.DataFrame(
         [
-            pl.Series("rule", [text or "TRUE" if size else None for text, size in zip(texts, sizes, strict=True)], str),
+            pl.Series(
+                "rule", [text or "TRUE" if size else None for text, size in zip(texts, sizes, strict=True)], pl.String
+            ),
             pl.Series("rule_precision", ratio(hits, covered * (sizes > 0)).round(4), nan_to_null=True),
             pl.Series("rule_recall", ratio(hits, sizes).round(4), nan_to_null=True),
         ]

@@ -15,12 +15,13 @@ from somatlas.estimators.base import BaseMap
 from somatlas.estimators.checks import MatrixLike, RandomState
 from somatlas.estimators.storage import read_array
 from somatlas.estimators.supervised.base import Supervised
+from somatlas.estimators.supervised.blending import fit_coefficients
 from somatlas.estimators.supervised.calibration import compute_unit_values
 from somatlas.io.archive import State
 
 
 class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
-    """Predicts the mean target of the training rows that share a row's nearest unit.
+    """Predicts a row's target from its nearest units, which have learned the targets of the training rows.
 
     There may be several targets, and NaN marks one that is unknown for a row. A unit without a known value borrows
     from its neighbours.
@@ -30,6 +31,10 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
     som : map, optional
         A clone of it is fitted. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to use it as it is. The
         default is that of `SOMClassifier`.
+    n_neighbors : int or "auto", default="auto"
+        How many of a row's nearest units answer, each with a weight that falls with its distance. "auto" is 31, and at
+        most an eighth of the units. With 1, a row gets the `unit_values_` of its best-matching unit, and the default
+        map is smaller.
     random_state : int, Generator or RandomState, optional
         If given, it replaces the map's own.
 
@@ -38,6 +43,9 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
     som_ : map
         The fitted map.
     unit_values_ : ndarray of shape (n_units,) or (n_units, n_targets)
+        The mean target of each unit's rows.
+    coef_ : ndarray of the same shape
+        What each unit adds to a row's answer, times its weight. They are fitted by least squares.
     prior_ : ndarray of shape () or (n_targets,)
         The mean of all training targets, which is what a row gets that cannot be placed.
 
@@ -48,12 +56,19 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
     array([ 1., -1.])
     """
 
-    def __init__(self, som: BaseMap | FrozenEstimator | None = None, *, random_state: RandomState = None) -> None:
+    def __init__(
+        self,
+        som: BaseMap | FrozenEstimator | None = None,
+        *,
+        n_neighbors: int | str = "auto",
+        random_state: RandomState = None,
+    ) -> None:
         self.som = som
+        self.n_neighbors = n_neighbors
         self.random_state = random_state
 
     def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the map, unless it is frozen, and average each unit's targets.
+        """Fit the map, unless it is frozen, and learn the units' targets.
 
         Parameters
         ----------
@@ -69,7 +84,8 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
             y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
         targets, given = y.reshape(len(y), -1), checks.check_sample_weight(sample_weight, len(y))
         weights, known = np.ones(len(y)) if given is None else given, ~np.isnan(targets)
-        som, units = self._fit_map(X, given, targets.shape, self._make_metric_classes(targets))
+        som, n_blended = self._fit_map(X, given, targets.shape, self._make_metric_classes(targets), self.n_neighbors)
+        units, blend = self._place_rows(som, X, n_blended)
 
         n_units = som.grid_.n_units
         members = csr_array((weights, units + 1, np.arange(len(y) + 1)), shape=(len(y), n_units + 1)).T
@@ -80,24 +96,34 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
                 "and can be placed."
             )
         points, values = som._unit_means(X, given, units)[1], np.empty((n_units, targets.shape[1]))
+        coefficients = values if blend is None else np.empty_like(values)
         for columns in [slice(None)] if known.all() else [slice(j, j + 1) for j in range(targets.shape[1])]:
             values[:, columns] = compute_unit_values(
                 totals[1:, columns], weight_sums[1:, columns][:, 0], points, som.grid_.adjacency
             )
+            if blend is not None:
+                counted = weights * known[:, columns][:, 0] * (units >= 0)
+                coefficients[:, columns] = fit_coefficients(
+                    blend, np.nan_to_num(targets[:, columns]), counted, values[:, columns]
+                )
 
-        self._adopt_map(som)
+        self._set_coefficients(som, coefficients.reshape(n_units, *y.shape[1:]), n_blended)
         self.unit_values_ = values.reshape(n_units, *y.shape[1:])
         self.prior_ = (totals.sum(0) / weight_sums.sum(0)).reshape(y.shape[1:])
         return self
 
     def predict(self, X: MatrixLike) -> np.ndarray:
-        """Return each row's targets, in the shape that `y` had: its unit's `unit_values_`.
+        """Return each row's targets, in the shape that `y` had.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
         """
-        return self._look_up(self._units(X), self.unit_values_, self.prior_)
+        self._require_map()
+        return self._answer(X, self.prior_)
+
+    def _choose_n_neighbors(self, n_features: int) -> int:
+        return 31  # a quantity gains more from smoothing than a border between classes does
 
     def _make_metric_classes(self, targets: np.ndarray) -> np.ndarray | None:
         """Return the deciles of the target, if the map is to learn its metric from them."""
@@ -116,4 +142,5 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         regressor, shape = super()._from_state(state), state["values"].shape[1:2]
         regressor.unit_values_ = read_array(state, "values", (regressor.som_.grid_.n_units, *shape))
         regressor.prior_ = read_array(state, "prior", shape)
+        regressor._read_coefficients(state, regressor.unit_values_)
         return regressor

@@ -1,0 +1,111 @@
+"""The classifier and the regressor against five nearest neighbours, and layers on yeast."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import inputs
+import numpy as np
+from measure import best_time, report
+
+CLASSIFIED = {
+    "letter": "clusters/letter.parquet",
+    "satimage": "clusters/satimage.parquet",
+    "texture": "clusters/texture.parquet",
+    "pendigits": "clusters/pendigits.parquet",
+    "fashion": "tables/fashion_mnist_test.parquet",
+}
+SEEDS = range(3)
+
+
+def find(name):
+    if (path := Path(os.environ.get("SOMATLAS_DATA", "."), name)).is_file():
+        return path
+    print(f"{name}: skipped, as it is not in SOMATLAS_DATA")
+    return None
+
+
+def read_labelled(path):
+    import polars as pl
+
+    table = pl.read_parquet(path)
+    return table[:, :-1].to_numpy().astype(np.float32), table[:, -1].to_numpy()
+
+
+def score(models, X, y, stratify, seeds=SEEDS):
+    """Each model's mean score on a held-out quarter of the rows."""
+    from sklearn.model_selection import train_test_split
+
+    splits = [train_test_split(X, y, stratify=y if stratify else None, random_state=seed) for seed in seeds]
+    return [np.mean([model.fit(a, ya).score(b, yb) for a, b, ya, yb in splits]) for model in models]
+
+
+def measure_accuracy():
+    from sklearn.datasets import load_diabetes, make_friedman1
+    from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+
+    from somatlas import SOMClassifier, SOMRegressor
+
+    def compare(label, kind, peer, data, target, seeds=SEEDS):
+        models = kind(random_state=0), kind(n_neighbors=1, random_state=0), peer
+        ours, single, theirs = score(models, *data, stratify=kind is SOMClassifier, seeds=seeds)
+        report(label, 100 * (ours - theirs), target, note=f"{ours:.3f}, one unit {single:.3f}, neighbours {theirs:.3f}")
+        return 100 * (ours - theirs)
+
+    print("points ahead of 5 nearest neighbours, in accuracy or R²")
+    leads = [
+        compare(name, SOMClassifier, KNeighborsClassifier(), read_labelled(path), -2)
+        for name, file in CLASSIFIED.items()
+        if (path := find(file))
+    ]
+    if leads:
+        report("on average", np.mean(leads), 0)
+    for n_rows, width in [(20_000, 5), (20_000, 10), (2000, 10)]:
+        data = make_friedman1(n_rows, width, noise=1, random_state=0)
+        compare(f"Friedman 1, {n_rows:,} x {width}", SOMRegressor, KNeighborsRegressor(), data, -3)
+    compare("diabetes", SOMRegressor, KNeighborsRegressor(), load_diabetes(return_X_y=True), -3, range(10))
+
+
+def measure_speed():
+    from sklearn.datasets import make_classification
+    from sklearn.neighbors import KNeighborsClassifier
+
+    from somatlas import SOMClassifier
+
+    print("predicting 8,000 rows from 50,000, times faster than 5 nearest neighbours")
+    cases = {
+        "10 features": (rows := inputs.blobs(58_000, 10), rows[:, :4].argmax(1)),
+        "20 features": make_classification(58_000, n_informative=10, n_classes=5, random_state=0),
+        "100 features": (rows := inputs.blobs(58_000, 100), rows[:, :4].argmax(1)),
+    }
+    if path := find("tables/shuttle.parquet"):
+        cases["shuttle"] = read_labelled(path)
+    for label, (X, y) in cases.items():
+        models = SOMClassifier(random_state=0), KNeighborsClassifier()
+        ours, theirs = (best_time(partial(m.fit(X[:50_000], y[:50_000]).predict, X[50_000:]), 1) for m in models)
+        report(label, theirs / ours, 10, note=f"{ours:.4f} s, {theirs:.4f} s")
+
+
+def measure_layers():
+    import polars as pl
+    from sklearn.model_selection import KFold
+
+    from somatlas import LayeredSOM
+
+    if path := find("tables/yeast_layers.csv.gz"):
+        table = pl.read_csv(path, null_values="NA", infer_schema_length=None)
+        layers = {name: f"{name}_*" for name in ("alpha", "cdc15", "cdc28", "elu")} | {"class": "class"}
+        hits = [
+            LayeredSOM(layers=layers, random_state=seed).fit(table[train]).predict_layer(table[test], "class")
+            == table["class"][test].to_numpy()
+            for seed in SEEDS
+            for train, test in KFold(5, shuffle=True, random_state=seed).split(table)
+        ]
+        report("yeast's class from four layers, percent", 100 * np.concatenate(hits).mean(), 76)
+
+
+def supervised(options):
+    """SOMClassifier and SOMRegressor beside 5 nearest neighbours, and LayeredSOM on the yeast table."""
+    measure_accuracy()
+    measure_speed()
+    measure_layers()
