@@ -32,9 +32,9 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         A clone of it is fitted. Wrap a fitted map in ``sklearn.frozen.FrozenEstimator`` to use it as it is. The
         default is that of `SOMClassifier`.
     n_neighbors : int or "auto", default="auto"
-        How many of a row's nearest units answer, each with a weight that falls with its distance. "auto" is 31, and at
-        most an eighth of the units. With 1, a row gets the `unit_values_` of its best-matching unit, and the default
-        map is smaller.
+        How many of a row's nearest units answer, each with a weight that falls with its distance. "auto" is 31, or
+        fewer for few features or units. With 1, a row gets the `unit_values_` of its best-matching unit, and the
+        default map is smaller.
     random_state : int, Generator or RandomState, optional
         If given, it replaces the map's own.
 
@@ -123,7 +123,7 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         return self._answer(X, self.prior_)
 
     def _choose_n_neighbors(self, n_features: int) -> int:
-        return 31  # a quantity gains more from smoothing than a border between classes does
+        return min(31, 4 * n_features + 3)  # a quantity gains more from smoothing than a border between classes does
 
     def _make_metric_classes(self, targets: np.ndarray) -> np.ndarray | None:
         """Return the deciles of the target, if the map is to learn its metric from them."""
