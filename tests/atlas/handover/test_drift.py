@@ -60,6 +60,7 @@ FIRST_ROWS = pl.int_range(pl.len())
         (pl.col("height") * 3 - 340, "lie outside"),
         (pl.col("stars") - 0.7, "its mean is 2."),
         (pl.when(FIRST_ROWS >= 12).then("plan").otherwise(pl.lit("new")), "the new category 'new' in 12 rows"),
+        (pl.when(FIRST_ROWS >= 12).then("ok").otherwise(pl.lit("soon")), "the new category 'soon' in 12 rows"),
         (pl.col("plan").replace("b", "a"), "of the rows, against 3"),
         (pl.when(FIRST_ROWS >= 200).then("height"), "it is missing in 40% of the rows, against 0%"),
         (pl.when(FIRST_ROWS >= 250).then("ok").otherwise(pl.lit("yes")), "the share of 'yes' is 7"),

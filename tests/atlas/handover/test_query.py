@@ -5,6 +5,7 @@ import sqlite3
 import duckdb
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from somatlas import Atlas, TreeAtlas
@@ -92,6 +93,15 @@ def test_unscaled_numbers_far_from_zero_and_a_row_without_values(tmp_path, rng):
     frame = pd.DataFrame(1e6 + rng.normal(size=(200, 2)) * 1e-3, columns=["a", "b"]).assign(name=range(200))
     frame.iloc[5, :2] = np.nan
     assert_agrees(frame, tmp_path, Atlas(n_clusters=3, scale="none", ignore="name"), least=1)
+
+
+def test_the_codes_of_a_labelled_file_are_read_as_their_labels(tmp_path, rng):
+    frame = pd.DataFrame({"region": rng.integers(1, 4, 100), "b": rng.normal(size=100)})
+    labels = {"region": {1: "South", 2: "North", 3: "West"}}
+    pyreadstat.write_sav(frame, tmp_path / "table.sav", variable_value_labels=labels)
+    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    query, wanted = fit_query(tmp_path / "table.sav")
+    assert all((clusters == wanted).all() for _, clusters in run_everywhere(path, query.text))
 
 
 def test_a_large_map_gets_few_prototypes(tmp_path, rng):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from scipy.stats import hypergeom
 
 from somatlas.atlas.describe.partition import sum_by_group
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import Category, Quantity, YesNo
+from somatlas.atlas.encode.columns import Category, Column, Ordered, Quantity, YesNo
 from somatlas.atlas.encode.levels import level_key, level_text
 from somatlas.atlas.handover.baseline import Baseline, Histogram, count_values
 from somatlas.io.tables.table import Table
@@ -31,6 +31,8 @@ _LEAST_SHIFT = 0.1  # of the rows, that have moved to other values, categories o
 _LEAST_OUTSIDE = 0.01  # of the rows
 _LEAST_EXPECTED = 5  # rows in a cell of the chi-squared test
 _MOST_NAMED = 5
+
+Finding: TypeAlias = tuple[float, str]  # the size of one kind of change, and its wording if it counts
 
 
 @dataclass(frozen=True)
@@ -119,11 +121,9 @@ class DriftMonitor:
         for column, name, (_, edges, _) in zip(baseline.columns, names, baseline.histograms, strict=True):
             values = reader.read(column, name)
             counts, total = count_values(column, edges, values)
-            unseen = Counter[str]()
-            if isinstance(column, Category):
-                unseen = _count_unseen(reader, column, name, values) if counts[-1] else unseen
-                counts[-1] -= unseen.total()
-            elif counts[0] or counts[-2]:
+            unseen = _count_unseen(reader, column, name, values) if counts[-1] else Counter[str]()
+            counts[-1] -= unseen.total()
+            if len(edges) and (counts[0] or counts[-2]):
                 low, high = edges[[0, -1]].tolist()
                 is_outside |= (values < low) | (values > high)
                 is_far |= (values < low - (high - low)) | (values > high + (high - low))
@@ -156,8 +156,7 @@ class DriftMonitor:
             notes.append(f"Drift also in {counted(len(others), 'other column')}: {listed(others)}.")
 
         before, after = _as_shares(baseline.sizes), _as_shares(self._sizes)
-        shift, chance = _compare_shares(baseline.sizes, self._sizes)
-        if shares_changed := bool(shift >= _LEAST_SHIFT and chance < level):
+        if shares_changed := bool(_compare_shares(baseline.sizes, self._sizes)[1] < level):
             k = np.abs(after - before).argmax()
             notes.append(f"The clusters' shares have changed: cluster {k} has {_contrast(after[k], before[k])}.")
         if self._n_outside and (notes or self._n_far):
@@ -172,64 +171,70 @@ class DriftMonitor:
     def _compare(self, j: int, level: float) -> _Comparison:
         column, before, counts = self._baseline.columns[j], self._baseline.histograms[j], self._counts[j]
         n_unseen, n_outside = self._unseen[j].total(), 0
+        findings = [*_judge_unseen(column, before.counts[:-1], int(counts[:-1].sum()), self._unseen[j])]
         if isinstance(column, Category):
-            findings = [*_compare_categories(column, before.counts[:-1], counts[:-1], self._unseen[j], level)]
+            findings.append(_compare_categories(column, before.counts[:-1], counts[:-1], n_unseen, level))
         else:
             mean = math.fsum(total / max(1, counts[:-1].sum()) for total in self._sums[j])
-            findings = [*_compare_quantities(column, before, Histogram(counts, before.edges, mean), level)]
+            findings += _compare_quantities(column, before, Histogram(counts, before.edges, mean), level)
             n_outside = int(counts[0] + counts[-2])
         old, new = (np.array([each[-1], each[:-1].sum()]) for each in (before.counts, counts))
         new[1] += n_unseen
         shift, chance = _compare_shares(old, new)
         wording = f"it is missing in {_contrast(_as_shares(new)[0], _as_shares(old)[0])}"
-        findings.append((shift, wording if shift >= _LEAST_SHIFT and chance < level else ""))
+        findings.append((shift, wording if chance < level else ""))
         change = "; ".join(wording for _, wording in findings if wording) or None
         shift = round(float(max(shift for shift, _ in findings)), 4)
         return _Comparison(column.source, change is not None, shift, n_outside, n_unseen, change)
 
 
-def _count_unseen(reader: CellReader, column: Category, name: str, values: np.ndarray) -> Counter[str]:
-    """Count the cells that are neither a known category nor a spelling of a missing value."""
+def _count_unseen(reader: CellReader, column: Column, name: str, values: np.ndarray) -> Counter[str]:
+    """Count the cells that are neither a known category or answer nor a spelling of a missing value."""
+    if isinstance(column, Category):
+        rows, keeps_zeros = np.flatnonzero(values < 0), column.keeps_zeros
+    elif isinstance(column, Ordered):
+        rows, keeps_zeros = reader.parse(column.with_source(name)).strays, False
+    else:
+        return Counter()
     cells, indices = reader.find_spellings(name)
-    counts = sum_by_group(indices[values < 0], len(cells))
+    counts = sum_by_group(indices[rows], len(cells))
     codes = {*map(level_key, column.missing + reader.get_codes(name).missing)}
     unseen = Counter[str]()
     for cell, count in zip(cells.filter(counts > 0), counts[counts > 0].tolist(), strict=True):
-        text = level_text(cell, column.keeps_zeros)
+        text = level_text(cell, keeps_zeros)
         if text.lower() not in MISSING and level_key(text) not in codes:
             unseen[text] += int(count)
     return unseen
 
 
+def _judge_unseen(column: Column, before: np.ndarray, n_seen: int, unseen: Counter[str]) -> Iterator[Finding]:
+    if not unseen:
+        return
+    n_old, n_new = int(before.sum()), n_seen + unseen.total()
+    # Where the training rows have rare categories, others are bound to turn up (Good and Turing).
+    sizes = before if isinstance(column, Category) else before[before > 0]
+    n_rare, n_seen_once = int((sizes < _LEAST_EXPECTED).sum()), int((sizes == 1).sum())
+    ranked = sorted(unseen, key=lambda text: (-unseen[text], text))
+    chance = min(
+        (1 + n_rare) * _test_excess(0, n_old, unseen[ranked[0]], n_new),
+        _test_excess(2 * n_seen_once + n_rare, n_old, unseen.total(), n_new),
+    )
+    names = listed([*map(quoted, ranked[:3])], total=len(ranked))
+    wording = f"the new {'category' if len(ranked) == 1 else 'categories'} {names} in {counted(unseen.total(), 'row')}"
+    yield unseen.total() / n_new, wording if chance < _NEW_CATEGORY_LEVEL else ""
+
+
 def _compare_categories(
-    column: Category, before: np.ndarray, after: np.ndarray, unseen: Counter[str], level: float
-) -> Iterator[tuple[float, str]]:
-    """Yield the size of each kind of change, with its wording if it counts."""
-    n_old, n_new = int(before.sum()), int(after.sum()) + unseen.total()
-    if unseen:
-        # Where the training rows have rare categories, others are bound to turn up (Good and Turing).
-        n_rare, n_seen_once = np.count_nonzero(before < _LEAST_EXPECTED), np.count_nonzero(before == 1)
-        ranked = sorted(unseen, key=lambda text: (-unseen[text], text))
-        chance = min(
-            (1 + n_rare) * _test_excess(0, n_old, unseen[ranked[0]], n_new),
-            _test_excess(int(2 * n_seen_once + n_rare), n_old, unseen.total(), n_new),
-        )
-        names = listed([*map(quoted, ranked[:3])], total=len(ranked))
-        wording = (
-            f"the new {'category' if len(ranked) == 1 else 'categories'} {names} in {counted(unseen.total(), 'row')}"
-        )
-        yield unseen.total() / n_new, wording if chance < _NEW_CATEGORY_LEVEL else ""
+    column: Category, before: np.ndarray, after: np.ndarray, n_unseen: int, level: float
+) -> Finding:
     shift, chance = _compare_shares(before, after)
-    old, new = _as_shares(before), after / max(1, n_new)
+    old, new = _as_shares(before), after / max(1, after.sum() + n_unseen)
     k = np.abs(_as_shares(after) - old).argmax()
-    wording = f"{quoted(column.levels[k])} has {_contrast(new[k], old[k])}"
-    yield shift, wording if shift >= _LEAST_SHIFT and chance < level else ""
+    return shift, f"{quoted(column.levels[k])} has {_contrast(new[k], old[k])}" if chance < level else ""
 
 
-def _compare_quantities(
-    column: Quantity, before: Histogram, after: Histogram, level: float
-) -> Iterator[tuple[float, str]]:
-    """Yield the same for a quantity, by the tests of Kolmogorov and Smirnov, Mann and Whitney, and Fisher."""
+def _compare_quantities(column: Quantity, before: Histogram, after: Histogram, level: float) -> Iterator[Finding]:
+    """Compare by the tests of Kolmogorov and Smirnov, Mann and Whitney, and Fisher."""
     old, new = before.counts[:-1], after.counts[:-1]
     n_old, n_new = int(old.sum()), int(new.sum())
     if not n_old or not n_new:
@@ -262,12 +267,14 @@ def _compare_shares(before: np.ndarray, after: np.ndarray) -> tuple[float, float
     """Return the total variation distance between two sets of counts, and the p-value of a test that they differ.
 
     The test is chi-squared, with the rare cells pooled. Where that leaves too few, it is Fisher's on the cell that has
-    grown most.
+    grown most. A distance that is too small to matter is not tested, and has the p-value 1.
     """
     n_old, n_new = before.sum(), after.sum()
     if not n_old or not n_new:
         return 0.0, 1.0
     growth = after / n_new - before / n_old
+    if (shift := float(growth.clip(0).sum())) < _LEAST_SHIFT:
+        return shift, 1.0
     k = growth.argmax()
     chance = 2 * len(before) * _test_excess(int(before[k]), int(n_old), int(after[k]), int(n_new))
     table = np.array([before, after], float)
@@ -278,7 +285,7 @@ def _compare_shares(before: np.ndarray, after: np.ndarray) -> tuple[float, float
     if is_tested.sum() > 1:
         statistic = (np.square(table - expected)[:, is_tested] / expected[:, is_tested]).sum()
         chance = min(chance, 2 * chdtrc(np.count_nonzero(expected[0]) - 1, statistic))
-    return float(growth.clip(0).sum()), chance
+    return shift, chance
 
 
 def _test_excess(old_hits: int, n_old: int, new_hits: int, n_new: int) -> float:

@@ -16,6 +16,7 @@ from somatlas.atlas.encode.columns import ONE_HOT, Category, Column, Quantity
 from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.handover.prototypes import Prototypes, learn_prototypes
 from somatlas.atlas.handover.sql_cells import PREVIOUS, X, find_reading, quote_name, spell_float
+from somatlas.io.tables.schema import ColumnInfo
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
@@ -66,7 +67,8 @@ def make_query(
     terms = []
     for i in _choose_columns(encoder, units, gains):
         column = encoder.columns[i]
-        if reading := find_reading(column, table.cells(column.source).gather(sample), rows.sample.values[i][sample]):
+        cells, info = table.cells(column.source).gather(sample), table.declared.get(column.source, ColumnInfo())
+        if reading := find_reading(column, cells, rows.sample.values[i][sample], info.value_labels):
             terms.append(_Term(column, encoder.spans[i], *reading))
     used = {term.column.source for term in terms}
     left_out = [name for name in encoder.names if name not in used]

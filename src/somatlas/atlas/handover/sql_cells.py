@@ -51,10 +51,10 @@ def spell_float(value: float) -> str:
     return f"({value:.15g})" if value < 0 else f"{abs(value):.15g}"
 
 
-def find_reading(column: Column, cells: pl.Series, values: np.ndarray) -> Reading | None:
+def find_reading(column: Column, cells: pl.Series, values: np.ndarray, labels: Mapping[str, str]) -> Reading | None:
     """Return the steps that give `cells` their `values`, or None if SQL would misread most of them.
 
-    The value of a category is the index of its level.
+    The value of a category is the index of its level. A database may hold the codes for which the cells are `labels`.
     """
     keeps_case = isinstance(column, Category) and column.keeps_case
     trimmed = f"TRIM(CAST({X} AS VARCHAR))"
@@ -68,6 +68,7 @@ def find_reading(column: Column, cells: pl.Series, values: np.ndarray) -> Readin
     if isinstance(column, Category | Ordered) and not isinstance(column, SetOption):
         ranks = range(len(column.levels)) if isinstance(column, Category) else column.ranks
         known = dict(zip(column.levels, ranks, strict=True)) | dict(zip(texts, wanted.tolist(), strict=True))
+        known = {code: known[label] for code, label in labels.items() if label in known} | known
         steps.append(_look_up(known, keeps_case, "NULL"))
         return Reading(steps, _run(steps, texts)[indices])
 
