@@ -17,7 +17,7 @@ const UNCHECKED = {
   "src/somatlas/page/assets": [
     "atlas", "cluster-list", "clustering", "colours", "documents", "dom", "explorer", "export", "finder", "gallery",
     "lattice", "layers", "library", "map-view", "names", "profile", "reader", "rows", "shares", "stage", "tables",
-    "terms", "unpack",
+    "unpack",
   ],
 };
 

@@ -1,6 +1,6 @@
 """Time `somatlas map` on the flights table, and the page in a browser.
 
-    python benchmarks/page.py [command] [scale] [stream] [browser]
+    python benchmarks/page.py [command] [scale] [stream] [browser] [search]
 
 It needs SOMATLAS_DATA, and for the browser Playwright and Chromium on PATH. Run nothing else on the machine meanwhile.
 """
@@ -45,6 +45,15 @@ RECOLOUR = """async (index) => {
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     return performance.now() - start;
 }"""
+SEARCH = """async (query) => {
+    const [box, start] = [document.getElementById("search"), performance.now()];
+    box.value = query;
+    box.dispatchEvent(new Event("input"));
+    do await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    while (document.getElementById("workspace").ariaBusy === "true");
+    return (performance.now() - start) / 1000;
+}"""
+QUERIES = ("dep_delay > 120", "carrier = UA AND (dest = SFO OR dest = LAX)", "time_hour <= 2013-03-01", "N14228")
 
 
 def python(*arguments):
@@ -122,8 +131,28 @@ def browser(folder):
             page.close()
 
 
+def search(folder):
+    """All flights in headless Chromium, from typing to drawing. Each search is a page's first, and loads its files."""
+    from playwright.sync_api import sync_playwright
+
+    path = make_map(flights(folder))[2]
+    report("page, MB", path.stat().st_size / 1e6, 10, at_most=True)
+    report("files beside it, MB", sum(file.stat().st_size for file in path.parent.glob("atlas-texts/*.js")) / 1e6)
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        for query in QUERIES:
+            page = chromium.new_page(viewport={"width": 1440, "height": 900})
+            page.goto(path.as_uri())
+            page.click("body[aria-busy=false] #search")
+            page.wait_for_timeout(1000)  # the time that it takes to type
+            first, again = (page.evaluate(SEARCH, query) for _ in range(2))
+            note = f"{again:.2f} s the second time; {page.inner_text('#rows-count')}"
+            report(f"{query}, s", first, 0.3, at_most=True, note=note)
+            page.close()
+
+
 def main():
-    suites = {suite.__name__: suite for suite in (command, scale, stream, browser)}
+    suites = {suite.__name__: suite for suite in (command, scale, stream, browser, search)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(suites)}; by default all")
     names = parser.parse_args().suites or suites

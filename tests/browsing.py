@@ -23,22 +23,24 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Open a page's text. The test fails if the page logs, throws, opens a dialog or asks for anything."""
+    """Open a page, or its text. The test fails if it logs, throws, opens a dialog or asks for a foreign file."""
     contexts, faults = [], []
 
-    def open_page(document, ready=True, **options):
-        path = tmp_path / f"page-{len(contexts)}.html"
-        path.write_text(document, encoding="utf-8")
+    def open_page(document, ready=True, may_lack_files=False, **options):
+        if isinstance(path := document, str):
+            path = tmp_path / f"page-{len(contexts)}.html"
+            path.write_text(document, encoding="utf-8")
+        own = path.as_uri(), path.with_name(f"{path.stem}-texts").as_uri(), "blob:"
         contexts.append(browser.new_context(**{"viewport": {"width": 1300, "height": 1100}} | options))
         page = contexts[-1].new_page()
         page.set_default_timeout(20_000)
-        page.on("console", lambda message: faults.append(message.text))
+        page.on("console", lambda message: may_lack_files or faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda sent: sent.url.startswith((path.as_uri(), "blob:")) or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
         page.goto(path.as_uri())
         if ready:
-            page.wait_for_selector("#map .tag")
+            page.wait_for_selector("body[aria-busy=false] :is(#map .tag, #tree svg)")
         return page
 
     yield open_page

@@ -58,7 +58,10 @@ def texts_of(svg):
 
 def test_clusters_are_drawn_and_described(visit, penguins):
     page, clusters, units = visit(penguins.to_html()), penguins.clusters_, penguins.units_
-    assert page.locator(".cluster h3").all_inner_texts() == clusters["description"].to_list()
+    assert (
+        page.locator(".cluster .words > [title]:nth-last-child(2)").all_inner_texts()
+        == clusters["description"].to_list()
+    )
     assert sizes(page) == clusters["size"].to_list()
     assert page.inner_text("nav .pill") == "Holds all 344 rows"
     assert "100% Gentoo" in page.inner_text("#cluster-list")
@@ -81,6 +84,7 @@ def test_a_column_colours_the_map_in_its_own_units(visit, topology):
     ticks = page.locator("#legend .scale span").all_inner_texts()
     assert [float(ticks[0]), float(ticks[2])] == pytest.approx([mass.min(), mass.max()], abs=0.5)
     panel = page.locator(".panel", has_text="body_mass_g")
+    page.locator("#columns .frame").first.scroll_into_view_if_needed()
     for unit in (0, 15, 39):
         page.mouse.move(*point_of(page, atlas, unit, "#columns .frame", margin=2))
         assert panel.locator(".value").inner_text() == f"{mass[unit]:.0f}"

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -23,11 +23,17 @@ _FORMAT, _MAX_BYTES = "somatlas edits", 10_000_000
 
 @dataclass(frozen=True)
 class MapEdits:
-    """Cluster i is made of the clusters `parts[i]` of the clustering that `key` marks. `names[i]` may be empty."""
+    """Cluster i is made of the clusters `parts[i]` of the clustering that `key` marks. `names[i]` may be empty.
+
+    Two fields only pass from one page to the next: `part_names`, which the `count` clusters had before any merge, and
+    `others`, the edits at the slider's other counts.
+    """
 
     key: str
     parts: tuple[tuple[int, ...], ...]
     names: tuple[str, ...]
+    part_names: tuple[str, ...] = ()
+    others: tuple["MapEdits", ...] = ()
 
     @classmethod
     def unmerged(cls, key: str, names: Sequence[str]) -> Self:
@@ -39,14 +45,26 @@ class MapEdits:
         """Read and check an edits file, or its content."""
         with reading_edits(source):
             content = read_content(source, _FORMAT, "map")
-            key, count, clusters = content.get("map"), content.get("count"), content.get("clusters")
-            if not isinstance(key, str) or type(count) is not int or count < 1 or not isinstance(clusters, list):
-                raise InputError('it needs a text "map", a whole number "count" of 1 or more, and a list "clusters"')
-            entries = [_check_cluster(k, cluster, count) for k, cluster in enumerate(clusters)]
-            all_parts = [part for parts, _ in entries for part in parts]
-            if len(all_parts) != count or len(set(all_parts)) != count:
-                raise InputError(f'each of the clusters 0 to {count - 1} must stand in exactly one list "from"')
-        return cls(key, tuple(parts for parts, _ in entries), tuple(name for _, name in entries))
+            others = content.get("others", [])
+            if not isinstance(others, list) or not all(isinstance(other, Mapping) for other in others):
+                raise InputError('"others" must be a list of the edits at other counts')
+            return replace(cls._read_count(content), others=tuple(map(cls._read_count, others)))
+
+    @classmethod
+    def _read_count(cls, content: Mapping[str, Any]) -> Self:
+        key, count, clusters = content.get("map"), content.get("count"), content.get("clusters")
+        if not isinstance(key, str) or type(count) is not int or count < 1 or not isinstance(clusters, list):
+            raise InputError('it needs a text "map", a whole number "count" of 1 or more, and a list "clusters"')
+        entries = [_check_cluster(k, cluster, count) for k, cluster in enumerate(clusters)]
+        all_parts = [part for parts, _ in entries for part in parts]
+        if len(all_parts) != count or len(set(all_parts)) != count:
+            raise InputError(f'each of the clusters 0 to {count - 1} must stand in exactly one list "from"')
+        part_names = content.get("part_names", [])
+        is_list = isinstance(part_names, list) and len(part_names) in (0, count)
+        if not (is_list and all(isinstance(name, str) for name in part_names)):
+            raise InputError(f'"part_names" must be a list of {counted(count, "text")}')
+        parts, names = zip(*entries, strict=True)
+        return cls(key, parts, names, tuple(map(clean_name, part_names)))
 
     @property
     def count(self) -> int:
@@ -55,8 +73,13 @@ class MapEdits:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of the file."""
+        others = {"others": [other._write_count() for other in self.others]} if self.others else {}
+        return {"format": _FORMAT, "version": VERSION} | self._write_count() | others
+
+    def _write_count(self) -> dict[str, Any]:
         clusters = [{"name": name, "from": list(parts)} for name, parts in zip(self.names, self.parts, strict=True)]
-        return {"format": _FORMAT, "version": VERSION, "map": self.key, "count": self.count, "clusters": clusters}
+        part_names = {"part_names": list(self.part_names)} if self.part_names else {}
+        return {"map": self.key, "count": self.count, "clusters": clusters} | part_names
 
     @property
     def is_of_consensus(self) -> bool:
@@ -67,10 +90,14 @@ class MapEdits:
         """Return each unit's cluster after the edits."""
         if self.count > len(levels.sizes):
             raise make_mismatch_error("map")
+        return self.merge(levels.label_units(self.count))
+
+    def merge(self, labels: np.ndarray) -> np.ndarray:
+        """Return the cluster that each of these `labels`, which lie below `count`, has become."""
         merged = np.empty(self.count, np.intp)
         for k, parts in enumerate(self.parts):
             merged[list(parts)] = k
-        return merged[levels.label_units(self.count)]
+        return merged[labels]
 
 
 def make_key(columns: Sequence[str], hits: np.ndarray, labels: np.ndarray, is_consensus: bool = False) -> str:
@@ -83,7 +110,8 @@ def make_mismatch_error(model: str) -> InputError:
     """Return the error for edits whose key is not that of this `model`, a "map" or a "tree"."""
     return InputError(
         f"The edits were made on another {model}. They need the same rows, options and seed: "
-        'the page gives the command under "About this page".'
+        'the page gives the command under "About this page". To make them without training again, '
+        "give them to somatlas assign, with the model.somatlas beside that page and the same table."
     )
 
 

@@ -7,11 +7,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, cast
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,6 +28,7 @@ from somatlas.atlas.edits import EditsSource, MapEdits, make_key, make_mismatch_
 from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
+from somatlas.atlas.selection import check_numbers, take_rows
 from somatlas.atlas.view import page as view
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap, Location
@@ -52,6 +55,7 @@ if TYPE_CHECKING:
     from somatlas.atlas.documents.encoder import TextEncoder
     from somatlas.atlas.documents.regions import Regions
     from somatlas.atlas.streaming.writer import RowWriter
+    from somatlas.atlas.view.widget import AtlasWidget
     from somatlas.io.streaming.large import LargeTable
 
 Vectors: TypeAlias = ArrayLike | PathLike
@@ -177,6 +181,8 @@ class Atlas(BaseAtlas):
     _report: FitReport | None  # a loaded one has none
     _corpus: "Corpus | None"
 
+    _pandas_rows: Any = None  # the frame that it was fitted on, whose index the widget gives back
+
     _REPORT = "som_"
 
     def __init__(
@@ -256,6 +262,7 @@ class Atlas(BaseAtlas):
             discounts_repeats = clustering.method == "consensus" and not is_positional
             encoded = prepare(table, ColumnOptions.of(self), is_positional, discounts_repeats)
             self._fit_table(table, encoded, clustering, edits)
+        self._pandas_rows = cast(Any, X).copy(deep=False) if nw.dependencies.is_pandas_dataframe(X) else None
         return self
 
     @cached_property
@@ -361,6 +368,68 @@ class Atlas(BaseAtlas):
             rows, searcher = self.rows_, self._corpus.searcher
         nearest, similarity = searcher.nearest(query, check_count(k, 1, "k"))
         return make_frame([*rows[nearest], pl.Series("som_index", nearest), pl.Series("som_similarity", similarity)])
+
+    def widget(self) -> "AtlasWidget":
+        """Return the page as a notebook's widget. It needs ``pip install "somatlas[notebook]"``.
+
+        Returns
+        -------
+        anywidget.AnyWidget
+            Its ``selected_units`` and ``edits`` can be read and set, and ``selected_rows`` has those units' rows.
+        """
+        from somatlas.atlas.view.widget import AtlasWidget
+
+        self._require_rows("a widget")
+        return AtlasWidget(self._page(None), self._collect_results(), self._pandas_rows)
+
+    def submap(self, clusters: ArrayLike | None = None, *, units: ArrayLike | None = None, **params: object) -> Self:
+        """Map the rows of some clusters or units again, by themselves.
+
+        The columns are scaled afresh, so that the differences within these rows decide the new map.
+
+        Parameters
+        ----------
+        clusters : int or list of int, optional
+            The clusters whose rows are mapped.
+        units : int or list of int, optional
+            Or the units, such as a widget's ``selected_units``.
+        **params : dict
+            Parameters of the new Atlas. It has this one's, except that it chooses its own clusters.
+
+        Returns
+        -------
+        Atlas
+
+        Examples
+        --------
+        >>> atlas = Atlas(n_clusters=3).fit("examples/penguins.csv")
+        >>> atlas.submap(0).rows_.height == atlas.clusters_["size"][0]
+        True
+        """
+        report = self._require_rows("a map of some of them")
+        if clusters is not None and units is None:
+            column, wanted = "som_cluster", check_numbers(clusters, self.clustering_.n_clusters_, "clusters")
+        elif units is not None and clusters is None:
+            column, wanted = "som_unit", check_numbers(units, self.units_.height, "units")
+        else:
+            raise InputError("Give either ", Parameter("clusters"), " or ", Parameter("units"), ".")
+        (rows,) = np.nonzero(np.isin(report.rows[column].to_numpy(), wanted))
+        if not len(rows):
+            raise InputError("No row lies there, so there is nothing to map.")
+        fresh: dict[str, object] = {"n_clusters": "auto", "edits": None}
+        if _has_positional_parameters(self.som):  # these rows may have other features
+            fresh["som"] = None
+        if self.vectors is not None and self._corpus is not None:
+            fresh["vectors"] = self._corpus.vectors[rows]
+        inner: Self = clone(self).set_params(**fresh | params).fit(take_rows(report.table, rows))
+        inner._pandas_rows = None if self._pandas_rows is None else self._pandas_rows.iloc[rows]
+        return inner
+
+    def _require_rows(self, purpose: str) -> FitReport:
+        check_is_fitted(self)
+        if self._report is None:
+            raise InputError(f"A saved model holds no rows. Fit the Atlas again for {purpose}.")
+        return self._report
 
     # Fitting
 
@@ -576,16 +645,17 @@ class Atlas(BaseAtlas):
 
     # The page and the model file
 
-    def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
+    def _collect_results(self) -> view.MapResults:
         hits = self.units_["som_hits"].to_numpy()
-        fitted = view.MapResults(
-            self.clustering_, hits, self.clusters_, self.cluster_names_, self.summary_, self._report
-        )
+        return view.MapResults(self.clustering_, hits, self.clusters_, self.cluster_names_, self.summary_, self._report)
+
+    def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
+        fitted = self._collect_results()
         page = view.start_page(fitted, title or "Atlas", recipe)
         if isinstance(self.encoder_, TableEncoder):
             measures = None if self._report is None else self.quality_
             view.fill_page(page, fitted, self.encoder_, measures, rows, recipe)
-            return render_map_page(page)
+            return render_map_page(page, folder)
         from somatlas.atlas.documents.view import make_document_page
 
         assert self.regions_ is not None

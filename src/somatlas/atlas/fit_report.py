@@ -50,6 +50,7 @@ class FitReport:
         edits: SavedEdits,
     ) -> None:
         self.rows, self.profile, self.statuses, self.notes, self.edits = rows, profile, statuses, notes, edits
+        self.table = table
         self.row_numbers = np.arange(1, rows.height + 1) if table.row_numbers is None else table.row_numbers
         self.ignored = [name for name in table.names if name in ignored]
         self.cells = rows[:, [j for j, name in enumerate(table.names) if name not in ignored]]

@@ -36,6 +36,10 @@ def make_map(
     as_json: options.Json = False,
     no_rows: options.NoRows = False,
     edits: options.Edits = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL=VALUES", help="Map only these rows, such as som_cluster=1 of an earlier rows.csv."),
+    ] = None,
     text: options.Text = None,
     title: options.Title = None,
     stop_words: options.StopWords = None,
@@ -118,6 +122,7 @@ def make_map(
         raise InputError("Documents are compared by cosine distance, so --metric does not apply.")
     obstacles = {
         "Documents": documents,
+        "The rows for --where": bool(where),
         f"The rows for --method {method}": method is Method.online,
         "The rows for --metric learned": metric == "learned",
         f"The rows for --device {device}": device != "cpu",
@@ -129,10 +134,13 @@ def make_map(
         table = _read(files, reading)
 
     from somatlas import Atlas
+    from somatlas.atlas.selection import keep_rows_where
     from somatlas.atlas.view.wording import list_treatments
     from somatlas.estimators.checkpoint import Checkpoint
     from somatlas.page.render import name_texts_folder
 
+    if where:
+        table = keep_rows_where(table, where)
     if by is not None or (len(files) > 1 if streamed else table.file_column is not None):
         results.expect("groups")
     if checkpoint is not None:

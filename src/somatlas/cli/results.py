@@ -37,7 +37,7 @@ class ResultFiles(NamedTuple):
 
 _FILES = {
     "map": ResultFiles("map", "atlas.html", ("rows", "units", "clusters", "groups", "timeline"), ("atlas-texts/*.js",)),
-    "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "groups")),
+    "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "groups"), ("tree-texts/*.js",)),
     "relocate": ResultFiles(
         "plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson", "flows.*")
     ),

@@ -77,8 +77,12 @@ def tree(
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # an error follows, and says the same
         atlas.fit(table)
-    page = atlas._render(results.title, not no_rows, make_recipe(context))
-    results.write(atlas, page.html, rows=results.table(atlas.rows_, table.typed))
+    from somatlas.page.render import name_texts_folder
+
+    texts = name_texts_folder(results.files.page)
+    page = atlas._render(results.title, not no_rows, make_recipe(context), texts)
+    others = {f"{texts}/{name}": writer for name, writer in page.files.items()}
+    results.write(atlas, page.html, others, rows=results.table(atlas.rows_, table.typed))
     assert atlas._report is not None
     terminal.note_columns(list_treatments(atlas._report.statuses), atlas.notes_)
     results.report(atlas, partial(_format_results, atlas), page.contents.summary)

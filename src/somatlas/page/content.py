@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -124,10 +124,39 @@ class GroupShares:
 
 @dataclass
 class ParsedCells:
-    """A column as it was read, where its cells are not plain numbers but such as dates or ``1.234,5``."""
+    """A column as it was read, where its cells are not plain numbers but such as dates or ``1.234,5``.
+
+    `levels` are the words of ordered answers, each with its rank.
+    """
 
     kind: str
     numbers: np.ndarray
+    unit: str = ""
+    levels: Sequence[tuple[str, float]] | None = None
+
+
+@dataclass
+class CodedColumn:
+    """A dictionary-encoded column: `codes` index its distinct `cells`. Without them, there is a cell for each row."""
+
+    cells: pl.Series
+    codes: np.ndarray | None
+    values: ParsedCells | None
+
+
+class WholeTable(Protocol):
+    """All the rows of a table of which the page holds a sample."""
+
+    width: int
+    numbers: np.ndarray
+    units: np.ndarray
+    distances: np.ndarray
+
+    def encode_column(self, j: int) -> CodedColumn:
+        """Return column j."""
+
+    def make_key(self) -> str:
+        """Hash the cells and their units."""
 
 
 @dataclass
@@ -141,6 +170,7 @@ class PageRows:
     units: np.ndarray
     distances: np.ndarray
     total: int
+    whole: WholeTable | None = field(default=None, metadata={"stays_out": True})
 
 
 @dataclass
@@ -197,6 +227,7 @@ class Page:
     columns_note: str = ""
     groups_note: str = ""
     sample_note: str = ""
+    findings: object = None  # what findings.html shows of a label or a target
     unusual: Sequence[UnusualRow] = ()
     usual_distance: str = ""
     quality: QualityCard | None = None

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from scipy.sparse import csr_array
 from somatlas.page.content import FileWriter, Page, RenderedPage
 from somatlas.page.html_file import MAP_SCRIPTS, MAP_STYLES, render_document
 from somatlas.page.pack import pack
+from somatlas.page.side_files import make_writers
 
 MAX_TEXT_BYTES = 12_000_000  # in the page itself
 # The scripts unpack one block at a time, when they need it.
 _TEXT_BLOCK_BYTES, _INDEX_BLOCK_ENTRIES = 500_000, 250_000
-_STYLES = (*MAP_STYLES, "documents.css")
-_SCRIPTS = (*MAP_SCRIPTS, "names.js", "library.js", "finder.js", "reader.js", "documents.js")
+_MAX_COUNT = 20
+_STYLES = (*MAP_STYLES, "documents.css", "print.css")
+_SCRIPTS = (*MAP_SCRIPTS, "names.js", "library.js", "finder.js", "markdown.js", "reader.js", "documents.js")
 
 
 @dataclass
@@ -46,6 +47,8 @@ class Collection:
     typicality: np.ndarray  # within its cluster
     facets: Sequence[Filter]
     fields: Sequence[str]  # the names of the cells in `Texts`
+    title_name: str  # of their columns, or the words that stand for those
+    text_name: str
     word: str  # the patterns by which the documents were split into words
     invisible: str
     runs: Sequence[tuple[str, str, int]]
@@ -74,11 +77,11 @@ class Texts:
 
 @dataclass
 class WordIndex:
-    """Which documents hold which `words`. The forms of one word share a number in `forms`."""
+    """How often each document has each of the `words`. The forms of one word share a number in `forms`."""
 
     words: pl.Series
     forms: np.ndarray
-    holds: csr_array  # (documents, words)
+    counts: csr_array  # (documents, words)
 
 
 @dataclass
@@ -87,7 +90,7 @@ class DocumentPage(Page):
 
     regions: object = None
     method: str = ""
-    findings: Sequence[str] = ()
+    fit: Sequence[str] = ()  # how large the map is, and how good
     collection: Collection | None = None
     texts: Texts | None = None
     index: WordIndex | None = None
@@ -118,14 +121,14 @@ class DocumentPage(Page):
                     "words": self.index.words,
                     "forms": np.diff(self.index.forms.astype(np.int64), prepend=0),
                     "starts": word_starts,
+                    "lengths": self.index.counts.sum(axis=1),
                 }
             )
             data["texts"] = {"starts": starts, "cut": cut}
             if too_large and folder is not None:
-                # The key tells the files of this page from those that another run has left under the same names.
                 key = texts.make_key()
                 data["texts"] |= {"folder": folder, "key": key}
-                writers = {f"{i}.js": partial(_write_block, f"{key}-{i}", part) for i, part in enumerate(parts)}
+                writers = make_writers(key, [partial(vars, part) for part in parts])
             else:
                 blocks |= {f"texts-{i}": pack(part) for i, part in enumerate(parts)}
         context: dict[str, Any] = {"page": self, "blocks": blocks, "folder": writers and folder, "cut": cut}
@@ -133,10 +136,6 @@ class DocumentPage(Page):
             "documents.html", self.title, _STYLES, _SCRIPTS, data, loads_scripts=bool(writers), **context
         )
         return RenderedPage(html, self.contents, writers)
-
-
-def _write_block(name: str, texts: Texts, target: Path) -> None:
-    target.write_text(f'somatlasTexts("{name}", "{pack(texts)}");\n', encoding="ascii")
 
 
 def _cut_short(texts: Texts) -> tuple[Texts, int]:
@@ -161,9 +160,10 @@ def _pack_index(index: WordIndex) -> tuple[list[int], Iterator[str]]:
     """Pack each word's posting list by delta coding: as the gaps between its documents' numbers.
 
     A gap takes one byte of `near`. Where that is 255, the rest of it is in `low` and `high`. Each of the three has an
-    even distribution of its own, which a Huffman code packs to about its entropy.
+    even distribution of its own, which a Huffman code packs to about its entropy. `counts` are the term frequencies,
+    up to the point beyond which BM25 hardly tells them apart.
     """
-    columns = index.holds.tocsc()
+    columns = index.counts.tocsc()
     starts = _split_into_blocks(np.diff(columns.indptr), _INDEX_BLOCK_ENTRIES)
 
     def pack_block(start: int, stop: int) -> str:
@@ -173,6 +173,7 @@ def _pack_index(index: WordIndex) -> tuple[list[int], Iterator[str]]:
         gaps[firsts] = documents[firsts]
         high, low = np.divmod(gaps[gaps >= 255] - 255, 256)
         planes = {"near": np.minimum(gaps, 255).astype(np.uint8), "low": low.astype(np.uint8), "high": high}
-        return pack({"lengths": lengths, **planes}, repeats=False)
+        counts = np.minimum(columns.data[bounds[0] : bounds[-1]], _MAX_COUNT).astype(np.uint8)
+        return pack({"lengths": lengths, "counts": counts, **planes}, repeats=False)
 
     return starts, (pack_block(*span) for span in pairwise(starts))

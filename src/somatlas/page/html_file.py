@@ -19,12 +19,14 @@ from somatlas.io.words import FORMULA_START
 from somatlas.page.pack import pack
 
 _SEAL = "<!-- somatlas sha256:{} -->\n"
-_COMMON_SCRIPTS = ("dom.js", "unpack.js", "colours.js", "tables.js")
+_COMMON_SCRIPTS = ("dom.js", "unpack.js", "colours.js", "tables.js", "controls.js")
+SEARCH_SCRIPTS = ("query.js", "conditions.js", "side-files.js")
+ROW_SCRIPTS = ("row-store.js", "polars-filter.js", "rows.js")
 # What the pages of tables and of documents are both made of.
 MAP_STYLES = ("map.css", "atlas.css")
 MAP_SCRIPTS = (
     *("lattice.js", "layers.js", "map-view.js", "explorer.js", "export.js", "stage.js"),
-    *("profile.js", "clustering.js", "cluster-list.js", "terms.js"),
+    *("profile.js", "clustering.js", "cluster-list.js", "address.js", *SEARCH_SCRIPTS),
 )
 
 

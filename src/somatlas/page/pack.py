@@ -19,13 +19,15 @@ _TYPES = {"u1": "Uint8", "u2": "Uint16", "i4": "Int32", "f4": "Float32", "f8": "
 def pack(data: object, repeats: bool = True) -> str:
     """Pack JSON data that may hold dataclasses, NumPy arrays, which are flattened, and Polars series of text.
 
+    A field with the metadata ``stays_out`` is left out.
     Data without `repeats`, such as gaps between random numbers, packs smaller and faster if none are looked for.
     """
     body = bytearray()
 
     def encode_array(value: Any) -> dict[str, Any]:
         if dataclasses.is_dataclass(value):
-            return vars(value)
+            unpacked = {field.name for field in dataclasses.fields(value) if field.metadata.get("stays_out")}
+            return {name: part for name, part in vars(value).items() if name not in unpacked}
         if isinstance(value, pl.Series):
             kind, content = "text", json.dumps(value.to_list(), separators=(",", ":"), ensure_ascii=False).encode()
         else:

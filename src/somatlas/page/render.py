@@ -6,15 +6,19 @@ from pathlib import Path
 
 from somatlas.io.output.folder import OutputFolder
 from somatlas.page.content import Page, RenderedPage
-from somatlas.page.html_file import MAP_SCRIPTS, MAP_STYLES, check_replaceable, render_document, save_page
+from somatlas.page.html_file import MAP_SCRIPTS, MAP_STYLES, ROW_SCRIPTS, check_replaceable, render_document, save_page
+from somatlas.page.side_files import plan_row_files
 
-_SCRIPTS = (*MAP_SCRIPTS, "gallery.js", "shares.js", "rows.js", "atlas.js")
+_STYLES = (*MAP_STYLES, "findings.css", "print.css")
+_SCRIPTS = (*MAP_SCRIPTS, *ROW_SCRIPTS, "gallery.js", "shares.js", "heatmap.js", "atlas.js")
 
 
-def render_map_page(page: Page) -> RenderedPage:
-    """Return the page of a table's map, which needs no other file."""
-    html = render_document("atlas.html", page.title, MAP_STYLES, _SCRIPTS, vars(page.data), page=page)
-    return RenderedPage(html, page.contents, {})
+def render_map_page(page: Page, folder: str | None = None) -> RenderedPage:
+    """Return the page of a table's map. If it holds only a sample, all rows go into a `folder` of that name."""
+    files, writers, page.contents = plan_row_files(page.data.rows, folder, page.contents)
+    data = vars(page.data) | {"rowFiles": files}
+    html = render_document("atlas.html", page.title, _STYLES, _SCRIPTS, data, loads_scripts=bool(writers), page=page)
+    return RenderedPage(html, page.contents, writers)
 
 
 def write_page(render: Callable[[str], RenderedPage], path: str | os.PathLike[str], force: bool) -> None:

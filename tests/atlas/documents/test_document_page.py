@@ -91,6 +91,60 @@ def test_search_and_filters_find_exactly_the_right_documents(visit, atlas, news,
     assert found(page) == 100
 
 
+def test_phrases_alternatives_and_values_of_any_column(visit, save):
+    texts = [
+        "Coffee quotas end",
+        "quotas for coffee",
+        "cocoa, then coffee\nquotas",
+        "cocoa cocoa cocoa",
+        "tea in Tromsø",
+    ]
+    table = {
+        "head": ["", "", "", "", "Cocoa news"] * 4,
+        "text": texts * 4,
+        "intent": ["card_arrival", "top_up", "top_up", "top_up", "card_arrival"] * 4,
+        "key": [f"doc-{i}" for i in range(20)],
+    }
+    page = visit(Atlas(text="text", title="head").fit(table).to_html())
+    sizes = {
+        '"coffee quotas"': 8,
+        "coffee OR tea": 16,
+        "cocoa AND NOT (tea OR coffee)": 4,
+        "intent != top_up": 8,
+        "card_arrival": 8,
+        "title:cocoa": 4,
+        "key=doc-7": 1,
+        "tromso": 4,
+        "cocoa": 12,
+    }
+    assert {query: find(page, query) for query in sizes} == sizes
+    saved = pl.read_csv(save(page, "#save-rows"))
+    assert (saved.height, saved["text"][0], saved["text"][-1]) == (12, texts[3], texts[2])
+    assert saved["key"].to_list() == [f"doc-{row - 1}" for row in saved["som_input_row"]]
+    page.focus("#filter")
+    page.keyboard.press("ArrowDown")
+    assert not page.locator("#chips button").count()
+    page.fill("#search", "(cocoa")
+    page.wait_for_selector("#search-message >> text=without a “)”")
+
+
+def test_markdown_is_set_and_a_document_has_an_address(visit):
+    code = "first_line = a_call_that_is_long_enough(to_be_joined, 1)\nsecond_line()"
+    text = f"# Title\n\nSome **bold** and [a link](javascript:alert(1)\n\n```python\n{code}\n```\n- <b>item</b>"
+    page = visit(
+        Atlas().fit([text, "some other words", "other bold words"]).to_html(), viewport={"width": 390, "height": 700}
+    )
+    find(page, "item")
+    read(page)
+    assert 0 <= page.locator("#body h4").bounding_box()["y"] < 700
+    page.reload()
+    assert page.inner_text("#body pre") == code
+    assert page.locator("#body :is(h4, b, u, .item)").all_inner_texts() == ["Title", "bold", "a link", "• <b>item</b>"]
+    page.evaluate("history.back()")
+    page.wait_for_selector("#document-list .document")
+    assert page.input_value("#search") == "item"
+
+
 def test_search_in_other_scripts_and_text_stays_text(visit):
     odd = '<img src=x onerror="alert(1)"></script><b>bold</b>'
     texts = [
@@ -120,7 +174,6 @@ def test_search_in_other_scripts_and_text_stays_text(visit):
         "کتاب\u200cها": 1,
         "システム": 1,
         "https://example.org/quokka": 1,
-        "(": 11,
     }
     assert {query: find(page, query) for query in sizes} == sizes
     find(page, "น้ำมัน")

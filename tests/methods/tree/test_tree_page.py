@@ -101,8 +101,8 @@ def test_every_edit_in_the_page_is_that_of_the_library(look, save, rng, options)
     page.select_option("#node-columns select", label="b")
     choose(page, 1)
     others = page.locator("#merge option").count() - 1
-    assert others == (1 if "rule" in options else 5)
-    page.select_option("#merge", "0" if "rule" in options else "4")
+    assert others == 5
+    page.select_option("#merge", "4")
     page.click("#split")
     page.click("#row-table tbody tr:nth-child(3) button")
     assert page.locator(".reasons li").count() >= 1
@@ -111,7 +111,8 @@ def test_every_edit_in_the_page_is_that_of_the_library(look, save, rng, options)
     assert [step["do"] for step in edited._report.edits.steps][-4:] == ["move", "merge", "split", "teach"]
     assert sizes(page) == edited.summary_["sizes"]
     listed = pl.read_csv(save(page, "#save-rows"))
-    expected = edited.rows_.filter(pl.col("som_cluster").is_in([0 if "rule" in options else 1, 6]))
+    halves = edited.nodes_.filter(parent=edited.nodes_.filter(som_cluster=6)["parent"][0])["som_unit"]
+    expected = edited.rows_.filter(pl.col("som_unit").is_in(halves.implode()))
     assert listed["som_unit"].to_list() == expected["som_unit"].to_list()
     page.keyboard.press("Escape")  # from the row back to its fork
     chart = page.locator("#node-columns .chart", has=page.locator("h4[title=size]"))
@@ -121,6 +122,24 @@ def test_every_edit_in_the_page_is_that_of_the_library(look, save, rng, options)
     assert shown == pytest.approx(means, rel=0.005)
     np.testing.assert_allclose(listed["som_distance"], expected["som_distance"], rtol=1e-4, atol=1e-6)
     assert page.locator("#shares .badge").all_inner_texts() == list(edited.summary_["sizes"])
+
+
+def test_a_merge_is_the_union_of_the_rows(look, save, tmp_path):
+    atlas = TreeAtlas(6, label="species", by="year").fit(PENGUINS)
+    before, page = atlas.labels_, look(atlas.to_html())
+    choose(page, 5)
+    page.select_option("#merge", "0")
+    united = np.where(before == 5, 0, before)
+    assert sizes(page) == {str(k): size for k, size in enumerate(np.bincount(united))}
+    assert pl.read_csv(save(page, "#save-rows")).height == (united == 0).sum()
+
+    atlas.set_params(edits=save(page, "#save-edits")).fit(PENGUINS).save(tmp_path / "model")
+    assert atlas.labels_.tolist() == united.tolist()
+    assert atlas.explain(PENGUINS, int(np.argmax(before == 5))).cluster == 0
+    for own in (atlas, load(tmp_path / "model")):
+        assert own.predict(PENGUINS).tolist() == own.assign(PENGUINS)["som_cluster"].to_list() == united.tolist()
+        assert own.clusters_["size"].to_list() == np.bincount(united).tolist()
+        assert sizes(look(own.to_html())) == sizes(page)
 
 
 def test_lessons_on_the_page_add_to_those_of_an_earlier_run(look, save):

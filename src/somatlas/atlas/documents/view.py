@@ -31,6 +31,7 @@ from somatlas.text.tokens import INVISIBLE, RUNS, WORD
 
 _OPENING_LENGTH = 80  # the characters that stand for a missing title
 _MAX_SHOWN_COLUMNS = 60
+_TITLE_WEIGHT = 3  # in the ranking, a word of the title counts as so many of the body
 
 
 def make_document_page(
@@ -47,7 +48,7 @@ def make_document_page(
     if fitted.report is None or corpus is None:
         _add_model(page, fitted, rows)
         return page
-    page.findings = summarize_map(fitted.summary)[1:]
+    page.fit = summarize_map(fitted.summary)[1:]
     sample = fitted.report.profile.rows.sample
     facet_rows = Partition.of([facet.data for facet in corpus.facets], sample.groups, len(fitted.hits), sample.weights)
     facets = TableProfile(facet_rows, has_label=False, has_groups=False)
@@ -143,6 +144,8 @@ def _add_documents(
         typicality=_rank_typicality(vectors, report.rows["som_cluster"].to_numpy()[order]),
         facets=[_make_filter(facet, order) for facet in corpus.facets],
         fields=shown,
+        title_name=corpus.encoder.title or "title",
+        text_name=corpus.encoder.text[0] if len(corpus.encoder.text) == 1 else "text",
         word=WORD,
         invisible=INVISIBLE,
         runs=RUNS,
@@ -152,7 +155,8 @@ def _add_documents(
     page.texts = Texts(bodies, cells, alike, np.round(100 * cosines).astype(np.uint8))
     words, _, matrices = corpus.counts
     forms = stem_words(words, corpus.vocabulary.languages).rank("dense").to_numpy()
-    page.index = WordIndex(words, forms, csr_array(sum(matrices[1:], matrices[0]), dtype=bool)[order])
+    counts = sum(matrices[2:], matrices[0] + _TITLE_WEIGHT * matrices[1])
+    page.index = WordIndex(words, forms, csr_array(counts)[order])
     columns = [*corpus.encoder.names, *corpus.shown]
     page.contents = wording.describe_held_rows(report, recipe, len(order), len(order), columns, "document")
 

@@ -1,17 +1,26 @@
 """The rows that go into the page: all of them or a sample, and the most unusual with their reasons."""
 
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from somatlas.atlas.encode.columns import Category, Column, Quantity
+from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, Quantity
 from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas.encode.inference import as_quantity
 from somatlas.atlas.fit_report import FitReport
-from somatlas.atlas.view.layers import get_format
+from somatlas.errors import InputError
 from somatlas.io.output.write import as_text
 from somatlas.io.tables.batches import concat_batches, split
-from somatlas.page.content import PageRows, ParsedCells, UnusualRow
+from somatlas.page.content import CodedColumn, PageRows, ParsedCells, UnusualRow
 
 MAX_ROWS, MAX_BYTES = 50_000, 5_000_000
+MAX_ROWS_BESIDE, MAX_CELLS_BESIDE = 2_000_000, 100_000_000  # in the files beside the page
+_SAMPLE_SHARE = 0.92  # of MAX_BYTES, for a table that does not fit whole
 MAX_UNUSUAL, _MAX_REASONS = 25, 3
 _MIN_REASON_SHARE = 0.15  # of the squared distance, for a column after the first to count as a reason
 
@@ -51,24 +60,30 @@ class Excerpt:
         lengths = np.zeros(n_drawn, np.int64)
         for _, text in blocks:
             lengths += (text.str.len_bytes().to_numpy().reshape(-1, n_drawn) + 1).sum(axis=0, dtype=np.int64)
-        fits_alone = lengths <= MAX_BYTES  # one enormous row must not keep out those after it
-        (fitting,) = np.nonzero(fits_alone & (np.cumsum(lengths * fits_alone) <= MAX_BYTES))
+        budget = MAX_BYTES if n_drawn == n_total and lengths.sum() <= MAX_BYTES else _SAMPLE_SHARE * MAX_BYTES
+        fits_alone = lengths <= budget  # one enormous row must not keep out those after it
+        (fitting,) = np.nonzero(fits_alone & (np.cumsum(lengths * fits_alone) <= budget))
         order = fitting[np.argsort(drawn[fitting])]
         self.indices = held = drawn[order]
         self.unusual = np.searchsorted(held, farthest[np.isin(farthest, held)])
 
-        parsed = {data.column.name: data for data in report.profile.rows.sample_columns()}
+        known = {data.column.name: data for data in report.profile.rows.sample_columns()}
+        reader = CellReader(replace(report.table, frame=report.cells))
         cells: list[pl.Series] = []
-        values: list[ParsedCells | None] = []
+        parsed: list[ParsedCells | None] = []
         for block_names, text in blocks:
             text = text.gather((n_drawn * np.arange(len(block_names))[:, None] + order).ravel())
             cells += split(text, len(block_names))
             plain = text.cast(pl.Float64, strict=False).to_numpy().reshape(len(block_names), -1)
-            for name, numbers in zip(block_names, plain, strict=True):
-                data = parsed.get(name)
-                values.append(_compare_with_cells(data.column, data.values[held], numbers) if data else None)
+            is_worded = np.isnan(plain) & (text != "").to_numpy().reshape(plain.shape)
+            for name, numbers, has_words in zip(block_names, plain, is_worded.any(axis=1), strict=True):
+                data = known.get(name) or (_read_quantity(reader, name) if has_words else None)
+                parsed.append(data and _describe_values(data, held, numbers))
+        values = [column and replace(column, numbers=column.numbers[held]) for column in parsed]
         numbers, distances = report.row_numbers[held], distances[held].astype(np.float32)
         self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total)
+        if len(held) < n_rows == n_total <= min(MAX_ROWS_BESIDE, MAX_CELLS_BESIDE // len(names)):
+            self.rows.whole = _AllRows(report, parsed, known)
 
     def encode(self, encoder: TableEncoder, held: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the features of the held rows, or of some of them."""
@@ -96,6 +111,35 @@ class Excerpt:
         return explained
 
 
+class _AllRows:
+    """The `WholeTable` of a fit. A column is encoded only when its file is written."""
+
+    def __init__(self, report: FitReport, parsed: Sequence[ParsedCells | None], known: dict[str, ColumnData]) -> None:
+        self._cells, self._parsed, self._known = report.cells, parsed, known
+        self.width = report.cells.width
+        self.numbers = report.row_numbers
+        self.units = report.rows["som_unit"].to_numpy()
+        self.distances = report.rows["som_distance"].to_numpy().astype(np.float32)
+
+    def encode_column(self, j: int) -> CodedColumn:
+        column = self._cells.to_series(j)
+        text, values = as_text(column).fill_null(""), self._parsed[j]
+        first = text.arg_unique().to_numpy()
+        cells = text.gather(first)
+        if values is None and (data := self._known.get(column.name)):  # the sample may have had only plain cells
+            values = _describe_values(data, first, cells.cast(pl.Float64, strict=False).to_numpy())
+        if 2 * len(first) > len(text):
+            return CodedColumn(text, None, values)
+        codes = text.cast(pl.Enum(cells)).to_physical().to_numpy()
+        return CodedColumn(cells, codes, values and replace(values, numbers=values.numbers[first]))
+
+    def make_key(self) -> str:
+        digest = hashlib.sha256(repr(self._cells.columns).encode() + self.units.tobytes())
+        for column in self._cells:
+            digest.update(as_text(column).hash().to_numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+
 def spell_prototype(column: Column, features: np.ndarray) -> str:
     """Write what one vector's `features` of a column stand for."""
     (value,) = column.decode(features[None])
@@ -110,8 +154,19 @@ def _find_farthest(distances: np.ndarray) -> np.ndarray:
     return far[np.argsort(-distances[far], kind="stable")[:count]]
 
 
-def _compare_with_cells(column: Column, values: np.ndarray, plain: np.ndarray) -> ParsedCells | None:
-    """Return a numeric column's values, unless they are what its cells say as `plain` numbers."""
-    if not isinstance(column, Quantity) or np.array_equal(plain, values, equal_nan=True):
+def _read_quantity(reader: CellReader, name: str) -> ColumnData | None:
+    """Read a column that the map was not trained on, if it plainly holds numbers, dates, times or durations."""
+    with suppress(InputError):
+        if (parsed := as_quantity(reader, name)) is not None and not parsed.doubt:
+            return ColumnData(parsed.column, parsed.values)
+    return None
+
+
+def _describe_values(data: ColumnData, rows: np.ndarray, plain: np.ndarray) -> ParsedCells | None:
+    """Return all of a numeric column's values, unless in these `rows` they are the cells' `plain` numbers."""
+    column = data.column
+    if not isinstance(column, Quantity) or np.array_equal(plain, data.values[rows], equal_nan=True):
         return None
-    return ParsedCells(get_format(column)["kind"], values)
+    if isinstance(column, Ordered):
+        return ParsedCells("number", data.values, levels=list(zip(column.levels, column.ranks, strict=True)))
+    return ParsedCells(column.kind, data.values, column.unit)

@@ -58,9 +58,9 @@ def make_relief_layer(title: str, heights: np.ndarray, note: str) -> ScaleLayer:
     return ScaleLayer(title, _quantize((heights - low) / ((high - low) or 1)), heights, ticks, note, palette="relief")
 
 
-def make_count_layer(title: str, counts: np.ndarray, note: str) -> ScaleLayer:
-    """Shade the units by the square root of their counts. A unit without any stays blank."""
-    high = float(counts.max())
+def make_count_layer(title: str, counts: np.ndarray, note: str, top: float = 0) -> ScaleLayer:
+    """Shade the units by the square root of their counts, on a scale to `top` at least. An empty unit stays blank."""
+    high = float(max(counts.max(), top))
     ticks = [spell_number(round(value) if high >= 10 else value) for value in (0, high / 4, high)]
     shades = np.where(counts > 0, np.sqrt(counts / (high or 1)), np.nan)
     return ScaleLayer(title, _quantize(shades), counts, ticks, note, palette="counts")

@@ -239,11 +239,11 @@ def _add_groups(page: Page, profile: TableProfile, histogram: UnitHistogram) -> 
     names, sizes = histogram.column.levels, profile.count_group_rows(histogram)
     by_group = histogram.counts.T.tocsr()
     maps = [
-        layers.make_count_layer(names[i], by_group[[i]].toarray()[0], counted(int(sizes[i]), "row"))
+        layers.make_count_layer(names[i], by_group[[i]].toarray()[0], counted(int(sizes[i]), "row"), by_group.max())
         for i in np.sort(np.argsort(-sizes, kind="stable")[:_MAX_GROUP_MAPS])
     ]
     page.data.groups = GroupShares(layers.make_distribution(histogram), sizes, maps)
     limit = f" for the {len(maps)} largest of {len(names):,}" if len(names) > len(maps) else ""
-    page.groups_note = f"Each group's share in each cluster, and where its rows lie{limit}."
+    page.groups_note = f"Each group's share in each cluster, and where its rows lie{limit}, all on one scale."
     if profile.is_weighted:
         page.groups_note += " Rows count by their weight."

@@ -18,6 +18,10 @@ const clusterList = new ClusterList(clustering, data, (units) => {
   byId("selection-tab").focus();
 });
 const rowTable = data.rows && new RowTable(data, clustering, point);
+const searchBox = rowTable && new SearchBox((query) => rowTable.search(query), showFound);
+const selectedUnits = () => selected(scene.selection, clustering).units;
+const address = new Address(() => ({ q: searchBox?.query, units: writeRanges(selectedUnits()) }), restore);
+const tellWidget = linkWidget(clustering, selectedUnits, (units) => select(units, "replace"));
 const galleries = Object.entries({ columns, groups })
   .filter(([, own]) => own.length)
   .map(([id, own]) => new Gallery(byId(id), lattice, own, { onPoint: point, onChoose: enlarge }));
@@ -25,7 +29,7 @@ const galleries = Object.entries({ columns, groups })
 // The large map
 
 function showMap() {
-  const layer = state.found?.layer ?? layers[state.chosen] ?? state.clusterLayer;
+  const layer = searchLayer(layers[state.chosen], state.found) ?? state.clusterLayer;
   scene.layer = layer;
   explorer.show({ ...scene });
   showLegend(scene, layer === state.clusterLayer);
@@ -38,9 +42,7 @@ function showMaps() {
 
 function choose(index) {
   byId("colour").value = state.chosen = index;
-  if (!state.found) return showMap();
-  byId("search").value = "";
-  search();
+  showMap();
 }
 
 function enlarge(layer) {
@@ -73,11 +75,13 @@ function showClusters() {
   Object.assign(scene, clusterScene(lattice, clustering));
   clusterList.show();
   if (data.groups) showShares(byId("shares"), data.groups, clusters);
+  showHeatmap(data.distributions, clusters);
   for (const cell of document.querySelectorAll("[data-row] .place")) {
     const k = labels[data.rows.units[cell.closest("[data-row]").dataset.row]];
     cell.replaceChildren(badge(k, clusters[k].colour));
   }
   showSelection();
+  if (searchBox?.query) searchBox.run(); // it may name a cluster
 }
 
 function select(units, how) {
@@ -89,7 +93,10 @@ function select(units, how) {
 function showSelection() {
   const { selection } = scene;
   showMaps();
-  rowTable?.show(state.found?.rows, selection);
+  clusterList.showMatches(state.found?.counts);
+  rowTable?.show(state.found, selection, searchBox.hasFailed);
+  address.update();
+  tellWidget();
   byId("nothing-selected").hidden = Boolean(selection);
   byId("selected").hidden = !selection;
   if (!selection) return;
@@ -103,26 +110,32 @@ function showSelection() {
   rebuild(byId("selection-title"), [cluster && badge(k, cluster.colour), title]);
   const facts = [counted(size, "row"), percent(weight / sum(data.weights), 1), labelLine(data.label, units)];
   byId("selection-size").textContent = facts.filter(Boolean).join(" · ");
-  const profile = profileOf(data.distributions, units).filter(({ own }) => sum(own.totals));
+  const profile = [data.groups ? [data.groups.distribution] : [], data.distributions]
+    .flatMap((distributions) => profileOf(distributions, units))
+    .filter(({ own }) => sum(own.totals));
   byId("profile").style.setProperty("--tint", cluster ? css(cluster.colour) : "var(--accent)");
   byId("profile").replaceChildren(...profile.slice(0, state.allCharts ? Infinity : CHARTS_AT_FIRST).map(chart));
   byId("all-charts").hidden = state.allCharts || profile.length <= CHARTS_AT_FIRST;
   byId("all-charts").textContent = `Show all ${profile.length} columns`;
 }
 
-function search() {
-  const query = byId("search").value.trim();
-  state.found = null;
-  if (query) {
-    const rows = rowTable.search(query);
-    const counts = new Int32Array(lattice.size);
-    for (const row of rows) if (data.rows.units[row] >= 0) counts[data.rows.units[row]]++;
-    const among = counted(rowTable.all.length, rowTable.sampled ? "sampled row" : "row");
-    const note = `${rows.length ? WHOLE.format(rows.length) : "None"} of ${among} match${rows.length === 1 ? "es" : ""}.`;
-    state.found = { rows, layer: matchLayer(`Rows that match “${shorten(query, 60)}”`, counts, note) };
+function showFound(found) {
+  if ((state.found = found)) {
+    const { marks, store } = found;
+    const [count, among] = [sum(marks), counted(store.size, store.isSample ? "sampled row" : "row")];
+    const note = `${count ? WHOLE.format(count) : "None"} of ${among} match${count === 1 ? "es" : ""}.`;
+    found.counts = countByUnit(marks, store.units, lattice.size);
+    found.layer = matchLayer(`Rows that match “${shorten(searchBox.query, 200)}”`, found.counts, note);
   }
-  showMap();
-  rowTable.show(state.found?.rows, scene.selection);
+  showSelection();
+}
+
+async function restore({ q = "", units = "" }) {
+  if (searchBox && q !== searchBox.query) {
+    byId("search").value = q;
+    await searchBox.run();
+  }
+  if (units || scene.selection) select(readRanges(units, lattice.size), "replace");
 }
 
 // Controls
@@ -133,7 +146,11 @@ byId("all-charts").onclick = () => {
   state.allCharts = true;
   showSelection();
 };
-if (rowTable) byId("search").oninput = search;
+if (rowTable) {
+  // A new search is one of the whole map.
+  byId("search").addEventListener("input", () => scene.selection && select([], "replace"));
+  rowTable.onFault = () => searchBox.run();
+}
 for (const line of document.querySelectorAll("[data-row]")) {
   const unit = data.rows.units[line.dataset.row];
   line.querySelector("button").onclick = () => {
@@ -143,4 +160,5 @@ for (const line of document.querySelectorAll("[data-row]")) {
 }
 
 showClusters();
+await address.follow();
 document.body.ariaBusy = false;

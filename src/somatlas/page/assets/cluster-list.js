@@ -1,23 +1,29 @@
 // The list of clusters, and the controls that edit them.
 
 const CHARTS_PER_CLUSTER = 3;
+const MOST_FILLED_MENUS = 30; // with more clusters, a menu of the others is filled when it is reached
 
 class ClusterList {
   /** `onSelect(units)` is called when a cluster is chosen. Without the slider in the page, nothing can be edited. */
   constructor(clustering, data, onSelect) {
     Object.assign(this, { clustering, data, onSelect, slider: byId("count") });
     if (!this.slider) return;
-    this.opening = clustering.text();
     this.slider.max = data.cuts.length - 1;
     this.slider.disabled = data.cuts.length < 2;
     this.slider.oninput = () => clustering.slideTo(this.slider.valueAsNumber);
     byId("reset-edits").onclick = () => clustering.reset();
     byId("save-edits").onclick = () => saveEdits((clustering.saved = clustering.text()));
+    offerUndo(
+      () => clustering.travel(clustering.past, clustering.future),
+      () => clustering.travel(clustering.future, clustering.past),
+    );
     // A place of the slider is quickly found again. Names and merges are not.
-    addEventListener("beforeunload", (event) => {
-      const worked = clustering.clusters.some(({ name, from }) => name || from.length > 1);
-      if (worked && clustering.text() !== clustering.saved) event.preventDefault();
-    });
+    const isUnsaved = () => clustering.state.edited.some(isWorkedOn) && clustering.text() !== clustering.saved;
+    const restore = ({ state, past, future }, tell) => Object.assign(clustering, { past, future }).enter(state, tell);
+    const identity = clustering.openingText + data.cuts.map(({ key }) => key);
+    this.storage = new EditStorage(identity, isUnsaved, restore);
+    const stored = this.storage.read();
+    if (stored) restore(stored, false);
   }
 
   show() {
@@ -27,20 +33,46 @@ class ClusterList {
       clustering.clusters.map((cluster, k) => this.card(cluster, k)),
     );
     if (!slider) return;
+    const { state, past, future } = clustering;
     const count = clustering.cut.descriptions.length;
-    slider.value = this.data.cuts.indexOf(clustering.cut);
+    slider.value = state.at;
     slider.ariaValueText = counted(count, "cluster");
     const left = clustering.clusters.length;
     byId("count-value").textContent = left < count ? `${left} (from ${count})` : counted(count, "cluster");
-    byId("edits").hidden = clustering.text() === this.opening;
+    const isChanged = clustering.text() !== clustering.openingText;
+    byId("edits").hidden = !isChanged && !past.length && !future.length;
+    [byId("undo").disabled, byId("redo").disabled, byId("reset-edits").disabled] = [
+      !past.length,
+      !future.length,
+      !isChanged,
+    ];
+    const elsewhere = state.edited.filter((own) => own.count !== count && isWorkedOn(own)).map((own) => own.count);
+    const kept = elsewhere.length && `Your edits at ${elsewhere.join(", ")} clusters are kept and saved too.`;
+    byId("effect").textContent = [clustering.said, kept].filter(Boolean).join(" ");
+    if (state !== clustering.first || past.length || future.length) this.storage.write({ state, past, future });
+  }
+
+  /** Say how many matches each cluster has, given those of each unit, and leave out the clusters without any. */
+  showMatches(counts) {
+    const cards = [...byId("cluster-list").children];
+    this.clustering.clusters.forEach(({ units }, k) => {
+      const count = counts ? sum(units.map((unit) => counts[unit])) : 0;
+      cards[k].querySelector(".matches").textContent = count ? `${WHOLE.format(count)} found of ` : "";
+      cards[k].hidden = Boolean(counts) && !count;
+    });
+    const left = cards.filter((card) => card.hidden).length;
+    byId("unmatched").hidden = !left;
+    byId("unmatched").textContent = `Nothing was found in ${counted(left, "cluster")}, left out here.`;
   }
 
   card(cluster, k) {
-    const { name, description, evidence, size, share, units, colour } = cluster;
-    const title = element("h3", { title: evidence }, name || description);
+    const { name, caption, description, evidence, size, share, units, colour } = cluster;
+    const heading = name || (this.clustering.noun === "row" ? caption : description);
+    const title = element("h3", { id: `title-${k}`, title: evidence }, heading);
     const facts = element(
       "p.size",
       {},
+      element("span.matches"),
       element("b", {}, counted(size, this.clustering.noun)),
       ` · ${percent(share, 1)}`,
     );
@@ -55,52 +87,36 @@ class ClusterList {
       .map(chart);
     const onclick = () => this.onSelect(units);
     const select = element("button.link", { id: `select-${k}`, ariaLabel: `Inspect cluster ${k}`, onclick }, "Inspect");
-    const actions = element("div.actions", {}, select, ...(this.slider ? this.editors(cluster, k, title) : []));
-    const words = element("div.words", {}, title, name && element("p", { title: evidence }, description), facts);
+    const actions = element("div.actions", {}, select, ...(this.slider ? this.editors(cluster, k) : []));
+    const more = heading !== description && element("p", { title: evidence }, description);
+    const words = element("div.words", {}, title, more, facts);
     const style = { "--tint": css(colour) };
     return element("li.cluster", { style }, badge(k, colour), words, element("div.charts", {}, ...charts), actions);
   }
 
-  editors({ name, from }, k, title) {
+  editors({ from }, k) {
     const { clustering } = this;
     const rename = element("button.link", { id: `rename-${k}`, ariaLabel: `Rename cluster ${k}` }, "Rename");
-    rename.onclick = () => {
-      const input = element("input", {
-        value: name,
-        maxLength: 200,
-        placeholder: "A name",
-        ariaLabel: `Name of cluster ${k}`,
+    rename.onclick = () =>
+      byId(`title-${k}`) &&
+      editName(byId(`title-${k}`), {
+        name: clustering.clusters[k].name,
+        label: `Name of cluster ${k}`,
+        homeId: rename.id,
+        onName: (name) => clustering.rename(k, name),
       });
-      const finish = (next) => {
-        input.onblur = null;
-        input.replaceWith(title);
-        if (input.value.trim() !== name) clustering.rename(k, input.value);
-        if (next?.id) byId(next.id).focus();
-      };
-      input.onblur = (event) => finish(event.relatedTarget);
-      input.onkeydown = (event) => {
-        if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
-        if (event.key === "Escape") input.value = name;
-        event.preventDefault();
-        event.stopPropagation();
-        finish(rename);
-      };
-      title.replaceWith(input);
-      input.focus();
-      input.select();
-    };
-    const others = clustering.clusters.map(
-      ({ caption }, i) => i !== k && new Option(`${i} · ${shorten(caption, 50)}`, i),
-    );
     const merge = element(
       "select.link",
       { id: `merge-${k}`, ariaLabel: `Merge cluster ${k} with` },
       new Option("Merge with…", ""),
-      ...others,
     );
-    merge.onchange = () => clustering.merge(k, Number(merge.value));
+    const option = ({ caption }, i) => (i === k ? [] : new Option(`${i} · ${shorten(caption, 50)}`, i));
+    const fill = () => merge.length > 1 || merge.append(...clustering.clusters.flatMap(option));
+    if (clustering.clusters.length <= MOST_FILLED_MENUS) fill();
+    else merge.onfocus = merge.onpointerdown = fill;
+    offerChoice(merge, (other) => byId(`rename-${clustering.merge(k, Number(other))}`).focus());
     const onclick = () => clustering.split(k);
     const split = element("button.link", { id: `split-${k}`, ariaLabel: `Unmerge cluster ${k}`, onclick }, "Unmerge");
-    return [rename, others.length > 1 && merge, from.length > 1 && split];
+    return [rename, clustering.clusters.length > 1 && merge, from.length > 1 && split];
   }
 }

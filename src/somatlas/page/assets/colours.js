@@ -59,4 +59,12 @@ function readTheme() {
   return { ...Object.fromEntries(named), palettes: PALETTES[read("mode")], font: style.fontFamily };
 }
 
+/** Pictures are saved for paper and slides, so they are light whatever the screen is. */
+function readLightTheme() {
+  document.documentElement.classList.add("light");
+  const theme = readTheme();
+  document.documentElement.classList.remove("light");
+  return theme;
+}
+
 const onThemeChange = (show) => matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);

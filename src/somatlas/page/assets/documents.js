@@ -7,7 +7,7 @@ const { collection, regions } = data;
 const lattice = new Lattice(data);
 const levels = namedLevels(regions, lattice, data.hits);
 const scene = { theme: readTheme(), selection: null, outline: "", levels, drawTags: svgNames };
-const state = { chosen: 0, found: null, filters: [], asked: 0, clusterLayer: null };
+const state = { chosen: 0, found: null, filters: [], offered: [], clusterLayer: null };
 
 const clustering = new Clustering(data, showClusters);
 const [overview, columns] = [data.overview, data.columns].map((own) => own.map(layerOf));
@@ -15,23 +15,42 @@ const layers = [null, ...overview, ...columns];
 const explorer = new NamedExplorer(byId("map"), lattice, { onPoint: point, onSelect: select });
 const clusterList = new ClusterList(clustering, data, inspect);
 const library = collection && new Library(data.texts);
-const finder = collection && new Finder(collection, library);
+const finder = collection && new Finder(collection, library, clustering);
 const reader =
   collection &&
-  new Reader(collection, library, clustering, { onPoint: (unit) => explorer.mark(unit), onLocate: locate });
+  new Reader(collection, library, clustering, {
+    onPoint: (unit) => explorer.mark(unit),
+    onLocate: locate,
+    onTurn: () => address.update(),
+  });
+const searchBox = collection && new SearchBox(find, showFound);
+const selectedUnits = () => selected(scene.selection, clustering).units;
+const address = new Address(describeState, restore);
+const tellWidget = linkWidget(clustering, selectedUnits, (units) => select(units, "replace"));
 
 // The map
 
 function showMap() {
-  // A colouring that was chosen stays while documents are filtered, on the units that have any.
   const [chosen, { found }] = [layers[state.chosen], state];
-  const masked = (unit, theme) => (found.counts[unit] ? chosen.colourOf(unit, theme) : theme.blank);
-  scene.layer =
-    chosen && found
-      ? { ...chosen, note: found.layer.note, colourOf: masked }
-      : (found?.layer ?? chosen ?? state.clusterLayer);
+  const facet = found && collection.facets.find(({ title, names }) => names && title === chosen?.title);
+  scene.layer = searchLayer(facet ? foundClasses(facet, found) : chosen, found) ?? state.clusterLayer;
   explorer.show({ ...scene, lit: found?.counts });
   showLegend(scene, scene.layer === state.clusterLayer);
+}
+
+/** Each unit's commonest value among the documents that were found. A tie goes to the commoner among all of them. */
+function foundClasses({ title, names, values, lengths }, { marks, counts }) {
+  const [tallies, totals] = [range(lattice.size).map(() => new Map()), names.map(() => 0)];
+  for (let doc = 0, at = 0; doc < marks.length; at += lengths[doc++]) {
+    const tally = marks[doc] && tallies[collection.units[doc]];
+    for (const value of tally ? values.subarray(at, at + lengths[doc]) : []) {
+      tally.set(value, (tally.get(value) ?? 0) + 1);
+      totals[value]++;
+    }
+  }
+  const tops = tallies.map((tally) => [...tally].sort((a, b) => b[1] - a[1] || totals[b[0]] - totals[a[0]])[0]);
+  const shares = tops.map((top, unit) => (top ? top[1] / counts[unit] : 0));
+  return classLayer({ title, names, classes: tops.map((top) => top?.[0] ?? -1), shares });
 }
 
 function point(unit) {
@@ -67,6 +86,7 @@ function showClusters() {
   Object.assign(scene, clusterScene(lattice, clustering));
   clusterList.show();
   showSelection();
+  if (searchBox?.query) searchBox.run(); // it may name a cluster
 }
 
 // The selection, and the documents that are listed
@@ -116,18 +136,27 @@ function showSelection() {
   const { units, k, cluster } = selected(selection, clustering);
   const unnamed = units.some((unit) => data.hits[unit]) ? counted(units.length, "unit") : "No document lies here";
   const title = cluster ? cluster.name || cluster.description : wordsOf(units) || unnamed;
-  const all = found ? "Found" : collection ? "All documents" : "Click a unit on the map";
+  const all = searchBox?.hasFailed ? "The search is not understood" : found ? "Found" : collection ? "All documents" : "Click a unit on the map";
   rebuild(byId("selection-title"), [cluster && badge(k, cluster.colour), selection ? title : all]);
   rebuild(byId("above"), selection ? linksAbove(units) : []);
   byId("clear").hidden = !selection;
 
   const size = selection ? sum(units.map((unit) => data.hits[unit])) : (collection?.units.length ?? sum(data.hits));
-  const listed = collection && documentsIn(selection, units.length === 1, found);
+  const listed = collection && (searchBox.hasFailed ? [] : documentsIn(selection, units.length === 1, found));
   const place = selection && (units.length > 1 ? counted(units.length, "unit") : `unit ${units[0]}`);
   const count = (found ? `${WHOLE.format(listed.length)} of ` : "") + counted(size, "document");
-  const order = listed?.length > 1 && (found ? "best matches first" : selection && "most typical first");
+  const order = listed?.length > 1 && (found?.pattern ? "best matches first" : (found || selection) && "most typical first");
   byId("selection-size").textContent = [count, place, labelLine(data.label, units), order].filter(Boolean).join(" · ");
-  reader?.list(listed, found?.pattern);
+  clusterList.showMatches(found?.counts);
+  address.update();
+  tellWidget();
+  if (!collection) return;
+  reader.list(listed, found?.pattern);
+  byId("save-rows").textContent = `Download as CSV (${counted(listed.length, "document")})`;
+  byId("save-rows").hidden = !listed.length;
+  const unplaced = selection || found ? 0 : collection.units.filter((unit) => unit < 0).length;
+  byId("unplaced").textContent = `List the ${counted(unplaced, "document")} in no topic`;
+  byId("unplaced").hidden = !unplaced;
 }
 
 function documentsIn(selection, ofOneUnit, found) {
@@ -138,35 +167,55 @@ function documentsIn(selection, ofOneUnit, found) {
     return ofOneUnit
       ? listed
       : listed.sort(selection ? (a, b) => typicality[b] - typicality[a] : (a, b) => numbers[a] - numbers[b]);
-  // First those with the words in their title, and then those from the units where most of the documents match.
-  const [titles, merits] = [collection.titles(), new Float32Array(units.length)];
-  const everywhere = found.pattern && new RegExp(found.pattern, "giu");
-  for (const doc of listed) {
-    const inTitle = everywhere ? new Set(titles[doc].toLowerCase().match(everywhere)).size : 0;
-    merits[doc] = inTitle + (units[doc] < 0 ? 0 : found.counts[units[doc]] / (data.hits[units[doc]] + 3));
-  }
-  return listed.sort((a, b) => merits[b] - merits[a]);
+  return listed.sort((a, b) => found.scores[b] - found.scores[a] || typicality[b] - typicality[a]);
 }
 
 // Search and filters
 
-async function search() {
-  const [query, { filters }, turn] = [byId("search").value.trim(), state, ++state.asked];
-  byId("workspace").ariaBusy = true;
-  const found = query || filters.length ? await finder.find(query, filters) : null;
-  if (turn !== state.asked) return; // more has been typed meanwhile
+async function find(query) {
+  return query || state.filters.length ? finder.find(query, state.filters) : null;
+}
+
+function showFound(found) {
   if ((state.found = found)) {
-    found.counts = new Int32Array(lattice.size);
-    found.marks.forEach((mark, doc) => mark && collection.units[doc] >= 0 && found.counts[collection.units[doc]]++);
+    found.counts = countByUnit(found.marks, collection.units, lattice.size);
     const count = sum(found.marks);
-    const unknown = found.unknown.length ? ` No document has “${shorten(found.unknown.join("”, “"), 60)}”.` : "";
-    const note = `${count ? WHOLE.format(count) : "None"} of ${counted(finder.size, "document")} found.${unknown}`;
-    const asked = [query && `“${query}”`, ...filters.map(({ text }) => text)].filter(Boolean).join(", ");
-    found.layer = matchLayer(`Documents with ${shorten(asked, 60)}`, found.counts, note, "document");
+    const note = `${count ? WHOLE.format(count) : "None"} of ${counted(finder.size, "document")} found.`;
+    const asked = [searchBox.query && `“${searchBox.query}”`, ...state.filters.map(({ text }) => text)];
+    const title = `Documents with ${shorten(asked.filter(Boolean).join(", "), 200)}`;
+    found.layer = matchLayer(title, found.counts, [note, ...found.notes].join(" "), "document");
   }
-  // A new search is one of the whole map.
-  select([], "replace");
-  byId("workspace").ariaBusy = false;
+  showSelection();
+}
+
+/** A new search is one of the whole map. */
+function search() {
+  Object.assign(scene, selectionScene(lattice, null, [], "replace"));
+  showTab(searchBox.query || state.filters.length ? "selection" : "clusters");
+  return searchBox.run();
+}
+
+function describeState() {
+  const filters = state.filters.map((filter) => state.offered.indexOf(filter)).sort((a, b) => a - b);
+  const doc = String(reader?.trail.at(-1) ?? "");
+  return { q: searchBox?.query, filters: writeRanges(filters), units: writeRanges(selectedUnits()), doc };
+}
+
+async function restore({ q = "", filters = "", units = "", doc = "" }) {
+  const now = describeState();
+  if (searchBox && (q !== now.q || filters !== now.filters)) {
+    byId("search").value = q;
+    await filterBy(readRanges(filters, state.offered.length).map((i) => state.offered[i]));
+  }
+  if (units !== describeState().units) select(readRanges(units, lattice.size), "replace");
+  if (!reader) return;
+  if (/^\d+$/.test(doc) && Number(doc) < finder.size) {
+    showTab("selection");
+    await (reader.trail.at(-2) === Number(doc) ? reader.back() : reader.open(Number(doc)));
+  } else if (reader.trail.length) {
+    reader.trail.length = 1;
+    reader.back();
+  }
 }
 
 function filterBy(filters) {
@@ -184,15 +233,12 @@ function filterBy(filters) {
 }
 
 function offerFilters() {
-  const offered = [];
+  const { offered } = state;
   const option = (filter) =>
     new Option(`${shorten(filter.text, 50)} (${WHOLE.format(filter.size)})`, offered.push(filter) - 1);
   const group = (facet) => element("optgroup", { label: shorten(facet.title, 50) }, ...filtersOf(facet).map(option));
   byId("filter").append(...collection.facets.map(group));
-  byId("filter").onchange = () => {
-    filterBy([...new Set([...state.filters, offered[byId("filter").value]])]);
-    byId("filter").value = "";
-  };
+  offerChoice(byId("filter"), (i) => filterBy([...new Set([...state.filters, offered[i]])]));
 }
 
 offerLayers(layers, overview, { Columns: columns }, (index) => {
@@ -204,7 +250,16 @@ if (collection) {
   byId("search").oninput = search;
   byId("search").onfocus = () => library.vocabulary();
   if (collection.facets.length) offerFilters();
+  byId("save-rows").onclick = () => {
+    byId("save-fault").textContent = "";
+    reader.save(data).catch((error) => (byId("save-fault").textContent = error.message));
+  };
+  byId("unplaced").onclick = () => {
+    byId("search").value = "som_unit=-1";
+    search();
+  };
 }
 
 showClusters();
+await address.follow();
 document.body.ariaBusy = false;

@@ -8,6 +8,8 @@ const greatest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity
 const smallest = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1).toWellFormed()}…` : text);
+const shortenWords = (text, most) =>
+  text.length > most ? shorten(text, most + 1).replace(/(?<=\S{2})[\s,;·]+\S*$/, "…") : text;
 const byTitle = (a, b) => a.title.localeCompare(b.title, "en", { numeric: true });
 
 /** `tag` may carry classes, as in "p.note". Strings among the children become text, and false ones are dropped. */

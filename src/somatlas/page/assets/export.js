@@ -10,8 +10,20 @@ function svgText(text, x, y, size, value, attributes = {}) {
 
 function fitted(text, font, width) {
   let most = Math.min(text.length, 400);
-  while (most > 2 && textWidth(shorten(text, most), font) > width) most--;
-  return shorten(text, most);
+  while (most > 2 && textWidth(shortenWords(text, most), font) > width) most--;
+  return shortenWords(text, most);
+}
+
+/** Break a text into lines between its words. Only a word that is longer than a line is broken within. */
+function wrapped(text, font, width) {
+  const lines = [""];
+  for (const word of shorten(text, 1000).split(/(?<= )/)) {
+    for (const part of textWidth(word.trimEnd(), font) > width ? word : [word]) {
+      if (lines.at(-1) && textWidth((lines.at(-1) + part).trimEnd(), font) > width) lines.push("");
+      lines[lines.length - 1] += part;
+    }
+  }
+  return lines.map((line) => line.trimEnd());
 }
 
 function svgMap(scene, lattice, { view, width, height }, y) {
@@ -63,14 +75,14 @@ function svgLegend(legend, theme, width, top, id) {
   const font = `12px ${theme.font}`;
   let [x, y] = [0, top];
   const nodes = legend.entries.flatMap(([value, name]) => {
-    const text = fitted(name, font, width - 16);
-    const length = 16 + textWidth(text, font);
+    const lines = wrapped(name, font, width - 16);
+    const length = lines.length > 1 ? width : 16 + textWidth(lines[0], font);
     if (x && x + length > width) [x, y] = [0, y + 19];
     const entry = [
       svgElement("rect", { x, y, width: 11, height: 11, rx: 3, fill: css(value) }),
-      svgText(text, x + 16, y + 10, 12, theme.ink),
+      ...lines.map((line, i) => svgText(line, x + 16, y + 10 + 15 * i, 12, theme.ink)),
     ];
-    x += length + 16;
+    [x, y] = [x + length + 16, y + 15 * (lines.length - 1)];
     return entry;
   });
   return [nodes, y + 16];
@@ -78,21 +90,27 @@ function svgLegend(legend, theme, width, top, id) {
 
 /** A sheet of `scenes`, each as large and as far zoomed as the view `shown`, without its empty margin. */
 function svgFigure(scenes, lattice, shown) {
-  const { theme } = scenes[0];
+  const theme = readLightTheme();
+  scenes = scenes.map((scene) => ({ ...scene, theme }));
   const spare = Math.max(0, Math.floor(shown.view.top) - 4);
   const view = { ...shown.view, top: shown.view.top - spare };
   const place = { view, width: shown.width, height: shown.height - 2 * spare };
   const across = Math.min(scenes.length, Math.ceil(Math.sqrt(scenes.length * 1.3)));
   const width = FIGURE_MARGIN + across * (place.width + FIGURE_MARGIN);
+  const headings = scenes.map(({ layer: { title, note } }) => [
+    wrapped(title, `600 15px ${theme.font}`, place.width),
+    note ? wrapped(note, `12px ${theme.font}`, place.width) : [],
+  ]);
   let [top, bottom] = [0, 0];
   const panels = scenes.map((scene, i) => {
     if (i % across === 0) top = bottom + FIGURE_MARGIN;
-    const { title, note } = scene.layer;
+    const [titles, notes] = headings[i];
     const heading = [
-      svgText(fitted(title, `600 15px ${theme.font}`, place.width), 0, 13, 15, theme.ink, { "font-weight": 600 }),
+      ...titles.map((line, row) => svgText(line, 0, 13 + 18 * row, 15, theme.ink, { "font-weight": 600 })),
+      ...notes.map((line, row) => svgText(line, 0, 13 + 18 * titles.length + 15 * row, 12, theme.faint)),
     ];
-    if (note) heading.push(svgText(fitted(note, `12px ${theme.font}`, place.width), 0, 31, 12, theme.faint));
-    const y = note ? 42 : 24;
+    const beside = headings.slice(i - (i % across), i - (i % across) + across);
+    const y = 8 + greatest(beside.map(([first, second]) => 18 * first.length + 15 * second.length));
     const [legend, end] = svgLegend(scene.layer.legend(theme), theme, place.width, y + place.height + 10, `ramp-${i}`);
     bottom = Math.max(bottom, top + end);
     const transform = `translate(${FIGURE_MARGIN + (i % across) * (place.width + FIGURE_MARGIN)} ${top})`;

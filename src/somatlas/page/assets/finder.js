@@ -3,48 +3,94 @@
 const MOST_OFFERED_VALUES = 300;
 const MOST_MARKED_WORDS = 300;
 const RANGES = 5;
+const BM25 = { saturation: 1.2, lengthWeight: 0.75 };
+const WORD_EDGE = "[\\p{sc=Latin}\\p{sc=Cyrillic}\\p{sc=Greek}\\p{N}]";
 
 class Finder {
-  constructor({ units, facets, word, invisible, runs }, library) {
-    Object.assign(this, { size: units.length, facets, library, word: new RegExp(word, "gv") });
+  constructor(collection, library, clustering) {
+    const { units, facets, word, invisible, runs } = collection;
+    Object.assign(this, { size: units.length, collection, facets, library, word: new RegExp(word, "gv") });
+    this.columns = [...this.listColumns(), ...listPlaceColumns(() => units, () => clustering)];
     this.invisible = new RegExp(invisible, "g");
     this.runs = runs.map(([script, letter, size]) => [new RegExp(script, "v"), new RegExp(letter, "gv"), size]);
   }
 
-  /**
-   * The documents that meet every term of the query and, in each column, one of the `filters`.
-   * Returns their `marks`, a `pattern` for the words that were found, and the `unknown` words of the query.
-   */
-  async find(query, filters) {
-    const [marks, found, unknown] = [new Uint8Array(this.size).fill(1), [], []];
-    const require = (own, wanted = 1) => own.forEach((mark, doc) => (marks[doc] &= mark === wanted));
-    for (const own of Map.groupBy(filters, ({ facet }) => facet).values()) {
-      require(this.marksOf(own[0].facet, (value) => own.some(({ test }) => test(value))));
-    }
-    for (const typed of query.replace(/[“”]/g, '"').match(TERM) ?? []) {
-      const [, minus, term] = typed.match(/^(-?)(.*)$/s);
-      const own =
-        this.condition(folded(term.replaceAll('"', ""))) ?? (await this.holders(term, minus ? [] : found, unknown));
-      if (own) require(own, minus ? 0 : 1);
-    }
-    return { marks, unknown, pattern: this.patternOf(found) };
+  /** The columns that a condition may name. Those that are no filter are read from the texts when they are needed. */
+  listColumns() {
+    const { titles, titled, fields, title_name: title, text_name: text } = this.collection;
+    const offer = (name, load) => {
+      let loaded;
+      return { name, load: async () => (loaded ??= await load()) };
+    };
+    const ofFacet = ({ title: name, names, values, lengths, kind, unit }) =>
+      names
+        ? { ...describeColumn(name, names), codes: values, lengths }
+        : { name, kind, unit, numbers: Float64Array.from(values), cells: Array.from(values, (own) => spellCell(own, kind)) };
+    const ofTexts = (name, pick) =>
+      offer(name, async () => {
+        if (this.library.cut) throw new QueryError(`This page holds the texts cut short, so it cannot search ${name}.`);
+        const cells = [];
+        for (let doc = 0; doc < this.size; doc++) cells.push(pick(await this.library.text(doc)));
+        return describeColumn(name, cells);
+      });
+    const ofTitles = (name) => offer(name, () => describeColumn(name, titles().map((own, doc) => (titled[doc] ? own : ""))));
+    return [
+      ...this.facets.map((facet) => ({ ...offer(facet.title, () => ofFacet(facet)), isListed: Boolean(facet.names) })),
+      ...fields.map((name, i) => ofTexts(name, ({ cells }) => cells[i])),
+      ...[title, "title"].map(ofTitles),
+      ...[text, "text"].map((name) => ofTexts(name, ({ body }) => body)),
+    ];
   }
 
-  /** The marks for `column=value`, `column:part` or `column>3`, or null if the term is nothing of the kind. */
-  condition(term) {
-    const [, name, operator, wanted] = term.match(CONDITION) ?? [];
-    const facet = this.facets.find(({ title }) => folded(title) === name);
-    if (!facet) return null;
-    const [number, compare] = [typedValue(wanted, facet.kind), COMPARISONS[operator]];
-    if (!facet.names) {
-      const isEqual = (value) => (facet.kind === "date" ? Math.floor(value) : value) === number;
-      return this.marksOf(facet, compare ? (value) => compare(value, number) : isEqual);
+  /**
+   * The documents that match the query and, in each column, one of the `filters`.
+   * Returns their `marks`, their BM25 `scores`, a `pattern` for the words that were found, and `notes` on the query.
+   */
+  async find(query, filters) {
+    const search = { scores: new Float32Array(this.size), words: [], notes: [] };
+    const markLeaf = async (node, isWanted) => {
+      const own = isWanted ? search : { ...search, scores: new Float32Array(this.size), words: [] };
+      if (!node.column) return this.markWords(node, own);
+      if (node.operator === ":") own.words.push(...this.runsOf(node.value));
+      return markCondition(await node.column.load(), node, this.size, search.notes);
+    };
+    const marks = query
+      ? await evaluateQuery(parseQuery(query, this.columns), markLeaf)
+      : new Uint8Array(this.size).fill(1);
+    for (const own of Map.groupBy(filters, ({ facet }) => facet).values()) {
+      this.marksOf(own[0].facet, (value) => own.some(({ test }) => test(value))).forEach((mark, doc) => (marks[doc] &= mark));
     }
-    const fits = facet.names.map(folded).map((own) => {
-      if (compare) return compare(Number(own), number);
-      return operator === ":" ? own.includes(wanted) : own === wanted;
-    });
-    return this.marksOf(facet, (value) => fits[value]);
+    return { marks, scores: search.scores, notes: search.notes, pattern: this.patternOf(search.words) };
+  }
+
+  runsOf(text) {
+    return text.normalize("NFKC").replace(this.invisible, "").toLowerCase().match(this.word) ?? [];
+  }
+
+  /** A term that is a filter's value, such as card_arrival, finds that value, unless it is also a word of the texts. */
+  async markWords(term, search) {
+    const runs = this.runsOf(term.text);
+    const valued = await this.findValue(term.text);
+    const { plain } = await this.library.vocabulary();
+    if (valued && !term.isQuoted && !(runs.length === 1 && plain.includes(folded(term.text)))) return valued.marks;
+    if (!runs.length) throw new QueryError(`${quoteTyped(term.text)} has no word to search for.`);
+    const marks = await this.holders(term, runs, search);
+    const more = valued ? sum(valued.marks.map((mark, doc) => mark && !marks[doc])) : 0;
+    if (more) search.notes.push(`${valued.condition} finds ${counted(more, "document")} without it in the text.`);
+    return marks;
+  }
+
+  /** The `marks` of the documents that have this value in any filter, and a `condition` that says so; or null. */
+  async findValue(text) {
+    const [marks, names] = [new Uint8Array(this.size), []];
+    for (const offered of this.columns.filter(({ isListed }) => isListed)) {
+      const column = await offered.load();
+      const fits = testCells(column, "=", { parts: [folded(text)] });
+      if (!fits.includes(1)) continue;
+      markRows(column, fits, marks);
+      names.push(column.name);
+    }
+    return names.length ? { marks, condition: names.map((name) => `${name}="${text}"`).join(" OR ") } : null;
   }
 
   marksOf({ values, lengths }, test) {
@@ -55,24 +101,52 @@ class Finder {
     return marks;
   }
 
-  /** The marks of the documents that hold every word of a term, or null if it has none. */
-  async holders(term, found, unknown) {
+  /** The marks of the documents that hold every word of a term, or its phrase. Their scores are added up. */
+  async holders({ text, isQuoted }, runs, search) {
     const vocabulary = await this.library.vocabulary();
-    const runs = term.normalize("NFKC").replace(this.invisible, "").toLowerCase().match(this.word) ?? [];
-    const how = term.startsWith('"') ? "exact" : term.endsWith("*") ? "start" : "forms";
-    let marks = null;
+    const how = isQuoted ? "exact" : text.endsWith("*") ? "start" : "forms";
+    const marks = new Uint8Array(this.size).fill(1);
+    const frequencies = [];
     for (const [i, run] of runs.entries()) {
       for (const words of this.wordsFor(run, how === "start" && i < runs.length - 1 ? "forms" : how, vocabulary)) {
-        if (!words.length && !unknown.includes(run)) unknown.push(run);
+        const note = `No document has ${quoteTyped(run)}.`;
+        if (!words.length && !search.notes.includes(note)) search.notes.push(note);
         const texts = this.isUnspaced(run)
           ? [run]
           : words.slice(0, MOST_MARKED_WORDS).map((word) => vocabulary.words[word]);
-        found.push(...texts);
-        const own = await this.library.mark(words, new Uint8Array(this.size));
-        marks = marks ? marks.map((mark, doc) => mark & own[doc]) : own;
+        search.words.push(...texts);
+        frequencies.push(await this.library.count(words, new Float32Array(this.size)));
+        frequencies.at(-1).forEach((count, doc) => (marks[doc] &= count > 0));
       }
     }
+    if (isQuoted && frequencies.length > 1) await this.keepPhrase(runs, marks, search.notes);
+    const { lengths } = vocabulary;
+    const { saturation, lengthWeight } = BM25;
+    const meanLength = sum(lengths) / this.size;
+    for (const counts of frequencies) {
+      const holding = sum(counts.map((count) => count > 0));
+      const rarity = Math.log(1 + (this.size - holding + 0.5) / (holding + 0.5));
+      counts.forEach((count, doc) => {
+        const half = saturation * (1 - lengthWeight + (lengthWeight * lengths[doc]) / meanLength);
+        if (marks[doc]) search.scores[doc] += (rarity * count) / (count + half);
+      });
+    }
     return marks;
+  }
+
+  /** The index knows no order, so the documents that hold all the words are read. */
+  async keepPhrase(runs, marks, notes) {
+    const joint = `[^\\p{L}\\p{N}]${runs.some((run) => this.isUnspaced(run)) ? "*" : "+"}`;
+    const words = runs.map((run) => escapePattern(folded(run))).join(joint);
+    const phrase = new RegExp(`(?<!${WORD_EDGE})${words}(?!${WORD_EDGE})`, "u");
+    const { cut } = this.library;
+    if (cut) notes.push(`A phrase is looked for only in the first ${counted(cut, "character")} of each text.`);
+    for (let doc = 0; doc < this.size; doc++) {
+      if (!marks[doc]) continue;
+      const { body, cells } = await this.library.text(doc);
+      const parts = [this.collection.titles()[doc], body, ...cells];
+      marks[doc] = parts.some((part) => phrase.test(folded(part.replace(this.invisible, ""))));
+    }
   }
 
   /** Lists of the index's words, of each of which a document must hold one. */
@@ -85,10 +159,10 @@ class Finder {
       const groups = range(letters.length - size + 1).map((i) => letters.slice(i, i + size).join(""));
       return groups.map((group) => where(words, (word) => word === group));
     }
-    if (how === "exact") return [where(words, (word) => word === run)];
+    const wanted = folded(run).normalize("NFC");
+    if (how === "exact") return [where(plain, (word) => word === wanted)];
     // Words in katakana are joined into compounds without a space.
     if (/^\p{sc=Katakana}/u.test(run)) return [where(words, (word) => word.includes(run))];
-    const wanted = folded(run).normalize("NFC");
     const own = new Set(where(plain, (word) => word === wanted).map((word) => forms[word]));
     // A word that no document has may be one that is still being typed. One letter would start too many.
     if (how === "start" || (!own.size && wanted.length > 1)) {
@@ -103,9 +177,8 @@ class Finder {
     return this.runs.some(([script]) => script.test(text));
   }
 
-  /** Words are letters and digits only, so they can stand in a pattern as they are. */
   patternOf(found) {
-    const [edge, words] = ["[\\p{sc=Latin}\\p{sc=Cyrillic}\\p{sc=Greek}\\p{N}]", [...new Set(found)]];
+    const [edge, words] = [WORD_EDGE, [...new Set(found)].map(escapePattern)];
     const [unspaced, spaced] = [true, false].map((kind) =>
       words.filter((word) => this.isUnspaced(word) === kind).sort((a, b) => b.length - a.length),
     );
@@ -115,6 +188,8 @@ class Finder {
     return either ? new RegExp(`(${either})`, "iu") : null;
   }
 }
+
+const spellCell = (value, kind) => (Number.isNaN(value) ? "" : kind === "number" ? String(value) : spell(value, { kind }, 0));
 
 /** The filters to offer for a column, as { facet, text, size, test }: its commonest values, or ranges of equal size. */
 function filtersOf(facet) {

@@ -17,7 +17,8 @@ function scaleLayer(data) {
 }
 
 /** The categories that win most units get a colour, in the column's own order. The smaller its share, the paler. */
-function classLayer({ title, note, classes, names, shares }) {
+function classLayer(data) {
+  const { title, note, classes, names, shares } = data;
   const wins = names.map(() => 0);
   for (const own of classes) if (own >= 0) wins[own]++;
   const winners = range(names.length).filter((i) => wins[i]);
@@ -37,6 +38,7 @@ function classLayer({ title, note, classes, names, shares }) {
       classes[unit] < 0 ? blank : mix(blank, own.get(classes[unit]) ?? OTHER_COLOUR, strength(unit)),
     describe: (unit) => (classes[unit] < 0 ? "no value" : `${names[classes[unit]]} ${percent(shares[unit])}`),
     legend: () => ({ entries }),
+    within: (counts) => classLayer({ ...data, classes: Int32Array.from(classes, (own, unit) => (counts[unit] ? own : -1)) }),
   };
 }
 
@@ -46,6 +48,21 @@ function matchLayer(title, counts, note, noun = "row") {
   const ticks = most > 1 ? ["1", "", counted(most, noun)] : ["", "", counted(1, noun)];
   const data = { shades, values: counts, ticks, kind: "number", unit: "", palette: "matches" };
   return scaleLayer({ ...data, title, note });
+}
+
+/** A `chosen` colouring stays during a search, on the units that have matches. Their categories get the colours. */
+function searchLayer(chosen, found) {
+  if (!chosen || !found) return found?.layer ?? chosen;
+  const own = chosen.within?.(found.counts) ?? chosen;
+  const colourOf = (unit, theme) => (found.counts[unit] ? own.colourOf(unit, theme) : theme.blank);
+  return { ...own, note: `${found.layer.title}: ${found.layer.note}`, colourOf };
+}
+
+/** How many of the marked items each unit has. */
+function countByUnit(marks, units, size) {
+  const counts = new Int32Array(size);
+  for (let i = 0; i < marks.length; i++) if (marks[i] && units[i] >= 0) counts[units[i]]++;
+  return counts;
 }
 
 function legendElement(legend) {

@@ -40,22 +40,25 @@ function textWidth(text, font) {
  * one that would hide its own region stands beside it.
  */
 function placeTags({ tags = [], labels, theme }, lattice, { scale, left, top }, width, height) {
-  const boxes = tags
+  const all = tags
     .map((tag) => ({ ...tag, x: left + scale * lattice.x[tag.unit], y: top + scale * lattice.y[tag.unit] }))
     .filter(({ x, y }) => x > 0 && x < width && y > 0 && y < height)
     .map((tag) => ({ ...tag, name: tag.text, text: "", width: 24 }));
-  boxes.forEach((box, i) => {
+  const boxes = [];
+  all.forEach((box) => {
     const across = scale * Math.sqrt(box.area);
     const inwards = box.y < height / 2 ? 1 : -1;
     if (across < 32) box.y += inwards * (across / 2 + 13);
     [box.x, box.y] = [clamp(box.x, 14, width - 14), clamp(box.y, 14, height - 14)];
-    const isCovered = () => boxes.slice(0, i).some((other) => Math.hypot(other.x - box.x, other.y - box.y) < 24);
+    const isCovered = () => boxes.some((other) => Math.hypot(other.x - box.x, other.y - box.y) < 24);
     for (let tries = 0; tries < 4 && isCovered(); tries++) box.y += 6 * inwards;
+    // Of many clusters, a small one gets its tag once the map is zoomed far enough.
+    if (all.length <= 20 || !(isCovered() || across < 32)) boxes.push(box);
   });
   for (const box of boxes) {
-    const text = shorten(box.name, width < 500 ? 22 : 32);
+    const text = shortenWords(box.name, width < 500 ? 22 : 32);
     const wide = 36 + textWidth(text, `600 12px ${theme.font}`);
-    if (width < 500 && 2 * scale * Math.sqrt(box.area) < wide) continue; // it would hide much of a small map
+    if ((width < 500 || all.length > 20) && 2 * scale * Math.sqrt(box.area) < wide) continue; // it would hide much of a small map
     const x = clamp(box.x, wide / 2 + 2, width - wide / 2 - 2);
     const covers = (other, y) => Math.abs(other.x - x) < (wide + other.width) / 2 + 3 && Math.abs(other.y - y) < 26;
     const isFree = (y) => y >= 14 && y <= height - 14 && !boxes.some((other) => other !== box && covers(other, y));

@@ -46,7 +46,7 @@ function placeNames({ tags, labels, levels, theme, lit }, lattice, { scale, left
     }
     return false;
   };
-  const wordings = (text, most) => [...new Set([text, text.split(JOINT)[0]])].map((own) => shorten(own, most));
+  const wordings = (text, most) => [...new Set([text, text.split(JOINT)[0]])].map((own) => shortenWords(own, most));
 
   const clusters = tags.filter((tag) => isSeen(pixelOf(tag))).sort((a, b) => b.area - a.area);
   for (const tag of clusters) {

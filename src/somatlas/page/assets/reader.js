@@ -26,7 +26,7 @@ function snippetOf(text, pattern) {
 
 /** Join the lines of a paragraph that was wrapped for another width. Lists, tables and indented lines keep theirs. */
 function reflowed(text) {
-  const isFull = (line) => line.length >= 45 && !/^#|\S {3}|\t|\|/.test(line);
+  const isFull = (line) => line.length >= 45 && !/^#|\S {3}|\t|\||[;{}]\s*$| = /.test(line);
   const goesOn = (line = "") => /^(?!\d+[.)] )[\p{L}\p{N}"'(&<$`[]/u.test(line);
   const lines = text.split(/\r\n?|\n/);
   return lines.map((line, i) => line + (isFull(line) && goesOn(lines[i + 1]) ? " " : "\n")).join("");
@@ -34,8 +34,8 @@ function reflowed(text) {
 
 class Reader {
   /** It calls `onPoint(unit or -1)` for the document under the pointer, and `onLocate(unit)` to select a unit. */
-  constructor(collection, library, clustering, { onPoint, onLocate }) {
-    Object.assign(this, collection, { library, clustering, onPoint, onLocate, trail: [] });
+  constructor(collection, library, clustering, { onPoint, onLocate, onTurn }) {
+    Object.assign(this, collection, { library, clustering, onPoint, onLocate, onTurn, trail: [] });
     byId("more").onclick = () => this.extend()?.focus();
     byId("back").onclick = () => this.back();
   }
@@ -66,7 +66,7 @@ class Reader {
   badgeOf(unit) {
     const k = this.clustering.labels[unit];
     return unit < 0
-      ? element("b.badge.nowhere", { title: "Not on the map" }, "–")
+      ? element("b.badge.nowhere", { title: "In no topic" }, "–")
       : badge(k, this.clustering.clusters[k].colour);
   }
 
@@ -91,7 +91,7 @@ class Reader {
     // Texts in files of their own are loaded only on a click.
     if (!this.library.folder && !remark) {
       this.library.text(doc).then(({ body }) => {
-        const [line, nodes] = [snippetOf(body, this.pattern), this.titled[doc] ? snippet : title];
+        const [line, nodes] = [snippetOf(stripMarkdown(body), this.pattern), this.titled[doc] ? snippet : title];
         const rest = this.titled[doc] ? withoutTitle(line, this.titleOf(doc)) : line || this.titleOf(doc);
         nodes.replaceChildren(...marked(rest, this.pattern));
       });
@@ -102,6 +102,10 @@ class Reader {
   turn(reading) {
     [byId("listing").hidden, byId("reader").hidden] = [reading, !reading];
     byId("selection-pane").scrollTop = 0;
+    // On a narrow screen the pane lies below the map, and a short text leaves it higher than the list did.
+    const { top } = byId("selection-pane").getBoundingClientRect();
+    if (reading && (top < 0 || top > innerHeight / 2)) byId("selection-pane").scrollIntoView();
+    this.onTurn();
   }
 
   open(doc) {
@@ -125,7 +129,7 @@ class Reader {
     rebuild(byId("reader-place"), [
       this.badgeOf(unit),
       `Row ${WHOLE.format(this.numbers[doc])}`,
-      unit < 0 ? " · not on the map" : locate,
+      unit < 0 ? " · in no topic" : locate,
     ]);
     for (const id of ["fields", "body", "alike"]) byId(id).replaceChildren();
     byId("alike-heading").hidden = true;
@@ -151,17 +155,35 @@ class Reader {
       cut &&
       body.length >= cut &&
       element("p.note", {}, `This page holds only the first ${counted(cut, "character")}.`);
-    const text = reflowed(body.slice(0, most).toWellFormed()).replace(/^\n+/, "").trimEnd();
-    rebuild(byId("body"), [
-      element("p", { dir: "auto" }, ...marked(text, text.length < 200_000 && this.pattern)),
-      more,
-      note,
-    ]);
+    const text = body.slice(0, most).toWellFormed();
+    const mark = (part) => marked(part, text.length < 200_000 && this.pattern);
+    const blocks = LOOKS_LIKE_MARKDOWN.test(text)
+      ? setMarkdown(text, mark)
+      : [element("p", { dir: "auto" }, ...mark(reflowed(text).replace(/^\n+/, "").trimEnd()))];
+    rebuild(byId("body"), [...blocks, more, note]);
+  }
+
+  /** Save the listed documents, in the list's order. Their texts are read in the page's order, a block at a time. */
+  async save(guards) {
+    const { documents, clustering, library } = this;
+    const named = clustering.clusters.some(({ name }) => name);
+    const hasTitles = this.titled.includes(1);
+    const lines = new Map();
+    for (const doc of documents.toSorted((a, b) => a - b)) {
+      const { body, cells } = await library.text(doc);
+      const [unit, title] = [this.units[doc], this.titled[doc] ? this.titles()[doc] : ""];
+      const k = clustering.labels[unit] ?? -1;
+      const name = named ? [clustering.clusters[k]?.name ?? ""] : [];
+      lines.set(doc, [...(hasTitles ? [title] : []), body, ...cells, this.numbers[doc], unit, k, ...name]);
+    }
+    const added = ["som_input_row", "som_unit", "som_cluster", ...(named ? ["som_cluster_name"] : [])];
+    const header = [...(hasTitles ? [this.title_name] : []), this.text_name, ...this.fields, ...added];
+    const name = library.cut ? "documents-cut-short.csv" : "selected-documents.csv";
+    saveCsv(name, [header, ...documents.map((doc) => lines.get(doc))], guards);
   }
 }
 
 /** A Markdown file starts with its title. */
 function withoutTitle(line, title) {
-  const bare = line.replace(/^#+ /, "");
-  return bare.startsWith(title) ? bare.slice(title.length).replace(/^[ =]+/, "") : line;
+  return line.startsWith(title) ? line.slice(title.length).replace(/^[ =]+/, "") : line;
 }

@@ -1,71 +1,92 @@
-// The rows that the page holds: searching, listing and saving them.
+// The table's rows: searching, listing and saving them.
 
 const ROWS_PER_PAGE = 10;
 const MOST_LISTED_COLUMNS = 60;
 
 class RowTable {
   constructor(data, clustering, onPoint) {
-    Object.assign(this, data.rows, { clustering, onPoint, lowered: [] });
-    this.all = range(this.units.length);
-    this.sampled = this.all.length < this.total;
+    Object.assign(this, { data, clustering, onPoint, turn: 0, usesFiles: Boolean(data.rowFiles), place: "the selected units" });
+    this.store = this.held = RowStore.ofPage(data.rows);
     this.pager = new Pager(ROWS_PER_PAGE, (first) => this.turnTo(first));
-    byId("save-rows").onclick = () => saveCsv(`${this.sampled ? "sampled" : "selected"}-rows.csv`, this.lines(), data);
+    byId("save-rows").onclick = () => this.withAllRows(async (store) => this.save(store, await store.loadColumns()));
+    if (data.rowFiles) byId("search").onfocus = () => this.withAllRows(() => {});
   }
 
-  /** The rows that meet every term of the query: a word in any cell, `column=cell`, `column:part`, `column>3`. */
-  search(query) {
-    const terms = (query.match(TERM) ?? []).map((term) => this.test(folded(term.replaceAll('"', ""))));
-    return this.all.filter((row) => terms.every((test) => test(row)));
-  }
-
-  test(term) {
-    const cellsOf = (i) => (this.lowered[i] ??= this.cells[i]().map(folded));
-    const [, name, operator, wanted] = term.match(CONDITION) ?? [];
-    const column = this.names.findIndex((own) => folded(own) === name);
-    if (column < 0) {
-      const columns = range(this.names.length).map(cellsOf);
-      return (row) => columns.some((cells) => cells[row].includes(term));
+  /** Run `work(store)` on all rows if their files are at hand, and else on those that the page holds. */
+  async withAllRows(work) {
+    if (!this.usesFiles || this.fault) return work(this.held);
+    try {
+      return await work(await (this.whole ??= RowStore.ofFiles(this.held.names, this.data.rowFiles)));
+    } catch (error) {
+      if (!(error instanceof SideFileError)) throw error;
+      this.fault = error.message;
+      this.onFault?.();
+      return work(this.held);
     }
-    const cells = cellsOf(column);
-    if (operator === ":") return (row) => cells[row].includes(wanted);
-    const values = this.values[column];
-    const number = typedValue(wanted, values?.kind);
-    const valueOf = (row) => (values ? values.numbers[row] : Number(cells[row] || NaN));
-    if (operator === "=") return (row) => cells[row] === wanted || valueOf(row) === number;
-    return (row) => COMPARISONS[operator](valueOf(row), number);
   }
 
-  /** List the `matches`, or all rows, that lie in the `selection`, or anywhere. */
-  show(matches, selection) {
-    this.listed = (matches ?? this.all).filter((row) => !selection || selection[this.units[row]]);
-    const conditions = [matches && "that match the search", selection && "in the selected units"].filter(Boolean);
-    const noun = this.sampled ? "sampled row" : "row";
-    byId("rows-count").textContent = `${counted(this.listed.length, noun)} ${conditions.join(", ")}`.trim();
+  /** The rows that match a query, or null if it is empty. */
+  async search(query) {
+    return query ? this.withAllRows((store) => store.find(query, () => this.clustering)) : null;
+  }
+
+  /** List the rows that were `found`, or all, that lie in the `selection`, or anywhere. */
+  async show(found, selection, hasFailed = false) {
+    const turn = ++this.turn;
+    Object.assign(this, { found, selection });
+    const store = found?.store ?? (selection ? await this.withAllRows((own) => own) : this.held);
+    if (turn !== this.turn) return;
+    [this.store, this.listed] = [store, hasFailed ? [] : this.listRows(store)];
+    const isSample = store.isSample && (!this.usesFiles || this.fault);
+    const conditions = [found && "that match the search", selection && `in ${this.place}`].filter(Boolean);
+    const count = isSample || conditions.length ? this.listed.length : this.data.rows.total;
+    const size = counted(count, isSample ? "sampled row" : "row");
+    const all = found && selection ? `, of ${WHOLE.format(sum(found.marks))} that match anywhere` : "";
+    byId("rows-count").textContent = hasFailed
+      ? "The search is not understood"
+      : `${size} ${conditions.join(", ")}`.trim() + all;
+    byId("save-rows").textContent = hasFailed ? "Download as CSV" : `Download as CSV (${size})`;
     byId("save-rows").disabled = !this.listed.length;
-    this.turnTo(0);
+    this.showFilter(isSample && !hasFailed);
+    await this.turnTo(0);
   }
 
-  turnTo(first) {
+  listRows({ units }) {
+    const [listed, marks, { selection }] = [[], this.found?.marks, this];
+    for (let row = 0; row < units.length; row++)
+      if ((!marks || marks[row]) && (!selection || selection[units[row]])) listed.push(row);
+    return listed;
+  }
+
+  async showFilter(isWanted) {
+    byId("row-filter").hidden = !isWanted;
+    if (!isWanted) return;
+    const units = this.selection && range(this.selection.length).filter((unit) => this.selection[unit]);
+    byId("row-fault").textContent = this.fault ?? "";
+    const code = await writePolarsFilter(this.found?.tree, units, this.held.names).catch((error) => `# ${error.message}`);
+    byId("filter-code").textContent = (this.filterNote ?? "") + code;
+  }
+
+  async turnTo(first) {
+    const { store, listed } = this;
+    const { names, units, numbers } = store;
+    const columns = await this.withAllRows(() => (this.fault ? this.held : store).loadColumns(MOST_LISTED_COLUMNS));
+    if (listed !== this.listed || (this.fault && store !== this.held)) return;
     const { clusters, labels } = this.clustering;
-    const columns = this.cells.slice(0, MOST_LISTED_COLUMNS).map((cells) => cells());
     const more =
-      this.names.length > columns.length ? `, and ${columns.length} of ${counted(this.names.length, "column")}` : "";
-    const rows = this.pager.turnTo(first, this.listed, "No rows", more);
-    const kinds = columns.map((cells) => (looksNumeric(cells.slice(0, 50)) ? ".number" : ""));
+      (store.isSample ? " in the page's sample" : "") +
+      (names.length > columns.length ? `, and ${columns.length} of ${counted(names.length, "column")}` : "");
+    const rows = this.pager.turnTo(first, listed, "No rows", more);
+    const kinds = columns.map(({ cells }) => (looksNumeric(cells.slice(0, 50)) ? ".number" : ""));
     const line = (row) => {
-      const unit = this.units[row];
+      const unit = units[row];
       const cluster = unit < 0 ? "–" : badge(labels[unit], clusters[labels[unit]].colour);
-      const cells = columns.map((own, i) => element(`td${kinds[i]}`, {}, shorten(own[row], 200)));
+      const cells = columns.map((own, i) => element(`td${kinds[i]}`, {}, shorten(getCell(own, row), 200)));
       const pointing = { onpointerenter: () => this.onPoint(unit), onpointerleave: () => this.onPoint(-1) };
-      return element(
-        "tr",
-        pointing,
-        element("td.number.faint", {}, String(this.numbers[row])),
-        element("td", {}, cluster),
-        ...cells,
-      );
+      const number = this.linkRow?.(row) || String(numbers[row]);
+      return element("tr", pointing, element("td.number.faint", {}, number), element("td", {}, cluster), ...cells);
     };
-    const headings = kinds.map((kind, i) => element(`th${kind}`, {}, shorten(this.names[i], 80)));
+    const headings = kinds.map((kind, i) => element(`th${kind}`, {}, shorten(names[i], 80)));
     byId("row-table").replaceChildren(
       element(
         "thead",
@@ -76,17 +97,21 @@ class RowTable {
     );
   }
 
-  lines() {
+  save(store, columns) {
+    if (this.found && this.found.store !== store) return; // the files went missing, and the search is being made again
     const { clusters, labels } = this.clustering;
     const named = clusters.some(({ name }) => name);
-    const columns = this.cells.map((cells) => cells());
-    const line = (row) => {
-      const unit = this.units[row];
-      const place = [unit, labels[unit] ?? -1, unit < 0 ? "" : Number(this.distances[row].toPrecision(6))];
-      return [...columns.map((cells) => cells[row]), ...place, ...(named ? [clusters[labels[unit]]?.name ?? ""] : [])];
-    };
-    const header = [...this.names, "som_unit", "som_cluster", "som_distance", ...(named ? ["som_cluster_name"] : [])];
-    return [header, ...this.listed.map(line)];
+    const listed = this.listRows(store);
+    function* lines() {
+      yield [...store.names, "som_unit", "som_cluster", "som_distance", ...(named ? ["som_cluster_name"] : [])];
+      for (const row of listed) {
+        const unit = store.units[row];
+        const place = [unit, labels[unit] ?? -1, unit < 0 ? "" : Number(store.distances[row].toPrecision(6))];
+        const name = named ? [clusters[labels[unit]]?.name ?? ""] : [];
+        yield [...columns.map((column) => getCell(column, row)), ...place, ...name];
+      }
+    }
+    saveCsv(`${store.isSample ? "sampled" : "selected"}-rows.csv`, lines(), this.data);
   }
 }
 

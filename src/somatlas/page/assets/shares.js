@@ -22,6 +22,9 @@ function showShares(table, { distribution, sizes }, clusters) {
       weights.map((own) => own[i] / whole[i]),
     ),
   );
+  const ungrouped = sum(clusters.map(({ size }) => size)) - sum(sizes);
+  const shares = weights.map((own) => own[distribution.size] / whole[distribution.size]);
+  if (whole[distribution.size] > 0) groups.push(row("(no group)", WHOLE.format(Math.round(ungrouped)), shares));
   table.replaceChildren(
     element(
       "thead",

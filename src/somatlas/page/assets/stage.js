@@ -71,6 +71,7 @@ function wireStage(explorer, scene, { onClear, onTheme }) {
   for (const name of ["clusters", "selection"]) byId(`${name}-tab`).onclick = () => showTab(name);
   byId("clear").onclick = onClear;
   followLinks();
+  keepFocus();
   addEventListener("keydown", (event) => {
     if (event.key === "Escape" && scene.selection && !event.target.matches("input[type=search]")) onClear();
   });

@@ -28,7 +28,14 @@ function saveCsv(name, lines, guards) {
     const safe = formula.test(cell) && !harmless.test(cell) ? `'${cell}` : cell;
     return /[",;\t\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
-  const text = lines.map((cells) => `${cells.map(field).join(",")}\n`).join("");
+  const parts = [];
+  let pending = "";
+  for (const cells of lines) {
+    pending += `${cells.map(field).join(",")}\n`;
+    if (pending.length < 1e6) continue; // one string cannot hold a million rows
+    parts.push(new Blob([pending]));
+    pending = "";
+  }
   // Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
-  download(name, new Blob(["\ufeff", text], { type: "text/csv" }));
+  download(name, new Blob(["\ufeff", ...parts, pending], { type: "text/csv" }));
 }

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -26,7 +26,7 @@ _MAX_STEPS, _MAX_SPLITS = 10_000, 1000  # a model keeps the tree of every step, 
 _STEPS: dict[str, list[tuple[str, ...]]] = {
     "rename": [("cluster", "name")],
     "move": [("cluster", "to")],
-    "merge": [("clusters",), ("node",)],
+    "merge": [("clusters",), ("node",), ("clusters", "union")],
     "split": [("cluster",), ("cluster", "into")],
     "teach": [("cluster", "row")],
     "pin": [("cluster",)],
@@ -62,26 +62,62 @@ class TreeEdits:
 
 def apply_edits(
     edits: TreeEdits, key: str, tree: NeuralNTree, encoder: TableEncoder, features: np.ndarray
-) -> tuple[list[str], list[Change]]:
-    """Edit the `tree` that `key` marks. Returns each label's name, and what the steps other than names did."""
+) -> tuple[list[str], np.ndarray, list[Change]]:
+    """Edit the `tree` that `key` marks.
+
+    Returns each label's name, the cluster that each label belongs to, and what the steps other than names did. A label
+    is its own cluster unless a union has put several leaves into one, which goes by the lowest of their labels.
+    """
     if edits.key not in (None, key):
         raise make_mismatch_error("tree")
     names: dict[int, str] = {}
+    owners = np.arange(len(tree.cluster_centers_))
     changes = []
     for number, step in enumerate(edits.steps, 1):
+        before = tree._tree
         try:
             if step["do"] == "rename":
                 tree._find_leaf(step["cluster"])
-                names[step["cluster"]] = clean_name(step["name"])
+                names[int(owners[step["cluster"]])] = clean_name(step["name"])
                 continue
-            before = tree._tree
-            changes.append(_make_edit(step, tree, encoder, features))
+            if step.get("union"):
+                changes.append(_unite(step["clusters"], tree, owners))
+            else:
+                changes.append(_regroup(_make_edit(step, tree, encoder, features), owners))
         except InputError as error:
             raise InputError(f"Cannot make edit {number}{edits.where}, a {step['do']}. ", error.message) from error
+        owners = np.append(owners, np.arange(len(owners), len(tree.cluster_centers_)))
         if step["do"] == "merge":  # the merged cluster takes the first name that its parts have
-            parts = sorted(step.get("clusters") or before.labels[before.find_leaves(step["node"])].tolist())
+            labels = step.get("clusters") or before.labels[before.find_leaves(step["node"])]
+            parts = np.unique(owners[labels]).tolist()
+            owners[np.isin(owners, parts)] = parts[0]
             names[parts[0]] = next(filter(None, [names.pop(part, "") for part in parts]), "")
-    return [names.get(label, "") for label in range(len(tree.cluster_centers_))], changes
+    return [names.get(label, "") for label in range(len(owners))], owners, changes
+
+
+def find_clusters(owners: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the cluster of each leaf's label. A fork or an unplaced row keeps its -1."""
+    return np.append(owners, -1)[labels]
+
+
+def _unite(labels: Sequence[int], tree: NeuralNTree, owners: np.ndarray) -> Change:
+    """Describe a union. Its leaves stay where they are, so it has exactly their rows, at the same inertia."""
+    for label in labels:
+        tree._find_leaf(label)
+    first, *others = parts = np.unique(owners[list(labels)]).tolist()
+    if not others:
+        raise InputError("A merge needs at least two different clusters.")
+    clusters = find_clusters(owners, tree.labels_)
+    (rows,) = np.nonzero(np.isin(clusters, others))
+    edit = f"Merged clusters {listed([*map(str, parts)])}"
+    return Change(edit, rows, clusters[rows], np.full(len(rows), first), tree.inertia_, tree.inertia_)
+
+
+def _regroup(change: Change, owners: np.ndarray) -> Change:
+    """Leave out the rows that only went from one leaf of a cluster to another. A split's new label is a cluster."""
+    before, after = (find_clusters(np.append(owners, len(owners)), labels) for labels in (change.before, change.after))
+    has_left = before != after
+    return replace(change, rows=change.rows[has_left], before=before[has_left], after=after[has_left])
 
 
 def encode_values(column: Column, values: Sequence[object]) -> np.ndarray:
@@ -120,6 +156,7 @@ def _check_steps(steps: Sequence[Any]) -> list[EditStep]:
         for entry, kinds, noun in (
             ("name", str, "text"),
             ("to", Mapping, "an object"),
+            ("union", bool, "true or false"),
             ("node", int | np.integer, "a whole number"),
         ):
             if entry in step and not isinstance(step[entry], kinds):

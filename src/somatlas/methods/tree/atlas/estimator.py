@@ -27,7 +27,7 @@ from somatlas.io.read import load_table
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted
 from somatlas.methods.tree.atlas import tables, view
-from somatlas.methods.tree.atlas.edits import TreeEdits, TreeEditsSource, apply_edits
+from somatlas.methods.tree.atlas.edits import TreeEdits, TreeEditsSource, apply_edits, find_clusters
 from somatlas.methods.tree.estimator import NeuralNTree
 from somatlas.methods.tree.explanation import Explanation, Reason, rank_contributions
 from somatlas.methods.tree.rows import LeafAssignment
@@ -160,7 +160,7 @@ class TreeAtlas(BaseAtlas):
                 f"The table has too few different rows for {counted(n_clusters, 'cluster')}. Ask for fewer."
             )
         key = self._make_key(encoder, tree)
-        names, self.changes_ = apply_edits(edits, key, tree, encoder, features)
+        names, self._owners, self.changes_ = apply_edits(edits, key, tree, encoder, features)
         self._describe(table, encoded, tree, names, replace(edits, key=key))
         return self
 
@@ -195,7 +195,7 @@ class TreeAtlas(BaseAtlas):
             -1 for a row that cannot be placed.
         """
         features = self._encode(X)
-        return self.tree_.predict(features)
+        return find_clusters(self._owners, self.tree_.predict(features))
 
     def explain(self, X: TableSource, row: int = 0) -> Explanation:
         """Return the path of one row to its cluster, with reasons in the columns' own terms.
@@ -221,6 +221,7 @@ class TreeAtlas(BaseAtlas):
         if checks.check_count(row, 0, "row") >= len(features):
             raise InputError(f"There is no row {row} among {counted(len(features), 'row')}, which count from 0.")
         explanation, nodes, encoder = self.tree_.explain(features[row]), self.tree_.nodes_, self.encoder_
+        explanation = replace(explanation, cluster=int(self._owners[explanation.cluster]))
         for fork in explanation.forks:
             fork.reasons.clear()
             for i, share in rank_contributions(encoder.by_column(np.add, fork.contributions)):
@@ -236,7 +237,7 @@ class TreeAtlas(BaseAtlas):
         fitted = view.TreeResults(
             self.tree_, self.encoder_, self.nodes_, self.cluster_names_, self.summary_, self._report
         )
-        return view.render_tree(fitted, title or "Tree", rows, recipe)
+        return view.render_tree(fitted, title or "Tree", rows, recipe, folder)
 
     def _check_unchanged(self) -> None:
         check_is_fitted(self)
@@ -268,7 +269,7 @@ class TreeAtlas(BaseAtlas):
 
     def _append_leaves(self, table: Table, features: np.ndarray, leaves: LeafAssignment) -> Assignment:
         factors = find_distance_factors(self.encoder_, features, self.tree_.metric)
-        columns = tables.tabulate_assignment(self.tree_._tree, leaves, factors)
+        columns = tables.tabulate_assignment(self.tree_._tree, leaves, factors, self._owners)
         return append_results(table, with_names(columns, self.cluster_names_))
 
     def _set_model(
@@ -284,7 +285,7 @@ class TreeAtlas(BaseAtlas):
         self.encoder_, self.feature_names_ = encoder, encoder.feature_names
         self.tree_, self._described_nodes = tree, tree.nodes_
         self.cluster_names_ = tuple(names)
-        self.nodes_ = tables.tabulate_nodes(tree._tree, sizes, descriptions, evidence, encoder)
+        self.nodes_ = tables.tabulate_nodes(tree._tree, sizes, descriptions, evidence, encoder, self._owners)
         self._report: FitReport | None = None
 
     def _describe(
@@ -304,18 +305,20 @@ class TreeAtlas(BaseAtlas):
         rows, notes = self._append_leaves(table, features.values, leaves)
         ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
         self._report = report = FitReport(table, rows, profile, encoded.uses, encoded.notes + notes, ignored, edits)
-        by_label = dict(zip(tree.labels, traits, strict=True))
-        self._set_results(table, report, tree.labels, [by_label.get(k, []) for k in range(len(names))])
+        clusters = find_clusters(self._owners, tree.labels)
+        self._set_results(
+            table, report, clusters, tables.find_cluster_traits(tree, self._owners, traits, profile.features)
+        )
         self.summary_ = {
             "rows": rows.height,
             "unplaced_rows": int((self.labels_ < 0).sum()),
             "features": encoder.names,
             "left_out": report.list_left_out(),
-            "clusters": model.n_clusters_,
+            "clusters": self.clusters_.height,
             "sizes": {str(k): size for k, size in self.clusters_.select("som_cluster", "size").rows()},
             "inertia": model.inertia_,
             "inertia_of_one_cluster": features.compute_inertia(features.find_nearest(features.mean)),
-            "label": profile.score_label(tree.labels),
+            "label": profile.score_label(clusters),
             "edits": [
                 {
                     "edit": change.edit,
@@ -335,6 +338,7 @@ class TreeAtlas(BaseAtlas):
             "preparation": self.encoder_.to_state(),
             "tree": self.tree_._to_state(),
             "names": list(self.cluster_names_),
+            "owners": self._owners,
             "sizes": self.nodes_["size"].to_numpy(),
             "words": [self.nodes_[name].to_list() for name in ("description", "evidence")],
             "summary": self.summary_,
@@ -350,8 +354,12 @@ class TreeAtlas(BaseAtlas):
             raise InputError("its names or descriptions do not match its tree")
         if len(encoder.feature_names) != tree.n_features_in_ or not tree.node_sizes_[-1]:
             raise InputError("its columns or sizes do not match its tree")
+        atlas._owners = np.arange(len(names))
+        if "owners" in state:
+            atlas._owners = read_array(state, "owners", (len(names),), len(names))
+            if (atlas._owners[atlas._owners] != atlas._owners).any():
+                raise InputError("its merged clusters do not match its tree")
         atlas._set_model(encoder, tree, names, read_array(state, "sizes", (n_nodes,), 2**62), descriptions, evidence)
-        leaves = atlas.nodes_.select("som_cluster", "size", "share", "description", "evidence").drop_nulls()
-        atlas.clusters_, atlas.summary_ = with_names(leaves.sort("som_cluster"), names), state["summary"]
+        atlas.clusters_, atlas.summary_ = with_names(tables.summarize_clusters(atlas.nodes_), names), state["summary"]
         view.summarize_tree(atlas.summary_)  # raises if an entry that the page needs is absent or of the wrong type
         return atlas

@@ -12,15 +12,18 @@ from somatlas.atlas.describe.histograms import UnitHistogram
 from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.placement import tabulate_prototypes
 from somatlas.io.tables.table import make_frame
+from somatlas.methods.tree.atlas.edits import find_clusters
 from somatlas.methods.tree.rows import LeafAssignment
 from somatlas.methods.tree.structure import FORK, BinaryTree
 
 
-def tabulate_assignment(tree: BinaryTree, assignment: LeafAssignment, factors: np.ndarray) -> pl.DataFrame:
+def tabulate_assignment(
+    tree: BinaryTree, assignment: LeafAssignment, factors: np.ndarray, owners: np.ndarray
+) -> pl.DataFrame:
     """Return each row's leaf, cluster and distance. One that was not placed has -1, -1 and null."""
     columns = {
         "som_unit": np.append(tree.leaves, -1)[assignment.leaves],
-        "som_cluster": tree.get_labels(assignment.leaves),
+        "som_cluster": find_clusters(owners, tree.get_labels(assignment.leaves)),
         "som_distance": assignment.distances * factors,
     }
     return pl.DataFrame(columns, nan_to_null=True)
@@ -34,6 +37,25 @@ def find_node_traits(tree: BinaryTree, histograms: Sequence[UnitHistogram]) -> l
     members = csr_array((np.ones(starts[-1]), np.concatenate(leaves), starts), shape=(len(leaves),) * 2)
     traits = find_traits(members, histograms, [len(tree.leaves), *[1] * len(tree.forks)])
     return [traits[i] for i in np.argsort(leaves_first)]
+
+
+def find_cluster_traits(
+    tree: BinaryTree, owners: np.ndarray, node_traits: list[list[Trait]], histograms: Sequence[UnitHistogram]
+) -> list[list[Trait]]:
+    """Return what sets the cluster of each label apart: the traits of its leaf, or those of all its leaves' rows."""
+    by_label = dict(zip(tree.labels, node_traits, strict=True))
+    clusters = find_clusters(owners, tree.labels)
+    for cluster in np.flatnonzero(np.bincount(clusters[tree.leaves]) > 1):
+        (by_label[cluster],) = find_traits(csr_array((clusters == cluster)[None].astype(float)), histograms, [1])
+    return [by_label.get(label, []) for label in range(len(owners))]
+
+
+def summarize_clusters(nodes: pl.DataFrame) -> pl.DataFrame:
+    """Return a loaded tree's clusters, from its table of nodes. One of several leaves is described by each."""
+    leaves = nodes.drop_nulls("som_cluster").group_by("som_cluster")
+    return leaves.agg(pl.col("size", "share").sum(), pl.col("description", "evidence").str.join("; or ")).sort(
+        "som_cluster"
+    )
 
 
 def describe_nodes(traits: list[list[Trait]], sizes: np.ndarray, min_rows: int = 1) -> tuple[list[str], list[str]]:
@@ -55,13 +77,19 @@ def make_captions(tree: BinaryTree, traits: list[list[Trait]]) -> list[str]:
 
 
 def tabulate_nodes(
-    tree: BinaryTree, sizes: np.ndarray, descriptions: Sequence[str], evidence: Sequence[str], encoder: TableEncoder
+    tree: BinaryTree,
+    sizes: np.ndarray,
+    descriptions: Sequence[str],
+    evidence: Sequence[str],
+    encoder: TableEncoder,
+    owners: np.ndarray,
 ) -> pl.DataFrame:
     """Return each node's links, its size, its description and its vector in the columns' units."""
+    clusters = find_clusters(owners, tree.labels)
     links = {"parent": tree.parents, "left": tree.children[:, 0], "right": tree.children[:, 1]}
     columns = [
         pl.Series("som_unit", np.arange(len(sizes))),
-        *(pl.Series(name, nodes).replace(-1, None) for name, nodes in (links | {"som_cluster": tree.labels}).items()),
+        *(pl.Series(name, nodes).replace(-1, None) for name, nodes in (links | {"som_cluster": clusters}).items()),
         pl.Series("size", sizes.astype(np.int64)),
         pl.Series("share", tree.masses / tree.masses[-1]),
         pl.Series("description", descriptions, pl.String),

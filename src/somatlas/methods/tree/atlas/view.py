@@ -26,11 +26,12 @@ from somatlas.methods.tree.atlas.edits import encode_values
 from somatlas.methods.tree.estimator import NeuralNTree
 from somatlas.methods.tree.structure import FORK, BinaryTree
 from somatlas.page.content import Distribution, Recipe, RenderedPage
-from somatlas.page.html_file import render_document
+from somatlas.page.html_file import ROW_SCRIPTS, SEARCH_SCRIPTS, render_document
+from somatlas.page.side_files import plan_row_files
 
-_STYLES = ("map.css", "atlas.css", "tree.css")
+_STYLES = ("map.css", "atlas.css", "tree.css", "findings.css", "print.css")
 _SCRIPTS = (
-    *("map-view.js", "export.js", "profile.js", "shares.js", "terms.js", "rows.js"),
+    *("map-view.js", "export.js", "profile.js", "shares.js", "heatmap.js", *SEARCH_SCRIPTS, *ROW_SCRIPTS),
     *("tree-model.js", "tree-figures.js", "tree-drawing.js", "tree-scatter.js", "tree-inspector.js", "tree.js"),
 )
 # These keep the page small, and quick enough to place all of its rows anew while a cluster is dragged.
@@ -75,11 +76,12 @@ def choose_charted_columns(encoder: TableEncoder, tree: BinaryTree) -> list[int]
     return pair + [i for i in order if i not in pair]
 
 
-def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe) -> RenderedPage:
+def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe, folder: str | None) -> RenderedPage:
     """Return the page. Without `rows`, nothing goes into it that rests on fewer than `MIN_ROWS`."""
     tree, report = fitted.model._tree, fitted.report
     data: dict[str, Any] = {  # for the scripts
         "labels": tree.labels,
+        "clusters": fitted.nodes["som_cluster"].fill_null(FORK).to_numpy(),
         "names": fitted.cluster_names,
         "sizes": fitted.nodes["size"].to_numpy(),
         "weights": tree.masses,
@@ -103,6 +105,7 @@ def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe) -> 
         else:
             _add_aggregates(data, text, fitted, report)
     data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)
+    data["rowFiles"], writers, text["contents"] = plan_row_files(data.get("rows"), folder, text["contents"])
     html = render_document(
         "tree.html",
         title,
@@ -110,12 +113,13 @@ def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe) -> 
         _SCRIPTS,
         data,
         package=__package__,
-        clusters=[(tree.labels[leaf], data["descriptions"][leaf]) for leaf in tree.leaves],
+        loads_scripts=bool(writers),
+        clusters=[(data["clusters"][leaf], data["descriptions"][leaf]) for leaf in tree.leaves],
         tree=data,
         page=text,
         summary=summarize_tree(fitted.summary),
     )
-    return RenderedPage(html, text["contents"], {})
+    return RenderedPage(html, text["contents"], writers)
 
 
 def _hide_small_clusters(data: dict[str, Any], tree: BinaryTree) -> None:
@@ -187,7 +191,6 @@ def _add_rows(
             data[f"{key}Places"] = _find_bins(column, histogram, profile.rows.sample.values[index][excerpt.indices])
             data[f"{key}Cell"] = _find(column, names)
     text["unusual"] = excerpt.explain_unusual(encoder, tree.vectors)
-    text["sampled"] = len(excerpt.indices) < n_rows
     text["contents"] = wording.describe_held_rows(report, recipe, len(excerpt.indices), n_rows, names)
 
 

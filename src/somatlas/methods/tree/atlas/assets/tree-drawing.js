@@ -25,7 +25,7 @@ function drawTree(figures, { theme, room, tall, chosen, traced, onChoose }) {
     return svgText(fittings.get(key), left, top, size, tint, attributes);
   };
 
-  const thickness = (node) => 1.5 + 8 * Math.sqrt(figures.share(node));
+  const thickness = (node) => 1.5 + 8 * Math.sqrt(state.weights[node] / state.weights.at(-1));
   const elbow = (node) => {
     const { parent } = nodes[node];
     const turn = Math.min(12, level / 2);
@@ -52,11 +52,19 @@ function drawTree(figures, { theme, room, tall, chosen, traced, onChoose }) {
     }),
   );
 
-  const largest = Math.max(...leaves.map((leaf) => state.weights[leaf]));
+  const largest = Math.max(...leaves.map((leaf) => figures.total(state.weights, leaf)));
   const leafParts = (node) => {
-    const { label, colour } = nodes[node];
+    const { label, cluster, members, colour } = nodes[node];
     const [left, end, top] = [x[node] + 21, width - 14, y[node]];
-    const facts = [figures.size(node), percent(figures.share(node), 1), labelLine(figures.label, [node])].filter(
+    const number = svgText(String(cluster), x[node], top + 4, cluster > 99 ? 10 : 12, 0x1a1614, {
+      "font-weight": 600,
+      "text-anchor": "middle",
+    });
+    if (cluster !== label) {
+      const part = `Part of cluster ${cluster}, with ${figures.count(state.sizes[node])} of its rows`;
+      return [text(part, left, top + 4, 12, theme.faint, end - left), number];
+    }
+    const facts = [figures.size(node), percent(figures.share(node), 1), labelLine(figures.label, members)].filter(
       Boolean,
     );
     const growth = figures.growth(node);
@@ -71,16 +79,13 @@ function drawTree(figures, { theme, room, tall, chosen, traced, onChoose }) {
         class: "growth",
       }),
       svgElement("rect", { ...bar, width: 56, fill: css(theme.blank) }),
-      svgElement("rect", { ...bar, width: (56 * state.weights[node]) / largest, fill: css(colour) }),
-      svgText(String(label), x[node], top + 4, label > 99 ? 10 : 12, 0x1a1614, {
-        "font-weight": 600,
-        "text-anchor": "middle",
-      }),
+      svgElement("rect", { ...bar, width: (56 * figures.total(state.weights, node)) / largest, fill: css(colour) }),
+      number,
     ];
   };
-  const buttons = nodes.map(({ label, colour }, node) => {
+  const buttons = nodes.map(({ label, cluster, colour }, node) => {
     const [isLeaf, pressed] = [label >= 0, node === chosen];
-    const name = isLeaf ? `Cluster ${label}` : `Fork of ${counted(nodes[node].leaves.length, "cluster")}`;
+    const name = isLeaf ? `Cluster ${cluster}` : `Fork of ${counted(nodes[node].leaves.length, "cluster")}`;
     const reach = isLeaf
       ? svgElement("rect", {
           x: x[node] - 18,
@@ -104,7 +109,7 @@ function drawTree(figures, { theme, room, tall, chosen, traced, onChoose }) {
         ...(isLeaf ? leafParts(node) : []),
       ],
     );
-    if (isLeaf) group.dataset.cluster = label;
+    if (isLeaf && label === cluster) group.dataset.cluster = label;
     group.onclick = () => onChoose(node);
     return group;
   });

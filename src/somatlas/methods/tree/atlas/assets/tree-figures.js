@@ -1,7 +1,5 @@
 // What is said about a state of the tree: its nodes' distributions and descriptions, and what parts a fork's sides.
 
-const SAME_CLUSTER = 0.2; // until this share of a node's rows has come or gone, it keeps its description
-
 /** Where each held row lies among a column's bins, with NaN for a gap. */
 function placesOf(model, i) {
   const column = model.data.columns[i];
@@ -53,7 +51,7 @@ function tallied(original, places, values, { nodes, units }, rowWeights) {
 function briefly(distribution, own, other) {
   const { axis, names, size } = distribution;
   if (!own.known || own.gaps > 0.5) return `${percent(own.gaps)} missing`;
-  if (axis) return spellMean(own.mean, axis, Math.abs(own.mean - other.mean) || Infinity);
+  if (axis) return `mean ${spellMean(own.mean, axis, Math.abs(own.mean - other.mean) || Infinity)}`;
   const lead = (level) => own.shares[level] - other.shares[level] + 1e-6 * own.shares[level];
   const top = range(size).reduce((a, b) => (lead(b) > lead(a) ? b : a));
   return `${percent(own.shares[top])} ${names[top]}`;
@@ -85,7 +83,7 @@ class Figures {
       distribution: own(data.groups.distribution, () => data.groupsPlaces),
     };
     model.twins ??= new Map(base.nodes.map((_, i) => [String(labelsUnder(base.nodes, i)), i]));
-    this.crossings = []; // the rows that have changed cluster, as [label before, label now, rows stood for]
+    this.crossings = []; // the rows that have changed leaf, as [label before, label now, rows stood for]
     for (let row = 0; row < model.count && !state.exact; row++) {
       const [before, now] = [base.nodes[base.units[row]]?.label, state.nodes[state.units[row]]?.label];
       if (before !== now) this.crossings.push([before, now, data.rowCounts[row]]);
@@ -101,43 +99,50 @@ class Figures {
     return `${this.estimated ? "≈" : ""}${WHOLE.format(amount)}`;
   }
 
+  /** The `amounts` of a fork, or of all the leaves of a leaf's cluster. */
+  total(amounts, node) {
+    return this.nodes[node].label < 0 ? amounts[node] : sum(this.nodes[node].members.map((leaf) => amounts[leaf]));
+  }
+
   size(node) {
-    return `${this.estimated ? "≈" : ""}${counted(Math.round(this.state.sizes[node]), "row")}`;
+    return `${this.estimated ? "≈" : ""}${counted(Math.round(this.total(this.state.sizes, node)), "row")}`;
   }
 
   share(node) {
-    return this.state.weights[node] / this.state.weights.at(-1);
+    return this.total(this.state.weights, node) / this.state.weights.at(-1);
   }
 
   /** The change in a node's size since the page was made, or "" for none. */
   growth(node) {
-    const change = Math.round(this.state.sizes[node] - this.model.base.sizes[this.twin(node)]);
+    const [{ base }, twin] = [this.model, this.twin(node)];
+    const before = base.nodes[twin]?.label >= 0 ? sum(base.nodes[twin].members.map((i) => base.sizes[i])) : base.sizes[twin];
+    const change = Math.round(this.total(this.state.sizes, node) - before);
     if (Number.isNaN(change)) return this.nodes[node].label < 0 ? "" : "new";
     return change ? `${change > 0 ? "+" : "−"}${WHOLE.format(Math.abs(change))}` : "";
   }
 
-  /** A node's description, the figures behind it, and its caption. After large changes, its means describe it. */
+  /** A node's description, the figures behind it, and its caption. Once a row has come or gone, its means do. */
   words(node) {
     if (this.told[node]) return this.told[node];
-    const [twin, labels] = [this.twin(node), new Set(labelsUnder(this.nodes, node))];
-    let crossed = 0;
-    for (const [before, now, count] of this.crossings) if (labels.has(before) !== labels.has(now)) crossed += count;
-    if (crossed <= SAME_CLUSTER * this.model.base.sizes[twin]) {
-      return (this.told[node] = ["descriptions", "evidence", "captions"].map((kind) => this.data[kind]?.[twin]));
+    const { label, members } = this.nodes[node];
+    const twins = (label < 0 ? [node] : members).map((own) => this.twin(own));
+    const labels = new Set(members.map((leaf) => this.nodes[leaf].label));
+    const hasChanged = this.crossings.some(([before, now]) => labels.has(before) !== labels.has(now));
+    const isRedrawn = twins.length > 1 && this.distributions.length > 0;
+    if (!hasChanged && !isRedrawn && !twins.includes(undefined)) {
+      const tell = (kind) => this.data[kind] && twins.map((twin) => this.data[kind][twin]).filter(Boolean).join("; or ");
+      return (this.told[node] = ["descriptions", "evidence", "captions"].map(tell));
     }
-    if (!this.state.sizes[node] || node === this.nodes.length - 1)
-      return [this.state.sizes[node] ? "all rows" : "no rows", ""];
-    const traits = profileOf(this.distributions, this.nodes[node].leaves).slice(0, 3);
-    const text = traits.map(({ distribution, own, whole }) => {
-      const joint = distribution.axis && own.gaps <= 0.5 ? "around " : "";
-      return `${distribution.title} ${joint}${briefly(distribution, own, whole)}`;
-    });
+    const size = this.total(this.state.sizes, node);
+    if (!size || members.length === this.nodes.at(-1).leaves.length) return [size ? "all rows" : "no rows", ""];
+    const traits = profileOf(this.distributions, members).slice(0, 3);
+    const text = traits.map(({ distribution, own, whole }) => `${distribution.title} ${briefly(distribution, own, whole)}`);
     return (this.told[node] = [text.join(", "), ""]);
   }
 
   caption(node) {
     const [description, , caption] = this.words(node);
-    return this.state.names[this.nodes[node].label] || caption || description;
+    return this.state.names[this.nodes[node].cluster] || caption || description;
   }
 
   /** The columns in which a fork's two sides differ, most first, as { title, left, right }. */

@@ -16,13 +16,13 @@ class Inspector {
     Object.assign(this, { figures, node });
     [byId("node-pane").hidden, byId("row-pane").hidden] = [row >= 0, row < 0];
     if (row >= 0) return this.showRow(row);
-    const { label, colour, leaves, parent } = figures.nodes[node];
+    const { label, cluster, colour, members: leaves, parent } = figures.nodes[node];
     const [description, evidence] = figures.words(node);
     const name =
-      label >= 0 ? figures.state.names[label] : parent < 0 ? "The whole tree" : `A fork of ${leaves.length} clusters`;
+      label >= 0 ? figures.state.names[cluster] : parent < 0 ? "The whole tree" : `A fork of ${counted(clustersUnder(figures.nodes, node).length, "cluster")}`;
     const growth = figures.growth(node);
     rebuild(byId("node-words"), [
-      label >= 0 ? badge(label, colour) : element("i.badge", { style: { background: css(colour) } }),
+      label >= 0 ? badge(cluster, colour) : element("i.badge", { style: { background: css(colour) } }),
       element(
         "div.words",
         {},
@@ -39,7 +39,7 @@ class Inspector {
         ),
       ),
     ]);
-    rebuild(byId("node-actions"), label >= 0 ? this.leafActions(label) : this.forkActions());
+    rebuild(byId("node-actions"), label >= 0 ? this.leafActions(cluster, label) : this.forkActions());
     rebuild(byId("node-fork"), label >= 0 ? [] : this.forkTable());
     byId("hints").hidden = parent >= 0;
     const profile = parent < 0 && label < 0 ? [] : profileOf(figures.distributions, leaves);
@@ -93,52 +93,50 @@ class Inspector {
     const named = { id: `move-${i}`, ariaLabel: `Move cluster ${cluster} in ${title}` };
     const control = stops
       ? element("input", { ...named, type: "range", min: 0, max: stops.length - 1 })
-      : element("select", named, new Option(), ...names.map((name, level) => new Option(shorten(name, 60), level)));
-    const step = () => ({ do: "move", cluster, to: { [title]: (stops ?? names)[control.value] } });
+      : element("select", named, new Option("", ""), ...names.map((name, level) => new Option(shorten(name, 60), level)));
+    const step = (at = control.value) => ({ do: "move", cluster, to: { [title]: (stops ?? names)[at] } });
     if (stops) control.oninput = () => model.preview(step());
-    control.onchange = () => control.value && model.make(step());
+    if (stops) control.onchange = () => model.make(step());
+    else offerChoice(control, (level) => model.make(step(level)));
     // A slider that is let go where it began reports no change.
     control.onblur = control.onpointerup = () => setTimeout(() => model.draft && model.preview(null));
     return control;
   }
 
-  /** A list of the clusters other than `label`, of all or of those `among`. It calls `onPick(label)`. */
-  clusterPicker(id, prompt, label, onPick, among) {
+  /** A list of the clusters other than `label`. It calls `onPick(label)`. */
+  clusterPicker(id, prompt, label, onPick) {
     const { nodes } = this.figures;
-    const options = (among ?? labelsUnder(nodes, nodes.length - 1))
+    const options = clustersUnder(nodes, nodes.length - 1)
       .filter((other) => other !== label)
       .map((other) => new Option(`${other} · ${shorten(this.figures.caption(leafOf(nodes, other)), 50)}`, other));
     const picker = element("select", { id, ariaLabel: prompt }, new Option(prompt, ""), ...options);
-    picker.onchange = () => onPick(Number(picker.value));
+    offerChoice(picker, (other) => onPick(Number(other)));
     return options.length > 0 && picker;
   }
 
-  leafActions(cluster) {
+  leafActions(cluster, label) {
     const { model } = this;
     const rename = element("button", { id: "rename", onclick: () => this.rename(cluster) }, "Rename");
     if (!this.editable) return [model.data.edits && rename];
-    const merge = (other) => model.make({ do: "merge", clusters: [cluster, other].sort((a, b) => a - b) });
+    const merge = (other) => model.make({ do: "merge", clusters: [cluster, other].sort((a, b) => a - b), union: true });
     const split = element("button", { id: "split", title: "Divide this cluster's rows in two" }, "Split");
     split.onclick = () => {
       const into = model.halves(this.node);
-      if (into) model.make({ do: "split", cluster, into });
+      if (into) model.make({ do: "split", cluster: label, into });
       else split.replaceWith(element("span.note", { role: "alert" }, "It does not hold two different rows."));
     };
-    // A descent never leaves a branch, so there a cluster merges only with the leaf that shares its fork.
-    const { nodes } = this.figures;
-    const { parent } = nodes[this.node];
-    const pair = nodes[parent]?.leaves.length === 2 ? labelsUnder(nodes, parent) : [];
-    const picker = this.clusterPicker("merge", "Merge with…", cluster, merge, model.data.descends ? pair : null);
+    const picker = this.clusterPicker("merge", "Merge with…", cluster, merge);
     return [rename, picker, split];
   }
 
   forkActions() {
-    const clusters = labelsUnder(this.figures.nodes, this.node);
-    const onclick = () => this.model.make({ do: "merge", clusters });
+    const clusters = clustersUnder(this.figures.nodes, this.node);
+    const onclick = () => this.model.make({ do: "merge", clusters, union: true });
     const isRoot = this.figures.nodes[this.node].parent < 0;
     return [
       this.editable &&
         !isRoot &&
+        clusters.length > 1 &&
         element("button", { id: "merge", onclick }, `Merge these ${clusters.length} into one`),
     ];
   }
@@ -146,34 +144,13 @@ class Inspector {
   rename(cluster) {
     const [name, title] = [this.model.state.names[cluster], byId("node-title")];
     if (!title) return;
-    const input = element("input", {
-      id: "name",
-      value: name,
-      maxLength: 200,
-      placeholder: "A name",
-      ariaLabel: `Name of cluster ${cluster}`,
-    });
-    input.onblur = () => {
-      input.onblur = null;
-      input.replaceWith(title);
-      if (input.value.trim() !== name) this.model.make({ do: "rename", cluster, name: input.value.trim() });
-    };
-    input.onkeydown = (event) => {
-      event.stopPropagation();
-      if (event.key === "Escape") input.value = name;
-      if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
-      event.preventDefault();
-      input.blur();
-      byId("rename").focus();
-    };
-    title.replaceWith(input);
-    input.focus();
-    input.select();
+    const onName = (own) => this.model.make({ do: "rename", cluster, name: own });
+    editName(title, { name, label: `Name of cluster ${cluster}`, homeId: "rename", onName });
   }
 
   /** A node as a button that selects it. */
   link(node, words) {
-    const { label, colour, leaves } = this.figures.nodes[node];
+    const { cluster: label, colour, leaves } = this.figures.nodes[node];
     const mark = label < 0 ? element("i.badge", { style: { background: css(colour) } }) : badge(label, colour);
     const ariaLabel = label < 0 ? `Fork of ${leaves.length} clusters` : `Cluster ${label}`;
     return element("button.plain.mark", { ariaLabel, onclick: () => this.onChoose(node) }, mark, words);
@@ -182,7 +159,7 @@ class Inspector {
   forkTable() {
     const { figures, node } = this;
     const { left, right } = figures.nodes[node];
-    const heads = [left, right].map((child) => element("th", {}, this.link(child, figures.size(child))));
+    const heads = [left, right].map((child) => element("th", {}, this.link(child, `${figures.count(figures.state.sizes[child])} rows`)));
     const lines = figures.contrasts(node, 4).map((contrast) => {
       const cells = [contrast.left, contrast.right].map((words) => element("td", { title: words }, shorten(words, 60)));
       return element(
@@ -200,7 +177,7 @@ class Inspector {
     const { figures, model } = this;
     const { rows, distributions, indices } = model.data;
     const leaf = figures.state.units[row];
-    const { label } = figures.nodes[leaf];
+    const { cluster: label } = figures.nodes[leaf];
     const reasons = figures.explain(row).map(({ own, rival, column }) => {
       const { title } = distributions[column];
       const cell = rows.cells[rows.names.indexOf(title)]?.()[row];
@@ -211,7 +188,10 @@ class Inspector {
       return element("li", {}, fact, element("p.versus", {}, "nearer to", ours, "than to", theirs));
     });
     const teach = (cluster) => {
-      const step = { do: "teach", cluster, row: indices[row] };
+      const { nodes } = figures;
+      const nearer = (a, b) => (model.cost(row, nodes[b].vector) < model.cost(row, nodes[a].vector) ? b : a);
+      const nearest = nodes[leafOf(nodes, cluster)].members.reduce(nearer);
+      const step = { do: "teach", cluster: nodes[nearest].label, row: indices[row] };
       if (model.teach(model.kept, step).nodes) model.make(step);
       else byId("teach").replaceWith(element("span.note", { role: "alert" }, "Another cluster lies on this very row."));
     };

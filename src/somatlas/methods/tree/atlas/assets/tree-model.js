@@ -1,6 +1,7 @@
 // The tree and its edits. Each edit does what NeuralNTree's does, so that the saved steps give the same clusters.
 //
-// A state is never changed. It has `nodes` in post-order, each { label, vector, colour } with label -1 for a fork,
+// A state is never changed. It has `nodes` in post-order, each { label, cluster, vector, colour } with label -1 for a
+// fork. A leaf's cluster is its label, or after a merge the lowest label of the leaves that were merged. It also has
 // the `steps` that led to it, each held row's leaf in `units`, and the rows that were taught in `examples`.
 
 const TEACHING_STEPS = 20;
@@ -10,7 +11,7 @@ const SPLIT_PASSES = 30;
 
 /** Give each node its `left`, `right`, `parent`, `depth`, and the `leaves` below it. */
 function linked(plain) {
-  const nodes = plain.map(({ label, vector, colour }) => ({ label, vector, colour, parent: -1, depth: 0 }));
+  const nodes = plain.map(({ label, cluster = label, vector, colour }) => ({ label, cluster, vector, colour, parent: -1, depth: 0 }));
   const open = [];
   nodes.forEach((node, i) => {
     if (node.label < 0) {
@@ -20,6 +21,12 @@ function linked(plain) {
     node.leaves = node.label < 0 ? [...nodes[node.left].leaves, ...nodes[node.right].leaves] : [i];
     open.push(i);
   });
+  // The leaves that a node speaks for: those below a fork, or all those of a leaf's cluster.
+  const byCluster = Map.groupBy(nodes.at(-1).leaves, (leaf) => nodes[leaf].cluster);
+  for (const node of nodes) {
+    node.members = node.label < 0 ? node.leaves : byCluster.get(node.cluster);
+    if (node.cluster !== node.label) node.colour = nodes[leafOf(nodes, node.cluster)].colour;
+  }
   for (const node of nodes.toReversed()) if (node.parent >= 0) node.depth = nodes[node.parent].depth + 1;
   return nodes;
 }
@@ -27,6 +34,8 @@ function linked(plain) {
 const pathTo = (nodes, node) => (node < 0 ? [] : [...pathTo(nodes, nodes[node].parent), node]);
 const leafOf = (nodes, label) => nodes.findIndex((node) => node.label === label);
 const labelsUnder = (nodes, node) => nodes[node].leaves.map((leaf) => nodes[leaf].label).sort((a, b) => a - b);
+const clustersUnder = (nodes, node) =>
+  [...new Set(nodes[node].leaves.map((leaf) => nodes[leaf].cluster))].sort((a, b) => a - b);
 
 class TreeModel {
   /** `onChange` is called after every edit. */
@@ -38,7 +47,7 @@ class TreeModel {
     this.features = data.features && this.Vector.from(data.features);
     const vector = (i) => data.vectors && this.Vector.from(data.vectors.subarray(i * this.width, (i + 1) * this.width));
     const nodes = linked(
-      Array.from(data.labels, (label, i) => ({ label, vector: vector(i), colour: data.colours[i] })),
+      Array.from(data.labels, (label, i) => ({ label, cluster: data.clusters[i], vector: vector(i), colour: data.colours[i] })),
     );
     const exact = { sizes: data.sizes, weights: data.weights, units: data.rows?.units ?? [], exact: true };
     // The examples of earlier runs follow the held rows in `features`.
@@ -138,12 +147,10 @@ class TreeModel {
   after(state, step) {
     const steps = [...state.steps, step];
     if (step.do === "rename") return { ...state, names: state.names.with(step.cluster, step.name), steps };
+    if (step.do === "merge") return { ...state, ...this.merge(state, step), steps };
     const { nodes, names = state.names, taught = [] } = this[step.do](state, step);
     const next = { ...this.placed(linked(nodes)), names, steps };
-    const heir = (label) => (step.clusters?.includes(label) ? step.clusters[0] : label);
-    const kept = state.examples.filter(
-      (row) => heir(this.clusterOf(row, state.nodes)) === this.clusterOf(row, next.nodes),
-    );
+    const kept = state.examples.filter((row) => this.clusterOf(row, state.nodes) === this.clusterOf(row, next.nodes));
     next.examples = [...kept, ...taught];
     next.forgotten = state.forgotten + state.examples.length - kept.length;
     for (const node of next.nodes) {
@@ -169,25 +176,19 @@ class TreeModel {
     return { nodes: nodes.map((node, i) => ({ ...node, vector: vectorOf(node, i) })) };
   }
 
-  merge({ nodes, weights, names }, { clusters }) {
-    const leaves = clusters.map((label) => leafOf(nodes, label));
-    const whole = sum(leaves.map((leaf) => weights[leaf]));
-    const share = (leaf) => (whole ? weights[leaf] / whole : 1 / leaves.length);
-    const meanOf = (part) => sum(leaves.map((leaf) => share(leaf) * part(nodes[leaf])));
-    const vector = this.Vector.from(range(this.width), (j) => meanOf((node) => node.vector[j]));
-    const colour = sum(range(3).map((c) => Math.round(meanOf((node) => channels(node.colour)[c])) << (8 * c)));
-    const isEmpty = (i) => nodes[i].leaves.every((leaf) => leaves.indexOf(leaf) > 0);
-    const stays = ({ label, left, right }, i) => !(label < 0 ? isEmpty(left) || isEmpty(right) : isEmpty(i));
+  /** The leaves stay where they are, so the merged cluster has exactly the rows of its parts. */
+  merge({ nodes, names }, { clusters }) {
+    const united = nodes.map((node) => (clusters.includes(node.cluster) ? { ...node, cluster: clusters[0] } : node));
     const name = clusters.map((label) => names[label]).find(Boolean) ?? "";
-    const merged = nodes.with(leaves[0], { label: clusters[0], vector, colour });
-    return { nodes: merged.filter((_, i) => stays(nodes[i], i)), names: names.with(clusters[0], name) };
+    const renamed = names.map((own, label) => (clusters.includes(label) ? "" : own));
+    return { nodes: linked(united), names: renamed.with(clusters[0], name) };
   }
 
   split({ nodes, names }, { cluster, into }) {
     const leaf = leafOf(nodes, cluster);
     const { vector, colour } = nodes[leaf];
     const halves = [
-      { label: cluster, vector: this.Vector.from(into[0]), colour: mix(colour, 0x404040, 0.16) },
+      { label: cluster, cluster: nodes[leaf].cluster, vector: this.Vector.from(into[0]), colour: mix(colour, 0x404040, 0.16) },
       { label: names.length, vector: this.Vector.from(into[1]), colour: mix(colour, 0xffffff, 0.4) },
     ];
     return { nodes: nodes.toSpliced(leaf, 1, ...halves, { label: -1, vector, colour }), names: [...names, ""] };
@@ -276,6 +277,14 @@ class TreeModel {
     to.push(this.kept);
     [this.kept, this.draft] = [from.pop(), null];
     this.onChange();
+  }
+
+  /** Make stored steps again. The last `undone` of them are left for Redo. */
+  replay({ steps, undone }) {
+    const states = [this.base];
+    for (const step of steps) states.push(this.after(states.at(-1), step));
+    this.future = states.splice(states.length - undone).reverse();
+    [this.kept, this.past, this.draft] = [states.pop(), states, null];
   }
 
   /** The edits file: the steps that made this page, and those made on it, one to a line. */

@@ -131,12 +131,13 @@ class Scatter {
   showHandles(nodes, inside) {
     for (const [label, handle] of this.handles) handle.hidden = leafOf(nodes, label) < 0;
     for (const leaf of nodes.at(-1).leaves) {
-      const { label, colour, vector } = nodes[leaf];
+      const { label, cluster, colour, vector } = nodes[leaf];
       if (!this.handles.has(label)) this.handles.set(label, this.frame.appendChild(this.handle(label)));
       const [left, top] = this.axes.map(
         ({ i, pixel, offset }) => `${pixel(placeOf(this.model, i, vector) + offset)}px`,
       );
       Object.assign(this.handles.get(label).style, { left, top, background: css(colour) });
+      Object.assign(this.handles.get(label), { textContent: cluster, title: `Drag to move cluster ${cluster}` });
       this.handles.get(label).classList.toggle("aside", !inside.has(leaf));
     }
   }

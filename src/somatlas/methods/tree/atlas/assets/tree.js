@@ -15,23 +15,26 @@ const model = new TreeModel(data, () => {
 const inspector = new Inspector(model, chooseNode);
 const scatter = data.rows && new Scatter(model, { onCluster: chooseNode, onRow: chooseRow });
 
-/** The list of rows, in which a row's number shows why it lies where it does. */
-class TreeRows extends RowTable {
-  turnTo(first) {
-    super.turnTo(first);
-    byId("row-table")
-      .querySelectorAll("tbody td:first-child")
-      .forEach((cell, i) => {
-        const row = this.listed[first + i];
-        if (this.units[row] >= 0)
-          cell.replaceChildren(
-            element("button.link", { title: "Explain this row", onclick: () => reveal(row) }, cell.textContent),
-          );
-      });
-  }
-}
-
-const rowTable = data.rows && new TreeRows(data, null, () => {});
+const rowTable = data.rows && new RowTable(data, null, () => {});
+const searchBox =
+  rowTable &&
+  new SearchBox(
+    (query) => rowTable.search(query),
+    (found) => {
+      view.matches = found;
+      showRows(chosenNode());
+    },
+  );
+const storage =
+  data.edits &&
+  new EditStorage(
+    model.text() + model.count,
+    () => model.past.length && model.text() !== view.saved,
+    (stored) => {
+      model.replay(stored);
+      show();
+    },
+  );
 
 /** The lowest node that has all of the selected clusters which still exist. Without any, it is the root. */
 function chosenNode() {
@@ -71,7 +74,7 @@ function show() {
   view.waiting = false;
   if (view.figures?.state !== state) {
     const step = state.steps.length > (view.figures?.state.steps.length ?? 0) && state.steps.at(-1);
-    if (step?.do === "merge") view.labels = step.clusters;
+    if (step?.do === "merge") view.labels = step.clusters.slice(0, 1);
     if (step?.do === "split") view.labels = [step.cluster, state.names.length - 1];
     view.figures = new Figures(model);
   }
@@ -103,7 +106,8 @@ function showEdits() {
     !past.length,
   ];
   const change = state.inertia / base.inertia - 1;
-  const crossed = Math.round(sum(figures.crossings.map(([, , count]) => count)));
+  const clusterOf = (label) => state.nodes[leafOf(state.nodes, label)].cluster;
+  const crossed = Math.round(sum(figures.crossings.map(([from, to, count]) => (clusterOf(from) === clusterOf(to) ? 0 : count))));
   const effects = [
     counted(state.steps.length, "edit"),
     !state.exact && `${figures.count(crossed)} ${crossed === 1 ? "row" : "rows"} changed cluster`,
@@ -114,20 +118,24 @@ function showEdits() {
   ];
   byId("effect").textContent = effects.filter(Boolean).join(" · ");
   byId("estimates").hidden = !figures.estimated;
+  const { steps } = future[0] ?? model.kept;
+  if (steps.length && !model.draft) storage.write({ steps, undone: future.length });
 }
 
 function showTables(chosen) {
   const { figures } = view;
   const { nodes, units, costs, names, sizes } = model.state;
+  const leaves = clustersUnder(nodes, nodes.length - 1).map((label) => leafOf(nodes, label));
+  const cluster = (leaf) => ({
+    number: nodes[leaf].label,
+    units: nodes[leaf].members,
+    colour: nodes[leaf].colour,
+    caption: figures.caption(leaf),
+    size: figures.total(sizes, leaf),
+    share: figures.share(leaf),
+  });
+  showHeatmap(figures.distributions, leaves.map(cluster));
   if (figures.groups) {
-    const leaves = nodes.at(-1).leaves.toSorted((a, b) => nodes[a].label - nodes[b].label);
-    const cluster = (leaf) => ({
-      units: [leaf],
-      colour: nodes[leaf].colour,
-      caption: figures.caption(leaf),
-      size: sizes[leaf],
-      share: figures.share(leaf),
-    });
     showShares(byId("shares"), figures.groups, leaves.map(cluster));
     byId("shares")
       .querySelectorAll(".badge")
@@ -135,18 +143,36 @@ function showTables(chosen) {
   }
   if (!rowTable) return;
   const clusters = names.map((name, label) => ({ name, colour: nodes[leafOf(nodes, label)]?.colour }));
+  const { exact } = model.state;
   const distances = costs.map((cost, row) => (data.metric === "cosine" ? cost : Math.sqrt(cost)) * data.factors[row]);
-  Object.assign(rowTable, { units, distances, clustering: { labels: nodes.map(({ label }) => label), clusters } });
-  const inside = chosen < nodes.length - 1 && nodes.map((_, node) => nodes[chosen].leaves.includes(node));
-  rowTable.show(view.matches, inside);
-  byId("rows-count").textContent = byId("rows-count").textContent.replace(
-    "units",
-    nodes[chosen].label < 0 ? "clusters" : "cluster",
-  );
+  Object.assign(rowTable.held, { units, distances });
+  // The files beside the page, like rows.csv, have the rows where they lay before the edits.
+  Object.assign(rowTable, {
+    clustering: { labels: nodes.map((node) => node.cluster), clusters },
+    usesFiles: Boolean(data.rowFiles) && exact,
+    filterNote: exact ? "" : "# First save the edits and run again with them.\n",
+  });
+  if (searchBox.query) searchBox.run(); // it may name a cluster
+  else showRows(chosen);
   for (const line of document.querySelectorAll("[data-row]")) {
-    const { label, colour } = nodes[units[line.dataset.row]];
+    const { cluster: label, colour } = nodes[units[line.dataset.row]];
     line.querySelector(".place").replaceChildren(badge(label, colour));
   }
+}
+
+function showRows(chosen) {
+  const { nodes } = model.state;
+  const inside = chosen < nodes.length - 1 && nodes.map((_, node) => nodes[chosen].members.includes(node));
+  rowTable.place = nodes[chosen].label < 0 ? "the selected clusters" : "the selected cluster";
+  rowTable.show(view.matches, inside || null, searchBox.hasFailed);
+}
+
+/** A held row's number shows why it lies where it does. */
+function linkRow(listed) {
+  const { store, held } = rowTable;
+  const row = store === held ? listed : data.indices.indexOf(listed);
+  const onclick = () => reveal(row);
+  return held.units[row] >= 0 && element("button.link", { title: "Explain this row", onclick }, String(held.numbers[row]));
 }
 
 // Controls
@@ -157,33 +183,34 @@ byId("tree").onkeydown = (event) => {
   chooseNode(nodeBeside(model.state.nodes, chosenNode(), event.key));
   byId(`node-${chosenNode()}`).focus();
 };
-offerExport(byId("toolbar"), () => [
-  drawTree(view.figures, { theme: view.theme, room: 1100, tall: 600, chosen: -1, traced: -1 }),
-  "tree",
-]);
+offerExport(byId("toolbar"), () => {
+  const { figures } = view;
+  const theme = readLightTheme();
+  const { leaves } = figures.nodes.at(-1);
+  const words = 100 + greatest(leaves.map((leaf) => textWidth(figures.caption(leaf), `600 13px ${theme.font}`)));
+  return [drawTree(figures, { theme, room: clamp(words / 0.38, 1100, 3000), tall: 600, chosen: -1, traced: -1 }), "tree"];
+});
 if (data.edits) {
-  byId("undo").onclick = () => model.travel(model.past, model.future);
-  byId("redo").onclick = () => model.travel(model.future, model.past);
-  byId("save-edits").onclick = () => saveEdits((view.saved = model.text()));
-  addEventListener(
-    "beforeunload",
-    (event) => model.past.length && model.text() !== view.saved && event.preventDefault(),
+  offerUndo(
+    () => model.travel(model.past, model.future),
+    () => model.travel(model.future, model.past),
   );
+  byId("save-edits").onclick = () => saveEdits((view.saved = model.text()));
+  const stored = storage.read();
+  if (stored) model.replay(stored);
 }
 if (rowTable) {
-  byId("search").oninput = ({ target }) => {
-    view.matches = target.value.trim() ? rowTable.search(target.value.trim()) : null;
-    showTables(chosenNode());
-  };
+  Object.assign(rowTable, { linkRow, onFault: () => searchBox.run() });
+  // A new search is one of the whole tree.
+  byId("search").addEventListener("input", () => view.labels.length && chooseNode(model.state.nodes.length - 1));
   for (const line of document.querySelectorAll("[data-row]"))
     line.querySelector("button").onclick = () => reveal(Number(line.dataset.row));
 }
 followLinks();
+keepFocus();
 addEventListener("keydown", (event) => {
   if (event.target.matches("input[type=search]")) return;
   if (event.key === "Escape") view.row < 0 ? chooseNode(model.state.nodes.length - 1) : chooseRow(-1);
-  if ((event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z")
-    byId(event.shiftKey ? "redo" : "undo")?.click();
 });
 onThemeChange(() => {
   view.theme = readTheme();

@@ -1,0 +1,224 @@
+// The search language of every page: a recursive-descent parser, and the evaluation of its tree.
+//
+//   query     = all { OR all }
+//   all       = term { [AND] term }
+//   term      = NOT term | "(" query ")" | condition | words
+//   condition = column operator value
+//
+// A node is { any }, { all }, { not }, { column, operator, value, isQuoted } or { text, isQuoted }.
+
+const OPERATORS = { "==": "=", "<>": "!=", "≠": "!=", "=>": ">=", "≥": ">=", "=<": "<=", "≤": "<=" };
+const OPERATOR = /==|!=|<>|<=|>=|=<|=>|[=<>:≠≤≥]/y;
+const QUOTED = /"((?:[^"]|"")*)"|`([^`]*)`|'([^']*)'(?=$|[\s)=!<>:])/y;
+const BARE_WORD = /(?:(?!!=|&&|\|\|)[^\s()"=<>≠≤≥])+/y;
+const BARE_VALUE = /\d{4}-\d\d-\d\d \d\d?:\d\d[\d:.]*|\p{Sc} \d[\d.,]*|\d[\d.,]* [%\p{Sc}]|(?:\([^\s()]*\)|(?!&&|\|\|)[^\s()"])+/uy;
+const WORDED_OPERATOR = /^\s+(?:not\s+)?(?:in\s*[([]|between\s|like\s+["'%]|is\s+(?:not\s+)?null\b|~)/i;
+const LONGEST_COLUMN_NAME = 300;
+const DEEPEST_NESTING = 100;
+// Letters that Unicode does not take apart into a base and an accent.
+const PLAIN_LETTERS = { ø: "o", æ: "ae", œ: "oe", ß: "ss", đ: "d", ð: "d", ł: "l", þ: "th", ı: "i", ħ: "h", ς: "σ", "’": "'" };
+const SPECIAL_LETTER = new RegExp(`[${Object.keys(PLAIN_LETTERS).join("")}]`, "g");
+
+/** A query that cannot be answered. Its message is shown to whoever typed it. */
+class QueryError extends Error {}
+
+/** Text in lower case and without accents. */
+function folded(text) {
+  if (/^[ -~]*$/.test(text)) return text.toLowerCase().trim();
+  const unaccented = text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "");
+  return unaccented
+    .toLowerCase()
+    .replace(SPECIAL_LETTER, (letter) => PLAIN_LETTERS[letter])
+    .trim();
+}
+
+const escapePattern = (text) => text.replace(/[\\.+*?()|[\]{}^$]/g, "\\$&");
+const quoteTyped = (text) => `“${shorten(text, 40)}”`;
+const makeNameKey = (name) => folded(name).replace(/[\s_]+/g, "_");
+
+class QueryParser {
+  /** `columns` are objects with a `name`. Of two whose names differ only in spelling, the first is preferred. */
+  constructor(text, columns) {
+    this.text = text.replace(/[“”„«»]/g, '"');
+    this.columns = columns;
+    this.byName = new Map(columns.toReversed().map((column) => [column.name, column]));
+    this.byKey = new Map(columns.toReversed().map((column) => [makeNameKey(column.name), column]));
+    this.at = 0;
+  }
+
+  parse() {
+    const tree = this.readAny(0);
+    if (this.at < this.text.length) throw new QueryError("There is a “)” without a “(”.");
+    return tree;
+  }
+
+  /** Skip spaces, and consume a sticky pattern if it stands next. */
+  take(pattern) {
+    while (/\s/.test(this.text[this.at] ?? "")) this.at++;
+    pattern.lastIndex = this.at;
+    const match = pattern.exec(this.text);
+    if (match) this.at = pattern.lastIndex;
+    return match;
+  }
+
+  peek(pattern) {
+    const start = this.at;
+    const match = this.take(pattern);
+    if (match) this.at = start;
+    return match;
+  }
+
+  readAny(depth) {
+    if (depth > DEEPEST_NESTING) throw new QueryError("The search is nested too deeply.");
+    const any = [this.readAll(depth)];
+    while (this.take(/or(?=$|[\s("])|\|\|?/iy)) any.push(this.readAll(depth));
+    return any.length > 1 ? { any } : any[0];
+  }
+
+  readAll(depth) {
+    const all = [this.readTerm(depth)];
+    while (!this.peek(/$|\)|\||or(?=$|[\s("])/iy)) {
+      this.take(/and(?=$|[\s("])|&&?/iy);
+      all.push(this.readTerm(depth));
+    }
+    return all.length > 1 ? { all } : all[0];
+  }
+
+  readTerm(depth) {
+    if (depth > DEEPEST_NESTING) throw new QueryError("The search is nested too deeply.");
+    if (this.peek(/$/y)) throw new QueryError("The search ends too early: a word or a condition must follow.");
+    const condition = this.readCondition();
+    if (condition) return condition;
+    if (this.takeNegation()) return { not: this.readTerm(depth + 1) };
+    if (!this.take(/\(/y)) return this.readWords();
+    const inner = this.readAny(depth + 1);
+    if (!this.take(/\)/y)) throw new QueryError("There is a “(” without a “)”.");
+    return inner;
+  }
+
+  /** A small "not" is a word of the text, as in "card not working", unless a bracket or a condition follows it. */
+  takeNegation() {
+    if (this.take(/NOT(?=$|[\s("])|!(?![=\s]|$)|-(?![\d\s.-]|$)/y)) return true;
+    const start = this.at;
+    if (!this.take(/not(?=[\s(])/iy)) return false;
+    const after = this.at;
+    const negates = Boolean(this.peek(/\(/y) || this.readCondition());
+    this.at = negates ? after : start;
+    return negates;
+  }
+
+  findColumn(name) {
+    return this.byName.get(name.trim()) ?? this.byKey.get(makeNameKey(name));
+  }
+
+  readQuoted() {
+    const match = this.take(QUOTED);
+    if (!match && this.peek(/"/y)) throw new QueryError("A quotation mark is not closed.");
+    return match && (match[1]?.replaceAll('""', '"') ?? match[2] ?? match[3]);
+  }
+
+  /** The column whose name stands next, before an operator. A name may hold spaces and signs, so the longest wins. */
+  readColumn() {
+    const start = this.at;
+    const name = this.readQuoted();
+    if (name !== null) return this.peek(OPERATOR) && (this.findColumn(name) ?? this.refuseColumn(name));
+    const ahead = this.text.slice(start, start + LONGEST_COLUMN_NAME);
+    for (const { index } of [...ahead.matchAll(/[=!<>:≠≤≥]/g)].reverse()) {
+      const column = this.findColumn(ahead.slice(0, index));
+      this.at = start + index;
+      if (column && this.peek(OPERATOR)) return column;
+    }
+    return null;
+  }
+
+  readCondition() {
+    const start = this.at;
+    const column = this.readColumn();
+    if (!column) {
+      this.at = start;
+      return null;
+    }
+    const [typed] = this.take(OPERATOR);
+    if (this.peek(/[=<>]\s|==|[=<>]$/y)) throw new QueryError("The operators are =, !=, <, <=, >, >= and :.");
+    const quoted = this.readQuoted();
+    const value = quoted ?? this.take(BARE_VALUE)?.[0];
+    if (value === undefined) throw new QueryError(`A value must follow ${quoteTyped(column.name + typed)}.`);
+    return { column, operator: OPERATORS[typed] ?? typed, value, isQuoted: quoted !== null };
+  }
+
+  readWords() {
+    const phrase = this.readQuoted();
+    if (phrase === "") throw new QueryError("There is nothing between the quotation marks.");
+    if (phrase !== null) return { text: phrase, isQuoted: true };
+    const misplaced = this.take(/(?:AND|OR)(?=$|[\s("])|&&|\|\|?|\)/y) ?? this.take(OPERATOR);
+    if (misplaced) throw new QueryError(`Something is missing before ${quoteTyped(misplaced[0])}.`);
+    const [text] = this.take(BARE_WORD);
+    if (this.findColumn(text) && WORDED_OPERATOR.test(this.text.slice(this.at)))
+      throw new QueryError("Compare a column with =, !=, <, <=, >, >= or :, and join conditions with AND or OR.");
+    // An address or a time of day has a colon too.
+    const name = this.peek(/[=<>≠≤≥]|!=/y) ? text : text.match(/^(\p{L}[\p{L}\p{N}_]*):[^/\\]/u)?.[1];
+    if (name) this.refuseColumn(name);
+    return { text, isQuoted: false };
+  }
+
+  refuseColumn(name) {
+    const pairs = (text) => new Set(range(text.length + 1).map((i) => ` ${text} `.slice(i, i + 2)));
+    const typed = pairs(makeNameKey(name));
+    const likeness = (column) => {
+      const own = pairs(makeNameKey(column.name));
+      return [...own].filter((pair) => typed.has(pair)).length / (own.size + typed.size);
+    };
+    const nearest = this.columns.reduce((best, column) => (likeness(column) > likeness(best) ? column : best));
+    const hint =
+      likeness(nearest) >= 0.25
+        ? `Did you mean ${quoteTyped(nearest.name)}?`
+        : "To look for the text itself, put it in quotation marks.";
+    throw new QueryError(`There is no column ${quoteTyped(name)}. ${hint}`);
+  }
+}
+
+const parseQuery = (text, columns) => new QueryParser(text, columns).parse();
+
+/** Return a 0 or 1 for each item. `markLeaf(node, isWanted)` gives a new array of those for a word or a condition. */
+async function evaluateQuery(node, markLeaf, isWanted = true) {
+  if (node.not) return (await evaluateQuery(node.not, markLeaf, !isWanted)).map((mark) => 1 - mark);
+  const parts = node.any ?? node.all;
+  if (!parts) return markLeaf(node, isWanted);
+  const marks = await evaluateQuery(parts[0], markLeaf, isWanted);
+  for (const part of parts.slice(1)) {
+    const own = await evaluateQuery(part, markLeaf, isWanted);
+    if (node.any) for (let i = 0; i < own.length; i++) marks[i] |= own[i];
+    else for (let i = 0; i < own.length; i++) marks[i] &= own[i];
+  }
+  return marks;
+}
+
+/** The search box, with its help and the line for messages. */
+class SearchBox {
+  /** `find(query)` gives a result with `notes`, or null for no search. `onFound` gets it, or null after a fault. */
+  constructor(find, onFound) {
+    Object.assign(this, { find, onFound, input: byId("search"), turn: 0 });
+    this.input.oninput = () => this.run();
+    byId("search-help-button").onclick = ({ target }) => {
+      target.ariaExpanded = byId("search-help").hidden;
+      byId("search-help").hidden = !byId("search-help").hidden;
+    };
+  }
+
+  get query() {
+    return this.input.value.trim();
+  }
+
+  async run() {
+    const turn = ++this.turn;
+    byId("workspace").ariaBusy = true;
+    const outcome = await this.find(this.query).catch((error) => error);
+    if (turn !== this.turn) return; // more has been typed meanwhile
+    this.hasFailed = outcome instanceof Error;
+    this.input.ariaInvalid = this.hasFailed;
+    byId("search-message").textContent = this.hasFailed ? outcome.message : (outcome?.notes.join(" ") ?? "");
+    byId("search-message").classList.toggle("fault", this.hasFailed);
+    this.onFound(this.hasFailed ? null : outcome);
+    byId("workspace").ariaBusy = false;
+  }
+}

@@ -1,0 +1,53 @@
+// The rows that a search and a download cover: those in the page, or all of the table's, from the files beside it.
+
+class RowStore {
+  /** `rows` has each row's `units`, `numbers` and `distances`. `loadColumn(j)` gives a column, as conditions take it. */
+  constructor({ names, units, numbers, distances }, loadColumn) {
+    Object.assign(this, { names, units, numbers, distances, size: units.length });
+    const loaded = [];
+    this.columns = names.map((name, j) => ({ name, load: () => (loaded[j] ??= loadColumn(j)) }));
+  }
+
+  static ofPage(rows) {
+    const store = new RowStore(rows, (j) => describeColumn(rows.names[j], rows.cells[j](), rows.values[j]));
+    return Object.assign(store, { isSample: rows.units.length < rows.total });
+  }
+
+  /** File 0 has the rows' places, and `files.homes` the file of each column. */
+  static async ofFiles(names, files) {
+    const blocks = [];
+    return new RowStore({ names, ...(await loadSideFile(files, 0)) }, async (j) => {
+      const home = files.homes[j];
+      const { cells, codes, values } = (await (blocks[home] ??= loadSideFile(files, home)))[j];
+      return { ...describeColumn(names[j], cells(), values), codes };
+    });
+  }
+
+  loadColumns(most = Infinity) {
+    return Promise.all(this.columns.slice(0, most).map((column) => column.load()));
+  }
+
+  /** Return the `marks` of the rows that match, the query's `tree`, and `notes` on it. */
+  async find(query, getClustering) {
+    const loadDistances = () => ({ name: "som_distance", kind: "number", cells: Array.from(this.distances, String) });
+    const places = listPlaceColumns(() => this.units, getClustering);
+    const tree = parseQuery(query, [...this.columns, ...places, { name: "som_distance", load: loadDistances }]);
+    const notes = [];
+    const marks = await evaluateQuery(tree, async (node) =>
+      node.column ? markCondition(await node.column.load(), node, this.size, notes) : this.markWords(node),
+    );
+    return { marks, tree, notes, store: this };
+  }
+
+  async markWords({ text, isQuoted }) {
+    const plan = planCondition(null, { operator: ":", value: text, isQuoted });
+    const marks = new Uint8Array(this.size);
+    for (const column of await this.loadColumns()) {
+      const fits = testCells(column, ":", plan);
+      if (fits.includes(1)) markRows(column, fits, marks);
+    }
+    return marks;
+  }
+}
+
+const getCell = ({ cells, codes }, row) => cells[codes ? codes[row] : row];
