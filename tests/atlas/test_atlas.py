@@ -32,7 +32,8 @@ def test_penguins_cluster_by_species(atlas):
     counts = pd.crosstab(atlas.labels_, atlas.rows_["species"].to_numpy())
     purity = counts.max(axis=1).sum() / 344
     assert purity >= 0.95
-    assert atlas.summary_["label"] == {"column": "species", "measure": "purity", "score": purity, "baseline": 152 / 344}
+    expected = {"column": "species", "measure": "purity", "score": purity, "baseline": 152 / 344}
+    assert atlas.summary_["label"].items() > expected.items()
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (10, 15), (20, 30)])
@@ -74,8 +75,9 @@ def test_the_tables_agree_with_each_other(atlas, penguins):
 
 def test_a_cluster_is_described_by_what_sets_it_apart(atlas):
     gentoo = atlas.clusters_.filter(species="Gentoo").row(0, named=True)
-    expected = {"island always Biscoe", "high flipper_length_mm", "low bill_depth_mm", "high body_mass_g"}
-    assert set(gentoo["description"].split(", ")) == expected
+    assert "island is Biscoe (100% against 49%)" in gentoo["description"].split(", ")
+    assert "flipper_length_mm 205 or more" in gentoo["description"]
+    assert gentoo["name"].startswith("Island: Biscoe")
     assert "flipper_length_mm 217 against 201" in gentoo["evidence"]
 
 

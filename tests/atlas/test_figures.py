@@ -184,7 +184,7 @@ def test_a_few_outliers_in_unscaled_columns_leave_every_cluster_described(run, c
     assert sorted(clusters["kind"]) == ["pop1", "pop15", "pop2", "pop4", "pop8"]
     for kind, description in zip(clusters["kind"], clusters["description"], strict=True):
         high = {name for bit, name in enumerate(["CD3", "CD4", "CD8", "CD19"]) if int(kind[3:]) >> bit & 1}
-        assert set(re.findall(r"high (\w+)", description)) == high
+        assert set(re.findall(r"(\w+) (?:[-\d,.]+ or more|from)", description)) == high
 
 
 def test_a_column_keeps_its_name_beside_a_median_of_that_name(rng):

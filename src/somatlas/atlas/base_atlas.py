@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -12,13 +13,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas.atlas.base import PathLike, TableModel
 from somatlas.atlas.describe.descriptions import Trait
-from somatlas.atlas.encode.options import Names
+from somatlas.atlas.encode.encoder import EncodedTable, prepare
+from somatlas.atlas.encode.options import HELD_OUT_COLUMN, ColumnOptions, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.placement import with_index, with_names
+from somatlas.atlas.titles import TitlesSource, add_titles, read_titles
+from somatlas.errors import InputError, Parameter
 from somatlas.io.archive import State
 from somatlas.io.tables.table import Table
 from somatlas.page.content import Recipe, RenderedPage
 from somatlas.page.render import write_page
+
+if TYPE_CHECKING:
+    from somatlas.atlas.target.steering import Steering
 
 RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
@@ -29,15 +36,23 @@ class BaseAtlas(TableModel):
     columns: Names | None
     ignore: Names | None
     show: Names | None
+    label: str | None
+    target: str | None
+    names: TitlesSource | None
     edits: Any
+    random_state: RandomState
 
     rows_: pl.DataFrame
     clusters_: pl.DataFrame
     groups_: pl.DataFrame | None
+    drivers_: pl.DataFrame | None
     columns_: pl.DataFrame
     labels_: np.ndarray
     cluster_names_: tuple[str, ...]
     feature_names_: list[str]
+
+    _report: FitReport | None  # a loaded one has none
+    _steering: "Steering | None" = None
 
     def to_html(
         self, path: PathLike | None = None, *, title: str | None = None, rows: bool = True, force: bool = False
@@ -95,23 +110,74 @@ class BaseAtlas(TableModel):
         edited = spell_call("edits.json")
         return Recipe(spell_call(None) if self.edits is None else edited, edited)
 
+    def _collect_column_options(self) -> ColumnOptions:
+        """Return the options for the columns, among which a target is read as a label is."""
+        options = ColumnOptions.of(self)
+        if self.target is None:
+            return options
+        if self.label not in (None, self.target):
+            start = Parameter("target"), " is shown and scored in place of ", Parameter("label")
+            raise InputError(*start, ", so give one of them. ", Parameter("show"), " keeps a column out of training.")
+        return replace(options, label=self.target)
+
+    def _prepare(self, table: Table, keep_order: bool = False, discounts_repeats: bool = False) -> EncodedTable:
+        """Encode the columns as `prepare` does, give them their titles, and weigh them by the target."""
+        options, self._steering = self._collect_column_options(), None
+        titles = {} if self.names is None else read_titles(self.names)
+        if self.target is not None:
+            table.require(str(self.target), Parameter("target"))
+        encoded = add_titles(prepare(table, options, keep_order, discounts_repeats), table, titles)
+        if self.target is None:
+            return encoded
+        from somatlas.atlas.target.steering import Steering
+
+        seed = int(self.random_state) if isinstance(self.random_state, int | np.integer) else 0
+        self._steering = Steering(table, encoded, ResolvedOptions(options, table), seed)
+        return self._steering.encoded
+
+    def _mark_held_out(self, places: pl.DataFrame, table: Table) -> pl.DataFrame:
+        """Add to the training rows' `places` whether a target was held out."""
+        if self._steering is None:
+            return places
+        return places.with_columns(pl.Series(HELD_OUT_COLUMN, self._steering.mark_held_out(table)))
+
+    def _predict_features(self, features: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
     def _set_results(
         self, table: Table, report: FitReport, unit_labels: np.ndarray, traits: Sequence[Sequence[Trait]]
-    ) -> None:
-        """Set the attributes that need the training rows. A cluster that no unit has is left out of the tables."""
+    ) -> dict[str, object]:
+        """Set the attributes that need the training rows, and return the summary's entries on the label or target.
+
+        A cluster that no unit has is left out of the tables.
+        """
         profile, clusters = report.profile, np.unique(unit_labels[unit_labels >= 0])
-        self._layout = table.layout
+        scores: dict[str, object]
+        if (steering := self._steering) is None:
+            report.outcome, self.drivers_ = profile.measure_label(unit_labels, len(traits)), None
+            scores = {"label": profile.score_label(unit_labels)}
+        else:
+            report.steering, report.statuses = steering, steering.restate(report.statuses)
+            report.outcome, score = steering.judge(
+                profile.select_label(unit_labels, len(traits)), self._predict_features
+            )
+            scores, self.drivers_ = {"label": None, "target": score}, steering.tabulate_drivers()
+        more = [] if report.outcome is None else report.outcome.tabulate("label" if steering is None else "held_out")
+        self._layout, report.unit_labels = table.layout, unit_labels
         self.rows_ = with_index(report.rows, table)
         self.labels_ = report.rows["som_cluster"].to_numpy()
         self.notes_ = report.notes
         self.columns_ = pl.DataFrame(report.statuses, orient="row")
-        self.clusters_ = with_names(profile.describe_clusters(unit_labels, traits)[clusters], self.cluster_names_)
+        self.clusters_ = with_names(profile.describe_clusters(unit_labels, traits, more)[clusters], self.cluster_names_)
         self.groups_ = profile.compare_groups(unit_labels, clusters.tolist())
+        return scores
 
     def _store_params(self, params: State, report: FitReport | None) -> None:
         """Turn the column options and the edits among `params` into plain data. A loaded model has no `report`."""
         for option in ("columns", "ignore", "show"):  # any collection will do for these, such as a frame's columns
             if not isinstance(names := getattr(self, option), str | None):
                 params[option] = sorted(map(str, names))
+        if report is not None and self.names is not None:  # the titles are in the columns by now
+            params["names"] = None
         if self.edits is not None and report is not None:  # the file may be gone by the time the model is used
             params["edits"] = report.edits.to_dict()

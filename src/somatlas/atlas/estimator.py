@@ -6,7 +6,7 @@ The modules for documents and for streams are imported where they are needed, so
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, cast
 
 import narwhals as nw
@@ -25,10 +25,11 @@ from somatlas.atlas.describe.descriptions import Trait, find_traits
 from somatlas.atlas.describe.partition import Partition, membership_matrix
 from somatlas.atlas.describe.profile import TableProfile, list_columns
 from somatlas.atlas.edits import EditsSource, MapEdits, make_key, make_mismatch_error
-from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
+from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.selection import check_numbers, take_rows
+from somatlas.atlas.titles import TitlesSource
 from somatlas.atlas.view import page as view
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap, Location
@@ -101,6 +102,13 @@ class Atlas(BaseAtlas):
         The documents' own embeddings, in their order.
     label : str, optional
         A column that is shown and scored, but is no feature. A map with ``metric="learned"`` learns from its classes.
+    target : str, optional
+        A column of classes or a quantity that steers the result, and that new rows need not have. The columns that
+        predict it weigh most, and the segments part its high values from its low ones. It is scored on 30% of the
+        rows, whose target the fit never sees.
+    names : dict or path, optional
+        Titles for the columns, to use in descriptions and in the page. A file is a JSON object, or a table whose first
+        two columns hold the names and the titles.
     columns : str or list of str, optional
         The only columns to train on.
     ignore : str or list of str, optional
@@ -143,6 +151,8 @@ class Atlas(BaseAtlas):
         For each group of `by`, its share in each cluster.
     timeline_ : polars.DataFrame or None
         For documents with a date, each topic's size and share in each period.
+    drivers_ : polars.DataFrame or None
+        With a `target`, the content of drivers.csv: each ``column``, its ``importance`` and its ``effect``.
     columns_ : polars.DataFrame
         Each input column's ``name``, whether it was ``used``, and ``how``, or why not.
     notes_ : list of str
@@ -178,7 +188,6 @@ class Atlas(BaseAtlas):
     clustering_: SOMClustering
     encoder_: "TableEncoder | TextEncoder"
     regions_: "Regions | None"  # only a map of documents has them
-    _report: FitReport | None  # a loaded one has none
     _corpus: "Corpus | None"
 
     _pandas_rows: Any = None  # the frame that it was fitted on, whose index the widget gives back
@@ -197,6 +206,8 @@ class Atlas(BaseAtlas):
         embed: PathLike | None = None,
         vectors: Vectors | None = None,
         label: str | None = None,
+        target: str | None = None,
+        names: TitlesSource | None = None,
         columns: Names | None = None,
         ignore: Names | None = None,
         show: Names | None = None,
@@ -221,6 +232,8 @@ class Atlas(BaseAtlas):
         self.embed = embed
         self.vectors = vectors
         self.label = label
+        self.target = target
+        self.names = names
         self.columns = columns
         self.ignore = ignore
         self.show = show
@@ -260,8 +273,7 @@ class Atlas(BaseAtlas):
             table = load_table(X)
             clustering, is_positional = self._make_clustering(self.som, edits), _has_positional_parameters(self.som)
             discounts_repeats = clustering.method == "consensus" and not is_positional
-            encoded = prepare(table, ColumnOptions.of(self), is_positional, discounts_repeats)
-            self._fit_table(table, encoded, clustering, edits)
+            self._fit_table(table, self._prepare(table, is_positional, discounts_repeats), clustering, edits)
         self._pandas_rows = cast(Any, X).copy(deep=False) if nw.dependencies.is_pandas_dataframe(X) else None
         return self
 
@@ -451,11 +463,17 @@ class Atlas(BaseAtlas):
         is_trained = not isinstance(clustering.som, FrozenEstimator)
         learns_metric = is_trained and getattr(self.som, "metric", None) == "learned"
         classes = codes_as_labels(encoded.classes(features)) if learns_metric else None
+        if consensus is None and self._cuts_by_target(clustering):
+            trained = clustering._fitted_map(features, weights, SOM(), classes)
+            consensus = self._cut_by_target(clustering, trained)
+            clustering.set_params(som=FrozenEstimator(trained))
         location = clustering._fit(
             features, weights, locate=True, y=classes, relabel=edits.relabel if edits else None, consensus=consensus
         )
         assert location is not None
         som = clustering.som_
+        if self._steering is not None and all_rows is None and hasattr(som, "labels_"):
+            som.labels_ = location.units  # the units may have moved since the training
         location = placement.correct_distances(location, som, encoder, features)
         columns = list_columns(encoded.features, encoded.label, encoded.groups)
         rows = all_rows or Partition.of(columns, location.units, som.grid_.n_units, weights)
@@ -470,10 +488,26 @@ class Atlas(BaseAtlas):
         self._set_model(encoder, clustering, profile.sizes, edits.names)
         self._describe(table, encoded, location, profile, traits, edits)
 
+    def _cuts_by_target(self, clustering: SOMClustering) -> bool:
+        return clustering.method == "consensus" and self._steering is not None and bool(self._steering.drivers)
+
+    def _cut_by_target(self, clustering: SOMClustering, som: BaseMap) -> Consensus:
+        """Find the target's segments, which stand in for a consensus, and move the units to follow their borders."""
+        assert self._steering is not None
+        segments = self._steering.cut_segments(som, clustering._check_count())
+        som.codebook_ = segments.codebook
+        return cast(Consensus, segments)
+
     def _fit_documents(self, X: TableSource, edits: MapEdits | None) -> None:
         from somatlas.atlas.documents import corpus as documents
         from somatlas.atlas.documents.topics import fit_topics
 
+        for name in ("target", "names"):
+            if getattr(self, name) is not None:
+                raise InputError(
+                    Parameter(name), " applies to a map of a table's columns, and this is one of documents."
+                )
+        self._steering = None
         documents.check_map(self.som)
         options = documents.DocumentOptions(self.text, self.title, self.stop_words, self.embed, self.vectors)
         verbose = cast('bool | Literal["auto"]', getattr(self.som, "verbose", "auto"))
@@ -499,9 +533,14 @@ class Atlas(BaseAtlas):
 
         edits = self._read_edits()
         clustering = self._make_clustering(self.som, edits)
-        stream = EncodedStream(table, ColumnOptions.of(self), discounts_repeats=clustering.method == "consensus")
+        prepare = partial(self._prepare, discounts_repeats=clustering.method == "consensus")
+        stream = EncodedStream(table, self._collect_column_options(), prepare)
         som = clustering._fitted_map(stream.features.serve(client), None, SOM())
-        consensus = clustering._find_consensus(som, stream.features.serve(), None)
+        consensus: Consensus | None
+        if self._cuts_by_target(clustering):
+            consensus = self._cut_by_target(clustering, som)
+        else:
+            consensus = clustering._find_consensus(som, stream.features.serve(), None)
         sample, encoded, all_rows, exact = stream.place(som)
         self._fit_table(sample, encoded, clustering.set_params(som=FrozenEstimator(som)), edits, all_rows, consensus)
 
@@ -515,11 +554,13 @@ class Atlas(BaseAtlas):
                 f"Streamed {counted(table.height, 'row')}. The map and all its figures count them all. The columns' "
                 f"scales and the clusters' borders are from a sample of {sample.frame.height:,}."
             )
-        return RowWriter(table, lambda piece: self._append_location(piece, stream.locate_piece(piece)))
+        return RowWriter(table, lambda piece: self._append_location(piece, stream.locate_piece(piece), True))
 
     def _read_edits(self) -> MapEdits | None:
         """Also check what would otherwise be found wrong only after the training."""
         check_choice(self.cluster_method, METHODS, "cluster_method")
+        if self.target is not None and isinstance(self.som, FrozenEstimator):
+            raise InputError(Parameter("target"), " steers the training, so the map cannot be a frozen one.")
         return None if self.edits is None else MapEdits.read(self.edits)
 
     def _choose_seed(self) -> RandomState:
@@ -529,7 +570,7 @@ class Atlas(BaseAtlas):
     def _make_clustering(self, som: BaseMap | FrozenEstimator | None, edits: MapEdits | None) -> SOMClustering:
         # Edits that the first release saved were made on its default clusters, and name those.
         were_of_ward = self.cluster_method == "consensus" and edits is not None and not edits.is_of_consensus
-        method = "ward" if were_of_ward else self.cluster_method
+        method = "ward" if were_of_ward and self.target is None else self.cluster_method
         keeps_maps_seed = self.random_state is None and getattr(self.som, "random_state", None) is not None
         seed = None if keeps_maps_seed else self._choose_seed()
         return SOMClustering(som, n_clusters=self.n_clusters, method=method, random_state=seed)
@@ -566,12 +607,12 @@ class Atlas(BaseAtlas):
         edits: MapEdits,
     ) -> None:
         """Set the attributes that need the training rows."""
-        rows, row_notes = self._append_location(table, location)
+        rows, row_notes = self._append_location(table, location, True)
         if profile.rows.read_all is not None:  # a stream has listed the unplaced rows of the whole table
             row_notes = [note for note in row_notes if not isinstance(note, Listing)]
         ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
         self._report = FitReport(table, rows, profile, data.uses, data.notes + row_notes, ignored, edits)
-        self._set_results(table, self._report, self.clustering_.unit_labels_, traits)
+        scores = self._set_results(table, self._report, self.clustering_.unit_labels_, traits)
         self.clusters_ = _with_stability(self.clusters_, self.clustering_)
         self.summary_ = {
             "rows": rows.height,
@@ -586,7 +627,7 @@ class Atlas(BaseAtlas):
             "topographic_error": topographic_error_of_units(
                 self.som_.grid_, location.units, location.second, data.weights
             ),
-            "label": profile.score_label(self.clustering_.unit_labels_),
+            **scores,
         }
 
     # New rows
@@ -636,12 +677,16 @@ class Atlas(BaseAtlas):
             return placement.correct_distances(location, self.som_, self.encoder_, features)
         return location
 
-    def _append_location(self, table: Table, location: Location) -> Assignment:
+    def _predict_features(self, features: np.ndarray) -> np.ndarray:
+        return self.clustering_.predict(features)
+
+    def _append_location(self, table: Table, location: Location, is_training: bool = False) -> Assignment:
         columns = placement.tabulate_location(self.som_.grid_, self.clustering_.unit_labels_, location)
         if self.regions_ is not None:
             columns = self.regions_.set_apart(columns)
         lacking = placement.NO_VALUES if self.regions_ is None else placement.NO_WORDS
-        return placement.append_results(table, placement.with_names(columns, self.cluster_names_), lacking)
+        columns = placement.with_names(columns, self.cluster_names_)
+        return placement.append_results(table, self._mark_held_out(columns, table) if is_training else columns, lacking)
 
     # The page and the model file
 
@@ -680,6 +725,7 @@ class Atlas(BaseAtlas):
             "clustering": self.clustering_._to_state(),
             "hits": self.units_["som_hits"].to_numpy(),
             "clusters": self.clusters_.select(*_STORED_CLUSTER_COLUMNS).to_dict(as_series=False),
+            "short_names": self.clusters_["name"].to_list() if "name" in self.clusters_ else None,
             "summary": self.summary_,
         }
 
@@ -705,6 +751,8 @@ class Atlas(BaseAtlas):
             raise InputError("its columns do not match its map")
         clusters, names = state["clusters"], state["names"]
         columns = [pl.Series(name, clusters[name], dtype) for name, dtype in _STORED_CLUSTER_COLUMNS.items()]
+        if (short_names := state.get("short_names")) is not None:
+            columns.insert(3, pl.Series("name", short_names, pl.String))
         is_complete = all(len(column) == column.count() == n_clusters for column in columns)
         if not is_complete or columns[0].to_list() != list(range(n_clusters)):
             raise InputError("its descriptions do not match its clusters")

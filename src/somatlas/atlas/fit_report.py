@@ -1,15 +1,19 @@
 """What a fit keeps of its rows beyond the model, for its tables and its page."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import polars as pl
 
+from somatlas.atlas.describe.outcome import OutcomeFigures
 from somatlas.atlas.describe.profile import TableProfile
 from somatlas.atlas.encode.features import ColumnStatus
 from somatlas.io.tables.table import Table
 from somatlas.io.words import quoted
+
+if TYPE_CHECKING:
+    from somatlas.atlas.target.steering import Steering
 
 
 class SavedEdits(Protocol):
@@ -37,7 +41,17 @@ class FitReport:
         The indices of those columns in the profile, if a page may hold them.
     page_notes : list of str
         The notes that can quote no cell of an ignored column.
+    unit_labels : ndarray of shape (n_units,)
+        Each unit's cluster, or -1.
+    outcome : OutcomeFigures or None
+        The label in each cluster, or the target in its held-out rows.
+    steering : Steering or None
+        What was learned from a target.
     """
+
+    unit_labels: np.ndarray
+    outcome: OutcomeFigures | None = None
+    steering: "Steering | None" = None
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ import typer
 from somatlas.cli import options, streams, terminal
 from somatlas.cli.compiling import announce_compiling
 from somatlas.cli.options import Format, text_option
-from somatlas.cli.results import MODEL
+from somatlas.cli.results import MODEL, TableWriter
 from somatlas.errors import InputError
 from somatlas.io.output.folder import OutputFolder
 from somatlas.io.words import counted
@@ -23,7 +23,7 @@ def assign(
     ],
     out: Annotated[Path | None, text_option("FILE", "Where to write the rows. [default: stdout]")] = None,
     file_format: Annotated[
-        Format | None, text_option("csv|parquet", "The rows' format. [default: by the end of --out]", "--format")
+        Format | None, text_option("csv|parquet|xlsx", "The rows' format. [default: by the end of --out]", "--format")
     ] = None,
     force: Annotated[bool, text_option("", options.FORCE, "--force")] = False,
     embed: Annotated[
@@ -44,14 +44,14 @@ def assign(
 
     Takes the model of any other command. Writes every row of FILE, followed by columns such as som_unit.
     """
-    file_format = file_format or (Format.parquet if out and out.suffix.lower() == ".parquet" else Format.csv)
-    if out is None and file_format is Format.parquet:
-        raise InputError("--format parquet needs --out FILE.")
+    file_format = file_format or next((each for each in Format if out and out.suffix.lower() == f".{each}"), Format.csv)
+    if out is None and file_format is not Format.csv:
+        raise InputError(f"--format {file_format} needs --out FILE.")
 
     from somatlas import Atlas, load
     from somatlas.atlas.base import TableModel
     from somatlas.atlas.encode.encoder import TableEncoder
-    from somatlas.io.output.write import encode_csv, write_frame
+    from somatlas.io.output.write import encode_csv
 
     model = model / MODEL if model.is_dir() else model
     if out is not None:
@@ -81,7 +81,7 @@ def assign(
             if out is None:
                 terminal.write_blocks(writer.encode_csv())
             else:
-                folder.write({out.name: partial(writer.write, file_format=file_format)})
+                folder.write({out.name: TableWriter.of_stream(writer, file_format)})
         terminal.note(*writer.notes)
         n_rows = table.height
     else:
@@ -91,7 +91,7 @@ def assign(
         if out is None:
             terminal.write_blocks(encode_csv(rows))
         else:
-            folder.write({out.name: partial(write_frame, rows, file_format=file_format, typed=whole.typed)})
+            folder.write({out.name: TableWriter.of(rows, file_format, whole.typed)})
         n_rows = rows.height
     if out is not None:
         terminal.note(f"Wrote {counted(n_rows, 'row')} to {out}.")

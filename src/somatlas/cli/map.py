@@ -11,7 +11,7 @@ from somatlas.cli import options, streams, terminal
 from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
 from somatlas.cli.repeat import make_recipe
-from somatlas.cli.results import Results, Writer
+from somatlas.cli.results import Results, TableWriter, format_findings, name_clusters
 from somatlas.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def make_map(
     embed: options.Embed = None,
     vectors: options.Vectors = None,
     label: options.Label = None,
+    target: options.Target = None,
+    names: options.Names = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     show: options.Show = None,
@@ -112,7 +114,8 @@ def make_map(
         checkpoint=checkpoint,
     )
     n_clusters = options.parse_clusters(clusters)
-    results = Results(context, files, (edits, vectors), optional=["groups", "timeline"])
+    results = Results(context, files, (edits, vectors, names), optional=["groups", "timeline", "drivers"])
+    results.expect(*["drivers"] if target else [])
 
     from somatlas.io.documents import are_documents, column_names, load_documents
 
@@ -162,7 +165,7 @@ def make_map(
         if streamed:
             client = None if scheduler is None else stack.enter_context(streams.connect(scheduler))
             large = stack.enter_context(streams.open_table(files, scratch, results.folder.path, reading))
-            write_rows: Writer = partial(atlas._fit_stream(large, client).write, file_format=file_format)
+            write_rows = TableWriter.of_stream(atlas._fit_stream(large, client), file_format)
         else:
             write_rows = results.table(atlas.fit(table).rows_, table.typed)
         texts = name_texts_folder(results.files.page)
@@ -190,7 +193,7 @@ def _format_results(atlas: "Atlas") -> list[str]:
     from somatlas.atlas.view.wording import name_cluster
 
     clusters = atlas.clusters_.select("som_cluster", "size", "share", "description").rows()
-    names = [name and f"{name}: " for name in atlas.cluster_names_]
+    names = name_clusters(atlas)
     heading = "Weight" if atlas.weight else "Share"
     rows = "Documents" if "words" in atlas.summary_ else "Rows"
     noun = name_cluster(atlas.summary_).capitalize()
@@ -199,9 +202,13 @@ def _format_results(atlas: "Atlas") -> list[str]:
     )
     steady = "" if atlas.stability_ is None else "  Steady"
     lines = [*summarize_map(atlas.summary_), "", f"{noun} {rows:>10} {heading:>7}{steady}  What sets it apart"]
-    lines += [
-        f"{k:>7} {size:>10,} {share:>7.1%}{steadiness[k]}  {names[k]}{words}" for k, size, share, words in clusters
-    ]
+    for k, size, share, words in clusters:
+        figures = f"{k:>7} {size:>10,} {share:>7.1%}{steadiness[k]}  "
+        if "words" in atlas.summary_:  # a topic's name is the start of its description
+            lines.append(f"{figures}{atlas.cluster_names_[k] and f'{names[k]}: '}{words}")
+        else:
+            facts = words.replace("), ", ")\n").split("\n") if words.lower() != names[k].lower() else []
+            lines += [figures + names[k], *(f"{'':{len(figures)}}  {fact}" for fact in facts)]
     if apart := atlas.summary_.get("rows_without_topic"):
         lines.append(f"{-1:>7} {apart:>10,}  fit no topic")
-    return lines
+    return lines + format_findings(atlas)

@@ -20,6 +20,7 @@ _SETTING = re.compile(r"(.+?)=(ordered:.*?(?=,[^=<]+=[a-z/]+(?:[,:]|$)|$)|[^,=]*
 class Format(StrEnum):
     csv = "csv"
     parquet = "parquet"
+    xlsx = "xlsx"
 
 
 def text_option(metavar: str, description: str, *names: str, section: str | None = None, **limits: Any) -> Any:
@@ -40,7 +41,9 @@ def out_option(suffix: str, file: str = "FILE") -> Any:
 
 
 FORCE = "Replace files that somatlas did not write, or that were edited."
-TableFormat = Annotated[Format, for_results("csv|parquet", "The format of the tables.", "--format")]
+TableFormat = Annotated[
+    Format, for_results("csv|parquet|xlsx", "The format of the tables. xlsx makes them one workbook.", "--format")
+]
 Force = Annotated[bool, for_results("", FORCE, "--force")]
 Json = Annotated[bool, for_results("", "Print the summary as JSON.", "--json")]
 NoRows = Annotated[bool, for_results("", "Write a page that holds only aggregates.", "--no-rows")]
@@ -49,6 +52,8 @@ Seed = Annotated[int, text_option("N", "One seed gives one result.", min=0)]
 Threads = Annotated[int | None, text_option("N", "The threads to work on. [default: all cores]", min=1)]
 
 Label = Annotated[str | None, for_columns("COL", "A column to show and score, but not to train on.")]
+Target = Annotated[str | None, for_columns("COL", "An outcome that steers the clusters. Its drivers are ranked.")]
+Names = Annotated[Path | None, for_columns("FILE", "Titles for the columns: a table of names and titles, or JSON.")]
 Columns = Annotated[list[str] | None, for_columns("A,B", "Train on these columns only.")]
 Ignore = Annotated[list[str] | None, for_columns("A,B", "Leave these columns out of the training and out of the page.")]
 Show = Annotated[list[str] | None, for_columns("A,B", "Keep these columns in the page, but do not train on them.")]
@@ -135,7 +140,7 @@ def collect_column_options(context: typer.Context) -> dict[str, Any]:
     """Return the running command's options for the columns, as `Atlas` and `TreeAtlas` take them."""
     given = context.params
     return (
-        {name: given[name] for name in ("label", "weight", "by", "scale", "decimal", "dates")}
+        {name: given[name] for name in ("label", "target", "names", "weight", "by", "scale", "decimal", "dates")}
         | {name: list(given[name] or ()) or None for name in ("columns", "ignore", "show", "missing")}
         | {
             name: parse_settings(given[name], f"--{name.replace('_', '-')}")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import typer
 
@@ -18,9 +18,37 @@ if TYPE_CHECKING:
     import polars as pl
 
     from somatlas.atlas.base import TableModel
+    from somatlas.atlas.base_atlas import BaseAtlas
+    from somatlas.atlas.streaming.writer import RowWriter
 
 MODEL = "model.somatlas"
 Writer = Callable[[Path], object]
+_LONG_TABLES = ("rows", "units", "nodes", "demand")  # the last sheets of a workbook
+
+
+class TableWriter(NamedTuple):
+    """Writes a table as a file of its own. A workbook takes its frames instead."""
+
+    file_format: Format
+    write_plain: Callable[..., object]
+    make_frames: Callable[[], Iterable["pl.DataFrame"]]
+
+    @classmethod
+    def of(cls, frame: "pl.DataFrame", file_format: Format, typed: bool = True) -> Self:
+        """Unless the `frame` is `typed`, its text columns may be numbers read from text."""
+        from somatlas.io.output.write import restore_types, write_frame
+
+        return cls(file_format, partial(write_frame, frame, typed=typed), lambda: [restore_types(frame, typed)])
+
+    @classmethod
+    def of_stream(cls, rows: "RowWriter", file_format: Format) -> Self:
+        return cls(file_format, rows.write, rows.make_frames)
+
+    def __call__(self, target: Path) -> None:
+        if self.file_format is Format.xlsx:
+            _write_sheets({"rows": self}, target)
+        else:
+            self.write_plain(target, file_format=self.file_format)
 
 
 class ResultFiles(NamedTuple):
@@ -31,17 +59,23 @@ class ResultFiles(NamedTuple):
     tables: tuple[str, ...]
     others: tuple[str, ...] = ()  # glob patterns
 
+    def name_table(self, table: str, file_format: Format) -> str:
+        """Return the file that holds a table. A workbook holds them all, and is named as the page is."""
+        return f"{Path(self.page).stem if file_format is Format.xlsx else table}.{file_format}"
+
     def patterns(self) -> list[str]:
-        return [self.page, *(f"{table}.{ending}" for table in self.tables for ending in Format), *self.others]
+        return [self.page, *(self.name_table(table, each) for table in self.tables for each in Format), *self.others]
 
 
 _FILES = {
-    "map": ResultFiles("map", "atlas.html", ("rows", "units", "clusters", "groups", "timeline"), ("atlas-texts/*.js",)),
-    "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "groups"), ("tree-texts/*.js",)),
+    "map": ResultFiles(
+        "map", "atlas.html", ("rows", "units", "clusters", "drivers", "groups", "timeline"), ("atlas-texts/*.js",)
+    ),
+    "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "drivers", "groups"), ("tree-texts/*.js",)),
     "relocate": ResultFiles(
         "plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson", "flows.*")
     ),
-    "forecast": ResultFiles("forecast", "forecast.html", ("predictions", "errors", "trials")),
+    "forecast": ResultFiles("forecast", "forecast.html", ("predictions", "errors", "trials"), ("forecast.*",)),
     "study": ResultFiles("study", "study.html", ("results", "alternatives", "sweep", "runs")),
 }
 
@@ -74,21 +108,26 @@ class Results:
 
     def expect(self, *tables: str) -> None:
         """Raise now if these tables could not be written later."""
-        self.folder.check(f"{table}.{self.file_format}" for table in tables)
+        self.folder.check(self.files.name_table(table, self.file_format) for table in tables)
 
-    def table(self, frame: "pl.DataFrame", typed: bool = True) -> Writer:
-        from somatlas.io.output.write import write_frame
-
-        return partial(write_frame, frame, file_format=self.file_format, typed=typed)
+    def table(self, frame: "pl.DataFrame", typed: bool = True) -> TableWriter:
+        return TableWriter.of(frame, self.file_format, typed)
 
     def write(
-        self, model: "TableModel", page: str, others: Mapping[str, Writer] | None = None, **tables: Writer
+        self, model: "TableModel", page: str, others: Mapping[str, Writer] | None = None, **tables: TableWriter
     ) -> None:
         """Write all the files or none. A table that is not among `tables` is the `model`'s attribute, as ``units_``."""
         writers: dict[str, Writer] = {self.files.page: partial(Path.write_bytes, data=page.encode())}
-        for name in self.files.tables:
-            if name in tables or (frame := getattr(model, f"{name}_")) is not None:
-                writers[f"{name}.{self.file_format}"] = tables.get(name) or self.table(frame)
+        present = {
+            name: tables.get(name) or self.table(getattr(model, f"{name}_"))
+            for name in self.files.tables
+            if name in tables or getattr(model, f"{name}_") is not None
+        }
+        if self.file_format is Format.xlsx:
+            sheets = dict(sorted(present.items(), key=lambda entry: entry[0] in _LONG_TABLES))
+            writers[self.files.name_table("", Format.xlsx)] = partial(_write_sheets, sheets)
+        else:
+            writers |= {self.files.name_table(name, self.file_format): table for name, table in present.items()}
         writers |= {MODEL: model.save, **(others or {})}
         # What is left of an earlier run would not match the new tables, be it this command's or one's that shares some.
         related = (files for files in _FILES.values() if set(files.tables) & set(self.files.tables))
@@ -105,6 +144,32 @@ class Results:
         else:
             wrote = f"Wrote {len(self._written)} files. Open {self._written[0]} in a browser."
             terminal.say(*lines(), "", contents, wrote)
+
+
+def name_clusters(atlas: "BaseAtlas") -> dict[int, str]:
+    """Return each cluster's name: the user's, or else its own."""
+    return {k: atlas.cluster_names_[k] or name for k, name in atlas.clusters_.select("som_cluster", "name").rows()}
+
+
+def format_findings(atlas: "BaseAtlas") -> list[str]:
+    """Return the lines on the label or the target in each cluster, and on the target's drivers."""
+    from somatlas.atlas.view.findings import make_findings
+
+    assert atlas._report is not None
+    if (findings := make_findings(atlas._report, atlas.summary_, name_clusters(atlas), holds_rows=True)) is None:
+        return []
+    rows = [[f"{row.number:>3}  {row.name}", *row.cells] for row in findings.rows]
+    lines = ["", *terminal.align_table([[findings.title, *findings.headings], *rows])]
+    lines += [findings.overall] if findings.overall else []
+    if drivers := [[driver.title, driver.importance] for driver in findings.drivers]:
+        lines += ["", *terminal.align_table([["Driver", "Importance"], *drivers])]
+    return lines
+
+
+def _write_sheets(tables: Mapping[str, TableWriter], target: Path) -> None:
+    from somatlas.io.output.excel import write_workbook
+
+    write_workbook({name: table.make_frames() for name, table in tables.items()}, target)
 
 
 def _find_stem(file: Path) -> str:

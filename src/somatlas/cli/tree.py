@@ -10,7 +10,7 @@ import typer
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format
 from somatlas.cli.repeat import make_recipe
-from somatlas.cli.results import Results
+from somatlas.cli.results import Results, format_findings, name_clusters
 
 if TYPE_CHECKING:
     from somatlas.methods.tree.atlas.estimator import TreeAtlas
@@ -30,6 +30,8 @@ def tree(
     metric: Annotated[str, typer.Option(metavar="NAME", help="euclidean, manhattan or cosine.")] = "euclidean",
     starts: Annotated[int | None, typer.Option(min=1, metavar="N", help="The starts to try. [default: 5]")] = None,
     label: options.Label = None,
+    target: options.Target = None,
+    names: options.Names = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     show: options.Show = None,
@@ -54,7 +56,8 @@ def tree(
 
     Writes tree.html, rows.csv, nodes.csv, clusters.csv and model.somatlas.
     """
-    results = Results(context, files, [edits], optional=[] if by or len(files) > 1 else ["groups"])
+    results = Results(context, files, [edits, names], optional=["groups", "drivers"])
+    results.expect(*["groups"] if by or len(files) > 1 else [], *["drivers"] if target else [])
 
     from somatlas.io.read import read_table
 
@@ -93,6 +96,7 @@ def _format_results(atlas: "TreeAtlas") -> list[str]:
     from somatlas.methods.tree.atlas.view import summarize_tree
 
     nodes = atlas.nodes_.select("left", "right", "som_cluster", "size", "share", "description").rows()
+    names = name_clusters(atlas)
     heading = f"      Rows {'Weight' if atlas.weight else 'Share':>7}  What sets it apart"
     lines = [*summarize_tree(atlas.summary_), *map(repr, atlas.changes_), "", heading]
     stack = [(len(nodes) - 1, "", "")]
@@ -102,7 +106,6 @@ def _format_results(atlas: "TreeAtlas") -> list[str]:
         if cluster is None:
             stack += [(right, f"{indent}└─ ", f"{indent}   "), (left, f"{indent}├─ ", f"{indent}│  ")]
         else:
-            name = atlas.cluster_names_[cluster]
-            words = f"Cluster {cluster}{name and f' ({name})'}: {words}"
+            words = f"Cluster {cluster} ({names[cluster]}): {words}"
         lines.append(f"{size:>10,} {share:>7.1%}  {stem}{words}")
-    return lines
+    return lines + format_findings(atlas)

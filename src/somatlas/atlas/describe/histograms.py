@@ -1,14 +1,15 @@
 """Each column summed by unit. What is said about any set of units follows from these sums, without the rows."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from somatlas.atlas.describe.partition import Partition, RowBatch, membership_matrix, ratio
-from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, Quantity, in_blocks
+from somatlas.atlas.describe.thresholds import Thresholds, choose_thresholds
+from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, Quantity, YesNo, in_blocks
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings
 from somatlas.io.streaming.spool import map_in_order
 from somatlas.quality.placement import commonest_classes
@@ -17,6 +18,7 @@ KNOWN, MISSING, VALUE_SUM, POSITION_SUM = range(4)  # the columns of `UnitHistog
 _N_BINS, _MAX_INTEGER_BINS = 20, 31
 _TAIL_SHARE = 0.005  # of the values at each end, which may lie beyond the bins and then count in the outermost
 _RARE = "(rare values)"
+_PROBED_ROWS = 4096
 
 
 @dataclass
@@ -41,6 +43,10 @@ class UnitHistogram:
         Whether the outer bins take in values from far beyond them.
     is_exact : bool
         Whether every value is the middle of its bin, as small integers are.
+    thresholds, bands : optional
+        For a charted numeric column: round values that cut it, and the weight between them, laid out as `counts` is.
+    probe : ndarray
+        The values of some rows, the same in every column. They tell which columns repeat each other.
     """
 
     column: Column
@@ -53,6 +59,9 @@ class UnitHistogram:
     deviation: float = 0.0
     open_ends: tuple[bool, bool] = (False, False)
     is_exact: bool = False
+    thresholds: Thresholds | None = None
+    bands: csr_array | None = None
+    probe: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def means(self) -> np.ndarray:
         """Return each unit's true mean, shape (n_units,), with NaN for a unit without values."""
@@ -75,7 +84,8 @@ class UnitHistogram:
 
     def regroup(self, shares: csr_array) -> "UnitHistogram":
         """Return the histogram of groups that each take these (n_groups, n_units) `shares` of the units."""
-        return replace(self, counts=shares @ self.counts, totals=shares @ self.totals)
+        bands = None if self.bands is None else shares @ self.bands
+        return replace(self, counts=shares @ self.counts, totals=shares @ self.totals, bands=bands)
 
     def merge_rare(self, level_sizes: np.ndarray, min_rows: int, max_levels: int = 1000) -> "UnitHistogram":
         """Make one category of all that have fewer than `min_rows`, or are not among the `max_levels` commonest."""
@@ -88,7 +98,8 @@ class UnitHistogram:
         targets[kept] = np.arange(n_kept)
         column = replace(self.column, levels=(*(self.column.levels[i] for i in kept), _RARE))
         counts = (self.counts @ membership_matrix(targets, n_kept + 2).T).tocsr()
-        return replace(self, column=column, size=n_kept + 1, counts=counts)
+        probe = np.where(self.probe < 0, -1, targets[self.probe])
+        return replace(self, column=column, size=n_kept + 1, counts=counts, probe=probe)
 
 
 def build_histograms(rows: Partition, charted: Collection[int] | None = None, min_rows: int = 1) -> list[UnitHistogram]:
@@ -109,14 +120,29 @@ def build_histograms(rows: Partition, charted: Collection[int] | None = None, mi
         for i, column in enumerate(rows.columns)
         if isinstance(column, Category)
     }
+    thresholds = {
+        i: choose_thresholds(column, sample.values[i], sample.weights, min_rows)
+        for i, column in enumerate(rows.columns)
+        if i in charted and isinstance(column, Quantity) and not isinstance(column, YesNo)
+    }
+    bands = {i: csr_array((rows.n_groups, len(own.values) + 2)) for i, own in thresholds.items()}
     for batch in [sample] if rows.read_all is None else map(_drop_unplaced, rows.batches()):
         members = membership_matrix(batch.groups, rows.n_groups, batch.weights)
         add_batch = partial(_BlockSums.add, batch=batch, members=members)
         list(map_in_order(add_batch, blocks) if len(blocks) > 1 else map(add_batch, blocks))
         for i, histogram in histograms.items():
             histogram.counts += _count_bins(batch, batch.values[i], rows.n_groups, histogram.size)
+        for i, own in thresholds.items():
+            bands[i] += _count_bins(batch, own.find_bands(batch.values[i]), rows.n_groups, len(own.values) + 1)
     for block in blocks:
         histograms |= block.finish(rows.columns)
+    n_rows = len(sample.groups)
+    probed = (
+        np.random.default_rng(0).choice(n_rows, _PROBED_ROWS, replace=False) if n_rows > _PROBED_ROWS else slice(None)
+    )
+    for i, histogram in histograms.items():
+        histogram.thresholds, histogram.bands = thresholds.get(i), bands.get(i)
+        histogram.probe = sample.values[i][probed]
     return [histograms[i] for i in range(len(rows.columns))]
 
 

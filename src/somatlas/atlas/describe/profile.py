@@ -1,7 +1,7 @@
 """The description of any partition of a table's rows. A map's clusters and a tree's leaves both go through it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,12 @@ from somatlas.atlas.describe.histograms import (
     rescale_outliers,
 )
 from somatlas.atlas.describe.medians import find_medians
+from somatlas.atlas.describe.outcome import (
+    Outcome,
+    OutcomeFigures,
+    compute_adjusted_mutual_information,
+    measure_outcome,
+)
 from somatlas.atlas.describe.partition import Partition, membership_matrix, ratio
 from somatlas.atlas.encode.columns import Category, Column, ColumnData, Quantity, SetOption, YesNo
 from somatlas.io.tables.table import make_frame
@@ -28,6 +34,8 @@ class LabelScore(TypedDict):
     measure: str
     score: float | None
     baseline: float | None
+    adjusted_mutual_information: NotRequired[float]
+    rates: NotRequired[dict[str, str | float]]
 
 
 def list_columns(
@@ -70,8 +78,13 @@ class TableProfile:
         """The histograms of the columns that were trained on."""
         return self.histograms[: self.n_features]
 
-    def describe_clusters(self, labels: np.ndarray, traits: Sequence[Sequence[Trait]]) -> pl.DataFrame:
-        """Return clusters.csv for each unit's cluster in `labels` or -1, and each cluster's `traits`."""
+    def describe_clusters(
+        self, labels: np.ndarray, traits: Sequence[Sequence[Trait]], more: Sequence[pl.Series] = ()
+    ) -> pl.DataFrame:
+        """Return clusters.csv for each unit's cluster in `labels` or -1, and each cluster's `traits`.
+
+        The columns in `more` follow the words.
+        """
         n_clusters = len(traits)
         members = membership_matrix(labels, n_clusters)
         sizes, weights = members @ self.sizes, members @ self.weights
@@ -81,8 +94,10 @@ class TableProfile:
             pl.Series("size", sizes.astype(np.int64)),
             *([pl.Series("weight", weights)] if self.is_weighted else []),
             pl.Series("share", weights / weights.sum()),
+            pl.Series("name", descriptions.captions),
             pl.Series("description", descriptions.descriptions),
             pl.Series("evidence", descriptions.evidence),
+            *more,
         ]
         listed = [*([] if self.label is None else [self.label]), *range(self.n_features)]
         numeric = [i for i in listed if _has_median(self.rows.columns[i])]
@@ -121,6 +136,18 @@ class TableProfile:
             ]
         )
 
+    def select_label(self, labels: np.ndarray, n_clusters: int) -> Partition:
+        """Return the label alone by cluster, for each unit's cluster in `labels`."""
+        assert self.label is not None
+        return self.rows.select([self.label]).merge(labels, n_clusters)
+
+    def measure_label(self, labels: np.ndarray, n_clusters: int) -> OutcomeFigures | None:
+        """Return the label's rate or mean in each cluster."""
+        if self.label is None:
+            return None
+        outcome = Outcome.of(self.rows.columns[self.label], self.level_sizes.get(self.label))
+        return measure_outcome(outcome, self.select_label(labels, n_clusters).batches(), n_clusters)
+
     def score_label(self, labels: np.ndarray) -> LabelScore | None:
         """Score the clusters against the label, over the rows that have one.
 
@@ -136,16 +163,28 @@ class TableProfile:
             tops = np.array([counts.max(axis=1).sum(), counts.sum(axis=0).max()])
             measure, (score, baseline) = "purity", ratio(tops, counts.sum())
         else:
-            rows = self.rows.select([self.label]).merge(labels, members.shape[0])
+            rows = self.select_label(labels, members.shape[0])
             within, total, n_known = sum(_sum_squares(rows, histogram), np.zeros(3))
             measure, score = "explained_variance", 1 - within / total if total > 0 else np.nan
             baseline = (len(np.unique(labels[labels >= 0])) - 1) / max(1, n_known - 1)  # of random clusters
-        return {
+        result: LabelScore = {
             "column": histogram.column.name,
             "measure": measure,
             "score": None if np.isnan(score) else float(score),
             "baseline": None if np.isnan(baseline) else float(baseline),
         }
+        if isinstance(histogram.column, Category) and counts.sum():
+            weights, level_sizes = counts.toarray(), self.level_sizes[self.label]
+            result["adjusted_mutual_information"] = compute_adjusted_mutual_information(weights, int(level_sizes.sum()))
+            if (event := Outcome.of(histogram.column, level_sizes).event) is not None:
+                rates = ratio(weights[:, event], weights.sum(axis=1))
+                result["rates"] = {
+                    "class": histogram.column.levels[event],
+                    "overall": float(weights[:, event].sum() / weights.sum()),
+                    "lowest": float(np.nanmin(rates)),
+                    "highest": float(np.nanmax(rates)),
+                }
+        return result
 
     def count_group_rows(self, histogram: UnitHistogram) -> np.ndarray:
         """Return the number of rows in each category of the groups' `histogram`, whose last may be all the rare."""

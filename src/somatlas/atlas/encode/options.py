@@ -25,6 +25,7 @@ SCALES = ("standard", "none")
 EVERY_COLUMN = "*"
 PLACE_COLUMNS = ("som_unit", "som_row", "som_col", "som_x", "som_y", "som_cluster", "som_distance")
 NAME_COLUMN = "som_cluster_name"
+HELD_OUT_COLUMN = "som_held_out"
 _REAL = "real:"
 
 
@@ -96,7 +97,7 @@ class ResolvedOptions:
             return "the groups to compare"
         if name in self._table.set_aside:
             return self._table.set_aside[name]
-        if name.lower().removeprefix("input_") in (*PLACE_COLUMNS, NAME_COLUMN):
+        if name.lower().removeprefix("input_") in (*PLACE_COLUMNS, NAME_COLUMN, HELD_OUT_COLUMN):
             return "from an earlier map"
         return None if self.only is None else "not among the chosen columns"
 

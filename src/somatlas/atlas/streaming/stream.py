@@ -5,7 +5,7 @@ drawn on samples, the last of which is calibrated so that each unit has exactly 
 from all rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from somatlas.atlas.describe.partition import Partition, RowBatch, sum_by_group
 from somatlas.atlas.describe.profile import list_columns
 from somatlas.atlas.encode.columns import Quantity
-from somatlas.atlas.encode.encoder import EncodedTable, prepare, read_piece
+from somatlas.atlas.encode.encoder import EncodedTable, read_piece
 from somatlas.atlas.encode.features import describe_treatment
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
 from somatlas.atlas.placement import correct_distances, note_unplaced
@@ -40,7 +40,7 @@ class PlacedStream(NamedTuple):
 
 
 class EncodedStream:
-    """A large table, encoded into its spool.
+    """A large table, encoded into its spool as `prepare` encodes its sample.
 
     Attributes
     ----------
@@ -48,13 +48,13 @@ class EncodedStream:
         What the map trains on.
     """
 
-    def __init__(self, table: LargeTable, options: ColumnOptions, discounts_repeats: bool) -> None:
+    def __init__(self, table: LargeTable, options: ColumnOptions, prepare: Callable[[Table], EncodedTable]) -> None:
         sample = table.sample()
         assert sample.part is not None
         assert sample.part.copies is not None
         self._table, self._options, self._choices = table, options, ResolvedOptions(options, sample)
         self._sampled_rows, self._sample_weights = sample.part.indices, sample.part.copies
-        self._fitted = replace(prepare(sample, options, discounts_repeats=discounts_repeats), values=[], weights=None)
+        self._fitted = replace(prepare(sample), values=[], weights=None)
         del sample
         self.features = PackedRows(self._fitted.preparation, table.spool)
         self._values, self._locations = SpooledArray(table.spool), SpooledArray(table.spool)

@@ -27,11 +27,15 @@ class RowWriter:
         """Write all the rows as CSV or Parquet."""
         if file_format == "csv":
             write.write_csv(self.encode_csv(), target)
-            return
+        else:
+            write.write_parquet(self.make_frames(), target)
+
+    def make_frames(self) -> Iterator[pl.DataFrame]:
+        """Yield all the rows, with numbers as numbers."""
         ranks: Iterable[int] = ()
         if not self._table.heading.typed:
             ranks = np.max([*self._table.each(lambda piece, _: write.rank_number_types(piece.frame))], axis=0)
-        write.write_parquet(self._map_pieces(lambda rows, _: write.with_types(rows, ranks)), target)
+        return self._map_pieces(lambda rows, _: write.with_types(rows, ranks))
 
     def encode_csv(self) -> Iterator[bytes]:
         """Yield all the rows as blocks of CSV."""

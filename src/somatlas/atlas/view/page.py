@@ -17,6 +17,7 @@ from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.view import layers, wording
 from somatlas.atlas.view.excerpt import Excerpt
+from somatlas.atlas.view.findings import make_findings
 from somatlas.atlas.view.pooling import MIN_ROWS, PooledProfile, pool_units
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.io.words import counted
@@ -134,6 +135,8 @@ def fill_page(
         _add_rows(page, fitted, report, encoder, recipe)
     else:
         _add_aggregates(page, fitted, report, charted)
+    if report is not None:
+        page.findings = make_findings(report, fitted.summary, _name_opening_clusters(page), rows)
     if quality is not None:
         page.quality = _make_quality_card(quality, fitted.summary)
     page.data.columns = layers.order_by_likeness(page.data.columns)
@@ -148,10 +151,21 @@ def add_stored_clusters(page: Page, fitted: MapResults, min_rows: int) -> None:
     stored = fitted.clusters.select("size", "description").rows()
     words = [description if size >= min_rows else TOO_FEW for size, description in stored]
     captions = [description.split(", ")[0] for description in words]
+    if "name" in fitted.clusters:
+        captions = [
+            TOO_FEW if own == TOO_FEW else name for own, name in zip(words, fitted.clusters["name"], strict=True)
+        ]
     traits = [[description] for description in words]
     page.data.cuts = [Cut(fitted.clustering.unit_labels_, "", traits, words, captions, [""] * len(words))]
     page.data.edits = MapEdits.unmerged("", fitted.cluster_names).to_dict()
     page.figures_note = "A saved model has no distributions. The page of the run that made it does."
+
+
+def _name_opening_clusters(page: Page) -> dict[int, str]:
+    """Return the names as the page has them. Without rows, they may say less than those in clusters.csv."""
+    opening = next(cut for cut in page.data.cuts if cut.key == page.data.edits["map"])
+    clusters = enumerate(page.data.edits["clusters"])
+    return {k: own["name"] or " or ".join(opening.captions[part] for part in own["from"]) for k, own in clusters}
 
 
 def _describe_map(summary: Mapping[str, Any]) -> str:
@@ -230,8 +244,10 @@ def _add_cuts(page: Page, fitted: MapResults, histograms: Sequence[UnitHistogram
 def _add_label(page: Page, fitted: MapResults, to_sum: UnitHistogram, to_colour: UnitHistogram) -> None:
     is_learned = fitted.clustering.som_.metric == "learned"
     role = "from which the metric was learned" if is_learned else "which the map was not trained on"
+    is_target = fitted.summary.get("target") is not None
+    note = "The target, which steered the map." if is_target else f"The label, {role}."
     page.data.label = layers.make_distribution(to_sum)
-    page.data.overview = [*page.data.overview, layers.make_mean_layer(to_colour, f"The label, {role}.")]
+    page.data.overview = [*page.data.overview, layers.make_mean_layer(to_colour, note)]
 
 
 def _add_groups(page: Page, profile: TableProfile, histogram: UnitHistogram) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from somatlas.atlas.describe.outcome import OutcomeFigures
 from somatlas.atlas.encode.features import ColumnStatus
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.view.pooling import MIN_ROWS
@@ -43,8 +44,9 @@ def describe_size(summary: Mapping[str, Any]) -> str:
 
 
 def name_cluster(summary: Mapping[str, Any]) -> str:
-    """Return the word for one of the clusters. The parts of a continuum are segments."""
-    return "segment" if summary.get("structure") == "continuum" else "cluster"
+    """Return the word for one of the clusters. The parts of a continuum, and those of a target, are segments."""
+    is_steered = "shape" in summary and (summary.get("target") or {}).get("drivers")
+    return "segment" if is_steered or summary.get("structure") == "continuum" else "cluster"
 
 
 def describe_structure(summary: Mapping[str, Any]) -> list[str]:
@@ -65,13 +67,37 @@ def describe_structure(summary: Mapping[str, Any]) -> list[str]:
 
 
 def describe_agreement(summary: Mapping[str, Any]) -> list[str]:
-    """Say how well the clusters agree with the label, if there is one."""
+    """Say how well the clusters agree with the label or foretell the target, if there is one."""
+    if target := summary.get("target"):
+        return _describe_target(target, name_cluster(summary))
     if not (label := summary["label"]) or label["score"] is None:
         return []
-    measure = label["measure"].replace("_", " ")
-    other = "one cluster" if label["measure"] == "purity" else "random clusters"
-    scores = f"{label['score']:.3f}, against {label['baseline']:.3f} for {other}"
-    return [f"Agreement with {label['column']}: {measure} {scores}."]
+    scores = []
+    if "rates" not in label or label["score"] > (1 + label["baseline"]) / 2:  # purity is blind to rates below a half
+        other = "one cluster" if label["measure"] == "purity" else "random clusters"
+        measure = label["measure"].replace("_", " ")
+        scores.append(f"{measure} {label['score']:.3f}, against {label['baseline']:.3f} for {other}")
+    if (information := label.get("adjusted_mutual_information")) is not None:
+        scores.append(f"adjusted mutual information {information:z.3f}, against 0 by chance")
+    return [f"Agreement with {label['column']}: {'; '.join(scores)}."]
+
+
+def name_outcome_columns(figures: OutcomeFigures, is_held_out: bool) -> list[str]:
+    """Return the headings for each cluster's counted rows, and for `OutcomeFigures.spell_row`."""
+    figure = "Commonest class" if figures.outcome.has_many_classes else figures.outcome.measure.capitalize()
+    return ["Held-out rows" if is_held_out else "Rows", figure, "95% interval", "Lift"]
+
+
+def _describe_target(target: Mapping[str, Any], noun: str) -> list[str]:
+    name = target["column"]
+    lines = [f"The drivers of {name} are {list_names(target['drivers'])}."]
+    if not target["drivers"]:
+        lines = [f"No column predicts {name} better than chance, so the {noun}s are the usual ones, and have no lift."]
+    if target["score"] is not None:
+        measure = {"auc": "AUC", "r2": "R²"}.get(target["measure"], target["measure"])
+        scores = f"{measure} {target['score']:z.3f}, against {target['constant']:z.3f} for a constant"
+        lines.append(f"On held-out rows the {noun}s have {scores} and {target['boosted']:z.3f} for gradient boosting.")
+    return lines
 
 
 def describe_held_rows(

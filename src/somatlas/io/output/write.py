@@ -35,7 +35,12 @@ def write_frame(frame: pl.DataFrame, target: Path, file_format: str, typed: bool
         write_csv(encode_csv(frame), target)
         return
     with _convert_polars_errors():
-        (frame if typed else with_types(frame, rank_number_types(frame))).write_parquet(target)
+        restore_types(frame, typed).write_parquet(target)
+
+
+def restore_types(frame: pl.DataFrame, typed: bool) -> pl.DataFrame:
+    """Return `frame` with numbers as numbers, unless it is `typed` already."""
+    return frame if typed else with_types(frame, rank_number_types(frame))
 
 
 def encode_csv(frame: pl.DataFrame, header: bool = True) -> Iterator[bytes]:

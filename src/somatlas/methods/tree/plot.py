@@ -108,16 +108,16 @@ def _lay_out(nodes: BinaryTree, depth: int) -> np.ndarray:
 
 
 def _make_captions(model: BaseEstimator, nodes: BinaryTree, left: int, right: int) -> list[tuple[str, str]]:
-    """Return for either child the feature in which the two differ most, and its value in a TreeAtlas's own units."""
+    """Return for either child the feature in which the two differ most, and its mean in a TreeAtlas's own units."""
     pair = nodes.vectors[[left, right]].astype(np.float64)
     j = int(np.abs(pair[0] - pair[1]).argmax())
     if not hasattr(model, "encoder_"):
         name = model.feature_names_in_[j] if hasattr(model, "feature_names_in_") else f"feature {j}"
-        return [(name, f"{value:,.4g}") for value in pair[:, j]]
+        return [(name, f"mean {value:,.4g}") for value in pair[:, j]]
     parts = zip(model.encoder_.columns, model.encoder_.spans, strict=True)
     column, span = next((column, span) for column, span in parts if span.start <= j < span.stop)
     values = column.decode(pair[:, span])
     if column.kind == "category":
         leads = (values - values[::-1]).argmax(axis=1)  # the category in which each is farthest ahead of the other
         return [(column.name, f"{values[side, lead]:.0%} {column.levels[lead]}") for side, lead in enumerate(leads)]
-    return [(column.name, column.spell(value, other)) for value, other in (values, values[::-1])]
+    return [(column.name, f"mean {column.spell(value, other)}") for value, other in (values, values[::-1])]

@@ -14,10 +14,11 @@ from somatlas.atlas.describe.partition import Partition
 from somatlas.atlas.describe.profile import TableProfile, list_columns
 from somatlas.atlas.edits import make_key
 from somatlas.atlas.encode.columns import Category
-from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
+from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.placement import append_results, find_distance_factors, with_names
+from somatlas.atlas.titles import TitlesSource
 from somatlas.atlas.view.excerpt import spell_prototype
 from somatlas.errors import InputError
 from somatlas.estimators import checks
@@ -51,6 +52,8 @@ class TreeAtlas(BaseAtlas):
         The distance between a row and a node.
     label, columns, ignore, show, weight, by, types, missing, column_weights, transforms, scale, decimal, dates
         As in `Atlas`.
+    target, names
+        As in `Atlas`. A target steers a tree by the columns' weights alone.
     edits : path, dict or list, optional
         The file that the page's "Save edits" wrote, or its content. Edits to any other tree are refused. A plain
         list of steps, such as ``[{"do": "merge", "clusters": [0, 2]}]``, is made on whatever tree the fit finds.
@@ -63,7 +66,7 @@ class TreeAtlas(BaseAtlas):
     ----------
     rows_, nodes_, clusters_ : polars.DataFrame
         The content of rows.csv, nodes.csv and clusters.csv.
-    groups_, columns_, notes_, summary_, labels_
+    groups_, drivers_, columns_, notes_, summary_, labels_
         As in `Atlas`.
     cluster_names_ : tuple of str
         Each label's name, which may be empty.
@@ -92,6 +95,8 @@ class TreeAtlas(BaseAtlas):
         metric: str = "euclidean",
         n_init: int | None = None,
         label: str | None = None,
+        target: str | None = None,
+        names: TitlesSource | None = None,
         columns: Names | None = None,
         ignore: Names | None = None,
         show: Names | None = None,
@@ -113,6 +118,8 @@ class TreeAtlas(BaseAtlas):
         self.metric = metric
         self.n_init = n_init
         self.label = label
+        self.target = target
+        self.names = names
         self.columns = columns
         self.ignore = ignore
         self.show = show
@@ -149,7 +156,7 @@ class TreeAtlas(BaseAtlas):
             raise InputError(f"{n_clusters:,} clusters are above the limit of {MAX_CLUSTERS:,} for a tree with a page.")
         edits = TreeEdits(None, []) if self.edits is None else TreeEdits.read(self.edits)
         table = load_table(X)
-        encoded = prepare(table, ColumnOptions.of(self))
+        encoded = self._prepare(table)
         encoder = encoded.preparation
         features = encoder.encode(encoded.values)
         tree = NeuralNTree(n_clusters, **{name: getattr(self, name) for name in _TREE_OPTIONS})
@@ -267,10 +274,16 @@ class TreeAtlas(BaseAtlas):
         rows, row_notes = self._append_leaves(table, features, leaves)
         return rows, [*table.notes, *cell_notes, *row_notes]
 
-    def _append_leaves(self, table: Table, features: np.ndarray, leaves: LeafAssignment) -> Assignment:
+    def _predict_features(self, features: np.ndarray) -> np.ndarray:
+        return self.tree_.predict(features)
+
+    def _append_leaves(
+        self, table: Table, features: np.ndarray, leaves: LeafAssignment, is_training: bool = False
+    ) -> Assignment:
         factors = find_distance_factors(self.encoder_, features, self.tree_.metric)
         columns = tables.tabulate_assignment(self.tree_._tree, leaves, factors, self._owners)
-        return append_results(table, with_names(columns, self.cluster_names_))
+        columns = with_names(columns, self.cluster_names_)
+        return append_results(table, self._mark_held_out(columns, table) if is_training else columns)
 
     def _set_model(
         self,
@@ -286,7 +299,7 @@ class TreeAtlas(BaseAtlas):
         self.tree_, self._described_nodes = tree, tree.nodes_
         self.cluster_names_ = tuple(names)
         self.nodes_ = tables.tabulate_nodes(tree._tree, sizes, descriptions, evidence, encoder, self._owners)
-        self._report: FitReport | None = None
+        self._report = None
 
     def _describe(
         self, table: Table, encoded: EncodedTable, model: NeuralNTree, names: list[str], edits: TreeEdits
@@ -302,11 +315,11 @@ class TreeAtlas(BaseAtlas):
         traits = tables.find_node_traits(tree, profile.features)
         self._set_model(encoder, model, names, sizes, *tables.describe_nodes(traits, sizes))
 
-        rows, notes = self._append_leaves(table, features.values, leaves)
+        rows, notes = self._append_leaves(table, features.values, leaves, True)
         ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
         self._report = report = FitReport(table, rows, profile, encoded.uses, encoded.notes + notes, ignored, edits)
         clusters = find_clusters(self._owners, tree.labels)
-        self._set_results(
+        scores = self._set_results(
             table, report, clusters, tables.find_cluster_traits(tree, self._owners, traits, profile.features)
         )
         self.summary_ = {
@@ -318,7 +331,7 @@ class TreeAtlas(BaseAtlas):
             "sizes": {str(k): size for k, size in self.clusters_.select("som_cluster", "size").rows()},
             "inertia": model.inertia_,
             "inertia_of_one_cluster": features.compute_inertia(features.find_nearest(features.mean)),
-            "label": profile.score_label(clusters),
+            **scores,
             "edits": [
                 {
                     "edit": change.edit,

@@ -1,6 +1,5 @@
 """A tree's rows and nodes as tables, and its nodes in words."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,13 +66,13 @@ def describe_nodes(traits: list[list[Trait]], sizes: np.ndarray, min_rows: int =
     return [node.descriptions[0] for node in nodes], [node.evidence[0] for node in nodes]
 
 
-def make_captions(tree: BinaryTree, traits: list[list[Trait]]) -> list[str]:
-    """For each leaf, its traits with those first that the fewest other leaves have, since a long line is cut short."""
-    uses = Counter(trait.words for leaf in tree.leaves for trait in traits[leaf])
-    return [
-        "" if label == FORK else ", ".join(sorted((trait.words for trait in node), key=uses.__getitem__))
-        for node, label in zip(traits, tree.labels, strict=True)
-    ]
+def make_captions(tree: BinaryTree, traits: list[list[Trait]], sizes: np.ndarray, min_rows: int = 1) -> list[str]:
+    """Return each leaf's short name, and an empty one for a fork."""
+    leaves = tree.leaves[np.argsort(tree.labels[tree.leaves])].tolist()
+    names = dict(
+        zip(leaves, put_in_words([traits[leaf] for leaf in leaves], sizes[leaves], min_rows).captions, strict=True)
+    )
+    return [names.get(node, "") for node in range(len(traits))]
 
 
 def tabulate_nodes(

@@ -19,6 +19,7 @@ from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.placement import find_distance_factors
 from somatlas.atlas.view import layers, wording
 from somatlas.atlas.view.excerpt import Excerpt
+from somatlas.atlas.view.findings import make_findings
 from somatlas.atlas.view.pooling import MIN_ROWS, PooledProfile
 from somatlas.io.words import counted
 from somatlas.methods.tree.atlas import tables
@@ -104,6 +105,10 @@ def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe, fol
             _add_rows(data, text, fitted, report, recipe)
         else:
             _add_aggregates(data, text, fitted, report)
+        names = {
+            int(k): fitted.cluster_names[k] or data["captions"][leaf] for leaf, k in enumerate(tree.labels) if k != FORK
+        }
+        text["findings"] = make_findings(report, fitted.summary, dict(sorted(names.items())), rows)
     data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)
     data["rowFiles"], writers, text["contents"] = plan_row_files(data.get("rows"), folder, text["contents"])
     html = render_document(
@@ -141,6 +146,7 @@ def _add_aggregates(data: dict[str, Any], text: dict[str, Any], fitted: TreeResu
     histograms = {i: pooled.split(i) for i in pooled.features}
     traits = tables.find_node_traits(tree, list(histograms.values()))
     data["descriptions"], data["evidence"] = tables.describe_nodes(traits, data["sizes"], MIN_ROWS)
+    data["captions"] = tables.make_captions(tree, traits, data["sizes"], MIN_ROWS)
     data["distributions"] = [layers.make_distribution(histograms[i]) for i in charted if i in histograms]
     if report.page_label is not None:
         data["label"] = layers.make_distribution(pooled.split(report.page_label))
@@ -177,7 +183,7 @@ def _add_rows(
         "single": encoder.dtype == "float32",
         "metric": model.metric,
         "descends": model._by_descent,
-        "captions": tables.make_captions(tree, tables.find_node_traits(tree, profile.features)),
+        "captions": tables.make_captions(tree, tables.find_node_traits(tree, profile.features), data["sizes"]),
         "distributions": [_make_distribution(histogram) for histogram in histograms],
         "columns": [
             _make_control(histogram, int(encoder.starts[i]), tree.vectors) | {"cell": _find(histogram.column, names)}

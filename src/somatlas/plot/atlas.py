@@ -1,0 +1,5 @@
+"""The pictures of an `Atlas`. They are drawn beside its page, and are public here."""
+
+from somatlas.atlas.view.heatmap import heatmap
+
+__all__ = ["heatmap"]
