@@ -11,11 +11,14 @@ import polars as pl
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.atlas.base import PathLike, TableModel
+from somatlas.atlas.base import Assignment, PathLike, TableModel, TableSource
 from somatlas.atlas.describe.descriptions import Trait
-from somatlas.atlas.encode.encoder import EncodedTable, prepare
+from somatlas.atlas.describe.partition import Partition
+from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder, prepare
 from somatlas.atlas.encode.options import HELD_OUT_COLUMN, ColumnOptions, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
+from somatlas.atlas.handover.baseline import Baseline
+from somatlas.atlas.handover.rules import find_rules
 from somatlas.atlas.placement import with_index, with_names
 from somatlas.atlas.titles import TitlesSource, add_titles, read_titles
 from somatlas.errors import InputError, Parameter
@@ -25,8 +28,12 @@ from somatlas.page.content import Recipe, RenderedPage
 from somatlas.page.render import write_page
 
 if TYPE_CHECKING:
+    from somatlas.atlas.documents.encoder import TextEncoder
+    from somatlas.atlas.handover.drift import DriftMonitor, DriftReport
+    from somatlas.atlas.handover.query import SegmentQuery
     from somatlas.atlas.target.steering import Steering
 
+_MIN_DRIFT_ROWS = 20  # `assign` does not test fewer, so that a call on one row stays quick
 RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 
@@ -51,6 +58,8 @@ class BaseAtlas(TableModel):
     cluster_names_: tuple[str, ...]
     feature_names_: list[str]
 
+    encoder_: "TableEncoder | TextEncoder"
+    _baseline: Baseline | None = None  # documents have none, and neither has a model of the first release
     _report: FitReport | None  # a loaded one has none
     _steering: "Steering | None" = None
 
@@ -90,6 +99,99 @@ class BaseAtlas(TableModel):
             return render(None).html
         write_page(render, path, force)
         return None
+
+    def to_sql(self) -> str:
+        """Return segments.sql: one ``SELECT`` over a table ``data`` that adds ``som_cluster``.
+
+        Its heading says how often it agrees with the clusters. It needs the training rows, so a loaded model has none.
+
+        Examples
+        --------
+        >>> from somatlas import Atlas
+        >>> "som_cluster" in Atlas().fit("examples/penguins.csv").to_sql()
+        True
+        """
+        check_is_fitted(self)
+        if (query := self._make_query()) is None:
+            raise InputError("A query needs a model that was fitted on a table's columns, and not loaded.")
+        return query.text
+
+    def drift(self, X: TableSource, *, decimal: str | None = None, dates: str | None = None) -> "DriftReport":
+        """Compare new rows with the training rows: their columns, and their shares of the clusters.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns, 2-D array, path or list of paths
+            New rows, as `assign` takes them.
+        decimal, dates : str, optional
+            As in the constructor, for text that can be read in two ways.
+
+        Returns
+        -------
+        DriftReport
+            Its `drifted` lists the columns that have changed, and its `notes` say how.
+
+        Examples
+        --------
+        >>> from somatlas import Atlas
+        >>> atlas = Atlas().fit("examples/penguins.csv")
+        >>> atlas.drift("examples/penguins.csv").drifted
+        []
+        """
+        table, monitor = self._read_rows(X), self._watch_drift(decimal, dates, is_required=True)
+        assert monitor is not None
+        monitor.add(table, self._assign(table, decimal, dates)[0]["som_cluster"].to_numpy())
+        return monitor.report()
+
+    def _watch_drift(self, decimal: str | None, dates: str | None, is_required: bool = False) -> "DriftMonitor | None":
+        if self._baseline is None or not isinstance(self.encoder_, TableEncoder):
+            if is_required:
+                raise InputError(
+                    "This model has no summary of training columns to compare new rows with. "
+                    "Only a model of a table has one, and one from the first release must be fitted again."
+                )
+            return None
+        from somatlas.atlas.handover.drift import DriftMonitor
+
+        return DriftMonitor(self._baseline, decimal, dates, self.encoder_.decimal)
+
+    def _note_drift(self, table: Table, assignment: Assignment, decimal: str | None, dates: str | None) -> Assignment:
+        """Add to the notes on placing the rows of `table` how they differ from the training rows."""
+        rows, notes = assignment
+        if rows.height < _MIN_DRIFT_ROWS or (monitor := self._watch_drift(decimal, dates)) is None:
+            return assignment
+        monitor.add(table, rows["som_cluster"].to_numpy())
+        return rows, [*notes, *monitor.report().notes]
+
+    def _make_query(self) -> "SegmentQuery | None":
+        if (report := self._report) is None or not isinstance(self.encoder_, TableEncoder):
+            return None
+        from somatlas.atlas.handover.query import make_query
+
+        prototypes, feature_weights = self._get_prototypes()
+        rows = self._group_features(report)
+        return make_query(report.table, self.encoder_, rows, prototypes, report.unit_labels, feature_weights)
+
+    def _get_prototypes(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the units' vectors, shape (n_units, n_features), and any weights of the features."""
+        raise NotImplementedError
+
+    def _group_features(self, report: FitReport) -> Partition:
+        """Return the columns that were trained on, by cluster."""
+        features = report.profile.rows.select(range(report.profile.n_features))
+        return features.merge(report.unit_labels, len(self.cluster_names_))
+
+    def _restore_baseline(self, state: State) -> None:
+        if "baseline" in state and isinstance(self.encoder_, TableEncoder):
+            self._baseline = Baseline.from_state(state["baseline"], self.encoder_.columns, len(self.cluster_names_))
+
+    def _to_state(self) -> State:
+        state = super()._to_state()
+        if self._baseline is not None:
+            state["baseline"] = self._baseline.to_state()
+        if "name" in self.clusters_:
+            state["short_names"] = self.clusters_["name"].to_list()
+        return state
 
     def _render(self, title: str | None, rows: bool, recipe: Recipe, folder: str | None = None) -> RenderedPage:
         """Return the page. Files that it needs go into a `folder` of this name beside it, if one is given."""
@@ -163,7 +265,10 @@ class BaseAtlas(TableModel):
             )
             scores, self.drivers_ = {"label": None, "target": score}, steering.tabulate_drivers()
         more = [] if report.outcome is None else report.outcome.tabulate("label" if steering is None else "held_out")
-        self._layout, report.unit_labels = table.layout, unit_labels
+        self._layout, report.unit_labels, self._baseline = table.layout, unit_labels, None
+        if profile.n_features:
+            by_cluster = self._group_features(report)
+            more, self._baseline = [*more, *find_rules(by_cluster)], Baseline.of(by_cluster)
         self.rows_ = with_index(report.rows, table)
         self.labels_ = report.rows["som_cluster"].to_numpy()
         self.notes_ = report.notes

@@ -186,7 +186,6 @@ class Atlas(BaseAtlas):
     units_: pl.DataFrame
     som_: BaseMap
     clustering_: SOMClustering
-    encoder_: "TableEncoder | TextEncoder"
     regions_: "Regions | None"  # only a map of documents has them
     _corpus: "Corpus | None"
 
@@ -296,7 +295,7 @@ class Atlas(BaseAtlas):
         """Return the rows of `X` with their places on the map, as ``som_unit`` and six more columns.
 
         Columns match by name, in any order, and are prepared as the training rows were. A category that the map has
-        not seen counts as a missing value, with a warning.
+        not seen counts as a missing value, with a warning. Among 20 rows or more, any `drift` is a warning too.
 
         Parameters
         ----------
@@ -314,7 +313,9 @@ class Atlas(BaseAtlas):
         data frame
             A pandas or PyArrow table comes back as one, with its index, and all else as a Polars frame.
         """
-        return return_assigned(X, *self._assign(self._read_rows(X), decimal, dates, vectors=vectors, embed=embed))
+        table = self._read_rows(X)
+        assignment = self._assign(table, decimal, dates, vectors=vectors, embed=embed)
+        return return_assigned(X, *self._note_drift(table, assignment, decimal, dates))
 
     def predict(self, X: TableSource) -> np.ndarray:
         """Return each row's cluster.
@@ -677,6 +678,9 @@ class Atlas(BaseAtlas):
             return placement.correct_distances(location, self.som_, self.encoder_, features)
         return location
 
+    def _get_prototypes(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.som_.codebook_, self.som_._metric.feature_weights
+
     def _predict_features(self, features: np.ndarray) -> np.ndarray:
         return self.clustering_.predict(features)
 
@@ -725,7 +729,6 @@ class Atlas(BaseAtlas):
             "clustering": self.clustering_._to_state(),
             "hits": self.units_["som_hits"].to_numpy(),
             "clusters": self.clusters_.select(*_STORED_CLUSTER_COLUMNS).to_dict(as_series=False),
-            "short_names": self.clusters_["name"].to_list() if "name" in self.clusters_ else None,
             "summary": self.summary_,
         }
 
@@ -764,6 +767,7 @@ class Atlas(BaseAtlas):
         atlas._set_model(encoder, clustering, read_array(state, "hits", (n_units,), 2**62), names, regions)
         atlas.clusters_ = _with_stability(placement.with_names(pl.DataFrame(columns), names), clustering)
         atlas.summary_ = state["summary"]
+        atlas._restore_baseline(state)
         return atlas
 
 

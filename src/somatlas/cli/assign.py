@@ -1,8 +1,9 @@
 """`somatlas assign`."""
 
+import json
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +14,12 @@ from somatlas.cli.results import MODEL, TableWriter
 from somatlas.errors import InputError
 from somatlas.io.output.folder import OutputFolder
 from somatlas.io.words import counted
+
+if TYPE_CHECKING:
+    from somatlas.atlas.base import Assignment
+    from somatlas.io.tables.table import Table
+
+_DRIFTED = 3  # an exit status
 
 
 def assign(
@@ -26,6 +33,12 @@ def assign(
         Format | None, text_option("csv|parquet|xlsx", "The rows' format. [default: by the end of --out]", "--format")
     ] = None,
     force: Annotated[bool, text_option("", options.FORCE, "--force")] = False,
+    as_json: Annotated[
+        bool, text_option("", "Print how the rows have drifted as JSON. Needs --out.", "--json")
+    ] = False,
+    fail_on_drift: Annotated[
+        bool, text_option("", "Write the rows, and exit with status 3 if they have drifted.", "--fail-on-drift")
+    ] = False,
     embed: Annotated[
         str | None, options.for_documents("MODEL", "The model that the map was made with, to allow its download.")
     ] = None,
@@ -42,14 +55,18 @@ def assign(
 ) -> None:
     """Place new rows or documents on a saved model.
 
-    Takes the model of any other command. Writes every row of FILE, followed by columns such as som_unit.
+    Takes the model of any other command. Writes every row of FILE, followed by columns such as som_unit. For a
+    map or a tree, it also says how the rows differ from the training rows.
     """
     file_format = file_format or next((each for each in Format if out and out.suffix.lower() == f".{each}"), Format.csv)
     if out is None and file_format is not Format.csv:
         raise InputError(f"--format {file_format} needs --out FILE.")
+    if out is None and as_json:
+        raise InputError("--json needs --out FILE, as the rows would go to stdout too.")
 
     from somatlas import Atlas, load
     from somatlas.atlas.base import TableModel
+    from somatlas.atlas.base_atlas import BaseAtlas
     from somatlas.atlas.encode.encoder import TableEncoder
     from somatlas.io.output.write import encode_csv
 
@@ -71,27 +88,46 @@ def assign(
     assign_table = partial(atlas._assign, decimal=decimal, dates=dates)
     if isinstance(atlas, Atlas):
         assign_table = partial(atlas._assign, decimal=decimal, dates=dates, vectors=vectors, embed=embed)
+    if fail_on_drift and not isinstance(atlas, BaseAtlas):
+        raise InputError(f"--fail-on-drift applies to a map or a tree, and {model} holds a {type(atlas).__name__}.")
+    monitor = atlas._watch_drift(decimal, dates, fail_on_drift) if isinstance(atlas, BaseAtlas) else None
+
+    def assign_and_count(table: "Table") -> "Assignment":
+        rows, notes = assign_table(table)
+        if monitor is not None:
+            monitor.add(table, rows["som_cluster"].to_numpy())
+        return rows, notes
+
     can_stream = isinstance(getattr(atlas, "encoder_", None), TableEncoder)
     if streams.should_stream([file], stream, None, None if can_stream else f"The rows for the model in {model}"):
         from somatlas.atlas.streaming.writer import RowWriter
 
         with streams.open_table([file], scratch, out and out.parent, atlas._with_layout(reading)) as table:
             assign_table(table.sample())  # settles how the pieces are read, and refuses a column that has changed
-            writer = RowWriter(table, assign_table)
+            writer = RowWriter(table, assign_and_count)
             if out is None:
                 terminal.write_blocks(writer.encode_csv())
             else:
                 folder.write({out.name: TableWriter.of_stream(writer, file_format)})
         terminal.note(*writer.notes)
-        n_rows = table.height
+        n_rows, notes = table.height, writer.notes
     else:
         whole = atlas._read_rows(file, **reading)
-        rows, notes = assign_table(whole)
+        rows, notes = assign_and_count(whole)
         terminal.note(*notes)
         if out is None:
             terminal.write_blocks(encode_csv(rows))
         else:
             folder.write({out.name: TableWriter.of(rows, file_format, whole.typed)})
         n_rows = rows.height
+    drift = None if monitor is None else monitor.report()
+    drift_notes = [] if drift is None else drift.notes
+    terminal.note(*drift_notes)
     if out is not None:
         terminal.note(f"Wrote {counted(n_rows, 'row')} to {out}.")
+    if as_json:
+        summary = {"rows": n_rows} | ({"drifted": None} if drift is None else drift.to_dict())
+        summary |= {"notes": [*map(terminal.spell, notes + drift_notes)], "files": [str(out)]}
+        terminal.say(*json.dumps(summary, indent=2).splitlines())
+    if fail_on_drift and drift is not None and drift.has_drift:
+        raise typer.Exit(_DRIFTED)

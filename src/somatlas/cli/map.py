@@ -11,7 +11,7 @@ from somatlas.cli import options, streams, terminal
 from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
 from somatlas.cli.repeat import make_recipe
-from somatlas.cli.results import Results, TableWriter, format_findings, name_clusters
+from somatlas.cli.results import Results, TableWriter, format_findings, name_clusters, prepare_query
 from somatlas.errors import InputError
 
 if TYPE_CHECKING:
@@ -94,8 +94,8 @@ def make_map(
 ) -> None:
     """Map a table or documents, and write a page that shows the clusters.
 
-    Writes atlas.html, rows.csv, units.csv, clusters.csv and model.somatlas. Several files with the same columns make
-    one map.
+    Writes atlas.html, rows.csv, units.csv, clusters.csv, segments.sql and model.somatlas. Several files with the same
+    columns make one map.
     """
     parameters = check_map_parameters(
         method,
@@ -171,10 +171,11 @@ def make_map(
         texts = name_texts_folder(results.files.page)
         page = atlas._render(results.title, not no_rows, make_recipe(context), texts)
         others = {f"{texts}/{name}": writer for name, writer in page.files.items()}
-        results.write(atlas, page.html, others, rows=write_rows)
+        query, agreement = prepare_query(atlas)
+        results.write(atlas, page.html, others | query, rows=write_rows)
     assert atlas._report is not None
     terminal.note_columns(list_treatments(atlas._report.statuses), atlas.notes_)
-    results.report(atlas, partial(_format_results, atlas), page.contents.summary)
+    results.report(atlas, partial(_format_results, atlas), page.contents.summary, **agreement)
 
 
 def _read(files: list[Path], reading: "ReadOptions") -> "Table":

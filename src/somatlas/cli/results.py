@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from somatlas.atlas.base_atlas import BaseAtlas
     from somatlas.atlas.streaming.writer import RowWriter
 
-MODEL = "model.somatlas"
+MODEL, QUERY = "model.somatlas", "segments.sql"
 Writer = Callable[[Path], object]
 _LONG_TABLES = ("rows", "units", "nodes", "demand")  # the last sheets of a workbook
 
@@ -69,9 +69,14 @@ class ResultFiles(NamedTuple):
 
 _FILES = {
     "map": ResultFiles(
-        "map", "atlas.html", ("rows", "units", "clusters", "drivers", "groups", "timeline"), ("atlas-texts/*.js",)
+        "map",
+        "atlas.html",
+        ("rows", "units", "clusters", "drivers", "groups", "timeline"),
+        (QUERY, "atlas-texts/*.js"),
     ),
-    "tree": ResultFiles("tree", "tree.html", ("rows", "nodes", "clusters", "drivers", "groups"), ("tree-texts/*.js",)),
+    "tree": ResultFiles(
+        "tree", "tree.html", ("rows", "nodes", "clusters", "drivers", "groups"), (QUERY, "tree-texts/*.js")
+    ),
     "relocate": ResultFiles(
         "plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson", "flows.*")
     ),
@@ -144,6 +149,13 @@ class Results:
         else:
             wrote = f"Wrote {len(self._written)} files. Open {self._written[0]} in a browser."
             terminal.say(*lines(), "", contents, wrote)
+
+
+def prepare_query(atlas: "BaseAtlas") -> tuple[dict[str, Writer], dict[str, float]]:
+    """Return the writer of segments.sql, and the summary's entry on it. Documents have neither."""
+    if (query := atlas._make_query()) is None:
+        return {}, {}
+    return {QUERY: partial(Path.write_bytes, data=query.text.encode())}, {"sql_agreement": query.agreement}
 
 
 def name_clusters(atlas: "BaseAtlas") -> dict[int, str]:

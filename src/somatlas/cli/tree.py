@@ -10,7 +10,7 @@ import typer
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format
 from somatlas.cli.repeat import make_recipe
-from somatlas.cli.results import Results, format_findings, name_clusters
+from somatlas.cli.results import Results, format_findings, name_clusters, prepare_query
 
 if TYPE_CHECKING:
     from somatlas.methods.tree.atlas.estimator import TreeAtlas
@@ -54,7 +54,7 @@ def tree(
 ) -> None:
     """Cluster a table as a tree, and write a page on which to read and edit it.
 
-    Writes tree.html, rows.csv, nodes.csv, clusters.csv and model.somatlas.
+    Writes tree.html, rows.csv, nodes.csv, clusters.csv, segments.sql and model.somatlas.
     """
     results = Results(context, files, [edits, names], optional=["groups", "drivers"])
     results.expect(*["groups"] if by or len(files) > 1 else [], *["drivers"] if target else [])
@@ -85,10 +85,11 @@ def tree(
     texts = name_texts_folder(results.files.page)
     page = atlas._render(results.title, not no_rows, make_recipe(context), texts)
     others = {f"{texts}/{name}": writer for name, writer in page.files.items()}
-    results.write(atlas, page.html, others, rows=results.table(atlas.rows_, table.typed))
+    query, agreement = prepare_query(atlas)
+    results.write(atlas, page.html, others | query, rows=results.table(atlas.rows_, table.typed))
     assert atlas._report is not None
     terminal.note_columns(list_treatments(atlas._report.statuses), atlas.notes_)
-    results.report(atlas, partial(_format_results, atlas), page.contents.summary)
+    results.report(atlas, partial(_format_results, atlas), page.contents.summary, **agreement)
 
 
 def _format_results(atlas: "TreeAtlas") -> list[str]:

@@ -85,6 +85,8 @@ class TreeAtlas(BaseAtlas):
     (344, 5)
     """
 
+    encoder_: TableEncoder
+
     _REPORT = "tree_"
 
     def __init__(
@@ -186,7 +188,8 @@ class TreeAtlas(BaseAtlas):
         data frame
             A pandas or PyArrow table comes back as one, with its index, and all else as a Polars frame.
         """
-        return return_assigned(X, *self._assign(self._read_rows(X), decimal, dates))
+        table = self._read_rows(X)
+        return return_assigned(X, *self._note_drift(table, self._assign(table, decimal, dates), decimal, dates))
 
     def predict(self, X: TableSource) -> np.ndarray:
         """Return each row's cluster.
@@ -201,8 +204,7 @@ class TreeAtlas(BaseAtlas):
         ndarray of shape (n,)
             -1 for a row that cannot be placed.
         """
-        features = self._encode(X)
-        return find_clusters(self._owners, self.tree_.predict(features))
+        return self._predict_features(self._encode(X))
 
     def explain(self, X: TableSource, row: int = 0) -> Explanation:
         """Return the path of one row to its cluster, with reasons in the columns' own terms.
@@ -274,8 +276,12 @@ class TreeAtlas(BaseAtlas):
         rows, row_notes = self._append_leaves(table, features, leaves)
         return rows, [*table.notes, *cell_notes, *row_notes]
 
+    def _get_prototypes(self) -> tuple[np.ndarray, None]:
+        self._check_unchanged()
+        return self.tree_.nodes_, None
+
     def _predict_features(self, features: np.ndarray) -> np.ndarray:
-        return self.tree_.predict(features)
+        return find_clusters(self._owners, self.tree_.predict(features))
 
     def _append_leaves(
         self, table: Table, features: np.ndarray, leaves: LeafAssignment, is_training: bool = False
@@ -374,5 +380,8 @@ class TreeAtlas(BaseAtlas):
                 raise InputError("its merged clusters do not match its tree")
         atlas._set_model(encoder, tree, names, read_array(state, "sizes", (n_nodes,), 2**62), descriptions, evidence)
         atlas.clusters_, atlas.summary_ = with_names(tables.summarize_clusters(atlas.nodes_), names), state["summary"]
+        if "short_names" in state:
+            atlas.clusters_.insert_column(3, pl.Series("name", state["short_names"], pl.String))
+        atlas._restore_baseline(state)
         view.summarize_tree(atlas.summary_)  # raises if an entry that the page needs is absent or of the wrong type
         return atlas

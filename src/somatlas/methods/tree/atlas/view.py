@@ -105,10 +105,12 @@ def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe, fol
             _add_rows(data, text, fitted, report, recipe)
         else:
             _add_aggregates(data, text, fitted, report)
+        clusters = data["clusters"]
         names = {
-            int(k): fitted.cluster_names[k] or data["captions"][leaf] for leaf, k in enumerate(tree.labels) if k != FORK
+            k: fitted.cluster_names[k] or " or ".join(data["captions"][leaf] for leaf in np.flatnonzero(clusters == k))
+            for k in np.unique(clusters[clusters != FORK]).tolist()
         }
-        text["findings"] = make_findings(report, fitted.summary, dict(sorted(names.items())), rows)
+        text["findings"] = make_findings(report, fitted.summary, names, rows)
     data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)
     data["rowFiles"], writers, text["contents"] = plan_row_files(data.get("rows"), folder, text["contents"])
     html = render_document(
