@@ -429,8 +429,9 @@ def check_metric(
     row_shape = n_features if isinstance(n_features, tuple) else (n_features,)
     n_features = math.prod(row_shape)
     params = {} if params is None else params
-    if len(row_shape) == 2 and feature_weights is not None and np.shape(feature_weights) == row_shape:
-        feature_weights = np.reshape(feature_weights, -1)
+    with as_input_error():
+        if len(row_shape) == 2 and feature_weights is not None and np.shape(feature_weights) == row_shape:
+            feature_weights = np.reshape(feature_weights, -1)
     weights = check_weights(feature_weights, n_features, "feature_weights")
     if not callable(kind):
         check_choice(kind, METRICS, "metric")

@@ -100,7 +100,7 @@ class OnlineSOM(TrainedMap):
     (150, 2)
     """
 
-    _position: OnlineProgress
+    _progress: OnlineProgress
 
     def __init__(
         self,
@@ -206,17 +206,17 @@ class OnlineSOM(TrainedMap):
         if self.stop is not None and not callable(self.stop):
             raise InputError(Parameter("stop"), f" must be a function of the map and the epoch; got {self.stop!r}.")
         self._begin(setup)
-        position = self._position
-        weights = position.weigh(checks.check_weights(sample_weight, rows.shape[0], "sample_weight"), rows.shape[0])
+        progress = self._progress
+        weights = progress.weigh(checks.check_weights(sample_weight, rows.shape[0], "sample_weight"), rows.shape[0])
         shared_out = self.n_epochs is None and self.order == "shuffled"
-        n_parts = loop.plan_epochs_per_lap(position.n_seen, setup.grid.n_units) if shared_out else 1
-        position.epoch_size = position.n_seen // n_parts
+        n_parts = loop.plan_epochs_per_lap(progress.n_seen, setup.grid.n_units) if shared_out else 1
+        progress.epoch_size = progress.n_seen // n_parts
         if setup.resumed is not None:
             self._resume(setup.resumed)
         rule, trainer = self._make_trainer(rows, weights, setup.engine, setup.profile, setup.profile.mean)
         get_indices = loop.make_row_order(trainer.listed, self.order, setup.seed, n_parts)
 
-        remaining = range(self._position.epoch, self._n_epochs())
+        remaining = range(self._progress.epoch, self._n_epochs())
         with closing(track_progress(remaining, [1] * len(remaining), self.verbose)) as epochs:
             for epoch in epochs:
                 indices = get_indices(epoch)
@@ -232,8 +232,8 @@ class OnlineSOM(TrainedMap):
                 if self.converged_:
                     break
                 if setup.checkpoint:
-                    progress = {"codebook": self.codebook_, "history": self.history_, "position": vars(self._position)}
-                    setup.checkpoint.write(progress)
+                    state = {"codebook": self.codebook_, "history": self.history_, "position": vars(self._progress)}
+                    setup.checkpoint.write(state)
         self.labels_ = self._winners(rows)
         if setup.checkpoint:
             setup.checkpoint.remove()
@@ -243,23 +243,23 @@ class OnlineSOM(TrainedMap):
         if self.__sklearn_is_fitted__():
             self._query(self.codebook_.dtype)  # the kernels check no bounds
             self.codebook_ = self.codebook_.astype(checks.choose_float_type(rows, self.codebook_), copy=False)
-            self._position = copy.copy(self._position) if hasattr(self, "_position") else self._settled_position()
+            self._progress = copy.copy(self._progress) if hasattr(self, "_progress") else self._settled_progress()
             weights = checks.check_sample_weight(sample_weight, n_rows)
             engine = make_engine(rows, weights, self.codebook_.dtype, self._device(), passes=False)
-            profile = make_profile(engine, self._metric, None, self._position.seed)
+            profile = make_profile(engine, self._metric, None, self._progress.seed)
         else:
             setup = self._prepare_fit(rows, y, sample_weight, sampled=False, resumable=False)
             self._begin(setup)
-            self._position.streamed = True
+            self._progress.streamed = True
             engine, profile = setup.engine, setup.profile
-        position = self._position
+        progress = self._progress
         if self.epoch_size is not None:
-            position.epoch_size = checks.check_count(self.epoch_size, 1, "epoch_size")
-        weights = position.weigh(checks.check_weights(sample_weight, n_rows, "sample_weight"), n_rows)
+            progress.epoch_size = checks.check_count(self.epoch_size, 1, "epoch_size")
+        weights = progress.weigh(checks.check_weights(sample_weight, n_rows, "sample_weight"), n_rows)
         _, trainer = self._make_trainer(rows, weights, engine, profile, None)
         indices = trainer.listed
         if self.order == "shuffled" and len(indices) > 1:
-            indices = np.random.default_rng([position.seed, position.n_seen, 1]).permutation(indices)
+            indices = np.random.default_rng([progress.seed, progress.n_seen, 1]).permutation(indices)
         self.history_ = list(self.history_)
         self.codebook_ = trainer.run_stream(self.codebook_, indices, self.history_)
         self.labels_ = self._winners(rows)
@@ -267,17 +267,17 @@ class OnlineSOM(TrainedMap):
     def _begin(self, setup: Setup) -> None:
         """Become the untrained map."""
         self._set_fitted(setup.initial_codebook(setup.grid), setup.grid, setup.profile.metric, [], None)
-        self._position = OnlineProgress(loop.plan_stream_epoch_size(setup.grid.n_units), setup.seed)
+        self._progress = OnlineProgress(loop.plan_stream_epoch_size(setup.grid.n_units), setup.seed)
         self.converged_ = False
 
-    def _settled_position(self) -> OnlineProgress:
+    def _settled_progress(self) -> OnlineProgress:
         seed = checks.draw_seed(self.random_state)
         return OnlineProgress(loop.plan_stream_epoch_size(self.grid_.n_units), seed, epoch=self._n_epochs() + _SETTLED)
 
     def _resume(self, stored: State) -> None:
         with report_damage(str(self.checkpoint)):
             self.codebook_ = read_resumed_codebook(stored, self.grid_, self.n_features_in_)
-            self._position = rules.read_position(stored["position"], self.grid_.n_units)
+            self._progress = rules.read_progress(stored["position"], self.grid_.n_units)
             self.history_ = read_history(stored, *_RECORDED)
 
     def _make_trainer(
@@ -290,25 +290,25 @@ class OnlineSOM(TrainedMap):
             NEIGHBORHOOD_FUNCTIONS[self.neighborhood],
             rules.check_cover(self.cover, self.cover_kernel, self.cover_sigma),
         )
-        n_epochs, position = max(1, self._n_epochs()), self._position
-        starts_wide = kernel.cut or cover.level > 0 or position.streamed
+        n_epochs, progress = max(1, self._n_epochs()), self._progress
+        starts_wide = kernel.cut or cover.level > 0 or progress.streamed
         first, last = self._radii(self.grid_, rules.choose_last_sigma(kernel, cover), cut=starts_wide)
         n_falling = n_epochs if self.tol is None else min(n_epochs, _FALLING_EPOCHS)
-        if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and position.constant_rate is None:
-            position.constant_rate = loop.compute_constant_rate(rows, weights, profile.limits)
+        if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and progress.constant_rate is None:
+            progress.constant_rate = loop.compute_constant_rate(rows, weights, profile.limits)
         rule = OnlineRule(
             kernel,
             cover,
             rules.schedule_sigmas(first, last, n_falling, n_epochs),
-            rules.check_rate(self.learning_rate, self.learning_rate_params, n_epochs, position.constant_rate),
+            rules.check_rate(self.learning_rate, self.learning_rate_params, n_epochs, progress.constant_rate),
             rules.check_conscience(self.conscience),
         )
         if rule.conscience and mean is not None:
-            position.spread = loop.measure_spread(mean, engine.load(), self._metric)
+            progress.spread = loop.measure_spread(mean, engine.load(), self._metric)
         elif rule.conscience:
             spread = loop.measure_spread(self.codebook_.mean(0, np.float64), engine.load(), self._metric)
-            position.note_spread(spread, rows.shape[0])
-        return rule, OnlineTrainer(rows, weights, profile, self.grid_, rule, position)
+            progress.note_spread(spread, rows.shape[0])
+        return rule, OnlineTrainer(rows, weights, profile, self.grid_, rule, progress)
 
     def _n_epochs(self) -> int:
         return loop.EPOCHS if self.n_epochs is None else checks.check_count(self.n_epochs, 0, "n_epochs")
@@ -317,17 +317,17 @@ class OnlineSOM(TrainedMap):
         """Return the map so far, which the user may keep or change without disturbing the fit."""
         som = copy.copy(self)
         som.codebook_, som.history_ = self.codebook_.copy(), list(self.history_)
-        som._position = replace(self._position)
+        som._progress = replace(self._progress)
         return som
 
     def _to_state(self) -> State:
-        position = vars(self._position) if hasattr(self, "_position") else None
-        return super()._to_state() | {"position": position, "converged": getattr(self, "converged_", False)}
+        progress = vars(self._progress) if hasattr(self, "_progress") else None
+        return super()._to_state() | {"position": progress, "converged": getattr(self, "converged_", False)}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
         som.converged_, som.history_ = bool(state["converged"]), read_history(state, *_RECORDED)
         if state["position"] is not None:
-            som._position = rules.read_position(state["position"], som.grid_.n_units)
+            som._progress = rules.read_progress(state["position"], som.grid_.n_units)
         return som

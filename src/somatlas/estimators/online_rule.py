@@ -1,4 +1,4 @@
-"""The online map's parameters, checked and turned into its rule; and its position, checked when it is loaded."""
+"""The online map's parameters, checked and turned into its rule; and its progress, checked when it is loaded."""
 
 import inspect
 import math
@@ -94,8 +94,8 @@ def check_conscience(conscience: object) -> tuple[float, float] | None:
     return min(1.0, rate), checks.check_positive(conscience[1], Message("The strength of ", Parameter("conscience")))
 
 
-def read_position(state: State, n_units: int) -> OnlineProgress:
-    """Return the position whose fields `state` holds."""
+def read_progress(state: State, n_units: int) -> OnlineProgress:
+    """Return the progress whose fields `state` holds."""
     counts = {name: checks.check_count(state[name], 0, name) for name in ("seed", "epoch", "taken", "n_seen")}
     if not 0 <= state["spread"] < math.inf:
         raise ValueError("its spread is impossible")

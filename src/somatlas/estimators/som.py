@@ -8,9 +8,9 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from somatlas._core.batch.loop import TrainingState, train
-from somatlas._core.batch.plan import Pass, make_full_passes, plan_passes
+from somatlas._core.batch.plan import make_full_passes, plan_passes
 from somatlas._core.data.engines.choice import make_device
-from somatlas._core.devices.protocol import Device
+from somatlas._core.devices.protocol import Device, Pass
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap, Matches
 from somatlas.estimators.checkpoint import Checkpoint, PathLike, read_resumed_codebook
@@ -235,5 +235,5 @@ def _resume(setup: Setup, passes: list[Pass], path: PathLike | None) -> Training
         last = passes[len(history) - 1]
         n_features = len(setup.profile.components.spreads) if last.reduced else setup.engine.n_features
         codebook = read_resumed_codebook(setup.resumed, last.grid, n_features).astype(setup.engine.dtype)
-        sample_offset = checks.check_count(setup.resumed["taken"], 0, "its place in the sample")
+        sample_offset = checks.check_count(setup.resumed["taken"], 0, "its offset in the sample")
     return TrainingState(codebook, last.grid, last.reduced, sample_offset, history)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from somatlas.errors import InputError, InputTypeError
+from somatlas.errors import InputError, InputTypeError, Parameter
 from somatlas.io.output.atomic import atomic_path
 
 FORMAT_VERSION = 1
@@ -34,6 +34,8 @@ class ModelFileError(InputError):
 
 def write_archive(path: str | os.PathLike[str], state: State, *, force: bool = False) -> None:
     """Store `state` at `path`. Without `force`, the only file that it replaces is another model."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(Parameter("path"), f" must be the path of a file; got {path!r}.")
     if not force and Path(path).is_file() and Path(path).stat().st_size and not _is_archive(path):
         raise FileExistsError(f"{path} exists and is not a somatlas model. Pass force=True to replace it.")
     arrays: dict[str, np.ndarray] = {}

@@ -9,23 +9,23 @@ from somatlas.quality.report import Finding, Measure
 VERDICTS = ("poor", "fair", "good")
 
 
-class Evidence(NamedTuple):
+class MapFacts(NamedTuple):
     measures: dict[str, Measure]
     grid: Grid
     n_rows: int
     dominant_feature: tuple[str, float] | None  # its name, and its share of the squared distances
 
 
-def judge(evidence: Evidence) -> tuple[str, list[Finding]]:
+def judge(facts: MapFacts) -> tuple[str, list[Finding]]:
     """The verdict on the whole, and the findings with the worst first."""
     rules = (_judge_scales, _judge_fit, _judge_order, _judge_neighbors, _judge_use, _judge_labels)
-    findings = [finding for rule in rules if (finding := rule(evidence))]
+    findings = [finding for rule in rules if (finding := rule(facts))]
     findings.sort(key=lambda finding: VERDICTS.index(finding.verdict))
     return findings[0].verdict, findings
 
 
-def _judge_fit(evidence: Evidence) -> Finding:
-    share, baseline = evidence.measures["explained_variance"][:2]
+def _judge_fit(facts: MapFacts) -> Finding:
+    share, baseline = facts.measures["explained_variance"][:2]
     if baseline is None or math.isnan(share):
         return Finding("fit", "poor", "The rows are all the same.", "Map columns that vary.")
     text = (
@@ -40,10 +40,10 @@ def _judge_fit(evidence: Evidence) -> Finding:
     return Finding("fit", "good", text)
 
 
-def _judge_order(evidence: Evidence) -> Finding | None:
-    if evidence.grid.n_units == 1:
+def _judge_order(facts: MapFacts) -> Finding | None:
+    if facts.grid.n_units == 1:
         return None
-    error = evidence.measures["topographic_error"].value
+    error = facts.measures["topographic_error"].value
     text = f"For {1 - error:.0%} of the rows, the two nearest units are neighbours."
     if error <= 0.2:
         return Finding("order", "good", text)
@@ -51,8 +51,8 @@ def _judge_order(evidence: Evidence) -> Finding | None:
     return Finding("order", "poor" if error > 0.5 else "fair", text, advice)
 
 
-def _judge_neighbors(evidence: Evidence) -> Finding | None:
-    trust, continuity = evidence.measures["trustworthiness"], evidence.measures["continuity"]
+def _judge_neighbors(facts: MapFacts) -> Finding | None:
+    trust, continuity = facts.measures["trustworthiness"], facts.measures["continuity"]
     if trust.linear is None or continuity.linear is None:
         return None
     figures = (
@@ -70,36 +70,36 @@ def _judge_neighbors(evidence: Evidence) -> Finding | None:
     text = "Some like rows lie far apart on the map" if torn else "Some unlike rows lie together on the map"
     if not behind:
         advice = "The data has too many dimensions for a sheet. Use fewer columns, or a few principal components."
-    elif evidence.grid.wrap:
+    elif facts.grid.wrap:
         advice = "The data may not close on itself as the map does. Try it without wrap."
-    elif min(evidence.grid.shape) < 3:
+    elif min(facts.grid.shape) < 3:
         advice = "The map is too narrow for the data. Give it more rows and columns."
     else:
         advice = 'The map is folded or too coarse. Train from init="pca" with a wider sigma_start, or enlarge it.'
     return Finding("neighbors", "poor" if worst < 0.7 else "fair", f"{text} {figures}", advice)
 
 
-def _judge_use(evidence: Evidence) -> Finding | None:
-    dead, n_units = evidence.measures["dead_units"].value, evidence.grid.n_units
+def _judge_use(facts: MapFacts) -> Finding | None:
+    dead, n_units = facts.measures["dead_units"].value, facts.grid.n_units
     if dead <= 0.5:
         return None
     text = f"{dead:.0%} of the {n_units:,} units win no row."
-    if n_units > evidence.n_rows:
+    if n_units > facts.n_rows:
         return Finding("use", "good", f"{text} With more units than rows, that is to be expected.")
     advice = "The rows lie in tight groups or repeat each other. A smaller map would show the same."
     return Finding("use", "fair", text, advice)
 
 
-def _judge_scales(evidence: Evidence) -> Finding | None:
-    if evidence.dominant_feature is None or evidence.dominant_feature[1] < 0.9:
+def _judge_scales(facts: MapFacts) -> Finding | None:
+    if facts.dominant_feature is None or facts.dominant_feature[1] < 0.9:
         return None
-    name, share = evidence.dominant_feature
+    name, share = facts.dominant_feature
     text = f"Column {name} makes up {share:.0%} of the squared distances, so the map shows little else."
     return Finding("scales", "fair", text, "Unless that is intended, standardize the columns.")
 
 
-def _judge_labels(evidence: Evidence) -> Finding | None:
-    purity = evidence.measures.get("purity")
+def _judge_labels(facts: MapFacts) -> Finding | None:
+    purity = facts.measures.get("purity")
     if purity is None or math.isnan(purity.value):
         return None
     # The map never saw the labels, so they tell about the columns and are no fault of its own.

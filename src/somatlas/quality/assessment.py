@@ -8,12 +8,12 @@ from somatlas._core.simd.threads import serial_blas
 from somatlas.errors import InputError, Parameter
 from somatlas.grid import FittedMap, Grid
 from somatlas.quality import measures, placement
-from somatlas.quality.advice import Evidence, judge
+from somatlas.quality.advice import MapFacts, judge
 from somatlas.quality.distortion_measure import compute_distortions, expect_shuffled_distortions
 from somatlas.quality.metric import check_map, index_points
 from somatlas.quality.neighborhoods import NeighborRanks, compute_pairwise_distances, embed_linearly
 from somatlas.quality.report import Measure, Summary
-from somatlas.quality.rows import MapInput, RowSampler, Sample, factorize_labels, to_dense
+from somatlas.quality.rows import MapInput, RowSampler, Sample, factorize_labels, make_generator, to_dense
 
 _SCORED_ROWS, _ROWS_PER_CENTRE, _RANKED_ROWS, _NEIGHBORS = 10_000, 12, 1000, 10
 # Where rows are wide or units many, fewer rows are compared with everything: these many products, but no fewer rows.
@@ -65,6 +65,8 @@ def summary(
     check_map(som)
     rows = som._check_rows(X)
     location = som.locate(X) if location is None else location
+    if not isinstance(location, tuple | list) or len(location) != 4:
+        raise InputError(Parameter("location"), " must be what the map's locate(X) returns.")
     if hasattr(location[0], "dask"):
         import dask
 
@@ -72,7 +74,7 @@ def summary(
     units, distances, _, second = location
     if len(units) != rows.shape[0]:
         raise InputError(Parameter("location"), f" has {len(units):,} rows, but X has {rows.shape[0]:,}.")
-    grid, rng = som.grid_, np.random.default_rng(random_state)
+    grid, rng = som.grid_, make_generator(random_state)
     sampler = RowSampler(rows, units >= 0, sample_weight)
     classes = None if labels is None else factorize_labels(labels, len(units))[0]
 
@@ -93,7 +95,7 @@ def summary(
     )
     if classes is not None:
         scores["purity"] = _measure_purity(grid, units, classes, sampler, rng)
-    verdict, findings = judge(Evidence(scores, grid, len(sampler.usable), dominant))
+    verdict, findings = judge(MapFacts(scores, grid, len(sampler.usable), dominant))
     return Summary(verdict, findings, scores, len(units), int(np.count_nonzero(units < 0)))
 
 

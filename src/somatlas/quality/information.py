@@ -1,6 +1,7 @@
 """How much a map's units tell about the rows."""
 
 from functools import partial
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,7 +49,7 @@ def mutual_information(
     >>> round(mutual_information(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[0.0], [10.0]]), 4)  # ln 2
     0.6931
     """
-    if spread is not None and not 0 < spread < np.inf:
+    if spread is not None and not (isinstance(spread, Real) and 0 < spread < np.inf):
         raise InputError(Parameter("spread"), f" must be a positive number; got {spread!r}.")
     sample = draw_sample(som, X, sample_weight, max_rows, random_state)
     factor = 1 / max(float(spread or _default_spread(som, sample)), 1e-308)
@@ -74,7 +75,7 @@ def _default_spread(som: FittedMap, sample: Sample) -> float:
         limits = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], np.float64)
     else:
         limits = np.array([to_dense(values.min(axis=0)).ravel(), to_dense(values.max(axis=0)).ravel()], np.float64)
-    roots = som._metric.sqrt_weights(values.shape[1])
-    ratio = estimate_metric_ratio(head.values, roots, lambda points: index_points(som, points).distances(points))
-    n_counted = max(1, int(np.count_nonzero((limits[1] > limits[0]) & (roots > 0))))
-    return ratio * robust_range(*head, limits, roots) * n_counted**0.5 / _SPREADS_ACROSS
+    gains = som._metric.sqrt_weights(values.shape[1])
+    ratio = estimate_metric_ratio(head.values, gains, lambda points: index_points(som, points).distances(points))
+    n_counted = max(1, int(np.count_nonzero((limits[1] > limits[0]) & (gains > 0))))
+    return ratio * robust_range(*head, limits, gains) * n_counted**0.5 / _SPREADS_ACROSS

@@ -3,6 +3,8 @@
 All use the map's own metric, take NaN as a missing value, and leave out the rows that cannot be placed.
 """
 
+from numbers import Real
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -104,7 +106,7 @@ def distortion(
     >>> round(distortion(SOM.from_codebook([[0.0], [10.0]], (1, 2)), [[1.0]]), 2)  # 1 + 81 * exp(-1/2)
     50.13
     """
-    if not 0 < sigma < np.inf:
+    if not (isinstance(sigma, Real) and 0 < sigma < np.inf):
         raise InputError(Parameter("sigma"), f" must be a positive number; got {sigma!r}.")
     sample = draw_sample(som, X, sample_weight, max_rows, random_state)
     return sample.mean(compute_distortions(som, sample.values, sigma)[0])
@@ -236,6 +238,6 @@ def _rank_rows(som: FittedMap, sample: Sample, k: int) -> tuple[NeighborRanks, N
         raise InputError(
             Parameter("k"), f" must be a whole number above 0 and below half of the {n_rows:,} rows; got {k!r}."
         )
-    require_memory(48 * n_rows**2, f"NeighborRanks {n_rows:,} rows against each other", "Lower max_rows.")
+    require_memory(48 * n_rows**2, f"Ranking {n_rows:,} rows against each other", "Lower max_rows.")
     in_data, on_map = compute_pairwise_distances(som, sample)
     return NeighborRanks(in_data, k), NeighborRanks(on_map, k)

@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
 from somatlas._core.data.engines.chunks import Chunks
+from somatlas._core.data.kmeans import average_groups
 from somatlas._core.data.sampling import importance_sample
 from somatlas._core.devices.protocol import Block
+from somatlas._core.search.dispatch import read_only
 from somatlas.errors import InputError, Parameter
 from somatlas.grid import FittedMap
 from somatlas.quality.metric import check_map, index_points
@@ -33,17 +35,9 @@ class Sample(NamedTuple):
 
     def group_means(self, groups: np.ndarray, fallback: np.ndarray) -> np.ndarray:
         """Each group's mean, feature by feature over the rows that have it, or else its row of `fallback`."""
-        (members,) = np.nonzero(groups >= 0)
-        shares = csr_array((self.weights[members], (groups[members], members)), shape=(len(fallback), len(groups)))
-        sums = to_dense(shares @ self.values)
-        seen = np.repeat(shares.sum(axis=1)[:, None], sums.shape[1], axis=1)
-        incomplete = np.flatnonzero(np.isnan(sums).any(axis=0))
-        if len(incomplete):  # only these features are added up again
-            values = self.values.take(incomplete, axis=1)
-            known = ~np.isnan(values)
-            sums[:, incomplete] = shares @ np.where(known, values, 0)
-            seen[:, incomplete] = shares @ known
-        return np.divide(sums, seen, out=fallback.astype(np.float64), where=seen > 0).astype(self.values.dtype)
+        rows = self.values if issparse(self.values) else read_only(self.values, self.values.dtype)
+        block = Block(rows, np.array(self.weights, np.float64))
+        return average_groups(block, groups.astype(np.intp), fallback.astype(rows.dtype), has_missing=True)
 
 
 class RowSampler:
@@ -86,13 +80,22 @@ def draw_sample(
 ) -> Sample:
     """Return up to `max_rows` of the rows that a map can place, at random."""
     check_map(som)
-    rows, rng = som._check_rows(X), np.random.default_rng(random_state)
+    rows, rng = som._check_rows(X), make_generator(random_state)
     # All the rows are searched only if a first sample holds infinity, or a row that cannot be placed.
     sample = RowSampler(rows, np.ones(rows.shape[0], bool), sample_weight).draw(max_rows, rng)
     has_infinity = np.isinf(sample.values.data if issparse(sample.values) else sample.values).any()
     if not has_infinity and index_points(som, som.codebook_[:1]).units(sample.values).min() >= 0:
         return sample
     return RowSampler(rows, predict_units(som, X) >= 0, sample_weight).draw(max_rows, rng)
+
+
+def make_generator(random_state: int | None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(
+            Parameter("random_state"), f" must be a whole number, 0 or more; got {random_state!r}."
+        ) from None
 
 
 def predict_units(som: FittedMap, X: MapInput) -> np.ndarray:
@@ -127,7 +130,10 @@ def to_dense(values: np.ndarray | csr_array) -> np.ndarray:
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight, np.float64)
+    try:
+        weights = np.asarray(sample_weight, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(Parameter("sample_weight"), f" must hold numbers: {error}") from None
     if weights.shape != (n_rows,) or not (np.isfinite(weights).all() and weights.min() >= 0 < weights.max()):
         raise InputError(
             Parameter("sample_weight"), f" must be {n_rows:,} finite numbers, none negative and not all zero."

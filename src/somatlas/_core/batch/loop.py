@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatlas._core.batch.plan import Pass
 from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.profile import Profile
-from somatlas._core.devices.protocol import BatchRule, Device, DeviceArray
+from somatlas._core.devices.protocol import BatchRule, Device, DeviceArray, Pass
 from somatlas.grid import Axis, Grid
 
-History = list[dict[str, Any]]  # a record for each pass
+Record = dict[str, Any]  # the figures of one pass or epoch
+History = list[Record]
 
 
 class TrainingState(NamedTuple):
@@ -49,7 +49,7 @@ def train(
             codebook = device.from_host(host_codebook)
             rule = device.make_rule(profile.get_space(reduced), host_codebook)
         rows = engine
-        if step.n_rows is not None:  # each pass takes the next run of the importance sample
+        if step.n_rows is not None:  # each pass takes the next slice of the importance sample
             sample = profile.reduced_sample if reduced else profile.sample
             first = min(sample_offset % sample.n_rows, sample.n_rows - step.n_rows)
             sample_offset = first + step.n_rows
@@ -57,7 +57,7 @@ def train(
 
         before = None if step.tol is None else device.to_host(codebook)
         sums = rows.sum_blocks(partial(rule.accumulate, rule.prepare(codebook, grid.shape)))
-        codebook = rule.update(codebook, sums, grid, step.neighborhood, step.sigma, step.overshoot)
+        codebook = rule.update(codebook, sums, step)
         record = {"sigma": step.sigma, "shape": grid.shape, "rows": rows.n_rows, "features": rows.n_features}
         history.append(record)
         errors.add(record, sums.errors, profile.scale if reduced else 1.0)
@@ -92,9 +92,9 @@ class _PendingErrors:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._pending: list[tuple[dict[str, Any], DeviceArray, float]] = []
+        self._pending: list[tuple[Record, DeviceArray, float]] = []
 
-    def add(self, record: dict[str, Any], errors: DeviceArray, scale: float) -> None:
+    def add(self, record: Record, errors: DeviceArray, scale: float) -> None:
         self._pending.append((record, errors, scale))
 
     def fetch(self) -> None:

@@ -1,46 +1,36 @@
 """The passes of batch training: the textbook's, or those planned for speed.
 
-A pass of radius sigma yields a codebook that is smooth over sigma grid steps, so it holds only about
-``units / sigma**2`` independent values. A grid with that many units, and a few rows for each, give the same result as
-the full grid and all the rows. Only the last, narrow passes need everything.
+A pass of radius sigma yields a codebook that is smooth over sigma grid steps, so it has only about ``units / sigma**2``
+*effective units*. A grid with that many units, and a few rows for each, give nearly the same result as the full grid
+and all the rows. Only the last, narrow passes need everything. The rows come from one sample: see `data.sampling`.
 """
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 from somatlas._core.data.profile import FEW_ROWS, Profile
-from somatlas._core.devices.protocol import PassSize
+from somatlas._core.devices.protocol import Pass, PassSize
 from somatlas.grid import Grid
 from somatlas.schedules import NEIGHBORHOODS, Neighborhood, radii
 
-# The radius shrinks by one factor down to the turning one, and by a gentler from there, where the map takes its
+# From pass to pass the radius shrinks fast down to `_TURNING_SIGMA`, and slowly from there, where the map takes its
 # detailed shape. Many passes on few rows serve that better than few passes on many.
 _EARLY_SHRINK, _TURNING_SIGMA, _LATE_SHRINK = 0.75, 2.5, 0.88
 _LEAST_PASSES = 8
-_ROWS_PER_VALUE = 8
+_ROWS_PER_UNIT = 8  # for each effective unit
 # Every pass but the first and the last two moves units this much past their means, which speeds up the slow drift
 # towards an even spread.
 _OVERSHOOT = 0.4
-# The late passes see an eighth of the rows or this many, so that a group of one row in a few thousand is among them.
+# The rows of the late passes double up to an eighth of all, or at most this many, so that they include a group that is
+# one row in a few thousand.
 _LATE_ROWS = 2**17
-# Such a group also decides how the map turns at the start, so where rows are many, the early passes see more too.
+# Such a group also decides the map's orientation, so where rows are many, the early passes see more too.
 _EARLY_ROWS = 2**12
 # Principal components that hold less of the variance than this stand in for the features only at wide radii.
 _ENOUGH_VARIANCE = 0.75
 # Where a few outliers, such as fill values, hold all but this share of the variance, planned passes give them much
 # more of the map than full ones do. So full ones are made.
 _LEAST_TYPICAL_SHARE, _FULL_PASSES = 0.001, 12
-
-
-class Pass(NamedTuple):
-    grid: Grid
-    neighborhood: Neighborhood
-    sigma: float
-    n_rows: int | None = None  # how many rows of the sample, or None for all the rows
-    reduced: bool = False  # on principal components, in place of the features
-    overshoot: float = 0.0
-    tol: float | None = None  # training ends here if the units move less than this
 
 
 _coarsen = lru_cache(maxsize=32)(Grid.coarse)
@@ -53,14 +43,17 @@ def make_full_passes(
 
 
 def sample_size(n_rows: int, n_units: int) -> int:
-    """Return the size of the importance sample for `plan_passes` to take theirs from."""
-    return max(FEW_ROWS, min(n_rows // 2, max(min(n_rows // 8, _LATE_ROWS), 4 * _ROWS_PER_VALUE * n_units)))
+    """Return the size of the importance sample, from which the passes of `plan_passes` take their rows."""
+    return max(FEW_ROWS, min(n_rows // 2, max(min(n_rows // 8, _LATE_ROWS), 4 * _ROWS_PER_UNIT * n_units)))
 
 
 def plan_passes(
     grid: Grid, neighborhood: Neighborhood, sigma_start: float, sigma_end: float, profile: Profile, least_pass: PassSize
 ) -> list[Pass]:
-    """Return passes that each use as coarse a grid, as few rows and as few features as their radius allows."""
+    """Return passes that each use as coarse a grid, as few rows and as few features as their radius allows.
+
+    `least_pass` is the size below which a pass gets no faster on the device.
+    """
     n_rows, available = profile.n_rows, profile.sample.n_rows
     if profile.components.typical_share < _LEAST_TYPICAL_SHARE:
         return make_full_passes(grid, neighborhood, sigma_start, sigma_end, _FULL_PASSES)
@@ -69,16 +62,16 @@ def plan_passes(
     sigmas = _schedule_sigmas(first, min(first, _choose_penultimate_sigma(last, grid.n_units)))
     least_rows = max(least_pass.n_rows, min(n_rows // 48, _EARLY_ROWS))
     reducible = profile.reducible
-    faithful = reducible and profile.components.explained >= _ENOUGH_VARIANCE
+    components_suffice = reducible and profile.components.explained >= _ENOUGH_VARIANCE
     passes: list[Pass] = []
     for n_left, sigma in zip(range(len(sigmas), 0, -1), sigmas, strict=True):
         wide = sigma >= 2 and n_left > 2
         coarse = wide and grid.n_units > least_pass.n_units
         pass_grid = _coarsen(grid, 2 ** math.floor(math.log2(sigma))) if coarse else grid
-        n_values = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
+        n_effective = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
         late_rows = min(n_rows // 8, _LATE_ROWS) >> (n_left - 1)  # they double with each pass
-        wanted = max(min(least_rows, available), int(_ROWS_PER_VALUE * n_values), late_rows)
-        reduced = reducible and n_left > 1 and (wide or faithful)
+        wanted = max(min(least_rows, available), int(_ROWS_PER_UNIT * n_effective), late_rows)
+        reduced = reducible and n_left > 1 and (wide or components_suffice)
         all_rows = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
         if n_left % 2 == 0 and not (wide or reduced or all_rows) and min(wanted, available) < profile.update_rows:
             continue  # its update would take longer than its search, so fewer, longer steps serve better

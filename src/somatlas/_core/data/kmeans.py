@@ -128,6 +128,23 @@ def kmeans_plusplus(
     return seeds
 
 
+def average_groups(
+    block: Block, labels: np.ndarray, fallback: np.ndarray, has_missing: bool, n_threads: int = 1
+) -> np.ndarray:
+    """Return the weighted mean of the dense or CSR rows with each label. Those with the label -1 are left out.
+
+    The result is like `fallback`, (n_groups, n_features), which fills in where a group has no value.
+    """
+    if issparse(block.rows):
+        by_feature, weights = sum_by_winner(block, labels, len(fallback))
+        totals, weights = by_feature.T.toarray(), weights[:, None]
+    else:
+        sums = UnitSums.zeros(fallback, has_missing)
+        add_rows(sums, block.rows, block.weights, labels, np.empty(0), has_missing, n_threads)
+        totals, weights = np.hsplit(sums.totals, [fallback.shape[1]])
+    return np.divide(totals, weights, out=fallback.astype(np.float64), where=weights > 0).astype(fallback.dtype)
+
+
 @kernel
 def _take_best_candidate(
     costs: np.ndarray, weights: np.ndarray, least_costs: np.ndarray, cumulative: np.ndarray
@@ -234,15 +251,7 @@ class _WeightedRows:
         return not issparse(self.rows) and bool(np.isnan(self.rows.min()))
 
     def _average(self, labels: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-        """Return each cluster's weighted mean, or where its rows have no value that of `fallback`."""
-        if issparse(self.rows):
-            by_feature, weights = sum_by_winner(Block(self.rows, self.weights), labels, len(fallback))
-            totals, weights = by_feature.T.toarray(), weights[:, None]
-        else:
-            sums = UnitSums.zeros(fallback, self._has_missing)
-            add_rows(sums, self.rows, self.weights, labels, np.empty(0), self._has_missing, self._n_threads)
-            totals, weights = np.hsplit(sums.totals, [fallback.shape[1]])
-        return np.divide(totals, weights, out=fallback.astype(np.float64), where=weights > 0).astype(fallback.dtype)
+        return average_groups(Block(self.rows, self.weights), labels, fallback, self._has_missing, self._n_threads)
 
     def _to_costs(self, distances: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         costs = np.divide(distances, self._distance_unit, out=out, dtype=np.float64)

@@ -19,7 +19,7 @@ from somatlas._core.simd.vectors import padded
 from somatlas.errors import Parameter
 
 LARGEST_VALUE = 1e290  # sums of larger ones could overflow
-FEW_ROWS = 512  # so few are never sampled
+FEW_ROWS = 512  # a table of so few is never sampled
 FEW_FEATURES = 32  # principal components that stand for wide rows
 
 
@@ -62,7 +62,7 @@ class Profile:
         With what it takes from the rows.
     sample : ResidentEngine
         An importance sample (see `sampling`) of at most `sample_size` rows, or without one just enough for a start.
-        Any run of it stands for all the rows.
+        Any slice of it is a fair sample too.
     """
 
     def __init__(self, engine: Engine, metric: Metric, sample_size: int | None, seed: int) -> None:

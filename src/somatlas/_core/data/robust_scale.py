@@ -11,14 +11,14 @@ _OUTLIER_FACTOR = 10.0  # likewise, in those of the widest feature
 _COMPARED_ROWS, _COMPARED_VALUES = 64, 2**20
 
 
-def robust_range(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.ndarray, roots: np.ndarray) -> float:
+def robust_range(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.ndarray, gains: np.ndarray) -> float:
     """Return the mean range of the features that vary, each cut to Tukey's outer fences so that no outlier counts.
 
-    The quartiles are those of the `rows`, which may be a sample, and the ranges lie between the `limits`. `roots` are
+    The quartiles are those of the `rows`, which may be a sample, and the ranges lie between the `limits`. `gains` are
     the factors on the features. If the fences leave no range at all they are ignored, and if nothing varies it is 1.
     """
     low, high = limits
-    counted = (high > low) & (roots > 0)
+    counted = (high > low) & (gains > 0)
     if not counted.any():
         return 1.0
     # Three quarters of a sparse column are mostly zeros, which settles its quartiles.
@@ -30,21 +30,21 @@ def robust_range(rows: np.ndarray | csr_array, weights: np.ndarray, limits: np.n
     first[varied], third[varied] = _find_quartiles(columns, weights)
     margin = _TUKEY_FACTOR * (third - first)
     ranges = np.maximum(np.minimum(high, third + margin) - np.maximum(low, first - margin), 0)[counted]
-    return float(np.mean((ranges if ranges.any() else high[counted] - low[counted]) * roots[counted]))
+    return float(np.mean((ranges if ranges.any() else high[counted] - low[counted]) * gains[counted]))
 
 
-def clip_outliers(rows: np.ndarray, weights: np.ndarray, roots: np.ndarray) -> np.ndarray | None:
+def clip_outliers(rows: np.ndarray, weights: np.ndarray, gains: np.ndarray) -> np.ndarray | None:
     """Return the rows with their extreme outliers clipped, or None if they have none."""
     first, third = _find_quartiles(rows, weights).astype(np.float64)
-    if not (widest := np.fmax.reduce((third - first) * roots)) > 0:
+    if not (widest := np.fmax.reduce((third - first) * gains)) > 0:
         return None
-    margin = np.divide(_OUTLIER_FACTOR * widest, roots, out=np.full(len(roots), np.inf), where=roots > 0)
+    margin = np.divide(_OUTLIER_FACTOR * widest, gains, out=np.full(len(gains), np.inf), where=gains > 0)
     low, high = first - margin, third + margin
     return rows.clip(low, high) if ((rows < low) | (rows > high)).any() else None
 
 
 def estimate_metric_ratio(
-    rows: np.ndarray | csr_array, roots: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]
+    rows: np.ndarray | csr_array, gains: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]
 ) -> float:
     """Return what a Euclidean length among the `rows` comes to, on average, under the metric of `measure`.
 
@@ -55,7 +55,7 @@ def estimate_metric_ratio(
     points = (points if isinstance(points, np.ndarray) else points.toarray()).astype(np.float64)
     known = ~np.isnan(points)
     points = np.where(known, points, np.nansum(points, 0) / np.maximum(1, known.sum(0)))
-    offsets = (points - np.median(points, 0)) * roots
+    offsets = (points - np.median(points, 0)) * gains
     size = np.median(np.abs(offsets).max(1)) or 1.0  # keeps the squares in range, but for those of outliers
     with np.errstate(over="ignore"):
         lengths, distances = squareform(pdist(offsets / size)) * size, measure(points)

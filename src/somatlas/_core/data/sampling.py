@@ -1,12 +1,15 @@
-"""Weighted sampling of rows: systematic, and stratified importance sampling as in lightweight coresets.
+"""Weighted sampling of rows: stratified importance sampling as in lightweight coresets, and systematic sampling.
 
 In an importance sample, a row of weight ``w`` and score ``s`` has the probability ::
 
     0.75 * w / sum(w) + 0.25 * w * s / sum(w * s)
 
-Training takes the squared distance from the mean as the score, so that a small, remote cluster is sampled too. Each
-sampled row then gets an inverse-probability weight, under which the sample's means estimate those of all the rows.
-`Profile.sample` draws the sample, and `somatlas._core.batch.plan` says how much of it each pass takes.
+Batch training takes the squared distance from the mean as the score, so that a small, remote cluster is sampled too.
+Each sampled row then gets an inverse-probability weight, under which the sample's means estimate those of all the rows.
+
+A fit draws one sample, in `Profile.sample`. `somatlas._core.batch.plan` says how many of its rows each pass takes, and
+`somatlas._core.batch.loop.train` gives each pass the next so many. The last pass takes all the rows. Online training
+uses the sample only for its start, and shuffles all the rows: see `somatlas._core.online.loop.make_row_order`.
 """
 
 import math
@@ -26,7 +29,8 @@ SCORE_SHARE = 0.25  # of a row's probability, which follows its score; the rest 
 def systematic_sample(weights: np.ndarray, n_samples: int, rng: np.random.Generator | None = None) -> np.ndarray:
     """Return sorted row indices, shape (n_samples,), at even steps along the cumulative `weights`, shape (n_rows,).
 
-    Each row is drawn within 1 of its expected number of times. Without `rng`, the first step is half a step.
+    Each row is drawn within 1 of its expected number of times. The first draw is at a random share of a step, or
+    without `rng` at half a step. This serves callers that need a plain weighted sample; training does not use it.
     """
     cumulative = np.cumsum(weights)
     offset = 0.5 if rng is None else rng.random()
@@ -40,7 +44,7 @@ def importance_sample(
     """Return the sampled row indices and their inverse-probability weights, both of shape (n_samples,).
 
     `scores` and `weights` are float64, of shape (n_rows,). A row may be drawn several times. The order is that of
-    `ImportanceSampler.interleaving`, so any run of the sample is a fair sample too.
+    `ImportanceSampler.interleaving`, so any consecutive part of the sample is a fair sample too.
     """
     sampler = ImportanceSampler.from_totals(sum_weights_and_scores(scores, weights), n_samples, seed)
     indices, sample_weights = sampler.sample(scores, weights)
@@ -75,7 +79,7 @@ class ImportanceSampler(NamedTuple):
 
     @property
     def interleaving(self) -> np.ndarray:
-        """A permutation of the sample, in steps of the golden ratio, of which any run covers the strata evenly."""
+        """A permutation of the sample, in steps of the golden ratio, whose every slice covers the strata evenly."""
         return _golden_ratio_permutation(len(self.points))
 
     def split(self, chunk_totals: np.ndarray) -> list["ImportanceSampler"]:

@@ -8,13 +8,12 @@ import numpy as np
 from somatlas._core.batch.smoothing import update
 from somatlas._core.batch.unit_sums import UnitSums, add_rows
 from somatlas._core.data import sampling, statistics
-from somatlas._core.devices.protocol import BatchRule, Block, DeviceSearch, PassSize, RowSpace
+from somatlas._core.devices.protocol import BatchRule, Block, DeviceSearch, Pass, PassSize, RowSpace
 from somatlas._core.search.dispatch import Search, read_only
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaler, prescale
 from somatlas._core.simd.threads import run_spans
-from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, make_stencil
+from somatlas.schedules import make_stencil
 
 
 class CpuRule:
@@ -35,17 +34,9 @@ class CpuRule:
         add_rows(sums, block.rows, block.weights, winners, distances, self._space.has_missing, self._n_threads)
         return sums
 
-    def update(
-        self,
-        codebook: np.ndarray,
-        sums: UnitSums,
-        grid: Grid,
-        neighborhood: Neighborhood,
-        sigma: float,
-        overshoot: float,
-    ) -> np.ndarray:
-        stencil = make_stencil(grid, neighborhood, sigma)
-        return update(codebook, sums.totals, grid, stencil, self._space.limits, overshoot, self._n_threads)
+    def update(self, codebook: np.ndarray, sums: UnitSums, step: Pass) -> np.ndarray:
+        stencil = make_stencil(step.grid, step.neighborhood, step.sigma)
+        return update(codebook, sums.totals, step.grid, stencil, self._space.limits, step.overshoot, self._n_threads)
 
 
 class Cpu:

@@ -33,6 +33,18 @@ class RowSpace(NamedTuple):
     reduced: bool = False  # the rows are scores on principal components, and so dense
 
 
+class Pass(NamedTuple):
+    """One pass of batch training, as `somatlas._core.batch.plan` lays it out."""
+
+    grid: Grid
+    neighborhood: Neighborhood
+    sigma: float
+    n_rows: int | None = None  # how many rows of the sample, or None for all the rows
+    reduced: bool = False  # on principal components, in place of the features
+    overshoot: float = 0.0  # units move past their means by this share of the way that they came
+    tol: float | None = None  # training ends here if the units move less than this
+
+
 class PassSize(NamedTuple):
     n_rows: int
     n_units: int
@@ -58,9 +70,7 @@ class BatchRule(Protocol[SearchT, SumsT]):
     def accumulate(self, search: SearchT, block: Block, sums: SumsT | None) -> SumsT:
         """Add each row to the sums of its best-matching unit, and its distance to their `errors`."""
 
-    def update(
-        self, codebook: DeviceArray, sums: SumsT, grid: Grid, neighborhood: Neighborhood, sigma: float, overshoot: float
-    ) -> DeviceArray:
+    def update(self, codebook: DeviceArray, sums: SumsT, step: Pass) -> DeviceArray:
         """Return the next codebook: the sums' means, weighted by the neighbourhood."""
 
 

@@ -94,8 +94,8 @@ def scale_gains(metric: Metric, extents: np.ndarray, exponent: int) -> tuple[np.
 class DenseUpdater:
     """The `Updater` for dense rows. The first `n_carried` features move with the others, and are not measured."""
 
-    def __init__(self, codebook: np.ndarray, setting: StepSettings, n_carried: int = 0) -> None:
-        shape, metric, limits, conscience = setting
+    def __init__(self, codebook: np.ndarray, settings: StepSettings, n_carried: int = 0) -> None:
+        shape, metric, limits, conscience = settings
         n_units, n_features = codebook.shape
         self._initial = codebook = read_only(codebook, codebook.dtype)
         kind = metric.distance_kind
@@ -152,8 +152,8 @@ class DenseUpdater:
 class WhitenedUpdater(DenseUpdater):
     """For a quadratic metric. Each unit has its whitened form beside it, which is measured, and moves with it."""
 
-    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
-        shape, metric, limits, conscience = setting
+    def __init__(self, codebook: np.ndarray, settings: StepSettings) -> None:
+        shape, metric, limits, conscience = settings
         self._axes = metric.whitened_axes()
         self._origin = codebook[len(codebook) // 2].astype(np.float64)
         self._type = codebook.dtype
@@ -175,10 +175,10 @@ class WhitenedUpdater(DenseUpdater):
 class FunctionUpdater(DenseUpdater):
     """For the user's function, which is called at every step."""
 
-    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
-        super().__init__(codebook, setting)
-        assert callable(setting.metric.kind)
-        self._function = setting.metric.kind
+    def __init__(self, codebook: np.ndarray, settings: StepSettings) -> None:
+        super().__init__(codebook, settings)
+        assert callable(settings.metric.kind)
+        self._function = settings.metric.kind
 
     def run(self, rows: np.ndarray | csr_array, weights: np.ndarray, neighborhood: StepRates) -> None:
         for row in range(rows.shape[0]):

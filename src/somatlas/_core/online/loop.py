@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from somatlas._core.batch.loop import History, Record
 from somatlas._core.data.engines.memory import take_rows
 from somatlas._core.data.engines.protocol import ResidentEngine
 from somatlas._core.data.profile import Profile
@@ -32,7 +33,6 @@ _LAST_RATE = 0.2  # where an epoch has one row for each unit
 _TAIL_SHRINK = 0.7
 
 Rows: TypeAlias = np.ndarray | csr_array
-Record = dict[str, Any]  # one epoch's entry in the history
 
 
 class OnlineRule(NamedTuple):
@@ -176,7 +176,7 @@ def run_steps(
 
 
 class OnlineTrainer:
-    """Presents some of the `rows` to a codebook, and keeps `position` up to date. `weights` have the mean 1."""
+    """Presents some of the `rows` to a codebook, and keeps `progress` up to date. `weights` have the mean 1."""
 
     def __init__(
         self,
@@ -185,14 +185,14 @@ class OnlineTrainer:
         profile: Profile,
         grid: Grid,
         rule: OnlineRule,
-        position: OnlineProgress,
+        progress: OnlineProgress,
     ) -> None:
         self._rows = rows
         self._weights = weights
         self._profile = profile
         self._grid = grid
         self._rule = rule
-        self._position = position
+        self._progress = progress
         self.listed = np.arange(rows.shape[0]) if weights is None else np.flatnonzero(weights)
 
     def run_epoch(self, codebook: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, Record]:
@@ -200,29 +200,29 @@ class OnlineTrainer:
         updater = self._make_updater(codebook)
         record = self._run_part(updater, indices)
         moved = updater.codebook()
-        self._position.epoch += 1
+        self._progress.epoch += 1
         return moved, record | {"movement": self._profile.movement(codebook, moved)}
 
-    def run_stream(self, codebook: np.ndarray, indices: np.ndarray, history: list[Record]) -> np.ndarray:
+    def run_stream(self, codebook: np.ndarray, indices: np.ndarray, history: History) -> np.ndarray:
         """Go on with the rows at `indices`, wherever the epochs' ends fall among them. Returns the new codebook."""
-        updater, position = self._make_updater(codebook), self._position
+        updater, progress = self._make_updater(codebook), self._progress
         while len(indices):
             # After the schedule each epoch is twice as long as the last, so that the history stays short.
-            length = position.epoch_size << min(max(0, position.epoch + 1 - len(self._rule.sigmas)), 64)
-            count = min(len(indices), max(1, length - position.taken))
+            length = progress.epoch_size << min(max(0, progress.epoch + 1 - len(self._rule.sigmas)), 64)
+            count = min(len(indices), max(1, length - progress.taken))
             record = self._run_part(updater, indices[:count])
-            history.append(_merge_records(history.pop(), record) if position.taken and history else record)
-            indices, position.taken = indices[count:], position.taken + count
-            if position.taken >= length:
-                position.epoch, position.taken = position.epoch + 1, 0
+            history.append(_merge_records(history.pop(), record) if progress.taken and history else record)
+            indices, progress.taken = indices[count:], progress.taken + count
+            if progress.taken >= length:
+                progress.epoch, progress.taken = progress.epoch + 1, 0
         return updater.codebook()
 
     def _make_updater(self, codebook: np.ndarray) -> Updater:
-        profile, position, conscience = self._profile, self._position, None
+        profile, progress, conscience = self._profile, self._progress, None
         if self._rule.conscience:
             rate, strength = self._rule.conscience
-            wins = np.full(len(codebook), 1 / len(codebook)) if position.wins is None else position.wins
-            conscience = Conscience(wins, rate, math.sqrt(strength) * position.spread)
+            wins = np.full(len(codebook), 1 / len(codebook)) if progress.wins is None else progress.wins
+            conscience = Conscience(wins, rate, math.sqrt(strength) * progress.spread)
         make: Callable[[np.ndarray, StepSettings], Updater] = SparseUpdater if issparse(self._rows) else DenseUpdater
         if callable(profile.metric.kind):
             make = FunctionUpdater
@@ -233,17 +233,17 @@ class OnlineTrainer:
         return make(codebook, StepSettings(self._grid.shape, profile.metric, profile.limits, conscience))
 
     def _run_part(self, updater: Updater, indices: np.ndarray) -> Record:
-        rule, position, grid = self._rule, self._position, self._grid
-        within = min(position.epoch, len(rule.sigmas) - 1)
+        rule, progress, grid = self._rule, self._progress, self._grid
+        within = min(progress.epoch, len(rule.sigmas) - 1)
         if rule.rate is None:
-            rate = compute_automatic_rate(position.epoch, len(rule.sigmas), position.epoch_size / grid.n_units)
+            rate = compute_automatic_rate(progress.epoch, len(rule.sigmas), progress.epoch_size / grid.n_units)
         else:
             rate = rule.rate(within)
         footprint = make_footprint(grid, rule.kernel, rule.sigmas[within], rule.cover)
         neighborhood = make_rate_table(footprint, rate, self._weights is not None, updater.dtype)
         error = run_steps(updater, self._rows, self._weights, indices, neighborhood)
         if rule.conscience:
-            position.wins = updater.buffers.wins[: grid.n_units].copy()
+            progress.wins = updater.buffers.wins[: grid.n_units].copy()
         return {
             "sigma": rule.sigmas[within],
             "learning_rate": rate,

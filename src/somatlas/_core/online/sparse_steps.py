@@ -54,8 +54,8 @@ class SparseUpdater:
 
     dtype: np.dtype = np.dtype(np.float64)
 
-    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
-        shape, metric, limits, conscience = setting
+    def __init__(self, codebook: np.ndarray, settings: StepSettings) -> None:
+        shape, metric, limits, conscience = settings
         n_units, n_features = codebook.shape
         self._initial = codebook
         largest = np.max([-limits[0], limits[1], -codebook.min(0), codebook.max(0)], 0)

@@ -15,8 +15,8 @@ class TensorUpdater:
 
     dtype: np.dtype = np.dtype(np.float64)
 
-    def __init__(self, codebook: np.ndarray, setting: StepSettings) -> None:
-        shape, metric, limits, conscience = setting
+    def __init__(self, codebook: np.ndarray, settings: StepSettings) -> None:
+        shape, metric, limits, conscience = settings
         assert metric.moments is not None
         extents = np.maximum(limits[1], codebook.max(0)) - np.minimum(limits[0], codebook.min(0))
         gains = metric.sqrt_weights(len(extents))

@@ -1,12 +1,14 @@
 """Rows and units rounded to int16, and the box tree of those units, for `int16_search`.
 
-A point is ``round((x - centre) * gain)``, with gains that put the bulk of the rows within `_MAX_LENGTH` of the centre.
-Within that ball no difference overflows int16, and no squared distance reaches `ABSENT`. Two coordinates share an
-int32 *word*. A point outside the ball is an *outlier*. Such a unit is left out of the tree. Such a row is left to
-`box_search`, as is any row whose search radius comes near the ball's edge while there are such units.
+A point is ``round((x - centre) * gain)``, where a feature's *gain* is its scale factor. A *step* is a difference of 1
+between such points. The gains put the bulk of the rows within `_MAX_LENGTH` steps of the centre. Within that ball no
+difference overflows int16, and no squared distance reaches `ABSENT`. A *pair* of coordinates shares an int32 *word*.
+
+A point outside the ball is an *outlier*. Such a unit is left out of the tree. Such a row is left to `box_search`, as is
+any row whose search radius comes near the ball's edge while there are such units.
 
 Rounding moves a row and a unit by half a step each along every axis, so their distance changes by at most
-sqrt(n_features) steps, or n_features under the Manhattan norm. That is the *error bound*.
+sqrt(n_features) steps, or n_features under the Manhattan norm. That is the *error bound*. docs/search.md derives it.
 """
 
 import math
@@ -43,6 +45,7 @@ ABSENT = 2**30  # added to the distance to a child or a unit that is not there
 MAX_FEATURES = 2**14  # the rounding of more could add up to an overflow
 _MAX_LENGTH = 16_000.0
 _MAX_TOP_BOXES = 40  # for so few tiles or boxes, a level above them would cost more than it saves
+_CENTRES, _GAINS = range(2)  # the rows of a quantizer
 
 
 class QuantizedRows(NamedTuple):
@@ -64,13 +67,13 @@ class QuantizedCodebook(NamedTuple):
     centres: np.ndarray  # (n_tiles / GROUP, 1 + pairs, GROUP): the middle of each tile's box
     boxes: np.ndarray  # (n_nodes, 1 + 2 * pairs, FANOUT): by turns the lower and the upper corners of the children
     layout: TreeLayout
-    numbers: np.ndarray  # 0, 1, 2, ...: a power of two of them, and more than the tiles
+    numbers: np.ndarray  # 0, 1, 2, ..., to load tile numbers from: a power of two of them, and more than the tiles
 
 
 def quantize_codebook(
     codebook: np.ndarray, shape: tuple[int, int], prescaler: Prescaler, probe: np.ndarray
 ) -> QuantizedCodebook | None:
-    """Quantize a codebook on a scale that suits rows like those of `probe`; None if its type cannot hold the gains."""
+    """Quantize a codebook on a scale that suits `probe`, a few of the rows; None if its type cannot hold the gains."""
     quantizer = np.empty((2, prescaler.features.shape[1]), codebook.dtype)
     max_gain = 2.0 ** (np.finfo(codebook.dtype).maxexp - 8)
     if not _fit_quantizer(codebook, probe, prescaler.features, max_gain, np.empty(len(probe)), quantizer):
@@ -89,6 +92,7 @@ def quantize_codebook(
 
 
 def quantize_rows(rows: np.ndarray, quantizer: np.ndarray, outlier_units: bool) -> QuantizedRows:
+    """Quantize `rows`, (n_rows, n_features), for a tree that has left out `outlier_units`, or none."""
     halves = np.empty((len(rows), 2 * quantizer.shape[1]), np.int16)
     max_radii, n_observed = np.empty(len(rows), np.float32), np.empty(len(rows), np.int32)
     _quantize(rows, quantizer, outlier_units, halves, max_radii, n_observed)
@@ -129,7 +133,7 @@ def _fit_quantizer(
         gain = features[GAIN, feature] * (_MAX_LENGTH / ball_radius)
         if not (gain < max_gain and (gain * max_gain > 1 or features[GAIN, feature] == 0)):
             return False
-        out[0, feature], out[1, feature] = features[CENTRE, feature], gain
+        out[_CENTRES, feature], out[_GAINS, feature] = features[CENTRE, feature], gain
     return True
 
 
@@ -142,6 +146,7 @@ def _quantize(
     max_radii: np.ndarray,
     n_observed: np.ndarray,
 ) -> None:
+    """Fill the fields of a `QuantizedRows`. `halves` is its `words`, as int16."""
     n_rows, n_features = rows.shape
     first_mask = quantizer.shape[1]
     for row in range(np.uintp(n_rows)):
@@ -150,14 +155,15 @@ def _quantize(
             prefetch(rows, (row, start + AHEAD))
             values = load_some(rows, (row, start), n_features - start)
             observed = values == values
-            point = where(observed, (values - load(quantizer, (0, start))) * load(quantizer, (1, start)), 0.0)
+            scaled = (values - load(quantizer, (_CENTRES, start))) * load(quantizer, (_GAINS, start))
+            point = where(observed, scaled, 0.0)
             squares = fma(point, point, squares)
             store(halves, (row, start), ints.round_to_int16(point))
             store(halves, (row, first_mask + start), ints.round_to_int16(where(observed, -1.0, zeros_like(point))))
             n_missing += LANES - count_bits(bits(observed))
         n_observed[row] = n_features - n_missing
         length = np.sqrt(total(squares))
-        # A row with missing values may be near an outlier unit. At the centre, it may have no feature that counts.
+        # A row with missing values may be near an outlier unit. At the centre, it may have no feature with a weight.
         if not length < _MAX_LENGTH or (n_missing and (outlier_units or length == 0)):
             max_radii[row] = 0
         else:
@@ -166,6 +172,7 @@ def _quantize(
 
 @inlined
 def _store_point(groups: np.ndarray, index: int, words: np.ndarray) -> None:
+    """Write a point and its squared length as member `index` of the tiles or centres of a `QuantizedCodebook`."""
     group, member, sq_length = groups[index // GROUP], index % GROUP, 0
     for pair in range(len(group) - 1):
         word = group[1 + pair, member] = words[pair]

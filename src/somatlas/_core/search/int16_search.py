@@ -1,8 +1,9 @@
 """The int16 search: the one or two nearest units of many rows, under the Euclidean or Manhattan norm.
 
-It is a filter on quantized points (see `int16_quantization`), followed by exact re-ranking:
+It is a filter on quantized points (see `int16_quantization`), followed by exact re-ranking. The units lie in *tiles*,
+4x4 patches of the grid, under a tree of bounding boxes (see `box_tree`).
 
-1. `_sort_by_nearest_tile` orders the rows so that neighbours in the list need much the same tiles of units.
+1. `_sort_by_nearest_tile` orders the rows so that neighbours in the list need much the same tiles.
 2. A *packet* of 16 such rows is transposed, one row to a SIMD lane. Its rows share every load and every decision, and
    nothing is reduced across lanes.
 3. `_measure_tiles` measures the tiles by which the packet was sorted. That gives each row a *search radius*: its k-th
@@ -10,8 +11,13 @@ It is a filter on quantized points (see `int16_quantization`), followed by exact
 4. `_list_candidates` lists the units within the radius, which include the true nearest. If there are just k, they are
    the answer; otherwise `rerank` decides in float64.
 
-Distances are whole numbers of steps, and Euclidean ones are squared. A row that the quantization does not suit is left
-to `box_search`.
+The winners are exact. Integer sums lose nothing, so a quantized distance is within the error bound E of the true one.
+If D is the k-th best of them, then k units truly lie within D + E, and so each of the true k nearest measures at most
+D + 2E. A box is never farther than a unit in it, so none of them is pruned. docs/search.md has the details.
+
+Distances are whole numbers, and Euclidean ones are squared. Where a function takes them, `first` is the packet's offset
+in the sorted rows, and `masked` says that some row has missing values. A row that the quantization does not suit is
+left to `box_search`.
 """
 
 from typing import Any, NamedTuple
@@ -58,16 +64,16 @@ class Int16Scratch(NamedTuple):
     """One thread's scratch space, all int32. Lists of rows end with their last one 16 times more."""
 
     sorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, by their nearest tile
-    nearest_tiles: np.ndarray  # those tiles, in the same order
-    n_pushed: np.ndarray  # how many candidates each row has had
-    unsorted_rows: np.ndarray
+    nearest_tiles: np.ndarray  # (n_rows + 16,): those tiles, in the same order
+    n_pushed: np.ndarray  # (n_rows + 16,): how many candidates each row has had
+    unsorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, in their given order
     last_packet: np.ndarray  # (n_tiles,): where the last packet began that was sorted by this tile
     packet: np.ndarray  # (words, 16): its points; then their masks, or for dot products the points times -2
     sq_lengths: np.ndarray  # (16,): its squared lengths, if `_measure_points` leaves them out; or else 0
     radii: np.ndarray  # (16,): its search radii
     queue: np.ndarray  # the nodes to open; later, the entries of `tile_list` that hold candidates
     distances: np.ndarray  # (n_tiles + 1, 17, 16): to the units of each tile in `tile_list`, and the least of those
-    tile_list: np.ndarray  # the tiles that the packet measures
+    tile_list: np.ndarray  # (n_tiles + 16,): the tiles that the packet measures
     candidates: np.ndarray  # (2, entries): a row; a tile's number times 2**16, plus a bit for each candidate in it
 
 
@@ -79,7 +85,7 @@ def search_int16(
     units: np.ndarray,
     distances: np.ndarray | None,
 ) -> int:
-    """Write each row's k nearest `units` and their `distances`, or without those, the units in any order.
+    """Write each row's k nearest `units` and their `distances`. If that is None, the units come in any order.
 
     Both have the shape (n_rows, k), with k at most 2. Returns the number of rows left undone, whose first unit is -1.
     """
@@ -91,7 +97,8 @@ def search_int16(
 def _make_scratch(tree: QuantizedCodebook, points: QuantizedRows) -> Int16Scratch:
     n_rows, n_words = points.words.shape
     n_tiles = len(tree.layout.tile_units)
-    row_lists = np.empty((4, n_rows + LANES), np.int32)  # in one piece: the value before `nearest_tiles` is loaded too
+    # One array, because `_list_nearest_tiles` loads from one value before the start of `nearest_tiles`, and ignores it.
+    row_lists = np.empty((4, n_rows + LANES), np.int32)
     return Int16Scratch(
         sorted_rows=row_lists[0],
         nearest_tiles=row_lists[1],
@@ -304,6 +311,7 @@ def _search(
     units: np.ndarray,
     distances: np.ndarray,
 ) -> int:
+    """Run the module's four steps, as `search_int16` describes. If `lazy`, `distances` is only scratch space."""
     row: Any  # unsigned, which spares Numba the test for a negative index
     n_rows, n_features = rows.shape
     k, norm, tile_units = units.shape[1], prescaler.norm, tree.layout.tile_units

@@ -31,7 +31,6 @@ _DISTANCE_KINDS = {
     "cosine": kinds.COSINE,
     "tanimoto": kinds.TANIMOTO,
 }
-_SMALL_PRODUCT = 2**13  # multiply-adds that BLAS does on one thread anyway
 
 
 MetricFunction = Callable[[Any, np.ndarray], ArrayLike]  # from dense or CSR rows, and units, to their distances
@@ -164,35 +163,35 @@ class _TransformedSearch(_MetricSearch):
         return self._from_euclidean(self._euclidean.unit_distances(others))
 
     def distances(self, rows: np.ndarray, out: np.ndarray) -> None:
-        with self._limit_blas(rows):
+        with self._limit_blas():
             for span in _cut_copied_spans(*rows.shape):
                 self._euclidean.distances(self._transform(rows[span]), out[span])
                 out[span] = self._from_euclidean(out[span])
 
     def locate(self, rows: np.ndarray, winners: np.ndarray, grid: Grid) -> np.ndarray:
         result = np.empty((len(rows), 2))
-        with self._limit_blas(rows):
+        with self._limit_blas():
             for span in _cut_copied_spans(*rows.shape):
                 transformed = self._transform(self._fill_missing(rows[span], winners[span]))
                 result[span] = self._euclidean.locate(transformed, winners[span], grid)
         return result
 
     def embed(self, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
-        with self._limit_blas(points):
+        with self._limit_blas():
             return self._euclidean.embed(self._transform_units(points), self._to_euclidean(distance))
 
     @cached_property
     def _euclidean(self) -> NormSearch:
-        with self._limit_blas(self.codebook):
+        with self._limit_blas():
             return NormSearch(self._transform_units(self.codebook), self._shape, None, self.n_threads)
 
     def _find(self, rows: np.ndarray, k: int, lazy: bool) -> Neighbors:
-        with self._limit_blas(rows):
+        with self._limit_blas():
             units, distances = self._euclidean.find_transformed(rows, k, lazy, self._transform)
         return units, self._from_euclidean(distances)
 
-    def _limit_blas(self, points: np.ndarray) -> AbstractContextManager[None]:
-        """Return the context in which to transform `points`."""
+    def _limit_blas(self) -> AbstractContextManager[None]:
+        """Return the context in which to transform points."""
         return nullcontext()
 
     def _fill_missing(self, rows: np.ndarray, winners: np.ndarray) -> np.ndarray:
@@ -215,8 +214,8 @@ class _TransformedSearch(_MetricSearch):
 class _WhitenedSearch(_TransformedSearch):
     """A quadratic metric, such as Mahalanobis's, is Euclidean among whitened points."""
 
-    def _limit_blas(self, points: np.ndarray) -> AbstractContextManager[None]:
-        return serial_blas() if points.size * points.shape[1] > _SMALL_PRODUCT else nullcontext()
+    def _limit_blas(self) -> AbstractContextManager[None]:
+        return serial_blas()
 
     def _transform(self, rows: np.ndarray) -> np.ndarray:
         # Centred first, so that the product does not cancel far from zero.
@@ -315,9 +314,9 @@ class _CosineSearch(_TransformedSearch):
         (missed,) = np.nonzero(units[:, 0] < 0)
         for span in _cut_copied_spans(len(missed), rows.shape[1]):
             some = missed[span]
-            units[some], found = self._with_missing.nearest(read_only(rows[some], rows.dtype), k)
+            units[some], new_distances = self._with_missing.nearest(read_only(rows[some], rows.dtype), k)
             if not lazy:
-                distances[some] = found
+                distances[some] = new_distances
         return units, distances
 
     @cached_property

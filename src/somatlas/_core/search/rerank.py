@@ -1,6 +1,6 @@
 """Exact re-ranking: float64 distances to the candidates that a low-precision filter kept.
 
-Every search under a norm ends here, which is why they all give the same winners and distances, bit for bit.
+Every filter under a norm ends here, which is why they all give the same winners and distances, bit for bit.
 """
 
 from typing import NamedTuple

@@ -90,14 +90,14 @@ def mask_first_lanes(count: int) -> int:
 def _select_within_bounds(matrix: np.ndarray, bounds: np.ndarray, units: np.ndarray, distances: np.ndarray) -> None:
     n_units, k = matrix.shape[1], units.shape[1]
     for row in range(len(matrix)):
-        n_found = 0
+        n_held = 0
         for start in range(0, n_units, LANES):
             values = load_some(matrix, (row, start), n_units - start)
             lanes = bits(values <= bounds[row]) & mask_first_lanes(n_units - start)
             while lanes:
                 unit = start + first_bit(lanes)
-                insert_sorted(units, distances, row, min(n_found, k), unit, matrix[row, unit])
+                insert_sorted(units, distances, row, min(n_held, k), unit, matrix[row, unit])
                 lanes &= lanes - 1
-                n_found += 1
-        for rank in range(n_found, k):
+                n_held += 1
+        for rank in range(n_held, k):
             units[row, rank], distances[row, rank] = -1, np.nan

@@ -145,8 +145,8 @@ def splat_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = address(context, builder, array, values[0], index, values[1])
-        places = (builder.gep(first, [I32(place)]) for place in range(count.literal_value))
-        return cgutils.pack_array(builder, [repeat(builder, builder.load(place)) for place in places])
+        pointers = (builder.gep(first, [I32(i)]) for i in range(count.literal_value))
+        return cgutils.pack_array(builder, [repeat(builder, builder.load(pointer)) for pointer in pointers])
 
     return Vectors(array.dtype, count.literal_value)(array, index, count), generate
 

@@ -208,7 +208,7 @@ def count_bits(_: Any, number: Any) -> Any:
 
 @intrinsic
 def first_bit(_: Any, number: Any) -> Any:
-    """The place of the lowest set bit. There must be one."""
+    """The index of the lowest set bit. There must be one."""
     return number(number), lambda context, builder, signature, values: builder.cttz(values[0], cgutils.true_bit)
 
 
@@ -249,8 +249,8 @@ def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = _whole(builder, address(context, builder, array, values[0], index, values[1]))
-        places = (builder.gep(first, [I32(place)]) for place in range(count.literal_value))
-        return cgutils.pack_array(builder, [builder.load(place, align=1) for place in places])
+        pointers = (builder.gep(first, [I32(i)]) for i in range(count.literal_value))
+        return cgutils.pack_array(builder, [builder.load(pointer, align=1) for pointer in pointers])
 
     return Vectors(array.dtype, count.literal_value)(array, index, count), generate
 
@@ -307,8 +307,8 @@ def store(_: Any, array: Any, index: Any, a: Any) -> Any:
 
     def emit(builder: Any, pointer: Any, value: Any) -> Any:
         vectors = cgutils.unpack_tuple(builder, value, a.count) if several else [repeat(builder, value)]
-        for place, vector in enumerate(vectors):
-            builder.store(vector, builder.gep(_whole(builder, pointer), [I32(place)]), align=1)
+        for i, vector in enumerate(vectors):
+            builder.store(vector, builder.gep(_whole(builder, pointer), [I32(i)]), align=1)
         return vectors[0]
 
     return _access(array, index, emit, a if several else array.dtype)
@@ -323,8 +323,8 @@ def starts(_: Any, array: Any, indices: Any, first: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         listed = address(context, builder, indices, values[1], types.intp, values[2])
         pointers = []
-        for place in range(count.literal_value):
-            index = builder.load(builder.gep(listed, [I32(place)]))
+        for i in range(count.literal_value):
+            index = builder.load(builder.gep(listed, [I32(i)]))
             pointer = address(context, builder, array, values[0], indices.dtype, index)
             # Passed through empty assembly, an address stays in one register. Otherwise LLVM takes it apart
             # again inside the loop that uses it, and runs out of registers.

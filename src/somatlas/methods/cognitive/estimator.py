@@ -412,7 +412,7 @@ class CognitiveMap(OnlineSOM):
             means = Sample(sample.values.astype(fallback.dtype), sample.weights).group_means(codes, fallback)
             return linear_sum_assignment(np.nan_to_num(index_points(self).distances(means)))[1]
         hits = np.bincount(winners + 1, sample.weights, self.grid_.n_units + 1)[1:]
-        return self._find_kmeans_units(hits if hits.any() else hits + 1, count, self._position.seed)
+        return self._find_kmeans_units(hits if hits.any() else hits + 1, count, self._progress.seed)
 
     def _find_kmeans_units(self, hits: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Run k-means on the units, weighted by `hits`, in a space where the map's metric is about Euclidean."""

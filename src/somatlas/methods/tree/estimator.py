@@ -579,7 +579,9 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def _check_init(self, rows: MetricRows, n_leaves: int) -> BinaryTree | None:
         if self.init is None:
             return None
-        shape, allowed = np.shape(self.init), [(count, self.n_features_in_) for count in (n_leaves, 2 * n_leaves - 1)]
+        with checks.as_input_error():
+            shape = np.shape(self.init)
+        allowed = [(count, self.n_features_in_) for count in (n_leaves, 2 * n_leaves - 1)]
         if shape not in allowed:
             raise InputError(Parameter("init"), f" must have the shape {allowed[0]} or {allowed[1]}; got {shape}.")
         vectors = checks.check_codebook(self.init, (1, shape[0]), "init").astype(rows.values.dtype)

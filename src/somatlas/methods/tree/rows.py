@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._core.batch.unit_sums import UnitSums, add_rows
+from somatlas._core.data.kmeans import average_groups
+from somatlas._core.devices.protocol import Block
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.dispatch import read_only
 from somatlas._core.search.metrics import Metric
@@ -83,10 +84,8 @@ class MetricRows:
 
     def compute_centroids(self, leaves: np.ndarray, fallback: np.ndarray) -> np.ndarray:
         """Return the mean of the rows in each leaf, or where they have no value that of the centroids `fallback`."""
-        sums = UnitSums.zeros(fallback, self.has_missing)
-        add_rows(sums, self.values, self._mean_weights, leaves, np.empty(0), self.has_missing, self.n_threads)
-        totals, weights = sums.totals[:, : fallback.shape[1]], sums.totals[:, fallback.shape[1] :]
-        return np.divide(totals, weights, out=fallback.astype(np.float64), where=weights > 0).astype(fallback.dtype)
+        block = Block(self.values, self._mean_weights)
+        return average_groups(block, leaves, fallback, self.has_missing, self.n_threads)
 
     def embed(self, vectors: np.ndarray) -> np.ndarray:
         """Return `vectors` in float64, and under the cosine with length 1, so that close points are alike."""

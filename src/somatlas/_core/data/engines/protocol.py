@@ -33,14 +33,14 @@ class Engine(Protocol):
         """Have `function` add up the blocks, in an order that is always the same."""
 
     def sample(self, n_samples: int, seed: int, score: BlockMap) -> "ResidentEngine":
-        """Return a weighted importance sample by the rows' `score`, of which any run stands for all the rows."""
+        """Return an importance sample by the rows' `score` (see `sampling`). Any slice of it is a fair sample too."""
 
     def load(self) -> "ResidentEngine":
         """Return all the rows in memory."""
 
 
 class ResidentEngine(Engine, Protocol):
-    """An engine whose rows are in this process, so that any run of them is at hand."""
+    """An engine whose rows are in this process, so that any slice of them is at hand."""
 
     weights: DeviceArray | None
 

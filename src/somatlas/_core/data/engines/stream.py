@@ -7,6 +7,7 @@ from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, compute_weight_scale
 from somatlas._core.devices.protocol import Block, SumsT
@@ -53,13 +54,13 @@ class Stream(Chunks):
         shape = run_query(query.select(pl.len()).collect).item(), heading.width
         return cls(read, shape, np.dtype(np.float32 if is_float32 else np.float64), heading)
 
-    def with_weights(self, weights: Any) -> Self:
-        weights = np.broadcast_to(weights, self.shape[0]) if np.ndim(weights) == 0 else np.asarray(weights)
-        factor = compute_weight_scale(weights, self.shape[0])
+    def with_weights(self, weights: ArrayLike) -> Self:
+        given = np.broadcast_to(weights, self.shape[0]) if np.ndim(weights) == 0 else np.asarray(weights)
+        factor = compute_weight_scale(given, self.shape[0])
 
         def read() -> Iterator[Block]:
             for span, chunk in self._iterate_chunks():
-                yield Block(chunk.rows, np.multiply(weights[span], factor, dtype=np.float64))
+                yield Block(chunk.rows, np.multiply(given[span], factor, dtype=np.float64))
 
         return replace(self, read=read, weight_factor=factor)
 

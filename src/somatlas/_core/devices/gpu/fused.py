@@ -9,7 +9,7 @@ import torch
 from somatlas._core.devices.gpu import triton_search, triton_statistics, triton_update
 from somatlas._core.devices.gpu.layout import WORDS
 from somatlas._core.devices.gpu.plain import PlainKernels, TensorSums
-from somatlas._core.devices.protocol import Block
+from somatlas._core.devices.protocol import Block, Pass
 from somatlas.grid import Grid
 from somatlas.schedules import Neighborhood, make_stencil
 
@@ -58,7 +58,7 @@ def make_launchers(
     splits = [(a, b) for a in (16, 32, 64, 128) for b in (0, 16, 32, 64) if b < a and needed <= a + b]
     front, back = min(splits, key=sum) if splits else (64, 0)
     width = front + back if splits else -(-needed // 64) * 64
-    # A score's error relative to its terms: 8 units of float32's last target for the float16 halves, and up to 12 for
+    # A score's error relative to its terms: 8 units of float32's last place for the float16 halves, and up to 12 for
     # each 16 columns of large terms, as tensor cores truncate what they add. Below float16's range it is absolute.
     steps = ((1 + has_missing) * n_features + 2) / 16 + 2 + n_features / 2048
     relative, absolute = (12 * steps + 8) * 2.0**-23, 2.0**-24 * (n_features if has_missing else n_features**0.5)
@@ -125,23 +125,16 @@ class FusedKernels(PlainKernels):
             sums.errors.append(errors)
         return sums
 
-    def update(
-        self,
-        codebook: torch.Tensor,
-        sums: TensorSums,
-        grid: Grid,
-        neighborhood: Neighborhood,
-        sigma: float,
-        overshoot: float,
-    ) -> torch.Tensor:
-        steps, weights, n_bands = _upload_stencil(codebook.device, grid, neighborhood, sigma)
+    def update(self, codebook: torch.Tensor, sums: TensorSums, step: Pass) -> torch.Tensor:
+        grid = step.grid
+        steps, weights, n_bands = _upload_stencil(codebook.device, grid, step.neighborhood, step.sigma)
         (rows, cols), n_groups = grid.axes, -(-codebook.shape[1] // _FEATURES)
         scratch = self._get_scratch("lines", grid.n_units * n_groups * 4 * _FEATURES, torch.float64)
         result = torch.empty_like(codebook)
         make_launchers(codebook.shape[1], self.has_missing).update(
             (rows.size, n_groups, 1), self._stream,
             (sums.totals, codebook, self.ranges, steps, weights, scratch, result),
-            rows.size, cols.size, n_bands, weights.shape[0], int(rows.wraps), int(cols.wraps), overshoot,
+            rows.size, cols.size, n_bands, weights.shape[0], int(rows.wraps), int(cols.wraps), step.overshoot,
         )  # fmt: skip
         return result
 

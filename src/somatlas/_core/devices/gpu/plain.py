@@ -6,9 +6,8 @@ import numpy as np
 import torch
 
 from somatlas._core.devices.gpu.layout import CENTRE, GAIN, HIGH, LOW, SCALE, WEIGHT
-from somatlas._core.devices.protocol import Block
-from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood, make_stencil
+from somatlas._core.devices.protocol import Block, Pass
+from somatlas.schedules import make_stencil
 
 _MATRIX_VALUES = 2**23  # rows go through in parts, so that no matrix has more
 
@@ -63,16 +62,9 @@ class PlainKernels:
             sums.totals.addmm_((torch.arange(n_units, device=rows.device)[:, None] == units.T).to(values.dtype), values)
         return sums
 
-    def update(
-        self,
-        codebook: torch.Tensor,
-        sums: TensorSums,
-        grid: Grid,
-        neighborhood: Neighborhood,
-        sigma: float,
-        overshoot: float,
-    ) -> torch.Tensor:
-        stencil, totals = make_stencil(grid, neighborhood, sigma), sums.totals.view(*grid.shape, -1)
+    def update(self, codebook: torch.Tensor, sums: TensorSums, step: Pass) -> torch.Tensor:
+        grid = step.grid
+        stencil, totals = make_stencil(grid, step.neighborhood, step.sigma), sums.totals.view(*grid.shape, -1)
         line, spread = torch.zeros_like(totals), torch.zeros_like(totals)
         for first_row, last_row, first_col, last_col, fresh in stencil.bands.tolist():
             if fresh:
@@ -81,11 +73,11 @@ class PlainKernels:
                 _add_shifted(line, totals, stencil.steps[0, tap], stencil.weights[tap], grid.axes[0].wraps)
             for odd, tap in np.ndindex(2, last_col - first_col):
                 target, source = spread[odd::2].transpose(0, 1), line[odd::2].transpose(0, 1)
-                step, weight = stencil.steps[odd, first_col + tap], stencil.weights[first_col + tap]
-                _add_shifted(target, source, step, weight, grid.axes[1].wraps)
+                shift, weight = stencil.steps[odd, first_col + tap], stencil.weights[first_col + tap]
+                _add_shifted(target, source, shift, weight, grid.axes[1].wraps)
         values, shares = spread.view(len(codebook), -1).tensor_split([codebook.shape[1]], 1)
         means = values / shares
-        moved = (means + overshoot * (means - codebook)).clamp(self.ranges[LOW], self.ranges[HIGH])
+        moved = (means + step.overshoot * (means - codebook)).clamp(self.ranges[LOW], self.ranges[HIGH])
         return torch.where(shares > 0, moved, codebook).to(codebook.dtype)
 
     def _prescale(self, points: torch.Tensor) -> torch.Tensor:

@@ -6,12 +6,10 @@ import torch
 from somatlas._core.devices.gpu import layout
 from somatlas._core.devices.gpu.plain import PlainKernels, TensorSums
 from somatlas._core.devices.gpu.transfer import TorchMemory
-from somatlas._core.devices.protocol import Block, RowSpace
+from somatlas._core.devices.protocol import Block, Pass, RowSpace
 from somatlas._core.search.metrics import QUADRATIC_METRICS, Metric
 from somatlas._core.search.prescaling import InfiniteValueError
 from somatlas.errors import InputError, Parameter
-from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood
 
 METRICS = ("euclidean", "cosine", "mahalanobis")
 
@@ -84,16 +82,8 @@ class GpuRule:
     def accumulate(self, search: torch.Tensor, block: Block, sums: TensorSums | None) -> TensorSums:
         return self._kernels.add(block, self._embedding.apply(block.rows, units=False), search, sums)
 
-    def update(
-        self,
-        codebook: torch.Tensor,
-        sums: TensorSums,
-        grid: Grid,
-        neighborhood: Neighborhood,
-        sigma: float,
-        overshoot: float,
-    ) -> torch.Tensor:
-        return self._kernels.update(codebook, sums, grid, neighborhood, sigma, overshoot)
+    def update(self, codebook: torch.Tensor, sums: TensorSums, step: Pass) -> torch.Tensor:
+        return self._kernels.update(codebook, sums, step)
 
 
 class GpuSearch:

@@ -41,7 +41,7 @@ class CodebookSummary(NamedTuple):
 def summarize_codebook(
     lines: np.ndarray, n_units: int, gains: np.ndarray, squared: bool, quantized: bool, n_threads: int
 ) -> CodebookSummary:
-    """Summarize the `lines` of `Columns`. The gains are scaled if the sizes would near the ends of the floats."""
+    """Summarize the `lines` of a `TransposedCodebook`. The gains are scaled if the sizes would overflow or vanish."""
     # Pieces are cut by size alone, so that the sizes do not depend on the thread count.
     length, width = max(256, -(-len(lines) // _MAX_PIECES)), lines.shape[1]
     n_quantized = len(lines) if quantized else 0

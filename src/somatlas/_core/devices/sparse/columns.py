@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import aligned_empty, padded
+
+_BLOCK = 256
 
 
 class TransposedCodebook(NamedTuple):
@@ -17,32 +18,22 @@ class TransposedCodebook(NamedTuple):
     def of(cls, codebook: np.ndarray, n_threads: int) -> "TransposedCodebook":
         n_units, n_features = codebook.shape
         lines = aligned_empty((n_features, padded(n_units)), codebook.dtype.type)
-        given = np.require(codebook, None, ["C", "W"])
-
-        def task(start: int, stop: int) -> None:
-            _transpose(given, lines, start, stop, n_units)
-            lines[start:stop, n_units:] = 0
-
-        run_spans(task, n_features, n_threads, cost=16 * n_units)
+        _transpose(codebook, lines[:, :n_units], n_threads)
+        lines[:, n_units:] = 0
         return cls(lines, n_units)
 
     def codebook(self, n_threads: int) -> np.ndarray:
         """Return a copy in the usual layout, (units, features)."""
-        n_features = len(self.lines)
-        result = np.empty((self.n_units, n_features), self.lines.dtype)
-
-        def task(start: int, stop: int) -> None:
-            _transpose(self.lines, result, start, stop, n_features)
-
-        run_spans(task, self.n_units, n_threads, cost=16 * n_features)
+        result = np.empty((self.n_units, len(self.lines)), self.lines.dtype)
+        _transpose(self.lines[:, : self.n_units], result, n_threads)
         return result
 
 
-@kernel
-def _transpose(source: np.ndarray, target: np.ndarray, start: int, stop: int, width: int) -> None:
-    """Set ``target[start:stop, :width] = source[:width, start:stop].T``, in squares that stay in the cache."""
-    for top in range(start, stop, 64):
-        for left in range(0, width, 64):
-            for row in range(np.uintp(top), np.uintp(min(top + 64, stop))):
-                for col in range(np.uintp(left), np.uintp(min(left + 64, width))):
-                    target[row, col] = source[col, row]
+def _transpose(source: np.ndarray, target: np.ndarray, n_threads: int) -> None:
+    """Set ``target[:] = source.T``, in blocks that stay in the cache."""
+
+    def task(start: int, stop: int) -> None:
+        for first in range(0, len(source), _BLOCK):
+            target[start:stop, first : first + _BLOCK] = source[first : first + _BLOCK, start:stop].T
+
+    run_spans(task, len(target), n_threads, cost=16 * len(source), longest=_BLOCK)

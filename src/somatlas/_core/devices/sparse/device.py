@@ -8,15 +8,12 @@ from scipy.sparse import csr_array
 from somatlas._core.batch.unit_sums import add_distances
 from somatlas._core.data import statistics
 from somatlas._core.devices.cpu import Cpu, CpuRule
-from somatlas._core.devices.protocol import BatchRule, Block, RowSpace
+from somatlas._core.devices.protocol import BatchRule, Block, Pass, RowSpace
 from somatlas._core.devices.sparse.columns import TransposedCodebook
-from somatlas._core.devices.sparse.search import SparseSearch, get_csr_arrays
+from somatlas._core.devices.sparse.search import SparseSearch
 from somatlas._core.devices.sparse.update import make_scatter_stencil, update
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.prescaling import CENTRE, GAIN, Prescaler
-from somatlas._core.simd.jit import kernel
-from somatlas.grid import Grid
-from somatlas.schedules import Neighborhood
 
 
 class SparseSums(NamedTuple):
@@ -29,35 +26,10 @@ class SparseSums(NamedTuple):
 def sum_by_winner(block: Block, winners: np.ndarray, n_units: int) -> tuple[csr_array, np.ndarray]:
     """Return the rows' weighted non-zeros by winner, (n_features, n_units) with duplicates, and each unit's weight."""
     weights = (winners >= 0) * (1.0 if block.weights is None else block.weights)
-    rows, units = block.rows, np.maximum(winners, 0)
-    index = np.int32 if max(rows.nnz, rows.shape[1], n_units) < 2**31 else np.int64
-    listed = np.empty(rows.nnz), np.empty(rows.nnz, index), np.zeros(rows.shape[1] + 1, index)
-    _list_by_feature(*get_csr_arrays(rows), units, weights, *listed)
-    return csr_array(listed, (rows.shape[1], n_units)), np.bincount(units, weights, n_units)
-
-
-@kernel
-def _list_by_feature(
-    starts: np.ndarray,
-    features: np.ndarray,
-    values: np.ndarray,
-    winners: np.ndarray,
-    weights: np.ndarray,
-    terms: np.ndarray,
-    units: np.ndarray,
-    firsts: np.ndarray,
-) -> None:
-    """Transpose by a counting sort, writing the CSR arrays `terms`, `units` and `firsts`."""
-    nexts, total = firsts[1:], 0
-    for i in range(np.uintp(len(features))):
-        nexts[np.uintp(features[i])] += 1
-    for feature in range(len(nexts)):
-        nexts[feature], total = total, total + nexts[feature]
-    for row in range(len(winners)):
-        for i in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            position = np.uintp(nexts[np.uintp(features[i])])
-            terms[position], units[position] = values[i] * weights[row], winners[row]
-            nexts[np.uintp(features[i])] += 1
+    by_feature, units = block.rows.tocsc(), np.maximum(winners, 0)
+    rows = by_feature.indices
+    listed = by_feature.data * weights.take(rows), units.astype(rows.dtype).take(rows), by_feature.indptr
+    return csr_array(listed, (by_feature.shape[1], n_units)), np.bincount(units, weights, n_units)
 
 
 def centre_sparse(rows: csr_array, scaler: Prescaler) -> tuple[csr_array, np.ndarray]:
@@ -98,11 +70,9 @@ class SparseRule:
         # Adding merges the duplicates, so the totals never outgrow the codebook.
         return SparseSums(search.columns, sums.totals + totals, sums.weights + weights, errors)
 
-    def update(
-        self, codebook: object, sums: SparseSums, grid: Grid, neighborhood: Neighborhood, sigma: float, overshoot: float
-    ) -> TransposedCodebook:
-        spread = make_scatter_stencil(grid, neighborhood, sigma)
-        update(sums.columns, sums.totals, sums.weights, spread, self._space.limits, overshoot, self._n_threads)
+    def update(self, codebook: object, sums: SparseSums, step: Pass) -> TransposedCodebook:
+        stencil = make_scatter_stencil(step.grid, step.neighborhood, step.sigma)
+        update(sums.columns, sums.totals, sums.weights, stencil, self._space.limits, step.overshoot, self._n_threads)
         return sums.columns
 
 

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from somatlas._core.batch.smoothing import move_past_mean
 from somatlas._core.devices.sparse.columns import TransposedCodebook
 from somatlas._core.devices.sparse.search import get_csr_arrays
-from somatlas._core.simd.jit import inner, kernel
+from somatlas._core.simd.jit import kernel
 from somatlas._core.simd.threads import run_spans
 from somatlas._core.simd.vectors import LANES, aligned_empty, fma, load, padded, store
 from somatlas.grid import Grid
@@ -95,7 +95,7 @@ def update(
 
     scratch = make_scratch()
     _, units, weights = get_csr_arrays(csr_array(masses[None]))
-    _smooth(units, weights, stencil, scratch)
+    _scatter(units, weights, stencil, scratch)
     divisors = scratch.line
     divisors[columns.n_units :] = 0
     starts, units, values = get_csr_arrays(totals)
@@ -106,7 +106,7 @@ def update(
     run_spans(task, len(lines), n_threads, cost=32 * lines.shape[1], longest=max(16, 2**20 // lines.shape[1]))
 
 
-@inner
+@kernel
 def _scatter(units: np.ndarray, values: np.ndarray, stencil: ScatterStencil, scratch: _ScatterScratch) -> None:
     """Write into ``scratch.line`` the neighbourhood-weighted sum of some `values` that lie at some `units`."""
     along, reached, cells, line = scratch
@@ -133,11 +133,6 @@ def _scatter(units: np.ndarray, values: np.ndarray, stencil: ScatterStencil, scr
         for start in range(0, width, LANES):
             store(line, row * n_cols + start, load(cells, (row, start)))
             store(cells, (row, start), 0.0)
-
-
-@kernel
-def _smooth(units: np.ndarray, values: np.ndarray, stencil: ScatterStencil, scratch: _ScatterScratch) -> None:
-    _scatter(units, values, stencil, scratch)
 
 
 @kernel
