@@ -26,7 +26,7 @@ from measure import Result, best_time, errors, isolated, report
 from neural_tree import tree
 from online import online
 from sparse_rows import sparse
-from supervised import supervised
+from supervised import handover, supervised
 from wide import AREAS, wide
 
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
@@ -213,7 +213,7 @@ def gpu(options):
 
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
-OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, supervised
+OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, supervised, handover
 SUITES = {suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, wide)}
 
 

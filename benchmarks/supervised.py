@@ -109,3 +109,27 @@ def supervised(options):
     measure_accuracy()
     measure_speed()
     measure_layers()
+
+
+def handover(options):
+    """How well segments.sql agrees with the map, and what rules, the query and the drift check cost on flights."""
+    from somatlas import Atlas
+    from somatlas.atlas.handover.baseline import Baseline
+    from somatlas.atlas.handover.rules import find_rules
+    from somatlas.io import read_table
+
+    for name in ("air_quality", "bfi", "credit_data", "mlc_churn", "wa_churn"):
+        if path := find(f"segments/{name}.csv.gz"):
+            report(f"{name}, agreement in percent", 100 * Atlas().fit(path)._make_query().agreement, 90)
+    if path := find("tables/nyc_flights.parquet"):
+        atlas, table = Atlas(), read_table(path)
+        fit = best_time(partial(atlas.fit, table), 1, most=2)
+        rows = atlas._group_features(atlas._report)
+        steps = partial(find_rules, rows), partial(Baseline.of, rows), atlas._make_query
+        seconds = sum(best_time(step, 1) for step in steps)
+        report("flights, in percent of the fit", 100 * seconds / fit, 20, at_most=True, note=f"{seconds:.2f} s")
+        seconds, placing = (
+            best_time(partial(atlas.drift, table), 1),
+            best_time(partial(atlas._assign, table, None, None), 1),
+        )
+        report("placing with a drift check, in placings", seconds / placing, 1.5, at_most=True, note=f"{seconds:.2f} s")
