@@ -45,7 +45,7 @@ from somatlas.io.read import load_table
 from somatlas.io.tables.schema import ReadOptions
 from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import Listing, counted
-from somatlas.page.content import Recipe, RenderedPage
+from somatlas.page.content import Page, Recipe, RenderedPage
 from somatlas.page.render import render_map_page
 from somatlas.quality.placement import mean_distance, topographic_error_of_units
 
@@ -704,12 +704,16 @@ class Atlas(BaseAtlas):
         if isinstance(self.encoder_, TableEncoder):
             measures = None if self._report is None else self.quality_
             view.fill_page(page, fitted, self.encoder_, measures, rows, recipe)
+            self._extend_page(page, rows)
             return render_map_page(page, folder)
         from somatlas.atlas.documents.view import make_document_page
 
         assert self.regions_ is not None
         page = make_document_page(page, fitted, self.encoder_, self.regions_, self._corpus, rows, recipe)
         return page.render(folder)
+
+    def _extend_page(self, page: Page, rows: bool) -> None:
+        """Let a field's subclass add to ``page.extensions``. Without `rows`, it must add only aggregates."""
 
     def _to_state(self) -> State:
         check_is_fitted(self)

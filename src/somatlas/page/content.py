@@ -213,6 +213,28 @@ class QualityCard:
 
 
 @dataclass
+class Extension:
+    """Sections that a field adds below the map, from the files `name`.html, .js and .css in its `package`'s assets/.
+
+    The template sees this object as ``extension``. The script calls ``registerExtension`` of extensions.js, and gets
+    `data`, which may hold whatever `pack` takes. `links` give the header a title for the id of each section. `helpers`
+    are further scripts, which run before it.
+    """
+
+    name: str
+    package: str
+    links: Mapping[str, str]
+    data: Any = None
+    helpers: Sequence[str] = ()
+
+    def name_asset(self, suffix: str) -> str:
+        return f"{self.package}:{self.name}.{suffix}"
+
+    def list_scripts(self) -> list[str]:
+        return [*(f"{self.package}:{name}" for name in self.helpers), self.name_asset("js")]
+
+
+@dataclass
 class Page:
     """The data, and the text around it."""
 
@@ -233,6 +255,7 @@ class Page:
     quality: QualityCard | None = None
     treatments: Sequence[tuple[str, str]] = ()
     notes: Sequence[str] = ()
+    extensions: list[Extension] = field(default_factory=list)
 
     @property
     def clusters(self) -> list[str]:

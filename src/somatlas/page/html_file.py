@@ -43,10 +43,10 @@ def render_document(
 ) -> str:
     """Fill a `template` that extends frame.html. It, the `styles` and the `scripts` name files in an assets/.
 
-    That is the one of `package`, or else the shared one beside this file. The styles and scripts follow those that all
-    pages have. The scripts become one module, in their order, of which only the last does anything on its own. They
-    find `data` packed in the element ``#data``. With `loads_scripts`, the policy lets that module, and nothing else,
-    add further scripts.
+    That is the one of `package`, or else the shared one beside this file. A name such as ``package:file`` gives its
+    own. The styles and scripts follow those that all pages have. The scripts become one module, in their order, of
+    which only the last does anything on its own. They find `data` packed in the element ``#data``. With
+    `loads_scripts`, the policy lets that module, and nothing else, add further scripts.
     """
     styles = "base.css", *styles
     scripts = (*_COMMON_SCRIPTS, *scripts) if scripts else ()
@@ -107,5 +107,7 @@ def _hash_source(source: str) -> str:
 
 
 def _read_asset(package: str, name: str) -> str:
+    if ":" in name:
+        package, name = name.split(":")
     particular, shared = (files(home).joinpath("assets", name) for home in (package, __package__))
     return (particular if particular.is_file() else shared).read_text(encoding="utf-8")

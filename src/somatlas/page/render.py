@@ -10,14 +10,17 @@ from somatlas.page.html_file import MAP_SCRIPTS, MAP_STYLES, ROW_SCRIPTS, check_
 from somatlas.page.side_files import plan_row_files
 
 _STYLES = (*MAP_STYLES, "findings.css", "print.css")
-_SCRIPTS = (*MAP_SCRIPTS, *ROW_SCRIPTS, "gallery.js", "shares.js", "heatmap.js", "atlas.js")
+_SCRIPTS = (*MAP_SCRIPTS, *ROW_SCRIPTS, "gallery.js", "shares.js", "heatmap.js", "extensions.js")
 
 
 def render_map_page(page: Page, folder: str | None = None) -> RenderedPage:
     """Return the page of a table's map. If it holds only a sample, all rows go into a `folder` of that name."""
     files, writers, page.contents = plan_row_files(page.data.rows, folder, page.contents)
-    data = vars(page.data) | {"rowFiles": files}
-    html = render_document("atlas.html", page.title, _STYLES, _SCRIPTS, data, loads_scripts=bool(writers), page=page)
+    data = vars(page.data) | {"rowFiles": files, "extensions": {own.name: own.data for own in page.extensions}}
+    styles = [*_STYLES, *(own.name_asset("css") for own in page.extensions)]
+    scripts = [*_SCRIPTS, *(name for own in page.extensions for name in own.list_scripts()), "atlas.js"]
+    scripts = list(dict.fromkeys(scripts))  # two extensions may share a helper
+    html = render_document("atlas.html", page.title, styles, scripts, data, loads_scripts=bool(writers), page=page)
     return RenderedPage(html, page.contents, writers)
 
 

@@ -25,6 +25,8 @@ const tellWidget = linkWidget(clustering, selectedUnits, (units) => select(units
 const galleries = Object.entries({ columns, groups })
   .filter(([, own]) => own.length)
   .map(([id, own]) => new Gallery(byId(id), lattice, own, { onPoint: point, onChoose: enlarge }));
+const withRows = rowTable && ((work) => rowTable.withAllRows(work));
+const extensions = startExtensions({ data, lattice, clustering, select, point, withRows });
 
 // The large map
 
@@ -38,6 +40,7 @@ function showMap() {
 function showMaps() {
   showMap();
   for (const gallery of galleries) gallery.show(scene);
+  for (const extension of extensions) extension.show?.({ ...scene, clusters: clustering.clusters });
 }
 
 function choose(index) {
@@ -52,7 +55,7 @@ function enlarge(layer) {
 }
 
 function point(unit) {
-  for (const view of [explorer, ...galleries]) view.mark(unit);
+  for (const view of [explorer, ...galleries, ...extensions]) view.mark?.(unit);
   showTip(explorer, unit, () => aboutUnit(unit));
 }
 
