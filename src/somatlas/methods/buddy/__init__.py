@@ -9,6 +9,7 @@ k-median problem, in which the units are *sites* (facilities) and the rows are *
 4. polish.py: the local search that lowers the mean distance, by Weiszfeld steps, swaps and perturbations.
 5. demand.py and k_median.py: the points as that search holds them, and its kernels.
 6. moves.py: matching sites to destinations, ranking the moves, and a whole plan.
-7. coverage.py: the report on loads and distances, before and after.
-8. relocate/: the workflow behind ``somatlas relocate``.
+7. siting.py and swap_kernels.py: the search among given places, with transport.py for capacities.
+8. coverage.py: the report on loads and distances, before and after.
+9. relocate/: the workflow behind ``somatlas relocate``.
 """

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from somatlas.methods.buddy.geometry import Geometry
+from somatlas.methods.buddy.transport import Flows
 
 
 class Coverage(NamedTuple):
@@ -18,6 +19,14 @@ class Coverage(NamedTuple):
     unit_means: np.ndarray  # (n_units,): their weighted mean distance; NaN for a dead unit
     mean_distance: float
     max_distance: float
+    # Where capacities or a lack of routes may keep demand from its nearest unit:
+    unserved: np.ndarray | None = None  # (n_points,): the weight that no unit takes
+    flows: Flows | None = None
+    flow_distances: np.ndarray | None = None  # (n_flows,)
+
+    @property
+    def total_unserved(self) -> float:
+        return 0.0 if self.unserved is None else float(self.unserved.sum())
 
 
 def measure_coverage(
@@ -37,6 +46,28 @@ def measure_coverage(
     distances = distances * geometry.scale
     mean = float(costs.sum() / masses.sum() * geometry.scale)
     return Coverage(coordinates, nearest, distances, loads, unit_means, mean, float(distances[served].max()))
+
+
+def summarize_flows(coordinates: np.ndarray, weights: np.ndarray, flows: Flows, lengths: np.ndarray) -> Coverage:
+    """Report on `flows` of these `lengths`. A split point has the unit that takes most of it, and its mean distance."""
+    points, units, amounts = flows
+    shares = amounts / weights.max()  # so that the costs cannot overflow
+
+    def average(labels: np.ndarray, count: int) -> np.ndarray:
+        masses, costs = np.bincount(labels, shares, count), np.bincount(labels, shares * lengths, count)
+        return np.divide(costs, masses, out=np.full(count, np.nan), where=masses > 0)
+
+    order = np.lexsort([units, -amounts, points])
+    served, firsts = np.unique(points[order], return_index=True)
+    nearest = np.full(len(weights), -1)
+    nearest[served] = units[order[firsts]]
+    unserved = weights - np.bincount(points, amounts, len(weights))
+    unserved[unserved < 1e-9 * weights] = 0
+    loads = np.bincount(units, amounts, len(coordinates)).astype(np.float64)
+    mean = float(np.average(lengths, weights=shares)) if len(lengths) else 0.0
+    figures = loads, average(units, len(coordinates)), mean, float(lengths.max(initial=0))
+    in_order = Flows(points[order], units[order], amounts[order])
+    return Coverage(coordinates, nearest, average(points, len(weights)), *figures, unserved, in_order, lengths[order])
 
 
 def report_relocation(geometry: Geometry, before: Coverage, after: Coverage) -> Bunch:

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import cosdg, sindg
 
 from somatlas._core.point_index import PointIndex
@@ -55,6 +56,10 @@ class Geometry(NamedTuple):
     def measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return the distance from each position in `first` to the matching one in `second`, with broadcasting."""
         return self.chords_to_distances(np.linalg.norm(first - second, axis=-1))
+
+    def measure_pairs(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return the distance from each position in `first` to each in `second`, (n_first, n_second)."""
+        return self.chords_to_distances(cdist(first, second))
 
     def find_nearest(
         self, points: np.ndarray, sites: np.ndarray, k: int, n_threads: int

@@ -1,11 +1,12 @@
 """Everything that `somatlas relocate` does, as an estimator."""
 
+import math
+from dataclasses import replace
 from itertools import chain
 from typing import Self
 
 import numpy as np
 import polars as pl
-from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.atlas.base import Assignment, TableSource, return_assigned
@@ -21,12 +22,9 @@ from somatlas.io.archive import State
 from somatlas.io.read import load_table
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted, name_key, quoted
-from somatlas.methods.buddy.coverage import measure_coverage, report_relocation
-from somatlas.methods.buddy.demand import Demand
 from somatlas.methods.buddy.estimator import BuddySOM
 from somatlas.methods.buddy.geometry import Geometry, find_invalid_degrees
-from somatlas.methods.buddy.moves import make_limits, make_plan
-from somatlas.methods.buddy.relocate import geojson, tables, view
+from somatlas.methods.buddy.relocate import geojson, tables, view, wording
 from somatlas.methods.buddy.relocate.coordinates import (
     PairOption,
     check_same_unit,
@@ -35,15 +33,17 @@ from somatlas.methods.buddy.relocate.coordinates import (
     read_coordinates,
     recognize_pair,
 )
-from somatlas.methods.buddy.relocate.inputs import LACKING, RelocationInputs, read_inputs
+from somatlas.methods.buddy.relocate.inputs import LACKING, Readers, RelocationInputs, Roles, read_inputs
+from somatlas.methods.buddy.relocate.planning import Budget, FreePlanner, PlacePlanner
 
 
 class Relocation(Workflow):
-    """A plan that moves sites, such as depots or towers, to shorten the demand's weighted mean distance to the nearest.
+    """A plan that moves, adds or closes sites, such as depots, to shorten the demand's weighted mean distance to them.
 
-    The Buddy System moves the sites to the demand, and a polish improves on that. Sites are matched to the new places
-    so that they travel least, and the moves are ranked by what they gain. No plan is worse than moving nothing.
-    One from `somatlas.load` has `places_` and `summary_`, and can `assign`.
+    The Buddy System moves the sites to the demand, and a polish improves on that. To add or close sites, and with
+    candidates, capacities or travel times, a local search chooses among places instead. Sites are matched to the new
+    places so that they travel least, and the changes are ranked by what they gain. One from `somatlas.load` has
+    `places_` and `summary_`, and can `assign`.
 
     Parameters
     ----------
@@ -52,7 +52,14 @@ class Relocation(Workflow):
     max_move : float, optional
         How far a site may move: in kilometres, or in the unit of x and y.
     max_sites : int, optional
-        How many sites may move.
+        How many sites may move. By default all; but none with `add` or `close`, unless there is a `max_move`.
+    add, close : int, default=0
+        How many sites to open, and how many of the existing ones to close.
+    capacity : str, optional
+        A column of the sites: how much weight each can serve. A row of the demand may then be split among sites, or
+        be left unserved. If the candidates have this column too, it is the capacity of a site that goes there.
+    new_capacity : float, optional
+        That of an added site, where its candidate has none. By default the median of the sites'.
     fixed : str, optional
         A column of the sites that says yes, true, 1 or x for those that must stay.
     label : str, optional
@@ -81,8 +88,10 @@ class Relocation(Workflow):
     ----------
     sites_, moves_, demand_ : polars.DataFrame
         The content of sites.csv, moves.csv and demand.csv.
+    flows_ : polars.DataFrame or None
+        With capacities, that of flows.csv: how much of each row of the demand goes to which site.
     places_ : ndarray of shape (n_sites, 2)
-        The new places, as (latitude, longitude) or (x, y).
+        The new places, as (latitude, longitude) or (x, y). Added sites come last, and a closed one has NaN.
     summary_ : dict
         What ``somatlas relocate --json`` prints.
     notes_ : list of str
@@ -103,6 +112,10 @@ class Relocation(Workflow):
         *,
         max_move: float | None = None,
         max_sites: int | None = None,
+        add: int = 0,
+        close: int = 0,
+        capacity: str | None = None,
+        new_capacity: float | None = None,
         fixed: str | None = None,
         label: str | None = None,
         ignore: Names | None = None,
@@ -119,6 +132,10 @@ class Relocation(Workflow):
         self.weight = weight
         self.max_move = max_move
         self.max_sites = max_sites
+        self.add = add
+        self.close = close
+        self.capacity = capacity
+        self.new_capacity = new_capacity
         self.fixed = fixed
         self.label = label
         self.ignore = ignore
@@ -132,20 +149,36 @@ class Relocation(Workflow):
         self.n_threads = n_threads
         self.random_state = random_state
 
-    def fit(self, sites: TableSource, demand: TableSource) -> Self:
+    def fit(
+        self,
+        sites: TableSource,
+        demand: TableSource,
+        candidates: TableSource | None = None,
+        travel_times: TableSource | None = None,
+    ) -> Self:
         """Make the plan. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
         ----------
         sites, demand : data frame, dict of columns, path or list of paths
             For a file that needs options such as its sheet, pass what `somatlas.io.read_table` returns.
+        candidates : data frame, dict of columns, path or list of paths, optional
+            The only places where a site may go or open.
+        travel_times : data frame, dict of columns, path, list of paths or ndarray, optional
+            Times or other costs, in place of distances, with a missing value where there is no route. A table names
+            the demand in its first column and has a column for each site and candidate; or it is the transpose of
+            that; or it has a row for each pair. An array has the shape (n_points, n_sites + n_candidates).
         """
         with checks.restore_on_failure(self):
-            self._fit(load_table(sites), load_table(demand))
+            offered = None if candidates is None else load_table(candidates)
+            is_bare = travel_times is None or isinstance(travel_times, np.ndarray)
+            self._fit(
+                load_table(sites), load_table(demand), offered, travel_times if is_bare else load_table(travel_times)
+            )
         return self
 
     def assign(self, X: TableSource, *, decimal: str | None = None) -> TableSource:
-        """Return the rows of `X` with the site that serves each under the plan, and the distance to it.
+        """Return the rows of `X` with the nearest site under the plan, and the distance to it.
 
         Parameters
         ----------
@@ -161,22 +194,23 @@ class Relocation(Workflow):
         Parameters
         ----------
         what : {"sites", "moves"}, default="sites"
-            The sites as points at their new places, or the moves as lines.
+            The sites as points at their new places, a closed one at its old, or the moves as lines.
         """
         checks.check_choice(what, ("sites", "moves"), "what")
         result = self._get_result()
         if not self._spherical:
             raise InputError("GeoJSON takes latitude and longitude, and this plan has x and y.")
         plan, typed = result.plan, result.inputs.sites.table.typed
+        starts, ends = plan.before.coordinates, plan.after.coordinates
         if what == "sites":
-            return geojson.make_points(self.sites_, plan.end, typed)
-        return geojson.make_lines(self.sites_, plan.start, plan.end, result.moves.sites, typed)
+            return geojson.make_points(self.sites_, np.where(np.isnan(ends), starts, ends), typed)
+        return geojson.make_lines(self.sites_, starts, ends, plan.order[plan.actions[plan.order] == "move"], typed)
 
     def _page(self, title: str | None, command: str = "") -> str:
         return view.render_plan(self._get_result(), self.summary_, self.notes_, title or "Relocation plan", command)
 
     def _describe_page(self) -> str:
-        return view.describe_contents(self._get_result(), self.summary_["weight"])
+        return view.describe_contents(self._get_result(), self.summary_)
 
     def _get_result(self) -> tables.RelocationResult:
         check_is_fitted(self)
@@ -184,97 +218,134 @@ class Relocation(Workflow):
             raise InputError("A plan from a model file holds only the new places. Fit it again for its report.")
         return self._result
 
-    def _fit(self, site_table: Table, demand_table: Table) -> None:
+    def _fit(self, sites: Table, demand: Table, candidates: Table | None, times: Table | np.ndarray | None) -> None:
         max_move = None if self.max_move in (None, np.inf) else checks.check_positive(self.max_move, "max_move")
-        max_sites = None if self.max_sites is None else checks.check_count(self.max_sites, 0, "max_sites")
-        n_threads, rng = checks.check_n_threads(self.n_threads), checks.check_generator(self.random_state)
-        inputs = self._read_inputs(site_table, demand_table)
-        geometry, starts = inputs.geometry, inputs.sites.coordinates
-        points = geometry.to_positions(inputs.demand.coordinates)
-        demand = Demand(geometry, points, inputs.weights, len(starts), n_threads)
-        if len(demand.points) < len(starts):
-            raise InputError(
-                f"There are more sites than points: {counted(len(starts), 'site')}, but demand at only "
-                f"{counted(len(demand.points), 'place')}. Are the tables the right way round? The sites come first."
-            )
+        budget = self._check_budget(max_move)
+        if times is not None and candidates is None and (budget.add or budget.max_sites != 0):
+            advice = ", or only ", Parameter("close"), " sites."
+            raise InputError("Travel times say nothing of other places. Pass ", Parameter("candidates"), *advice)
+        inputs = self._read_inputs(sites, demand, candidates, times)
+        planner = self._make_planner(inputs, budget, max_move or math.inf)
+        plan = planner.make_plan(budget)
+        plain = planner.report_plain_rule(budget) if isinstance(planner, FreePlanner) else None
+        self._names, (near,) = tables.name_sites(inputs, budget.add), tables.name_ends(inputs, [plan])
+        self._result = result = tables.RelocationResult(inputs, planner, budget, plan, plain, self._names, near)
+        self.places_, self._spherical = plan.after.coordinates, inputs.geometry.spherical
+        self._unit, self._fills = inputs.unit, inputs.fills
+        self._columns, self._layout = inputs.demand.columns, demand.layout
 
-        som = self._run_online_rule(inputs, demand.coreset, rng)
-        limits = make_limits(geometry, geometry.to_positions(starts), inputs.movable, max_move or np.inf)
-        trained = geometry.to_positions(som.codebook_)
-        targets, moves, plain_targets = make_plan(demand, limits, trained, max_sites, rng if self.polish else None)
-        before, after, after_plain = (
-            measure_coverage(geometry, points, inputs.weights, geometry.update_coordinates(starts, sites), n_threads)
-            for sites in (limits.origins, targets, plain_targets)
-        )
-        plan, plain = report_relocation(geometry, before, after), report_relocation(geometry, before, after_plain)
-        plain.adopter = som.relocation_.adopter
-        self._result = tables.RelocationResult(inputs, demand, moves, plan, plain, _find_names_near(inputs, targets))
-        self.places_, self._spherical, self._unit, self._fills = plan.end, geometry.spherical, inputs.unit, inputs.fills
-        self._names, self._columns, self._layout = inputs.sites.names, inputs.demand.columns, demand_table.layout
-
-        site_rows, site_notes = append_results(site_table, tables.make_site_columns(self._result), lacking=None)
-        served = tables.make_demand_columns(before, after, self._names)
-        demand_rows, demand_notes = append_results(demand_table, served, lacking=None)
-        self.sites_, self.demand_ = with_index(site_rows, site_table), with_index(demand_rows, demand_table)
-        self.moves_ = tables.make_move_table(self._result)
-        self.notes_ = [*inputs.notes, *site_notes, *demand_notes]
-        if len(dead := np.flatnonzero(plan.dead)):
-            reason, rows = "The limits keep" if self.polish else "The plan leaves", site_table.places(dead)
-            self.notes_.append(f"{reason} {counted(len(dead), 'site')} where no demand is served: {rows}.")
+        all_sites = tables.pad_sites(result)
+        site_rows, site_notes = append_results(all_sites, tables.make_site_columns(result), lacking=None)
+        demand_rows, demand_notes = append_results(demand, tables.make_demand_columns(result), lacking=None)
+        self.sites_, self.demand_ = with_index(site_rows, all_sites), with_index(demand_rows, demand)
+        self.moves_, self.flows_ = tables.make_move_table(result), tables.make_flow_table(result)
+        before, after = plan.before.mean_distance, plan.after.mean_distance
         self.summary_ = {
-            "sites": len(starts),
-            "points": len(points),
-            "unplaced_points": int((after.nearest < 0).sum()),
-            "weight": None if self.weight is None else demand_table.find(self.weight),
-            "unit": "km" if geometry.spherical else None,
+            "sites": sites.frame.height,
+            "points": demand.frame.height,
+            "unplaced_points": int(inputs.is_unplaced.sum()),
+            "candidates": None if candidates is None else candidates.frame.height,
+            "weight": None if self.weight is None else demand.find(self.weight),
+            "total_demand": float(inputs.weights.sum()),
+            "capacity": None if self.capacity is None else sites.find(self.capacity),
+            "unit": "km" if self._spherical else None,
+            "measure": "distance" if times is None else "travel time",
             "max_move": max_move,
-            "max_sites": max_sites,
+            "max_sites": budget.max_sites,
             "rule": self.rule,
             "polish": bool(self.polish),
-            "before": tables.summarize(plan, "before"),
-            "plain_rule": tables.summarize(plain, "after") | {"epochs": len(som.history_), "converged": som.converged_},
-            "after": tables.summarize(plan, "after"),
-            "improvement": 1 - after.mean_distance / before.mean_distance if before.mean_distance else 0.0,
+            "before": tables.summarize(plan.before, np.zeros(0), Budget(0, 0, 0)),
+            "plain_rule": None if plain is None else tables.summarize_plain_rule(plain),
+            "after": tables.summarize(plan.after, plan.moved, plan.count()),
+            "improvement": 1 - after / before if before else 0.0,
         }
+        self.notes_ = [*inputs.notes, *site_notes, *demand_notes, *self._note_outcome(result)]
 
-    def _read_inputs(self, sites: Table, demand: Table) -> RelocationInputs:
-        named = {"weight": self.weight, "fixed": self.fixed, "label": self.label}
-        for name, column in named.items():
+    def _check_budget(self, max_move: float | None) -> Budget:
+        add, close = checks.check_count(self.add, 0, "add"), checks.check_count(self.close, 0, "close")
+        if self.max_sites is not None:
+            return Budget(checks.check_count(self.max_sites, 0, "max_sites"), add, close)
+        return Budget(0 if (add or close) and max_move is None else None, add, close)
+
+    def _read_inputs(
+        self, sites: Table, demand: Table, candidates: Table | None, times: Table | np.ndarray | None
+    ) -> RelocationInputs:
+        roles = Roles(self.weight, self.fixed, self.label, self.capacity)
+        for name, column in roles._asdict().items():
             if not isinstance(column, str | None):
                 kind = type(column).__name__
                 raise InputTypeError(Parameter(name), f" takes the name of a column; got a value of type {kind}.")
-        by_role = {"sites": sites, "demand": demand}
-        for role, table in by_role.items():
+        new_capacity = None if self.new_capacity is None else checks.check_positive(self.new_capacity, "new_capacity")
+        if new_capacity and not (self.capacity and self.add):
+            raise InputError(
+                Parameter("new_capacity"), " needs ", Parameter("capacity"), " and ", Parameter("add"), "."
+            )
+        if isinstance(times, Table):  # a pandas index holds the names
+            times = replace(times, frame=with_index(times.frame, times))
+        by_role = {"sites": sites, "demand": demand, "candidates": candidates, "travel times": times}
+        given = {role: table for role, table in by_role.items() if isinstance(table, Table)}
+        for role, table in given.items():
             if not table.frame.height:
                 raise InputError(f"The {role} table has no rows.")
-        columns = find_columns(by_role, self.latlon, self.xy)
-        headers = Table(pl.DataFrame(schema=dict.fromkeys([*sites.names, *demand.names], pl.String)))
+        columns = find_columns({"sites": sites, "demand": demand}, self.latlon, self.xy)
+        all_names = chain.from_iterable(table.names for table in given.values())
+        headers = Table(pl.DataFrame(schema=dict.fromkeys(all_names, pl.String)))
         ignored = {name_key(name) for name in match_columns(headers, self.ignore or (), "ignore")}
-        if used := [name for name in chain(named.values(), *columns.pairs) if name and name_key(name) in ignored]:
+        if used := [name for name in chain(roles, *columns.pairs) if name and name_key(name) in ignored]:
             raise InputError(f"The plan needs the column {quoted(used[0])}, which is in ", Parameter("ignore"), ".")
         resolve_missing(self.missing, headers)  # each column that it names must be in one of the tables
-        site_reader, demand_reader = (
-            CellReader(table, self.decimal, missing=resolve_missing(self.missing, table, required=False))
-            for table in (sites, demand)
-        )
-        return read_inputs(site_reader, demand_reader, columns, self.weight, self.fixed, self.label, ignored)
+        readers = {
+            role: CellReader(table, self.decimal, missing=resolve_missing(self.missing, table, required=False))
+            for role, table in given.items()
+        }
+        timing = times if isinstance(times, np.ndarray) else readers.get("travel times")
+        sources = Readers(readers["sites"], readers["demand"], readers.get("candidates"), timing)
+        return read_inputs(sources, columns, roles, new_capacity, ignored)
 
-    def _run_online_rule(self, inputs: RelocationInputs, demand: Demand, rng: np.random.Generator) -> BuddySOM:
-        """Train from the sites as they are. The points are shuffled once, since a table is often sorted by place."""
+    def _make_planner(self, inputs: RelocationInputs, budget: Budget, max_move: float) -> FreePlanner | PlacePlanner:
+        n_threads = checks.check_n_threads(self.n_threads)
+        seed = int(checks.check_generator(self.random_state).integers(2**63))
+        if budget.add or budget.close or inputs.offer is not None or inputs.capacities is not None:
+            unused = {"polish": not self.polish, "rule": self.rule != "buddy", "n_buddies": self.n_buddies != 1}
+            for name in filter(unused.get, unused):
+                raise InputError(
+                    Parameter(name),
+                    " is for the Buddy System, which only moves sites freely. It has no part in adding or closing "
+                    "them, or in a plan with candidates, capacities or travel times.",
+                )
+            return PlacePlanner(inputs, max_move, seed, n_threads)
         som = BuddySOM(
             rule=self.rule,
             init=inputs.sites.coordinates,
             n_buddies=self.n_buddies,
             fixed=~inputs.movable,
             metric="haversine" if inputs.geometry.spherical else "euclidean",
-            n_threads=self.n_threads,
+            n_threads=n_threads,
             random_state=0,
         )
-        order = rng.permutation(len(demand.points))
-        return som.fit(inputs.geometry.to_coordinates(demand.points[order]), sample_weight=demand.weights[order])
+        return FreePlanner(inputs, som, max_move, seed, bool(self.polish))
+
+    def _note_outcome(self, result: tables.RelocationResult) -> list[str]:
+        notes, sites = [], result.inputs.sites.table
+        is_dead = self.sites_["som_dead"].to_numpy()
+        if len(dead := np.flatnonzero(is_dead[: sites.frame.height])):
+            is_limited = self.polish and (
+                self.fixed or self.summary_["max_move"] or result.budget.max_sites is not None
+            )
+            reason = "The limits keep" if is_limited else "The plan leaves"
+            notes.append(f"{reason} {counted(len(dead), 'site')} where no demand is served: {sites.places(dead)}.")
+        if n_idle := int(is_dead[sites.frame.height :].sum()):
+            notes.append(f"Of the added sites, {n_idle:,} would serve no demand.")
+        if unserved := tables.list_unserved(result):
+            notes.append(wording.format_unserved(unserved, self.summary_))
+        return notes
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         check_is_fitted(self)
+        if self.summary_.get("measure", "distance") != "distance":
+            raise InputError("This plan goes by travel times, and has none for new rows. Plan again with those rows.")
+        (opened,) = np.nonzero(~np.isnan(self.places_[:, 0]))
+        places = self.places_[opened]
         first, second = map(table.find, self._columns)
         pair = (first, second) if first and second else recognize_pair(table, self._spherical, "new")
         missing = resolve_missing(self.missing, table, required=False)
@@ -282,18 +353,22 @@ class Relocation(Workflow):
         coordinates, _, unit = read_coordinates(reader, pair, self._spherical, self._fills)
         check_same_unit({"the plan": self._unit, "the new table": unit})
         if self._spherical:
-            drop_null_island(reader, coordinates, self.places_)
-        geometry = Geometry.fit(self._spherical, self.places_, coordinates)
-        points, sites = geometry.to_positions(coordinates), geometry.to_positions(self.places_)
+            drop_null_island(reader, coordinates, places)
+        geometry = Geometry.fit(self._spherical, places, coordinates)
+        points, sites = geometry.to_positions(coordinates), geometry.to_positions(places)
         nearest, distances = geometry.find_nearest(points, sites, 1, checks.check_n_threads(self.n_threads))
-        served = tables.make_assignment_columns(nearest[:, 0], distances[:, 0] * geometry.scale, self._names)
+        units = np.append(opened, -1)[nearest[:, 0]]
+        served = tables.make_assignment_columns(units, distances[:, 0] * geometry.scale, self._names)
         rows, notes = append_results(table, served, LACKING)
+        if self.capacity is not None:
+            notes.append("Each row gets its nearest site, whether or not that has capacity to spare.")
         return rows, [*table.notes, *reader.notes, *notes]
 
     def _to_state(self) -> State:
         check_is_fitted(self)
         names = None if self._names is None else self._names.to_list()
-        fitted = {"places": self.places_, "spherical": self._spherical, "names": names, "columns": list(self._columns)}
+        fitted = {"spherical": self._spherical, "names": names, "columns": list(self._columns)}
+        fitted |= {"places": np.nan_to_num(self.places_), "closed": np.flatnonzero(np.isnan(self.places_[:, 0]))}
         fills = [[list(fill.values), list(fill.bounds)] for fill in self._fills]
         return super()._to_state() | fitted | {"fills": fills, "unit": self._unit, "summary": self.summary_}
 
@@ -313,13 +388,8 @@ class Relocation(Workflow):
             raise InputError("its places are impossible")
         if plan._names is not None and len(plan._names) != len(plan.places_):
             raise InputError("its names do not match its places")
+        if "closed" in state:
+            plan.places_[read_array(state, "closed", (None,), below=len(plan.places_))] = np.nan
+        if np.isnan(plan.places_).all():
+            raise InputError("all its sites are closed")
         return plan
-
-
-def _find_names_near(inputs: RelocationInputs, positions: np.ndarray) -> pl.Series | None:
-    """Return the name of the row of demand that is nearest to each of `positions`."""
-    if inputs.demand.names is None:
-        return None
-    (rows,) = np.nonzero(inputs.weights)
-    index = KDTree(inputs.geometry.to_positions(inputs.demand.coordinates[rows]), balanced_tree=False)
-    return inputs.demand.names.gather(rows[index.query(positions)[1]])

@@ -1,16 +1,17 @@
-"""The tables of a plan: its sites, its moves in their order, and who serves the demand."""
+"""The tables of a plan: its sites, its changes in their order, and who serves the demand."""
 
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.spatial import KDTree
 from scipy.special import cosdg, sindg
 from sklearn.utils import Bunch
 
+from somatlas.io.tables.table import Table
 from somatlas.methods.buddy.coverage import Coverage
-from somatlas.methods.buddy.demand import Demand
-from somatlas.methods.buddy.moves import RankedMoves
 from somatlas.methods.buddy.relocate.inputs import RelocationInputs
+from somatlas.methods.buddy.relocate.planning import Budget, FreePlanner, PlacePlanner, Plan
 
 AXES = {True: ("latitude", "longitude"), False: ("x", "y")}
 
@@ -19,75 +20,178 @@ class RelocationResult(NamedTuple):
     """All that a fit found, from which the tables and the page are made."""
 
     inputs: RelocationInputs
-    demand: Demand
-    moves: RankedMoves
-    plan: Bunch  # as `BuddySOM.relocation_`
-    plain: Bunch  # the same for the online rule alone
-    near: pl.Series | None  # the name of the demand point that is nearest to each site's end
+    planner: FreePlanner | PlacePlanner
+    budget: Budget
+    plan: Plan
+    plain: Bunch | None  # the online rule alone, as `BuddySOM.relocation_`, if the plan rests on it
+    names: pl.Series | None  # of the sites, with the added ones
+    near: pl.Series | None  # as from `name_ends`
 
 
-def summarize(report: Bunch, side: str) -> dict[str, float]:
-    """Return how the sites serve the demand "before" or "after" the moves of a `report`."""
+def name_ends(inputs: RelocationInputs, plans: list[Plan]) -> list[pl.Series | None]:
+    """Name where each site ends, in each plan: after its candidate, or else after the nearest row of the demand."""
+    if inputs.candidates is not None and inputs.candidates.names is not None:
+        return [gather_names(inputs.candidates.names, plan.candidates) for plan in plans]
+    (rows,) = np.nonzero((inputs.weights > 0) & ~np.isnan(inputs.demand.coordinates[:, 0]))
+    if inputs.demand.names is None:
+        return [None] * len(plans)
+    index = KDTree(inputs.geometry.to_positions(inputs.demand.coordinates[rows]), balanced_tree=False)
+    ends = [inputs.geometry.to_positions(plan.after.coordinates) for plan in plans]
+    nearest = [np.where(np.isnan(end[:, 0]), -1, rows[index.query(np.nan_to_num(end))[1]]) for end in ends]
+    return [gather_names(inputs.demand.names, own) for own in nearest]
+
+
+def name_sites(inputs: RelocationInputs, n_added: int) -> pl.Series | None:
+    if inputs.sites.names is None:
+        return None
+    added = pl.Series([f"New site {number + 1}" for number in range(n_added)], dtype=pl.String)
+    return pl.concat([inputs.sites.names, added])
+
+
+def gather_names(names: pl.Series, indices: np.ndarray) -> pl.Series:
+    """Return the names at `indices`, and null for -1."""
+    return names.clone().extend_constant(None, 1).gather(indices)
+
+
+def summarize(coverage: Coverage, moved: np.ndarray, counts: Budget) -> dict[str, float]:
+    """Return how some sites serve the demand, and what it took to put them there."""
     return {
-        "mean_distance": report[f"mean_{side}"],
-        "max_distance": report[f"max_{side}"],
-        "dead_sites": int((report[f"load_{side}"] == 0).sum()),
-        "sites_moved": int(np.count_nonzero(report.moved)) if side == "after" else 0,
-        "travel": report.travel if side == "after" else 0.0,
+        "mean_distance": coverage.mean_distance,
+        "max_distance": coverage.max_distance,
+        "dead_sites": int(_find_dead(coverage).sum()),
+        "sites_moved": counts.max_sites or 0,
+        "travel": float(moved.sum()),
+        "sites_added": counts.add,
+        "sites_closed": counts.close,
+        "unserved": coverage.total_unserved,
     }
 
 
+def summarize_plain_rule(report: Bunch) -> dict[str, float]:
+    return {
+        "mean_distance": report.mean_after,
+        "max_distance": report.max_after,
+        "dead_sites": int(report.dead.sum()),
+        "sites_moved": int(np.count_nonzero(report.moved)),
+        "travel": report.travel,
+        "epochs": report.epochs,
+        "converged": report.converged,
+    }
+
+
+def pad_sites(result: RelocationResult) -> Table:
+    """Return the table of sites with a row for each added one, which is empty but for its name."""
+    table, n_added = result.inputs.sites.table, result.budget.add
+    frame = pl.concat([table.frame, table.frame.clear(n_added)])
+    if n_added and result.names is not None and frame.schema[result.names.name] == pl.String:
+        given = table.frame.get_column(result.names.name)
+        frame = frame.with_columns(pl.concat([given, result.names.tail(n_added)]))
+    index = None if table.index is None else pl.concat([table.index, table.index.clear(n_added)])
+    return Table(frame, index=index)
+
+
 def make_site_columns(result: RelocationResult) -> pl.DataFrame:
-    plan, moves, geometry = result.plan, result.moves, result.inputs.geometry
+    plan, plain, spherical = result.plan, result.plain, result.inputs.geometry.spherical
+    starts, ends = plan.before.coordinates, plan.after.coordinates
     ranks, gains = np.full((2, len(plan.moved)), np.nan)
-    ranks[moves.sites] = np.arange(len(moves.sites)) + 1
-    gains[moves.sites] = -np.diff(moves.costs) * geometry.scale
-    if geometry.spherical:
-        direction = {"bearing": np.where(plan.moved > 0, _compute_bearings(plan.start, plan.end), np.nan)}
+    ranks[plan.order] = np.arange(len(plan.order)) + 1
+    gains[plan.order] = -np.diff(plan.figures[0])
+    if spherical:
+        direction = {"bearing": np.where(plan.moved > 0, _compute_bearings(starts, ends), np.nan)}
     else:
-        direction = dict(zip(("dx", "dy"), plan.displacement.T, strict=True))
+        direction = dict(zip(("dx", "dy"), (ends - starts).T, strict=True))
     columns = {
         "unit": np.arange(len(ranks)),
-        **dict(zip(AXES[geometry.spherical], plan.end.T, strict=True)),
+        **dict(zip(AXES[spherical], ends.T, strict=True)),
         **({} if result.near is None else {"near": result.near}),
         "moved": plan.moved,
         **direction,
         "rank": _to_integers(ranks),
         "gain": gains,
-        **{name: plan[name] for name in ("load_before", "load_after", "distance_before", "distance_after", "dead")},
-        **{f"rule_{axis}": values for axis, values in zip(AXES[geometry.spherical], result.plain.end.T, strict=True)},
-        "rule_adopter": _to_integers(np.where(result.plain.adopter < 0, np.nan, result.plain.adopter)),
+        "load_before": plan.before.loads,
+        "load_after": plan.after.loads,
+        "distance_before": plan.before.unit_means,
+        "distance_after": plan.after.unit_means,
+        "dead": _find_dead(plan.after),
     }
+    if plain is not None:
+        columns |= {f"rule_{axis}": values for axis, values in zip(AXES[spherical], plain.end.T, strict=True)}
+        columns["rule_adopter"] = _to_integers(np.where(plain.adopter < 0, np.nan, plain.adopter))
+    columns["action"] = plan.actions
+    if result.inputs.candidates is not None:
+        columns["candidate"] = _to_integers(np.where(plan.candidates < 0, np.nan, plan.candidates))
+    if plan.capacities is not None:
+        columns["capacity"] = plan.capacities
     return _make_som_columns(columns)
 
 
 def make_move_table(result: RelocationResult) -> pl.DataFrame:
-    moves, scale, names = result.moves, result.inputs.geometry.scale, result.inputs.sites.names
-    moved = result.plan.moved[moves.sites]
+    plan, names = result.plan, result.names
+    moved, (means, max_distances, unserved) = plan.moved[plan.order], plan.figures
     return pl.DataFrame(
         {
             "rank": np.arange(len(moved)) + 1,
-            "som_unit": moves.sites,
-            **({} if names is None else {"site": names.gather(moves.sites)}),
-            **({} if result.near is None else {"near": result.near.gather(moves.sites)}),
+            "som_unit": plan.order,
+            **({} if names is None else {"site": names.gather(plan.order)}),
+            **({} if result.near is None else {"near": result.near.gather(plan.order)}),
             "moved": moved,
-            "gain": -np.diff(moves.costs) * scale,
+            "gain": -np.diff(means),
             "total_moved": moved.cumsum(),
-            "total_gain": (moves.costs[0] - moves.costs[1:]) * scale,
-            "mean_distance": moves.costs[1:] * scale,
-            "max_distance": moves.max_distances[1:] * scale,
+            "total_gain": means[0] - means[1:],
+            "mean_distance": means[1:],
+            "max_distance": max_distances[1:],
+            "action": pl.Series(plan.actions[plan.order].tolist(), dtype=pl.String),
+            **({"unserved": unserved[1:]} if result.inputs.may_leave_unserved else {}),
+        }
+    )
+
+
+def make_flow_table(result: RelocationResult) -> pl.DataFrame | None:
+    """Return how much of each row of the demand goes to which site, if capacities can split one."""
+    after, names = result.plan.after, result.inputs.demand.names
+    if after.flows is None or result.plan.capacities is None:
+        return None
+    points, sites, amounts = after.flows
+    return pl.DataFrame(
+        {
+            "point": points,
+            **({} if names is None else {"name": names.gather(points)}),
+            "som_unit": sites,
+            **({} if result.names is None else {"site": result.names.gather(sites)}),
+            "amount": amounts,
+            "distance": after.flow_distances,
         }
     )
 
 
 def make_assignment_columns(units: np.ndarray, distances: np.ndarray, names: pl.Series | None) -> pl.DataFrame:
-    named = {} if names is None else {"site": names.clone().extend_constant(None, 1).gather(units)}
+    named = {} if names is None else {"site": gather_names(names, units)}
     return _make_som_columns({"unit": units, **named, "distance": distances})
 
 
-def make_demand_columns(before: Coverage, after: Coverage, names: pl.Series | None) -> pl.DataFrame:
-    earlier = make_assignment_columns(before.nearest, before.distances, names).select(pl.all().name.suffix("_before"))
-    return make_assignment_columns(after.nearest, after.distances, names).hstack(earlier)
+def make_demand_columns(result: RelocationResult) -> pl.DataFrame:
+    def tabulate(side: Coverage) -> pl.DataFrame:
+        served = make_assignment_columns(side.nearest, side.distances, result.names)
+        return served.with_columns(som_unserved=side.unserved) if result.inputs.may_leave_unserved else served
+
+    return tabulate(result.plan.after).hstack(tabulate(result.plan.before).select(pl.all().name.suffix("_before")))
+
+
+def list_unserved(result: RelocationResult) -> list[tuple[str, float, float]]:
+    """Return the name, unserved weight and whole weight of each row that is not served in full, the worst first."""
+    unserved, demand = result.plan.after.unserved, result.inputs.demand
+    if unserved is None:
+        return []
+    rows = np.argsort(-unserved, kind="stable")[: np.count_nonzero(unserved)]
+    names = [None] * len(rows) if demand.names is None else demand.names.gather(rows).to_list()
+    weights = result.inputs.weights
+    return [
+        (name or demand.table.place(row), unserved[row], weights[row]) for name, row in zip(names, rows, strict=True)
+    ]
+
+
+def _find_dead(coverage: Coverage) -> np.ndarray:
+    return (coverage.loads == 0) & ~np.isnan(coverage.coordinates[:, 0])
 
 
 def _make_som_columns(columns: dict[str, np.ndarray | pl.Series]) -> pl.DataFrame:

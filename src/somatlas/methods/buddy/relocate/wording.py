@@ -3,10 +3,9 @@
 import math
 
 from somatlas.io.archive import State
-from somatlas.io.words import counted
+from somatlas.io.words import counted, listed, quoted
 
 _RULE_NAMES = {"buddy": "Buddy System", "block": "Block Party", "winner": "Winner-take-all"}
-COMPARED = ("Mean distance", "Longest", "Dead sites", "Sites moved", "Total moved")
 
 
 def format_distance(length: float, spherical: bool) -> str:
@@ -15,33 +14,74 @@ def format_distance(length: float, spherical: bool) -> str:
     return (f"{length:,.{max(0, digits)}f}" if -10 < digits < 8 else f"{length:.2e}") + (" km" if spherical else "")
 
 
+def format_service(length: float, summary: State) -> str:
+    """Write a distance or a travel time between the demand and its site, or a gain in one, which may be negative."""
+    in_km = summary["unit"] == "km" and summary["measure"] == "distance"
+    return ("-" if length < 0 else "") + format_distance(abs(length), in_km)
+
+
+def format_amount(weight: float) -> str:
+    return f"{weight:,.0f}" if weight == round(weight) and weight < 1e15 else format_distance(weight, False)
+
+
 def format_headline(summary: State) -> str:
-    before, after, spherical = summary["before"], summary["after"], summary["unit"] == "km"
-    old, new = (format_distance(side["mean_distance"], spherical) for side in (before, after))
-    if not after["sites_moved"]:
-        return f"No move was found that shortens the mean distance to a site, which is {old}."
-    sites, travel = counted(summary["sites"], "site"), format_distance(after["travel"], spherical)
+    before, after = summary["before"], summary["after"]
+    old, new = (format_service(side["mean_distance"], summary) for side in (before, after))
+    mean = f"the mean {summary['measure']} to a site"
+    changes = [
+        f"{verb} {counted(after[key], 'site')}"
+        for verb, key in [("adding", "sites_added"), ("closing", "sites_closed")]
+        if after[key]
+    ]
+    if after["sites_moved"]:
+        travel = format_distance(after["travel"], summary["unit"] == "km")
+        changes.append(f"moving {after['sites_moved']:,} of {counted(summary['sites'], 'site')} by {travel} in all")
+    if not changes:
+        text = f"No move was found that shortens {mean}, which is {old}."
+    elif old == new and summary["improvement"] == 0:
+        text = f"{' and '.join(changes).capitalize()} leaves {mean} at {old}."
+    else:
+        verb = "cuts" if after["mean_distance"] < before["mean_distance"] else "raises"
+        share = f", by {abs(summary['improvement']):.1%}" if before["mean_distance"] else ""
+        text = f"{' and '.join(changes).capitalize()} {verb} {mean} from {old} to {new}{share}."
+    if not before["unserved"] and not after["unserved"]:
+        return text
+    was, now = (f"{1 - side['unserved'] / summary['total_demand']:.1%}" for side in (before, after))
+    share = f"{now} of it" if after["unserved"] else "all of it"
+    return f"{text} That is for the demand that is served: {share}" + (f", against {was} before." if changes else ".")
+
+
+def format_unserved(unserved: list[tuple[str, float, float]], summary: State) -> str:
+    """Name the demand that is left unserved, from `tables.list_unserved`."""
+    causes = ["capacity"] * (summary["capacity"] is not None) + ["a route"] * (summary["measure"] != "distance")
+    places = [f"{quoted(name)} ({format_amount(amount)})" for name, amount, _ in unserved[:5]]
+    total = f"{format_amount(summary['after']['unserved'])} of {format_amount(summary['total_demand'])}"
     return (
-        f"Moving {after['sites_moved']:,} of {sites} by {travel} in all cuts the mean distance to a site "
-        f"from {old} to {new}, by {summary['improvement']:.1%}."
+        f"For lack of {' or '.join(causes)}, {total} cannot be served, at {counted(len(unserved), 'place')}: "
+        f"{listed(places, total=len(unserved))}. The demand's column som_unserved has them all."
     )
 
 
 def format_comparison(summary: State) -> list[list[str]]:
-    """Return a row of `COMPARED` for the sites as they are, the plain rule and the plan, each after its title."""
-    spherical = summary["unit"] == "km"
-    limited = summary["max_move"] is not None or summary["max_sites"] is not None
-    titles = {
-        "before": "As they are",
-        "plain_rule": f"{_RULE_NAMES[summary['rule']]} alone" + (", within the limits" if limited else ""),
-        "after": "The plan, polished" if summary["polish"] else "The plan: its moves that help",
+    """Return a header, and a row each for the sites as they are, any plain rule and the plan."""
+    titles = {"before": "As they are", "after": "The plan"}
+    if summary["plain_rule"] is not None:
+        limited = summary["max_move"] is not None or summary["max_sites"] is not None
+        titles = {
+            "before": "As they are",
+            "plain_rule": f"{_RULE_NAMES[summary['rule']]} alone" + (", within the limits" if limited else ""),
+            "after": "The plan, polished" if summary["polish"] else "The plan: its moves that help",
+        }
+    sides = [summary[key] for key in titles]
+    columns = {
+        "": [*titles.values()],
+        f"Mean {summary['measure']}": [format_service(side["mean_distance"], summary) for side in sides],
+        "Longest": [format_service(side["max_distance"], summary) for side in sides],
+        "Dead sites": [f"{side['dead_sites']:,}" for side in sides],
+        "Sites moved": [f"{side['sites_moved']:,}" for side in sides],
+        "Total moved": [format_distance(side["travel"], summary["unit"] == "km") for side in sides],
     }
-    return [
-        [
-            title,
-            *(format_distance(summary[key][name], spherical) for name in ("mean_distance", "max_distance")),
-            *(f"{summary[key][name]:,}" for name in ("dead_sites", "sites_moved")),
-            format_distance(summary[key]["travel"], spherical),
-        ]
-        for key, title in titles.items()
-    ]
+    for title, key in [("Added", "sites_added"), ("Closed", "sites_closed"), ("Unserved", "unserved")]:
+        if any(side.get(key) for side in sides):
+            columns[title] = [format_amount(side[key]) for side in sides]
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]

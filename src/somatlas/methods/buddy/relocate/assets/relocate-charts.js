@@ -1,4 +1,4 @@
-// The two charts: the gain against the distance moved, and the share of the demand within each distance.
+// The two charts: the gain against the number of changes or the distance moved, and the share of the demand within each distance.
 
 const CHART_EDGES = { left: 46, right: 12, top: 8, bottom: 20 };
 const REACH_BINS = 120;
@@ -42,16 +42,18 @@ function axesIn(frame, across, up) {
 /** Draws the curve, and returns a function from a pixel across to the step that is nearest. */
 function drawGains(frame, plan, stage) {
   const start = plan.before.mean || 1;
-  const points = plan.gains.map((gain, step) => [plan.travels[step], gain / start]);
-  const plain = [plan.plain.travel, 1 - plan.plain.mean / start];
+  const points = plan.gains.map((gain, step) => [(plan.isThrifty ? plan.travels : plan.counts)[step], gain / start]);
+  const rule = plan.plain ?? { travel: 0, moved: [], mean: start };
+  const plain = [plan.isThrifty ? rule.travel : rule.moved.filter(Boolean).length, 1 - rule.mean / start];
   const [travel, gain] = points.at(-1);
   // The rule's own result is marked unless it would squeeze the curve into a corner.
-  const marksPlain = !plan.length || (plain[0] <= 2.5 * travel && plain[1] >= -gain);
+  const marksPlain = plan.plain && (!plan.length || (plain[0] <= 2.5 * travel && plain[1] >= -gain));
+  const count = (value) => (Number.isInteger(value) ? WHOLE.format(value) : "");
   const shown = marksPlain ? [...points, plain] : points;
   const extreme = (pick, axis) => shown.reduce((found, point) => pick(found, point[axis]), 0);
   const { x, y, line, filled, label, finish } = axesIn(
     frame,
-    { most: 1.02 * extreme(Math.max, 0) || 1, text: (value) => plan.distance(value) },
+    { most: 1.02 * extreme(Math.max, 0) || 1, text: plan.isThrifty ? (value) => plan.distance(value) : count },
     {
       most: 1.08 * extreme(Math.max, 1) || 0.01,
       least: 1.08 * extreme(Math.min, 1),
@@ -68,14 +70,14 @@ function drawGains(frame, plan, stage) {
     y: y(plain[1]) + (below ? 17 : -9),
     "text-anchor": onLeft ? "end" : "start",
   };
-  finish("The gain against the distance moved", [
+  finish(`The gain against the ${plan.isThrifty ? "distance moved" : `number of ${plan.noun}s`}`, [
     svgElement("path", { class: "line rest", d: line(points.slice(step)) }),
     ...filled(points.slice(0, step + 1)),
     ...(points.length > 60 ? [] : points.map((point, i) => circle(i > step ? "dot rest" : "dot", point, 2.4))),
     ...(marksPlain ? [circle("other", plain, 3.5), label("Plain rule", naming)] : []),
     ...(stage.isPlain && !marksPlain ? [] : [circle("now", stage.isPlain ? plain : points[step], 6)]),
   ]);
-  const apart = (i, pixel) => Math.abs(x(plan.travels[i]) - pixel);
+  const apart = (i, pixel) => Math.abs(x(points[i][0]) - pixel);
   return (pixel) => range(points.length).reduce((best, i) => (apart(i, pixel) < apart(best, pixel) ? i : best));
 }
 
@@ -88,7 +90,7 @@ function drawReach(frame, plan, stage, reach) {
   );
   const { x, line, filled, finish } = axesIn(
     frame,
-    { most, text: (value) => plan.distance(value) },
+    { most, text: (value) => plan.service(value) },
     { most: 1, text: (share) => percent(share) },
   );
   const rule = svgElement("path", { class: "line rest", "stroke-dasharray": "3 3" });
@@ -101,6 +103,6 @@ function drawReach(frame, plan, stage, reach) {
     const [[distance, was], [, is]] = [before[bin], after[bin]];
     rule.setAttribute("d", line([0, 1].map((share) => [distance, share])));
     const change = stage.step === 0 ? "" : `, against ${percent(was)} before`;
-    return `${percent(is)} of the demand is within ${plan.distance(distance)} of a site${change}.`;
+    return `${percent(is)} of the demand is within ${plan.service(distance)} of ${plan.sites.capacities ? "its" : "a"} site${change}.`;
   };
 }

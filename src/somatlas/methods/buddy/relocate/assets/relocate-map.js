@@ -5,11 +5,13 @@ const MAP_MARGIN = 26;
 const MOST_SITE_NAMES = 40;
 
 class PlanMap {
-  /** `onPoint` gets { site } or { dot } or nothing, and the pointer's place; `onChoose` gets a site or -1. */
+  /** `onPoint` gets { site }, { candidate }, { dot } or nothing, and the pointer's place; `onChoose` gets a site or -1. */
   constructor(frame, plan, reach, { onPoint, onChoose }) {
     Object.assign(this, { frame, plan, reach, canvas: frame.querySelector("canvas"), projection: projectionFor(plan) });
     const flat = (places) => range(places.length / 3).map((i) => this.projection.at(vectorOf(places, i)));
     [this.dots, this.homes, this.flat] = [flat(plan.points), flat(plan.starts), flat];
+    this.candidates = plan.candidates ? flat(plan.vectors(plan.candidates.places)) : [];
+    this.basemap = new Basemap(plan.outlines, this.projection);
     const { weights } = plan.dots;
     this.heaviestFirst = range(weights.length).sort((a, b) => weights[b] - weights[a]);
     this.box = boxAround([...this.dots, ...this.homes, ...flat(plan.ends)]);
@@ -72,13 +74,17 @@ class PlanMap {
       onPoint();
       this.draw();
     };
-    canvas.onpointerup = ({ offsetX: x, offsetY: y }) => {
-      const found = drag && !drag.moved && (this.find(x, y) ?? {});
+    // A finger cannot hover, so a tap shows the tip, which stays until the next.
+    canvas.onpointerup = ({ offsetX: x, offsetY: y, pointerType }) => {
+      const isTap = drag && !drag.moved;
       drag = undefined;
-      if (found) onChoose(found.site ?? this.stage.nearest[found.dot] ?? -1);
+      if (!isTap) return;
+      const found = this.find(x, y, pointerType === "touch" ? 2 : 1);
+      onChoose(found?.site ?? this.stage.nearest[found?.dot] ?? -1);
+      onPoint(found, x, y);
     };
     canvas.onpointercancel = () => (drag = undefined);
-    canvas.onpointerleave = () => onPoint();
+    canvas.onpointerleave = ({ pointerType }) => pointerType === "touch" || onPoint();
     canvas.ondblclick = ({ offsetX, offsetY }) => this.zoomBy(2, offsetX, offsetY);
     // Until the map is zoomed, a plain turn of the wheel scrolls the page.
     canvas.onwheel = (event) => {
@@ -88,8 +94,8 @@ class PlanMap {
     };
   }
 
-  /** The site, or else the dot, under a pixel. */
-  find(x, y) {
+  /** The site, or else the dot or candidate, under a pixel. A finger's `reach` is wider than a pointer's. */
+  find(x, y, reach = 1) {
     const nearest = (points, reach) => {
       let found = -1;
       points.forEach((point, i) => {
@@ -100,9 +106,12 @@ class PlanMap {
       return found;
     };
     if (!this.scale) return undefined;
-    const site = [this.places, this.homes].map((points) => nearest(points, 9)).find((found) => found >= 0);
-    const dot = site === undefined ? nearest(this.dots, 8) : -1;
-    return site !== undefined ? { site } : dot >= 0 ? { dot } : undefined;
+    const dot = nearest(this.dots, 8 * reach);
+    const candidate = nearest(this.candidates, 6 * reach);
+    const site = [this.places, this.homes].map((points) => nearest(points, 5 + 4 * reach)).find((found) => found >= 0);
+    if (site !== undefined) return { site };
+    if (dot < 0 && candidate < 0) return undefined;
+    return { ...(dot >= 0 && { dot }), ...(candidate >= 0 && { candidate }) };
   }
 
   /** Paint once before the next frame, however often it is asked for. */
@@ -122,9 +131,10 @@ class PlanMap {
     const context = clearedCanvas(this.canvas, this.frame);
     context.fillStyle = css(this.theme.card);
     context.fillRect(0, 0, this.width, this.height);
-    this.strokeLines(context, this.projection.graticule, css(this.theme.blank), 1);
+    this.basemap.paint(this, context);
     if (this.chosen >= 0) this.paintCatchment(context);
     this.paintDemand(context);
+    for (const point of this.candidates) paintMark(context, this.theme, "candidate", this.pixel(point), 4);
     const sites = this.paintSites(context);
     this.paintNames(context, sites);
     if (this.projection.trueToScale) this.paintScale(context);
@@ -160,6 +170,7 @@ class PlanMap {
     const styles = [0, 0.72].map((fade) => colours.map((value) => css(mix(value, theme.card, fade))));
     const groups = range(2 * SHADES).map(() => []);
     for (const dot of this.heaviestFirst) {
+      if (stage.nearest[dot] < 0) continue;
       const shade = Math.min(SHADES - 1, Math.round((stage.distances[dot] / this.reach) * (SHADES - 1)));
       groups[shade + (this.chosen >= 0 && stage.nearest[dot] !== this.chosen ? 0 : SHADES)].push(dot);
     }
@@ -181,39 +192,30 @@ class PlanMap {
       }
     });
     context.globalAlpha = 1;
+    for (const dot of this.heaviestFirst.filter((dot) => stage.shortfalls?.[dot])) {
+      const radius = Math.max(least, factor * Math.sqrt(plan.dots.weights[dot]));
+      paintMark(context, theme, "unserved", this.pixel(this.dots[dot]), radius + 0.6);
+    }
   }
 
   /** Returns the sites that are in view. */
   paintSites(context) {
     const { plan, stage, theme, chosen } = this;
-    const seen = range(plan.size).filter((site) => this.isSeen(this.pixel(this.places[site]), 8));
+    const spotOf = (site) => this.pixel(isPlaced(this.places[site]) ? this.places[site] : this.homes[site]);
+    const seen = range(plan.size).filter((site) => this.isSeen(spotOf(site), 8));
     const size = clamp(28 / Math.sqrt(seen.length + 12), 1.9, 4.6);
-    const movers = range(plan.size).filter((site) => hasMoved(plan.starts, stage.places, site));
-    const square = ([x, y], half) => [x - half, y - half, 2 * half, 2 * half];
+    const movers = range(plan.size).filter((site) => plan.actionOf(stage, site) === "move");
     for (const site of movers) {
       context.globalAlpha = site === chosen ? 1 : chosen >= 0 ? 0.22 : movers.length > 100 * this.zoom ? 0.5 : 0.9;
       const lines = this.projection.way(vectorOf(plan.starts, site), vectorOf(stage.places, site));
       const width = site === chosen ? 2.4 : size / 3;
       this.strokeLines(context, lines, this.accent, width);
       this.paintHead(context, lines, size, 3.2 * width + 3);
-      Object.assign(context, { fillStyle: css(theme.card), lineWidth: size / 3.2 });
-      for (const how of ["fillRect", "strokeRect"]) context[how](...square(this.pixel(this.homes[site]), size - 0.7));
+      paintMark(context, theme, "old", this.pixel(this.homes[site]), size);
     }
-    const moved = new Set(movers);
     for (const site of seen) {
-      const [[x, y], half] = [this.pixel(this.places[site]), site === chosen ? 6 : size];
       context.globalAlpha = chosen < 0 || site === chosen ? 1 : 0.45;
-      if (stage.loads[site]) {
-        context.fillStyle = css(theme.card);
-        context.fillRect(...square([x, y], 1.28 * half));
-        context.fillStyle = moved.has(site) ? this.accent : css(theme.ink);
-        context.fillRect(...square([x, y], half));
-      } else {
-        Object.assign(context, { strokeStyle: css(theme.faint), lineWidth: half / 2 });
-        context.stroke(
-          new Path2D(`M${x - half} ${y - half}l${2 * half} ${2 * half}m0 ${-2 * half}l${-2 * half} ${2 * half}`),
-        );
-      }
+      paintMark(context, theme, plan.markOf(stage, site), spotOf(site), site === chosen ? 6 : size);
     }
     context.globalAlpha = 1;
     return seen;
@@ -268,7 +270,7 @@ class PlanMap {
     const few = seen.length <= MOST_SITE_NAMES && plan.sites.names;
     const named = few ? range(plan.size).sort((a, b) => plan.before.loads[b] - plan.before.loads[a]) : [];
     for (const site of chosen < 0 ? named : [chosen, ...named])
-      write(plan.nameOf(site), this.homes[site], 600, theme.ink);
+      write(plan.nameOf(site), isPlaced(this.homes[site]) ? this.homes[site] : this.places[site], 600, theme.ink);
     const names = plan.dots.names?.() ?? [];
     const most = written.size + Math.round((this.width * this.height) / 36_000);
     for (const dot of names.length ? this.heaviestFirst : []) {
@@ -292,7 +294,7 @@ class PlanMap {
 
 function boxAround(points) {
   const [[left, right], [top, bottom]] = [0, 1].map((axis) =>
-    points.reduce(
+    points.filter(isPlaced).reduce(
       ([low, high], point) => [Math.min(low, point[axis]), Math.max(high, point[axis])],
       [Infinity, -Infinity],
     ),

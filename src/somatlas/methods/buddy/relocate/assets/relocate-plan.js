@@ -1,4 +1,4 @@
-// A plan, and what its sites do at a stage: after some of its moves, or where the plain rule puts them.
+// A plan, and what its sites do at a stage: under the plan for a number of changes, or where the plain rule puts them.
 
 const EARTH_RADIUS = 6371.0088;
 const RADIANS = Math.PI / 180;
@@ -11,25 +11,30 @@ const toVector = (latitude, longitude) => {
 class Plan {
   constructor(data) {
     Object.assign(this, data);
-    this.size = this.sites.moved.length;
-    this.rankBy(0);
+    this.size = this.start.loads.length;
+    this.whole = this.plans.at(-1);
     // Flat places are scaled so that their squares stay in range.
-    const largest = (places) => places.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
-    this.unit = this.spherical ? EARTH_RADIUS : Math.max(largest(this.dots.places), largest(this.sites.starts)) || 1;
+    const largest = (places) => places.reduce((most, value) => Math.max(most, Math.abs(value) || 0), 0);
+    this.unit = this.spherical ? EARTH_RADIUS : Math.max(largest(this.dots.places), largest(this.start.ends)) || 1;
     this.points = this.vectors(this.dots.places);
-    [this.starts, this.ends, this.plainEnds] = ["starts", "ends", "plain"].map((key) => this.vectors(this.sites[key]));
-    this.before = this.stageAt(0);
+    this.starts = this.vectors(this.start.ends);
+    this.ends = this.whole ? this.vectors(this.whole.ends) : this.starts;
+    this.isMovesOnly = this.plans.every(({ order, moved }) => order.every((site) => moved[site]));
+    this.noun = this.isMovesOnly ? "move" : "change";
+    const unchanged = { step: 0, order: [], curve: [this.start.mean], moved: new Float64Array(this.size), travel: 0 };
+    this.before = this.complete({ ...this.start, ...unchanged, capacities: this.sites.capacities });
+    this.rankBy(0);
   }
 
-  /** Take the moves in one of their `orders`: by gain, or by gain for the distance moved. */
+  /** Step through the best plan for each number of changes, or else the whole plan's moves by gain for their distance. */
   rankBy(order) {
-    this.moves = this.orders[order];
-    [this.length, this.ranks, this.travels] = [this.moves.sites.length, new Array(this.size).fill(Infinity), [0]];
-    this.moves.sites.forEach((site, i) => {
-      this.ranks[site] = i + 1;
-      this.travels.push(this.travels[i] + this.sites.moved[site]);
-    });
-    this.gains = Array.from(this.moves.means, (mean) => this.moves.means[0] - mean);
+    this.isThrifty = order === 1;
+    const means = this.isThrifty ? this.thrifty.curve : [this.start, ...this.plans].map(({ mean }) => mean);
+    this.length = means.length - 1;
+    this.gains = Array.from(means, (mean) => means[0] - mean);
+    this.counts = this.isThrifty ? range(means.length) : [0, ...this.plans.map(({ order }) => order.length)];
+    this.travels = [0, ...(this.isThrifty ? [] : this.plans.map(({ travel }) => travel))];
+    if (this.isThrifty) this.thrifty.order.forEach((site, i) => this.travels.push(this.travels[i] + this.whole.moved[site]));
   }
 
   /** Pairs of coordinates as triples, between which the shortest chord is the shortest distance. */
@@ -46,21 +51,51 @@ class Plan {
     return this.unit * (this.spherical ? 2 * Math.asin(Math.min(1, chord / 2)) : chord);
   }
 
-  /** The stage after the best `step` moves. It is quickest from a `last` one that differs little. */
+  /** The stage at a step. It is quickest from a `last` one that differs little. */
   stageAt(step, last) {
-    const { sites, moves } = this;
-    const places = this.starts.slice();
-    for (const site of moves.sites.subarray(0, step)) places.set(vectorOf(this.ends, site), 3 * site);
-    const [loads, means] = [Float64Array.from(sites.loads), Float64Array.from(sites.means)];
-    for (let i = 0; i < moves.bounds[step]; i++) {
-      [loads[moves.changed[i]], means[moves.changed[i]]] = [moves.loads[i], moves.siteMeans[i]];
+    if (!step) return this.before;
+    if (!this.isThrifty) return this.complete({ step, ...this.plans[step - 1] }, last);
+    const { thrifty, whole } = this;
+    const order = thrifty.order.subarray(0, step);
+    const [ends, loads, means] = ["ends", "loads", "means"].map((key) => Float64Array.from(this.start[key]));
+    const moved = new Float64Array(this.size);
+    for (const site of order) {
+      ends.set(whole.ends.subarray(2 * site, 2 * site + 2), 2 * site);
+      moved[site] = whole.moved[site];
     }
-    const figures = { mean: moves.means[step], longest: moves.longest[step], travel: this.travels[step] };
-    return { step, places, loads, means, ...figures, ...this.serve(places, last) };
+    for (let i = 0; i < thrifty.bounds[step]; i++) {
+      [loads[thrifty.changed[i]], means[thrifty.changed[i]]] = [thrifty.loads[i], thrifty.means[i]];
+    }
+    const figures = { mean: thrifty.curve[step], longest: thrifty.longest[step], travel: this.travels[step] };
+    return this.complete({ step, order, curve: thrifty.curve, near: whole.near, ends, moved, loads, means, ...figures }, last);
   }
 
   plainStage() {
-    return (this.ruled ??= { isPlain: true, places: this.plainEnds, ...this.plain, ...this.serve(this.plainEnds) });
+    return (this.ruled ??= this.complete({ isPlain: true, order: [], ...this.plain }));
+  }
+
+  /** Add to a stage its places, each change's rank, and who serves each dot, unless it says so itself. */
+  complete(stage, last) {
+    const places = this.vectors(stage.ends);
+    const ranks = new Array(this.size).fill(NaN);
+    stage.order.forEach((site, i) => (ranks[site] = i + 1));
+    return { ...stage, places, ranks, ...(stage.nearest ? {} : this.serve(places, last)) };
+  }
+
+  /** What a site does at a stage: "stay", "move", "open", "close", or nothing if only a larger plan adds it. */
+  actionOf(stage, site) {
+    const [wasOpen, isOpen] = [this.start, stage].map(({ ends }) => !Number.isNaN(ends[2 * site]));
+    if (wasOpen && isOpen) return stage.moved[site] || stage.ranks[site] ? "move" : "stay";
+    return isOpen ? "open" : wasOpen ? "close" : undefined;
+  }
+
+  count(stage, action) {
+    return range(this.size).filter((site) => this.actionOf(stage, site) === action).length;
+  }
+
+  markOf(stage, site) {
+    const action = this.actionOf(stage, site);
+    return action && action !== "close" && !stage.loads[site] ? "dead" : action;
   }
 
   /** Each dot's nearest site among `places`, and its distance. */
@@ -92,7 +127,7 @@ class Plan {
     const whole = sum(this.dots.weights);
     stage.distances.forEach((distance, dot) => {
       const bin = Math.ceil((distance / reach) * count);
-      if (bin <= count) shares[bin] += this.dots.weights[dot] / whole;
+      if (bin <= count) shares[bin] += (this.dots.weights[dot] * (1 - (stage.shortfalls?.[dot] ?? 0))) / whole;
     });
     for (let bin = 1; bin <= count; bin++) shares[bin] += shares[bin - 1];
     return shares;
@@ -106,25 +141,37 @@ class Plan {
     return distances[order.find((dot) => (rest -= this.dots.weights[dot]) <= 0)] || this.before.longest || 1;
   }
 
-  /** The fewest moves that bring this share of the whole gain. */
+  /** The first step that brings this share of the whole gain. */
   stepsFor(share) {
     return this.gains.findIndex((gain) => gain >= share * this.gains[this.length]);
   }
 
   nameOf(site) {
-    return this.sites.names?.()[site] || `Site ${site}`;
+    const added = site - this.sites.free.length;
+    return this.sites.names?.()[site] || (added < 0 ? `Site ${site}` : `New site ${added + 1}`);
   }
 
-  /** Where a site ends: by the name of the demand there, or by its coordinates. */
-  goalOf(site) {
-    const near = this.sites.near?.()[site];
-    const step = this.spherical ? 0.01 : this.moves.means[0] / 10;
-    const numbers = [0, 1].map((axis) => spell(this.sites.ends[2 * site + axis], { kind: "number", unit: "" }, step));
-    return near ? `near ${near}` : numbers.join(this.spherical ? ", " : " / ");
+  /** Where a site ends: by the name of the candidate or the demand there, or by its coordinates. */
+  goalOf(stage, site) {
+    const near = stage.near?.()[site];
+    if (near) return this.atCandidates ? near : `near ${near}`;
+    return this.coordinatesOf(stage.ends, site);
   }
 
-  distance(length) {
-    const [size, unit] = [Math.abs(length), this.spherical ? " km" : ""];
+  coordinatesOf(places, i) {
+    const [first, second] = [places[2 * i], places[2 * i + 1]];
+    if (this.spherical) return `${spellDegrees(first, "NS")}, ${spellDegrees(second, "EW")}`;
+    const step = this.measure === "distance" ? this.start.mean / 10 : this.unit / 1e4;
+    return [first, second].map((value) => spell(value, { kind: "number", unit: "" }, step)).join(" / ");
+  }
+
+  /** A distance or travel time between the demand and a site. */
+  service(length) {
+    return this.distance(length, this.spherical && this.measure === "distance");
+  }
+
+  distance(length, inKilometres = this.spherical) {
+    const [size, unit] = [Math.abs(length), inKilometres ? " km" : ""];
     if (size && (size < 1e-5 || size >= 1e12)) return length.toExponential(2) + unit;
     return (size < 1000 ? THREE_DIGITS : WHOLE).format(length).replace("-", "−") + unit;
   }

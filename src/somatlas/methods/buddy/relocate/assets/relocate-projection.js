@@ -3,6 +3,7 @@
 const WIDEST_REGION = 70 * RADIANS; // from its middle; a wider one is drawn as the whole world
 
 const dot3 = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+const isPlaced = ([x]) => !Number.isNaN(x);
 const latitudeOf = ([x, y, z]) => Math.atan2(z, Math.hypot(x, y));
 const longitudeOf = ([x, y]) => Math.atan2(y, x);
 
@@ -11,7 +12,7 @@ function projectionFor(plan) {
     const at = ([x, y]) => [x, -y];
     return { at, way: (from, to) => [[at(from), at(to)]], graticule: [], trueToScale: true };
   }
-  const places = [plan.points, plan.starts].flatMap((all) => range(all.length / 3).map((i) => vectorOf(all, i)));
+  const places = [plan.points, plan.starts].flatMap((all) => range(all.length / 3).map((i) => vectorOf(all, i))).filter(isPlaced);
   const middle = [0, 1, 2].map((axis) => sum(places.map((place) => place[axis])));
   const [up, round] = [latitudeOf(middle), longitudeOf(middle)];
   const centre = toVector(up / RADIANS, round / RADIANS);
@@ -26,7 +27,8 @@ function projectionFor(plan) {
     isRegion ? 3 * reach : Math.PI,
     isRegion ? centre : null,
   );
-  return { at, way, graticule: graticule.flatMap((line) => cutAtJumps(line.map(at))), trueToScale: isRegion };
+  const project = ({ line, ...naming }) => cutAtJumps(line.map(at)).map((part) => Object.assign(part, naming));
+  return { at, way, graticule: graticule.flatMap(project), trueToScale: isRegion };
 }
 
 /** Distances and directions from the middle are true, at a pole and on the date line as anywhere else. */
@@ -91,13 +93,17 @@ function graticuleOf(up, round, reach, centre) {
     const step = high - low > 150 ? 30 : roundStep((high - low) / 9);
     return range(Math.floor(high / step) - Math.ceil(low / step) + 1).map((i) => (Math.ceil(low / step) + i) * step);
   };
+  const meridian = (angle) => along(sides[0]).map((parallel) => toVector(parallel, angle));
+  const parallel = (angle) => along(sides[1]).map((longitude) => toVector(angle, longitude));
   const lines = [
-    ...marks(sides[0]).map((parallel) => along(sides[1]).map((meridian) => toVector(parallel, meridian))),
-    ...marks(sides[1]).map((meridian) => along(sides[0]).map((parallel) => toVector(parallel, meridian))),
-    ...(centre ? [] : sides[1].map((edge) => along(sides[0]).map((parallel) => toVector(parallel, edge)))),
+    ...marks(sides[0]).map((angle) => ({ line: parallel(angle), label: spellDegrees(angle, "NS"), isParallel: true })),
+    ...marks(sides[1]).map((angle) => ({ line: meridian(angle), label: spellDegrees(angle, "EW") })),
+    ...(centre ? [] : sides[1].map((edge) => ({ line: meridian(edge) }))),
   ];
   const isNear = (place) => !centre || dot3(place, centre) > -0.2;
-  return lines.flatMap((line) =>
-    line.reduce((parts, place) => (isNear(place) ? parts.at(-1).push(place) : parts.push([]), parts), [[]]),
+  return lines.flatMap(({ line, ...naming }) =>
+    line
+      .reduce((parts, place) => (isNear(place) ? parts.at(-1).push(place) : parts.push([]), parts), [[]])
+      .map((part) => ({ line: part, ...naming })),
   );
 }

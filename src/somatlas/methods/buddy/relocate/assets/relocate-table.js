@@ -19,39 +19,40 @@ class SiteTable {
   /** Each has a title, a site's value to sort by, and that as text. NaN is an empty cell. */
   columns() {
     const { plan, stage } = this;
-    const rank = (site) => (stage.isPlain || plan.ranks[site] === Infinity ? NaN : plan.ranks[site]);
-    const distance = (value) => plan.distance(value);
+    const rank = (site) => stage.ranks[site];
+    const service = (value) => plan.service(value);
     const mean =
       ({ loads, means }) =>
       (site) =>
         loads[site] ? means[site] : NaN;
     const goal = (site) => {
-      if (!plan.sites.free[site]) return "fixed";
-      if (stage.isPlain) return stage.moved[site] ? "moves" : "stays";
-      return plan.sites.moved[site] ? plan.goalOf(site) : "stays";
+      const action = plan.actionOf(stage, site);
+      if (action === "stay") return plan.sites.free[site] ? "stays" : "fixed";
+      return action === "close" ? "closes" : plan.goalOf(stage, site);
     };
     return [
-      ["Move", rank, String],
+      [plan.isMovesOnly ? "Move" : "Change", rank, String],
       ["Site", (site) => plan.nameOf(site)],
       ["New place", goal],
-      ["Moved", (site) => (stage.moved ?? plan.sites.moved)[site] || NaN, distance],
-      ["Gain", (site) => plan.gains[rank(site)] - plan.gains[rank(site) - 1], distance],
+      ["Moved", (site) => stage.moved[site] || NaN, (value) => plan.distance(value)],
+      ["Gain", (site) => stage.curve?.[rank(site) - 1] - stage.curve?.[rank(site)], service],
       ["Load before", (site) => plan.before.loads[site], amount],
       ["Load after", (site) => stage.loads[site], amount],
-      ["Mean distance before", mean(plan.before), distance],
-      ["Mean distance after", mean(stage), distance],
+      ...(stage.capacities ? [["Capacity", (site) => stage.capacities[site], amount]] : []),
+      [`Mean ${plan.measure} before`, mean(plan.before), service],
+      [`Mean ${plan.measure} after`, mean(stage), service],
     ].map(([title, value, text]) => ({ title, value, text }));
   }
 
   listed() {
     const { value, text } = this.columns()[this.sorting];
     const wanted = byId("search").value.trim().toLowerCase();
-    const words = (site) => `${this.plan.nameOf(site)}\n${this.plan.sites.near?.()[site] ?? ""}`.toLowerCase();
+    const words = (site) => `${this.plan.nameOf(site)}\n${this.stage.near?.()[site] ?? ""}`.toLowerCase();
     const values = range(this.plan.size).map(value);
     const compare = text ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
     const emptyLast = (a, b) => Number.isNaN(a) - Number.isNaN(b);
     return range(this.plan.size)
-      .filter((site) => words(site).includes(wanted))
+      .filter((site) => this.plan.actionOf(this.stage, site) && words(site).includes(wanted))
       .sort(
         (a, b) =>
           emptyLast(values[a], values[b]) || (this.descending ? -1 : 1) * compare(values[a], values[b]) || a - b,
@@ -95,21 +96,20 @@ class SiteTable {
   cell({ value, text }, i, site) {
     const own = value(site);
     if (i === 1) return element("td", { title: own }, element("button.plain", { id: `site-${site}` }, own));
-    const node = element(text ? "td.number" : "td", {}, Number.isNaN(own) ? "" : (text ?? String)(own));
-    node.classList.toggle("waiting", i < 5 && this.plan.ranks[site] > this.stage.step);
-    return node;
+    return element(text ? "td.number" : "td", {}, Number.isNaN(own) ? "" : (text ?? String)(own));
   }
 
-  /** The moves that are made at this stage, in their order. */
+  /** The changes that are made at this stage, in their order. */
   lines() {
-    const { plan } = this;
+    const { plan, stage } = this;
     const places = ["old", "new"].flatMap((when) => plan.axes.map((axis) => `${when}_${axis}`));
+    const pair = ({ ends }, site) => (Number.isNaN(ends[2 * site]) ? ["", ""] : [ends[2 * site], ends[2 * site + 1]]);
     const line = (site, i) => [
       ...[i + 1, site, plan.nameOf(site)],
-      ...[plan.sites.starts, plan.sites.ends].flatMap((all) => [all[2 * site], all[2 * site + 1]]),
-      ...[plan.sites.moved[site], plan.moves.means[i + 1]],
+      ...[plan.before, stage].flatMap((each) => pair(each, site)),
+      ...[stage.moved[site], stage.curve[i + 1], plan.actionOf(stage, site)],
     ];
-    const lines = Array.from(plan.moves.sites.subarray(0, this.stage.step), line);
-    return [["rank", "som_unit", "site", ...places, "moved", "mean_distance"], ...lines];
+    const header = ["rank", "som_unit", "site", ...places, "moved", "mean_distance", "action"];
+    return [header, ...Array.from(stage.order, line)];
   }
 }
