@@ -26,6 +26,7 @@ from somatlas.atlas.describe.partition import Partition, membership_matrix
 from somatlas.atlas.describe.profile import TableProfile, list_columns
 from somatlas.atlas.edits import EditsSource, MapEdits, make_key, make_mismatch_error
 from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
+from somatlas.atlas.encode.former_rules import retry_by_former_rules
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.selection import check_numbers, take_rows
@@ -248,6 +249,7 @@ class Atlas(BaseAtlas):
         self.edits = edits
         self.random_state = random_state
 
+    @retry_by_former_rules
     def fit(self, X: TableSource, y: None = None) -> Self:
         """Prepare the columns, train the map, and find and describe its clusters.
 
@@ -524,6 +526,7 @@ class Atlas(BaseAtlas):
         self.summary_["words"] = topics.regions.whole
         self.summary_["rows_without_topic"] = int(topics.hits.sum() - topics.profile.sizes.sum())
 
+    @retry_by_former_rules
     def _fit_stream(self, table: "LargeTable", client: "Client | None" = None) -> "RowWriter":
         """Fit on a large table, and return the writer of all its rows. `rows_` is then a sample.
 

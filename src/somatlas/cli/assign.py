@@ -39,6 +39,7 @@ def assign(
     fail_on_drift: Annotated[
         bool, text_option("", "Write the rows, and exit with status 3 if they have drifted.", "--fail-on-drift")
     ] = False,
+    edits: options.Edits = None,
     embed: Annotated[
         str | None, options.for_documents("MODEL", "The model that the map was made with, to allow its download.")
     ] = None,
@@ -72,7 +73,7 @@ def assign(
 
     model = model / MODEL if model.is_dir() else model
     if out is not None:
-        folder = OutputFolder(out.parent, inputs=[model, file, *filter(None, [vectors])], force=force)
+        folder = OutputFolder(out.parent, inputs=[model, file, *filter(None, [vectors, edits])], force=force)
         folder.check([out.name])
     context.with_resource(announce_compiling())
     atlas = load(model)
@@ -85,6 +86,10 @@ def assign(
     if given and not isinstance(atlas, Atlas):
         raise InputError(f"--{given[0]} applies to a map of documents, and {model} holds a {type(atlas).__name__}.")
     reading = options.collect_read_options(context)
+    if edits is not None:
+        from somatlas.cli.stored_edits import edit_stored_model
+
+        edit_stored_model(atlas, edits, partial(atlas._read_rows, file, **reading))
     assign_table = partial(atlas._assign, decimal=decimal, dates=dates)
     if isinstance(atlas, Atlas):
         assign_table = partial(atlas._assign, decimal=decimal, dates=dates, vectors=vectors, embed=embed)

@@ -15,6 +15,7 @@ from somatlas.atlas.describe.profile import TableProfile, list_columns
 from somatlas.atlas.edits import make_key
 from somatlas.atlas.encode.columns import Category
 from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
+from somatlas.atlas.encode.former_rules import retry_by_former_rules
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.placement import append_results, find_distance_factors, with_names
@@ -138,6 +139,7 @@ class TreeAtlas(BaseAtlas):
         self.n_threads = n_threads
         self.random_state = random_state
 
+    @retry_by_former_rules
     def fit(self, X: TableSource, y: None = None) -> Self:
         """Prepare the columns, train the tree, make the edits, and describe the nodes.
 

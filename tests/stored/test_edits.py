@@ -1,0 +1,51 @@
+"""Edits that the first release saved give the clusters that they gave then, which stand beside them."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from stored.questions import FOLDER
+
+EDITS = FOLDER / "edits"
+TABLES = {"survey": EDITS / "survey.csv", "penguins": Path(__file__).parents[2] / "examples" / "penguins.csv"}
+COMMANDS = {"map": ["map"], "tree": ["tree", "--clusters", 3]}
+
+
+def assert_same_clusters(path, name):
+    wanted = pl.read_csv(EDITS / f"{name}.csv").fill_null("")
+    assert_frame_equal(pl.read_csv(path, columns=wanted.columns).fill_null(""), wanted)
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.parametrize("table", TABLES)
+def test_the_same_command_applies_them(run, table, kind):
+    result = run(*COMMANDS[kind], TABLES[table], "--edits", EDITS / f"{table}-{kind}.json", "--out", "out")
+    assert result.status == 0, result.err
+    assert_same_clusters("out/rows.csv", f"{table}-{kind}")
+    assert run("assign", "out", TABLES[table], "--out", "again.csv").status == 0
+    assert_same_clusters("again.csv", f"{table}-{kind}")
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_assign_makes_them_on_the_model_that_was_saved_with_the_page(run, kind):
+    model, edits = EDITS / f"survey-{kind}.somatlas", EDITS / f"survey-{kind}.json"
+    result = run("assign", model, TABLES["survey"], "--edits", edits, "--out", "rows.csv")
+    assert result.status == 0, result.err
+    assert_same_clusters("rows.csv", f"survey-{kind}")
+    other = run("assign", model, TABLES["survey"], "--edits", EDITS / f"penguins-{kind}.json")
+    assert (other.status, f"another {kind}" in other.err) == (2, True)
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_model_that_holds_edits_takes_them_again(run, kind):
+    edits = EDITS / f"survey-{kind}.json"
+    assert run(*COMMANDS[kind], TABLES["survey"], "--edits", edits, "--out", "out").status == 0
+    assert run("assign", "out", TABLES["survey"], "--edits", edits, "--out", "rows.csv").status == 0
+    assert_same_clusters("rows.csv", f"survey-{kind}")
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_those_of_another_table_are_refused(run, kind):
+    result = run(*COMMANDS[kind], TABLES["survey"], "--edits", EDITS / f"penguins-{kind}.json")
+    assert (result.status, f"another {kind}" in result.err) == (2, True)
