@@ -13,7 +13,7 @@ import charset_normalizer
 from babel import Locale
 from bs4 import UnicodeDammit
 
-from somatlas.io.tables.decoding import ENCODINGS
+from somatlas.io.tables.decoding import ENCODINGS, detect_encoding
 
 WESTERN = ["de", "fr", "es", "pt", "it", "sv", "da", "nl", "en"]
 CENTRAL = [("pl", "cp1250"), ("cs", "cp1250"), ("hu", "cp1250"), ("tr", "cp1254"), ("lt", "cp1257")]
@@ -65,12 +65,13 @@ def with_chardet(**options) -> Callable[[bytes], str]:
 
 
 READERS: dict[str, Callable[[bytes], str]] = {
-    "chardet, Unicode and cp1252 (somatlas)": with_chardet(include_encodings=ENCODINGS),
+    "chardet, common code pages, a lead for cp1252 (somatlas)": lambda content: content.decode(
+        detect_encoding(content, len(content)) or "ascii", "replace"
+    ),
+    "chardet, common code pages": with_chardet(include_encodings=ENCODINGS),
+    "chardet, Unicode and cp1252": with_chardet(include_encodings=ENCODINGS[: ENCODINGS.index("cp1252") + 1]),
     "chardet, defaults": with_chardet(),
     "chardet, the web's encodings": with_chardet(encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True),
-    "chardet, Unicode, cp1252 and other scripts": with_chardet(
-        include_encodings=[*ENCODINGS, "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5"]
-    ),
     "charset-normalizer, defaults": lambda content: str(charset_normalizer.from_bytes(content).best()),
     "charset-normalizer, Unicode and cp1252": lambda content: str(
         charset_normalizer.from_bytes(content, cp_isolation=["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]).best()
