@@ -55,7 +55,7 @@ def read_table(
     separator : str, optional
         What separates the cells of a text file: one character, or "tab" or "space".
     encoding : str, optional
-        That of the text, such as "cp1250". Unicode and cp1252 are detected.
+        That of the text, such as "cp1250". Unicode and the common code pages are detected.
     header_row : int, optional
         The row that holds the columns' names, counted from 1 at the top of the file, or 0 if there is none.
     skip_rows : int, optional
@@ -188,9 +188,10 @@ def _open_text(
             return TableFile.from_table(table, buffering)
         blocks = iter([top])
 
-    from somatlas.io.tables.delimited import choose_separator, split_blocks
+    from somatlas.io.tables.delimited import choose_separator, quote_skipped_lines, split_blocks
 
     separator, is_guess = choose_separator(top, options, text_columns)
+    blocks = chain([quote_skipped_lines(next(blocks), separator, options)], blocks)
     notes: list[str] = []
     grids = buffering.map(lambda split: CellGrid.from_cells(*split), split_blocks(blocks, separator, notes))
     file = read_grids(grids, options, text_columns, buffering, separator != "," or top.startswith('"'))

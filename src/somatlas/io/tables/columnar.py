@@ -10,7 +10,7 @@ import polars as pl
 from somatlas.errors import InputError
 from somatlas.io.tables import limits
 from somatlas.io.tables.decoding import name_file_in_errors
-from somatlas.io.tables.parquet import list_parts, report_parquet_damage, scan_parquet
+from somatlas.io.tables.parquet import declare_orders, list_parts, report_parquet_damage, scan_parquet
 from somatlas.io.tables.pieces import Buffering, Piece, TableFile
 from somatlas.io.tables.table import Table, as_table
 
@@ -20,6 +20,7 @@ def open_parquet(source: Path | bytes, path: Path, buffering: Buffering) -> Tabl
     with report_parquet_damage():
         query, index = scan_parquet(source)
         heading = Table(pl.DataFrame(schema=query.collect_schema()), set_aside=dict.fromkeys(index, "a stored index"))
+        heading.declared, heading.notes = declare_orders(source)
         height = query.select(pl.len()).collect().item()
 
     def read_frames(length: int) -> Iterator[pl.DataFrame]:

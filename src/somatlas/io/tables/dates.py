@@ -2,6 +2,7 @@
 
 import datetime
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -36,6 +37,53 @@ _SPREADSHEET_DAYS_AT_1970 = 25_569
 _YEARS_AHEAD = 15  # how far a column that nothing marks as one of future dates may reach into the future
 
 
+class DateRule(NamedTuple):
+    """A way to write a date: a `pattern` for the whole cell in lower case, and its `plain` spelling."""
+
+    pattern: str
+    plain: str
+    example: str
+    moment: str
+
+
+_YEAR, _MONTH, _DAY = "((?:1[6-9]|2[01])[0-9]{2})", "(0[1-9]|1[0-2])", "([0-3][0-9])"
+_COMPACT_HOUR = _YEAR + _MONTH + _DAY + "[t_ ]?([01][0-9]|2[0-4])"
+
+# They apply in this order, each to the result of those before.
+DATE_RULES = (
+    DateRule(
+        r"([0-9]{1,2})(\p{L}{3})([0-9]{4}|[0-9]{2})(?:[ :](.+))?", "${1} ${2} ${3} ${4}", "31jan2024", "2024-01-31"
+    ),
+    DateRule(f"q([1-4])[-/ ]?{_YEAR}", "${2}q${1}", "Q2 2024", "2024-04-01"),
+    *(
+        DateRule(f"{_YEAR}[-/ ]?q{i + 1}", f"${{1}}-{3 * i + 1:02}", f"2024Q{i + 1}", f"2024-{3 * i + 1:02}-01")
+        for i in range(4)
+    ),
+    DateRule(f"{_YEAR}[- ]?m([0-9]{{1,2}})", "${1}-${2}", "2024M03", "2024-03-01"),
+    DateRule(
+        f"{_YEAR}[年년] ?([0-9]{{1,2}})[月월] ?([0-9]{{1,2}})[日일](.*)",
+        "${1}-${2}-${3}${4}",
+        "2024年1月31日",
+        "2024-01-31",
+    ),
+    DateRule(_COMPACT_HOUR, "${1}${2}${3}${4}00", "2024013117", "2024-01-31 17:00"),
+    DateRule(_COMPACT_HOUR + ":?([0-5][0-9])z?", "${1}${2}${3}${4}${5}00", "202401311730", "2024-01-31 17:30"),
+    DateRule(
+        _COMPACT_HOUR + "([0-5][0-9])([0-5][0-9])z?",
+        "${1}-${2}-${3} ${4}:${5}:${6}",
+        "20240131T173000Z",
+        "2024-01-31 17:30",
+    ),
+    DateRule(
+        rf"{_WEEKDAY}(\p{{L}}{{3}} [0-9]{{1,2}}) ([0-9:]{{8}})( \S+)? {_YEAR}",
+        "${1} ${4} ${2}${3}",
+        "Wed Jan 31 17:30:00 2024",
+        "2024-01-31 17:30",
+    ),
+    DateRule("(.+) at (.+)", "${1} ${2}", "Jan 31, 2024 at 5:30 PM", "2024-01-31 17:30"),
+)
+
+
 class DateCells:
     """Cells that `plain_text` has cleaned, split into the fields of a date.
 
@@ -43,7 +91,12 @@ class DateCells:
     """
 
     def __init__(self, text: pl.Series, version: int = 2) -> None:
-        fields = text.str.to_lowercase().str.extract_groups(_DATE).struct.unnest()
+        text = text.str.to_lowercase()
+        fields = text.str.extract_groups(_DATE).struct.unnest()
+        if version > 1 and fields["a"].null_count() > text.null_count():
+            for rule in DATE_RULES:
+                text = text.str.replace(f"^(?:{rule.pattern})$", rule.plain)
+            fields = text.str.strip_chars().str.extract_groups(_DATE).struct.unnest()
         self._version = version
         self._fields = fields.with_columns(**_make_year(version)) if fields["a"].count() else None
         self._length = len(text)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import clevercsv
 import numpy as np
@@ -21,6 +22,7 @@ _USUAL_SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 60
 _SAMPLE_LENGTH = 30_000
 _ONE_COLUMN_OF_COMMAS = re.compile(r"[^#,;\t|\n]+(\n(-?\d+(,\d+)?)?)+")  # one name above 1,5 and 2,25
+_TAB_AS_PADDING = re.compile(r"[,;|]\t|\t[,;|]")
 _PROSE = re.compile(r"(?:\b[^\W\d_]+ ){4}")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|apos|nbsp|#\d+);")  # in text from the web: its semicolon separates nothing
 _JOINT = "\uffff"  # joins a record's cells once their quotes are gone. It is not a character, so no text holds it.
@@ -35,18 +37,19 @@ def choose_separator(text: str, options: ReadOptions, text_columns: Sequence[str
         if len(separator) != 1 or separator in '"\r\n':
             raise InputError(Parameter("separator"), f" takes one character, 'tab' or 'space', not {quoted(given)}.")
         return separator, False
-    n_skipped = header_row - 1 if (header_row := options.get("header_row")) else options.get("skip_rows")
-    lines = _sample_lines(text, n_skipped or 0)
+    lines = _sample_lines(text, _count_skipped(options))
     if known := find_separator_beside(text_columns, lines) or _stored_separator(options.get("layout"), text):
         return known, False
     sample = "\n".join(lines)
     if _ONE_COLUMN_OF_COMMAS.fullmatch(sample):
         return ";", True
+    counts = {separator: {line.count(separator) for line in lines if line} for separator in _USUAL_SEPARATORS}
+    regular = [separator for separator, per_line in counts.items() if len(per_line) == 1 and 0 not in per_line]
+    if "\t" in regular and not _TAB_AS_PADDING.search(sample):
+        return "\t", True  # cells seldom hold one, but may have equally many commas, as those of Eurostat do
     # Prose below a first line without a space, which is then no title either, is not a row of words.
     may_be_spaced = " " in sample.lstrip().partition("\n")[0].strip() or not _PROSE.search(sample)
-    counts = ({line.count(separator) for line in lines if line} for separator in _USUAL_SEPARATORS)
-    is_regular = any(len(per_line) == 1 and 0 not in per_line for per_line in counts)
-    candidates = [*_USUAL_SEPARATORS, " "] if may_be_spaced and not is_regular else [*_USUAL_SEPARATORS]
+    candidates = [*_USUAL_SEPARATORS, " "] if may_be_spaced and not regular else [*_USUAL_SEPARATORS]
     dialect = clevercsv.Detector().detect(_ENTITY.sub("_", sample), delimiters=candidates)
     if dialect is None or dialect.delimiter is None:
         raise InputError("Cannot tell what separates its columns. Name it, as in ", Parameter("separator", ";"), ".")
@@ -88,6 +91,29 @@ def _stored_separator(stored: Layout | None, text: str) -> str | None:
         return separator
     lines = [*lines[:1], *_sample_lines(text, 0)[:5]]
     return separator if any(_count_names(keys, line, separator) > 1 for line in lines) else None
+
+
+def quote_skipped_lines(text: str, separator: str, options: ReadOptions) -> str:
+    """Put quotes around a line above the table if it opens a quotation that is not closed, so that it is one row."""
+    n_skipped = _count_skipped(options) or (options.get("layout") or Layout()).skip_rows
+    if not n_skipped or '"' not in text:
+        return text
+    lines, start = io.StringIO(text, newline="").readlines(), 0
+    for _ in range(n_skipped):
+        reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            next(reader, None)
+            start += reader.line_num
+        except csv.Error:
+            lines[start] = '"' + lines[start].rstrip("\r\n").replace('"', '""') + '"\n'
+            start += 1
+    return "".join(lines)
+
+
+def _count_skipped(options: ReadOptions) -> int:
+    """Count the rows above the header that the user has named."""
+    header_row = options.get("header_row")
+    return header_row - 1 if header_row else options.get("skip_rows") or 0
 
 
 def split_blocks(blocks: Iterable[str], separator: str, notes: list[str]) -> Iterator[SplitCells]:

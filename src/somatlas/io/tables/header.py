@@ -22,6 +22,9 @@ from somatlas.io.words import counted, name_key, name_keys
 _UNIT_FILLER = re.compile(r"|-+|units?:?|[(\[].*[)\]]")
 _CENSORED = re.compile(r"[<>≤≥]=? ?[.,]?\d.*")
 _IMPORT_ID = re.compile(r"""\{["']ImportId["'] ?:.*\}""")
+_RULED = re.compile(r"[-=:+]{3,}")
+_HXL_TAG = re.compile(r"#[a-z]\w*(?: ?\+\w+)*")
+_RDB_FORMAT = re.compile(r"\d+[sdn]")
 _SURVEY_MONKEY_ANSWERS = {"Response", "Open-Ended Response"}
 _ORANGE_KINDS: dict[str, Literal["number", "category", "text", "date"]] = {
     "continuous": "number",
@@ -205,6 +208,18 @@ def _is_import_ids(row: Row) -> bool:
     return 2 * sum(bool(_IMPORT_ID.fullmatch(cell)) for cell in row) > sum(map(bool, row))
 
 
+def _match_all(pattern: re.Pattern[str], row: Row) -> bool:
+    return all(map(pattern.fullmatch, filter(None, row)))
+
+
+def _is_tags(head: Head) -> bool:
+    return _match_all(_HXL_TAG, head.row) and bool(head.misfits)
+
+
+def _is_formats(head: Head) -> bool:
+    return _match_all(_RDB_FORMAT, head.row) and bool(head.misfits)
+
+
 def _orange_roles(cell: str) -> list[str]:
     """Return the flags in a cell, without the attributes such as ``color=red`` among them."""
     return [word for word in cell.split() if "=" not in word]
@@ -248,7 +263,14 @@ def _is_questions(head: Head) -> bool:
 
 
 def _is_labels(head: Head) -> bool:
-    return _has_no_values(head) and len({head.row[j] for j in head.misfits}) >= 3 and not head.familiar
+    n_labels = len({head.row[j] for j in head.misfits})
+    return _has_no_values(head) and n_labels >= (2 if len(head.foreign) > 1 else 3) and not head.familiar
+
+
+def _is_heading_of_rows(head: Head) -> bool:
+    """Whether a word unlike those below it stands alone, as the name of an index does in a file of pandas."""
+    is_alone = len(head.row) > 2 and not any(head.row[1:]) and all(all(row[1:]) for row in head.rows[1:4])
+    return is_alone and 0 in head.foreign + head.misfits and len(head.kinds) > 1
 
 
 class SubheaderRule(NamedTuple):
@@ -273,6 +295,9 @@ SUBHEADER_RULES = [
         "Q1,Q2\nSmoker,Drink\n{'ImportId':'QID1'},{'ImportId':'QID2'}\nyes,tea\nno,milk",
         lambda head: len(head.rows) > 1 and _is_import_ids(head.rows[1]),
     ),
+    SubheaderRule("a ruled line", "nothing", "a,b\n---,--:\n1,2\n3,4", lambda head: _match_all(_RULED, head.row)),
+    SubheaderRule("the tags of HXL", "nothing", "a,b\n#adm1,#affected+f\nx,2\ny,4", _is_tags),
+    SubheaderRule("the formats of USGS", "nothing", "a,b\n5s,14n\nx,2\ny,4", _is_formats),
     SubheaderRule("the types of Orange", "types", "x,kind\ncontinuous,a b\n,\n1.5,a\n2.5,b", _is_orange_types),
     SubheaderRule(
         "the flags of Orange",
@@ -282,6 +307,7 @@ SUBHEADER_RULES = [
     ),
     SubheaderRule("questions", "titles", "Q1,Q2\nDo you smoke?,What do you drink?\nyes,tea\nno,milk", _is_questions),
     SubheaderRule("units below the header", "nothing", "site,depth,rain\n,m,mm\nA,1.5,3\nB,2.5,4", _is_units),
+    SubheaderRule("a heading of the rows", "nothing", "at,a,b\nsite,,\ns1,1,2\ns2,3,4", _is_heading_of_rows),
     SubheaderRule("labels", "titles", "v1,v2,v3,v4\nName,Age,Height,Weight\nAnn,30,170,60\nBob,40,180,80", _is_labels),
 ]
 

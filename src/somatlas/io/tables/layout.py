@@ -16,7 +16,9 @@ from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import Listing, distinct_names, listed, match_key, merged, name_key, name_keys, quoted
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|итого|合計|合计|average|mean):?")
-_REMARK_STARTS = ("#", "*", "```", "source:", "note:", "notes:")
+_STATISTIC = re.compile(r"median|min(imum)?|max(imum)?|count|n|s\.?d\.?|sem?|cv|st(d|andard)?\.? ?(dev(iation)?\.?)?")
+_MOST_TOTALS = 8
+_REMARK = re.compile(r"(?is)(?:[#*]|```|source:|notes?:).*|\(\d+ rows?(?: affected)?\)")
 
 
 def count_top_rows(options: ReadOptions) -> int:
@@ -84,6 +86,7 @@ class _Body:
         self.header = header
         self.pieces: list[Piece] = []
         self.notes: list[str] = []
+        self.last_labels = pl.Series([None, None], dtype=pl.String)  # the first cells of the last two rows so far
         self.is_used = np.array([bool(name) for name in header.names])
         keys = name_keys(text_columns)
         self._holds_documents = bool(keys)
@@ -180,22 +183,36 @@ def _find_footnotes(body: _Body, grid: CellGrid, rows: np.ndarray) -> np.ndarray
         _, text = _first_cell(grid, row)
         if grid.filled[row].sum() > 1 or kind_of(text.strip()) != "word":
             break
-        if not grid.filled[row - 1].any() or text.lower().startswith(_REMARK_STARTS):
+        if not grid.filled[row - 1].any() or _REMARK.fullmatch(text):
             count = back
     return rows[len(rows) - count :]
 
 
 def _find_totals(body: _Body, grid: CellGrid, rows: np.ndarray) -> np.ndarray:
-    """Find up to three last rows that start with a word such as "Total", which no other row has there."""
+    """Find the last rows that start with a word such as "Total", which no other row has there.
+
+    "Max" may be a name, so such a statistic counts only below a total or a mean, or among three of its kind.
+    """
     count = 0
-    for row in rows[1:][-3:][::-1] if body.header.is_typed else ():
+    for back, row in enumerate(rows[1:][-_MOST_TOTALS:][::-1] if body.header.is_typed else (), 1):
         column, label = _first_cell(grid, row)
-        if not _TOTAL.fullmatch(match_key(label)) or (grid.cells.to_series(column).gather(rows) == label).sum() > 1:
+        is_total, is_statistic = (pattern.fullmatch(match_key(label)) for pattern in (_TOTAL, _STATISTIC))
+        if not (is_total or is_statistic) or (grid.cells.to_series(column).gather(rows) == label).sum() > 1:
             break
         if column >= len(body.is_used) or any(label in piece.load()[0].to_series(column) for piece in body.pieces):
             break
-        count += 1
+        count = back if is_total or back - count >= 3 else count
     return rows[len(rows) - count :]
+
+
+def _find_subtotals(body: _Body, grid: CellGrid, rows: np.ndarray) -> np.ndarray:
+    """Find the rows that say "Subtotal", or "North Total" right below two rows of "North", in the first column."""
+    labels = pl.concat([body.last_labels, grid.cells.to_series(0).gather(rows)])
+    body.last_labels, found = labels.tail(2), []
+    for i in labels.str.ends_with("otal").fill_null(False).arg_true() if body.header.is_typed else ():
+        if i >= 2 and (labels[i] == "Subtotal" or labels[i] == f"{labels[i - 1]} Total" == f"{labels[i - 2]} Total"):
+            found.append(i - 2)
+    return rows[found]
 
 
 class RowRule(NamedTuple):
@@ -209,6 +226,7 @@ class RowRule(NamedTuple):
 
 ROW_RULES = [
     RowRule("the header again", False, "site,rain\nA,1\nB,2\nsite,rain\nC,3", _find_repeated_headers),
+    RowRule("subtotals", False, "site,rain\nA,1\nB,2\nSubtotal,3\nC,3", _find_subtotals),
     RowRule("notes below the table", True, "site,rain\nA,1\nB,2\nC,3\n\nFigures are provisional", _find_footnotes),
     RowRule("totals", True, "site,rain\nA,1\nB,2\nC,3\nTotal,6", _find_totals),
 ]

@@ -30,13 +30,27 @@ _RAISED = "\N{CARET}"  # what `plain_text` puts before a superscript
 _POWER = rf"10[\^{_RAISED}]\(?([-+]?[0-9]+)\)?"
 _FOOTNOTE = rf"{_RAISED}\S+|[*†‡§#]+|\[\w{{1,3}}\]|\(\p{{L}}{{1,2}}\)"
 _LIMITS_OF_DETECTION = "lod|loq|lloq|dl|mdl|rl|detection|detection limit"
-NON_DETECTS = ("bdl", "blq", "bql", "not detected", "undetected")  # ND is as often "no data"
+NON_DETECTS = ("bdl", "blq", "bql", "not detected", "undetected", "non-detect", "nondetect", "trace")
 
 # They apply in this order, each to the result of those before.
 NUMBER_RULES = (
     NumberRule(rf"(.*[0-9]) ?[x\u00d7*·] ?{_POWER}(.*)", "${1}e${2}${3}", "1.2 \u00d7 10⁻³", 0.0012),
     NumberRule(rf"([<>≤≥]? ?-?){_POWER}( .*)?", "${1}1e${2}${3}", "10⁵", 100_000),
     NumberRule(rf"(.*?[0-9%\p{{L}}])(?: ?(?:{_FOOTNOTE}))+", "${1}", "46¹", 46),
+    NumberRule(r"(\p{Sc}) ?\((.+)\)", "(${1}${2})", "$ (3.50)", -3.5),
+    NumberRule(r"(\p{Sc}) ?-", "${1}0", "$ -", 0),  # as a spreadsheet's format for accounts shows 0
+    NumberRule(r"(.*[0-9])[.,]-( .+)?", "${1}${2}", "65.- CHF", 65),
+    NumberRule(
+        r"(?-i:(SEK|NOK|DKK|PLN|CZK|HUF|JPY|CNY|INR|AUD|CAD|BRL|Rs|kr))\.? ([0-9].*)", "${2} ${1}", "SEK 70", 70
+    ),
+    NumberRule(r"(-?\p{Sc} ?[0-9.,]+) ?k", "${1}e3", "$2.5k", 2500),
+    NumberRule(r"(-?\p{Sc} ?[0-9.,]+) ?m", "${1}e6", "$2.5M", 2_500_000),
+    NumberRule(r"(-?\p{Sc} ?[0-9.,]+) ?bn?", "${1}e9", "$2.5bn", 2_500_000_000),
+    NumberRule(r"(-?[0-9]*\.[0-9]+)d([-+][0-9]+)", "${1}e${2}", "1.5D+02", 150),  # from Fortran
+    NumberRule(r"(.*[0-9]) ?(?:±|\+/-) ?[0-9.,]+(.*)", "${1}${2}", "11.5 ± 0.3", 11.5),
+    NumberRule(r"(?:[~≈]|ca\.|approx\.?) ?(.+)", "${1}", "~5", 5),
+    NumberRule(r"([0-9.,]+) ?° ?[ne]", "${1}°", "13.5°N", 13.5),
+    NumberRule(r"([0-9.,]+) ?° ?[sw]", "-${1}°", "13.5°S", -13.5),
     NumberRule("(?:<=|up to|at most) ?(.+)", "≤${1}", "up to 5", 5),
     NumberRule("(?:>=|at least) ?(.+)", "≥${1}", ">= 5", 5),
     NumberRule("(.+) or (?:less|fewer)", "≤${1}", "5 or less", 5),
@@ -53,6 +67,7 @@ _NUMBER = (
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?<exponent>[eE][-+]?[0-9]+)?"
     r"(?<unit> ?(?:[%\p{Sc}]|[\p{L}°][\p{L}/°]{0,7}[23]?))?(?<last_sign>-)?(?<close>\))?$"
 )
+_MISLEADING = r"\p{Sc}.*\p{L}$|° ?[NSEWnsew]$|[.,]-$"  # cells that match `_NUMBER`, and still need a rule
 # Statistical offices and laboratories flag a number with a letter: p for provisional, b for a break, H for high.
 _FLAG = re.compile(" (?:[bepruz]|be|ep|bu)|[epr]")
 _FLAG_OR_UNIT = re.compile(" (?:[bcdefnprsuz]{1,2}|b[de][pu]|[EHJLPRU])")  # a flag if the column has no unit
@@ -179,7 +194,7 @@ def read_numbers(text: pl.Series, unit: str = "", may_name_unit: bool = True, ve
     parts = text.str.extract_groups(_NUMBER).struct.unnest()
     is_flagged = np.zeros(len(text), bool)
     is_infinite = is_flagged
-    if parts["digits"].null_count() > text.null_count():
+    if parts["digits"].null_count() > text.null_count() or text.str.contains(_MISLEADING).any():
         is_infinite = _to_mask(text.str.contains(r"(?i)^[-+]?(inf|infinity|∞)$"))
         if version > 1:
             text, is_flagged = _rewrite(text)

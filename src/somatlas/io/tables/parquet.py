@@ -1,5 +1,6 @@
 """Parquet files, folders of them and Delta tables, as one Polars query."""
 
+import io
 import json
 import os
 import re
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import polars as pl
 
-from somatlas.errors import InputError
+from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables.decoding import name_file_in_errors
+from somatlas.io.tables.schema import ColumnInfo
 from somatlas.io.tables.table import with_plain_types
 from somatlas.io.words import listed, quoted
 
@@ -44,7 +46,7 @@ def scan_parquet(source: Path | bytes, with_keys: bool = True) -> tuple[pl.LazyF
     else:
         first = parts[0]
         query = _scan_delta(source) if (source / _DELTA_LOG).is_dir() else _scan_parts(source, parts, with_keys)
-    stored = _stored_index(first)
+    stored, _ = _read_pandas_metadata(first)
     return query, [name for name in query.collect_schema() if name in stored or _UNNAMED_INDEX.fullmatch(name)]
 
 
@@ -115,9 +117,32 @@ def _scan_delta(folder: Path) -> pl.LazyFrame:
     return query
 
 
-def _stored_index(file: Path | bytes) -> list[str]:
-    """Return the columns that pandas' metadata calls the index. It lists a range there too, as a dict."""
+def declare_orders(source: Path | bytes) -> tuple[dict[str, ColumnInfo], list[str]]:
+    """Return the levels of the ordered categoricals of pandas, or a note. Polars drops their order."""
+    file = list_parts(source)[0] if isinstance(source, Path) and source.is_dir() else source
+    if not (names := _read_pandas_metadata(file)[1]):
+        return {}, []
     try:
-        return list(json.loads(pl.read_parquet_metadata(file).get("pandas", "{}")).get("index_columns", []))
-    except (ValueError, AttributeError, TypeError) as error:
+        import pyarrow.parquet as pq
+    except ImportError:
+        fault = f"The order of the categories in {listed([*map(quoted, names)])} needs pip install pyarrow, or "
+        return {}, [Message(fault, Parameter("types"), ".")]
+    with pq.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file) as reader:
+        batch = next(reader.iter_batches(1, columns=names), None)
+    columns = {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
+    return {
+        name: ColumnInfo(kind="ordered", levels=tuple(map(str, column.dictionary.to_pylist())))
+        for name, column in columns.items()
+        if hasattr(column, "dictionary")  # categories of numbers are stored as plain numbers
+    }, []
+
+
+def _read_pandas_metadata(file: Path | bytes) -> tuple[list[str], list[str]]:
+    """Return the columns of the index, among which a range is a dict, and those of ordered categories."""
+    try:
+        metadata = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}"))
+        columns = metadata.get("columns", [])
+        ordered = [column["field_name"] for column in columns if (column.get("metadata") or {}).get("ordered")]
+        return list(metadata.get("index_columns", [])), ordered
+    except (ValueError, AttributeError, TypeError, KeyError) as error:
         raise InputError("It is a damaged Parquet file (its pandas metadata is not valid).") from error
