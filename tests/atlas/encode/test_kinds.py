@@ -112,7 +112,7 @@ def test_an_answer_that_nobody_chose_keeps_its_rank():
         ["f", "m"],
         ["N", "S"],
         ["<=50K", ">50K"],
-        ["<18", "18-34", "35-64", "65+"],
+        ["<18", "18-34", "30-64", "65+"],
         ["Paris, France", "Lyon, France", "Rome, Italy", "New York, New York"],
         ["Yes, often", "Yes, rarely", "No, never", "No"],
         ["A;B;C", "B;A;C", "C;B;A"],

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somatlas.atlas.encode.bands import read_band, sort_bands
 from somatlas.atlas.encode.columns import Ordered, YesNo
 from somatlas.atlas.encode.levels import answer_key, level_key
 from somatlas.atlas.encode.missing import NON_ANSWERS, to_numbers
@@ -43,32 +44,68 @@ OPPOSITES = (
     ("unconfident", "confident"),
     ("unfamiliar", "familiar"),
     ("ineffective", "effective"),
+    ("bad|poor", "good"),
+    ("badly|poorly", "well"),
+    ("low", "high"),
+    ("low quality", "high quality"),
+    ("below average", "above average"),
+    ("below expectations|short of expectations", "above expectations|exceeds expectations"),
+    ("unsafe", "safe"),
+    ("irrelevant", "relevant"),
+    ("unclear", "clear"),
+    ("unfair", "fair"),
+    ("unfriendly", "friendly"),
+    ("unpleasant", "pleasant"),
+    ("unreliable", "reliable"),
+    ("unreasonable", "reasonable"),
+    ("unacceptable", "acceptable"),
+    ("inappropriate", "appropriate"),
+    ("inadequate", "adequate"),
+    ("unfavorable|unfavourable", "favorable|favourable"),
+    ("unprofessional", "professional"),
+    ("unresponsive", "responsive"),
+    ("unprepared", "prepared"),
+    ("unwilling", "willing"),
+    ("unaware", "aware"),
+    ("unworried", "worried"),
+    ("uninteresting", "interesting"),
+    ("worthless", "valuable"),
+    ("dislike", "like"),
+    ("distrust", "trust"),
 )
 _ADVERBS = (  # from the weakest up
     "a little < slightly|mildly < partly|partially < tend to < somewhat < rather < moderately < fairly < quite"
-    " < mostly <  < very < strongly|highly|much < very strongly|very much < extremely"
+    " < mostly <  < very < strongly|highly|much|far < very strongly|very much|a great deal < extremely"
     " < completely|totally|absolutely|definitely|entirely|fully"
 )
 _DENIALS = {"not at all": -99, "not": -11.5, "not very": -0.5, "not so": -0.5, "not too": -0.5, "not that": -0.5}
 _MIDDLES = "neutral|neither|undecided|indifferent|about the same|the same|same|no change"
+_MIDDLES_OF = {"above average": "average", "above expectations": "meets expectations", "high": "medium"}
 
 # Scales that are listed in full.
 LADDERS = (
-    "never < almost never|hardly ever|very rarely < rarely|seldom < occasionally|once in a while"
-    " < sometimes|some of the time < about half the time < fairly often < often|frequently < usually"
+    "never|none of the time < almost never|hardly ever|very rarely < rarely|seldom|a little of the time"
+    " < occasionally|once in a while"
+    " < sometimes|some of the time < about half the time < fairly often|a good bit of the time"
+    " < often|frequently < usually"
     " < very often|very frequently|most of the time < almost always|nearly always"
     " < always|all the time|all of the time",
-    "never < less than once a year < yearly|once a year < a few times a year|several times a year"
+    "never < once or twice < less than once a year < yearly|once a year|annually"
+    " < a few times a year|several times a year|rarely < quarterly|occasionally"
     " < less than once a month|less than monthly|less often < monthly|once a month"
-    " < a few times a month|several times a month < weekly|once a week < a few times a week|several times a week"
-    " < almost daily|almost every day < daily|once a day|every day < several times a day",
+    " < a few times a month|several times a month|2-3 times a month < weekly|once a week"
+    " < a few times a week|several times a week|2-3 times a week|some days < 4-6 times a week|most days"
+    " < almost daily|almost every day|daily or almost daily < daily|once a day|every day < several times a day",
+    "not at all < several days < more than half the days|over half the days < nearly every day",
     "terrible|awful < very poor|very bad < poor|bad < below average < fair"
     " < average|ok|okay|neutral|acceptable|adequate|satisfactory|neither good nor bad|neither good nor poor"
     " < above average < good < very good < excellent < outstanding",
-    "not at all|none|none at all < very little < a little|slightly < somewhat|some < moderately|a moderate amount"
+    "not at all|none|none at all < very little < a little|a little bit|slightly < somewhat|some"
+    " < moderately|a moderate amount"
     " < quite a bit|quite a lot < a lot|very|very much < a great deal|extremely|completely",
     "none < very low < low < medium|moderate|average < high < very high",
     "none < minimal < mild < moderate < severe < very severe",
+    "very small|extra small < small < medium < large < very large|extra large",
     "definitely not < probably not < might or might not|maybe|possibly < probably|probably yes"
     " < definitely|definitely yes",
 )
@@ -98,11 +135,14 @@ def _list_families() -> list[dict[str, float]]:
                 for word in words.split("|"):
                     grades[f"{adverb} {word}".strip()] = grades[f"{word} {adverb}".strip()] = sign * strength
         for word in positive.split("|"):
+            grades |= {_MIDDLES_OF[word]: 0.0} if word in _MIDDLES_OF else {}
             grades |= {f"{denial} {word}": grade for denial, grade in _DENIALS.items()}
             grades[f"not {word} at all"] = grades["not at all"] = _DENIALS["not at all"]
             for other in negative.split("|"):
                 pairs = (word, other), (other, word)
                 grades |= {f"neither {a}{link}{b}": 0.0 for a, b in pairs for link in (" nor ", " or ", "/")}
+        if positive == "high quality":
+            grades["neither high nor low quality"] = 0.0
         if positive == "important":
             grades |= {"of no importance": _DENIALS["not at all"], "of little importance": _DENIALS["not very"]}
         families.append(grades)
@@ -194,7 +234,8 @@ def read_answers(column: Ordered, texts: Sequence[str]) -> np.ndarray:
     values = [ranks.get(level_key(text)) for text in texts]
     if None in values:
         by_words = {answer_key(split_number(level)[1]): rank for level, rank in ranks.items()}
-        read = _read_yes_no if isinstance(column, YesNo) else _read_on_scale
+        read = _read_in_bands if sort_bands(column.levels) else _read_on_scale
+        read = _read_yes_no if isinstance(column, YesNo) else read
         values = [
             read(text, by_words, column) if value is None else value for text, value in zip(texts, values, strict=True)
         ]
@@ -206,6 +247,13 @@ def _read_yes_no(text: str, ranks: Mapping[str, float], column: Ordered) -> floa
     if isinstance(column, YesNo) and column.is_tick_box and key in MISSING:
         return 0.0
     return YES_NO.get(key, np.nan)
+
+
+def _read_in_bands(text: str, ranks: Mapping[str, float], column: Ordered) -> float:
+    """Read a number, or a band in another spelling, that lies within just one of the column's bands."""
+    cell, bands = read_band(text), zip(map(read_band, column.levels), column.ranks, strict=True)
+    holding = [rank for band, rank in bands if band and cell and band.low <= cell.low <= cell.high <= band.high]
+    return holding[0] if len(holding) == 1 else np.nan
 
 
 def _read_on_scale(text: str, ranks: Mapping[str, float], column: Ordered) -> float:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -17,18 +18,20 @@ from somatlas.atlas.encode.levels import find_missing_words, level_key, level_te
 from somatlas.atlas.encode.missing import (
     FILL_DATES,
     FILL_VALUES,
+    ND,
     NON_ANSWERS,
     Fill,
     MissingCodes,
     find_fill_dates,
     find_fill_values,
+    judge_nd,
     to_numbers,
 )
 from somatlas.atlas.encode.scaling import Scaling
 from somatlas.atlas.encode.sets import split_options
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.output.write import as_text
-from somatlas.io.tables.batches import batches
+from somatlas.io.tables.batches import batches, concat_batches
 from somatlas.io.tables.dates import ORDERS, POSIX_FIRST_YEAR, DateCells, dates_from_numbers, read_times
 from somatlas.io.tables.durations import read_durations
 from somatlas.io.tables.numbers import Readings, plain_numbers, plain_text, read_numbers
@@ -252,7 +255,8 @@ class CellReader:
             values = read_times(clean, column.version)
         is_stray = np.isnan(values) & clean.is_not_null().to_numpy()
         if column.missing or (is_stray.any() and column.version > 1):
-            words = NON_ANSWERS.union(map(level_key, column.missing)) - {*map(level_key, self.get_codes(name).real)}
+            declared = [spell(code) for code in column.missing for spell in (level_key, str.lower)]
+            words = NON_ANSWERS.union(declared) - {*map(level_key, self.get_codes(name).real)}
             is_word = clean.str.to_lowercase().is_in(list(words)).fill_null(False).to_numpy()
             values, is_stray = np.where(is_word, np.nan, values), is_stray & ~is_word
             parsed.notes += self._note_missing(name, spellings.find_rows(is_word))
@@ -272,7 +276,9 @@ class CellReader:
         parsed.mark = mark if readings.decimal() or readings.ambiguous.any() else None
         parsed.column = replace(column, unit=readings.unit)
         values = readings.values(mark)
-        parsed.limits = spellings.find_rows(readings.is_limit & ~np.isnan(values))
+        is_low = self._find_non_detects(parsed, clean, spellings, values)
+        values = np.where(is_low, 0.0, values)
+        parsed.limits = spellings.find_rows((readings.is_limit | is_low) & ~np.isnan(values))
         flagged = spellings.find_rows(readings.is_flagged & ~np.isnan(values))
         if len(parsed.limits):
             ending = ". Each counts as a value just beyond its limit, or as half of a limit of detection."
@@ -280,6 +286,33 @@ class CellReader:
         if len(flagged):
             parsed.notes.append(self._list_cells(name, flagged, "numbers read without their flag or footnote", "."))
         return values, readings.is_percent
+
+    def _find_non_detects(
+        self, parsed: Parsed, clean: pl.Series, spellings: Spellings, values: np.ndarray
+    ) -> np.ndarray:
+        """Mark the spellings of ``ND`` that mean "not detected". A column that is not fitted yet settles that."""
+        column, name = parsed.column, parsed.column.name
+        words = [word for word in ND if level_key(word) not in map(level_key, column.missing)]
+        is_nd = clean.str.to_lowercase().is_in(words).fill_null(False).to_numpy()
+        if column.fill_bounds is None and is_nd.any():
+            is_low = any(word.lower() in ND for word in self.get_codes(name).real) or judge_nd(
+                f"{name} {column.unit}", spellings.to_rows(values), self._has_limits
+            )
+            parsed.column = replace(column, nd_is_low=bool(is_low))
+            if is_low is None:
+                row, word = spellings.find_rows(is_nd)[0], clean.filter(is_nd)[0]
+                parsed.doubt = parsed.doubt or Message(
+                    f"In the column {quoted(name)}, {self.cell(name, row)} can be read in two ways. Pass ",
+                    *(Parameter("missing", word), " if it means no data, or "),
+                    *(Parameter("missing", f"real:{word}"), " if it means not detected."),
+                )
+        return is_nd & parsed.column.nd_is_low
+
+    @cached_property
+    def _has_limits(self) -> bool:
+        """Whether the top of the table has a cell like ``<0.5`` or ``<LOD``."""
+        texts = [cells for cells in self.table.frame.head(_FEW_CELLS) if cells.dtype == pl.String]
+        return any(cells.str.contains(r"(?i)^\s*< ?(0[.,]|lo[dq])").any() for _, cells in concat_batches(texts))
 
     def _choose_mark(self, readings: Readings, clean: pl.Series, spellings: Spellings, name: str) -> tuple[str, str]:
         """Return the decimal mark, and what to tell the user if it is in doubt."""

@@ -37,7 +37,13 @@ def is_name_of_codes(name: str) -> bool:
 
 
 def _are_named_as_codes(name: str, cells: list[str]) -> bool:
-    return is_name_of_codes(name) and all(map(_DOTTED.fullmatch, cells)) and any(map(has_fraction, cells))
+    is_measured = len(cells) > 40 and name_words(name)[0] in ("release", "section")  # of a drug, or of a wire
+    return (
+        is_name_of_codes(name)
+        and not is_measured
+        and all(map(_DOTTED.fullmatch, cells))
+        and any(map(has_fraction, cells))
+    )
 
 
 def _have_counters(name: str, cells: list[str]) -> bool:

@@ -52,6 +52,8 @@ class Quantity:
         The start of the hundred years in which two-digit years lie.
     factor : float or None
         What the cells with two readings are multiplied by: 0.01 if ``15`` means 15%, 1/60 if ``45:30`` is in minutes.
+    nd_is_low : bool
+        Whether ``ND`` means "not detected", and so is 0. Otherwise it means "no data".
     version : int
         That of the cell rules. A stored column goes on reading cells by the rules that it was fitted with.
     """
@@ -68,6 +70,7 @@ class Quantity:
     fill_bounds: tuple[float, float] | None = None
     first_year: int | None = None
     factor: float | None = None
+    nd_is_low: bool = False
     version: int = 2
 
     @property

@@ -10,6 +10,7 @@ from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Category, Column, ColumnData, Ordered, SetOption, YesNo, make_overflow_error
 from somatlas.atlas.encode.inference import infer_columns, years_as_waves
 from somatlas.atlas.encode.options import EVERY_COLUMN, ResolvedOptions
+from somatlas.atlas.encode.paradata import find_paradata
 from somatlas.atlas.encode.repeats import discount_repeats
 from somatlas.atlas.encode.scaling import Scaling, fit_scalings, moments
 from somatlas.errors import InputError, Parameter
@@ -38,6 +39,10 @@ def find_features(
     table = reader.table
     reasons = {name: choices.reason_to_skip(name) for name in table.names}
     reasons |= {name: "its weight is 0" for name in table.names if not (reasons[name] or _get_weight(name, choices))}
+    if reader.version > 1 and choices.only is None:
+        own_settings = {*choices.types, *choices.column_weights, *choices.transforms}
+        for name in find_paradata(table.names) - own_settings:
+            reasons[name] = reasons[name] or "the survey tool's own record"
     features: list[ColumnData] = []
     for name, outcome in _read_columns(reader, [name for name in table.names if not reasons[name]], choices).items():
         if isinstance(outcome, str):

@@ -15,11 +15,12 @@ import numpy as np
 import polars as pl
 
 from somatlas.atlas.encode import answers
+from somatlas.atlas.encode.bands import sort_bands
 from somatlas.atlas.encode.cells import CellReader, Parsed, typed_kind
 from somatlas.atlas.encode.codes import CODE_RULES, has_fraction, is_name_of_codes
 from somatlas.atlas.encode.columns import QUANTITIES, Category, ColumnData, Ordered, Quantity, SetOption, YesNo
 from somatlas.atlas.encode.levels import answer_key, level_key, level_text, name_words
-from somatlas.atlas.encode.missing import FILL_VALUES, NON_ANSWERS, to_numbers
+from somatlas.atlas.encode.missing import FILL_VALUES, ND, NON_ANSWERS, to_numbers
 from somatlas.atlas.encode.options import split_levels
 from somatlas.atlas.encode.sets import choose_separator, guess_set, list_options
 from somatlas.errors import InputError, Parameter
@@ -34,13 +35,14 @@ MAX_LEVELS = 1000
 _FEW_LEVELS = 20
 _MOST_WAVES = 5
 _SAMPLE = 500
+_STAMP_SIZES = (1e8, 1e10, 1e12)  # of the century in 2024013117, and with minutes and seconds
 _ID_WORDS = {"id", "uid", "uuid", "guid"}
 _CODE_WORDS = {*_ID_WORDS, "code", "zip", "phone", "isbn"}
 _COUNTER_WORDS = {*_CODE_WORDS, "no", "nr", "number", "key"}
 _DURATION_WORDS = {"duration", "elapsed", "length", "runtime", "pace", "lap", "spent", "taken", "wait", "worked"}
 _COUNTER_NAME = re.compile(r"(?i)index|idx|row|#")
 _NUMBERED_NAME = re.compile(
-    rf"(?!{CURRENCY_CODES}|[Uu]nder |[Oo]ver |[Bb]elow |[Aa]bove )[A-Za-z]+[ _-]?\d{{1,3}}"
+    rf"(?!{CURRENCY_CODES}|[Uu]nder |[Oo]ver |[Bb]elow |[Aa]bove |[A-Z]{{2}}K |Rs |kr )[A-Za-z]+[ _-]?\d{{1,3}}"
 )  # Q1
 _SAVED_INDEX = re.compile(r"unnamed_1|Unnamed: 0|__index_level_0__|rownames|")  # as pandas and R leave it
 _NO_VALUES = MISSING | NON_ANSWERS
@@ -108,6 +110,8 @@ def read_column(
     if _is_declared_category(reader, name) and reader.version > 1:
         return _read_categories(reader, name, insist)
     sample = _draw_sample(cells) if cells.dtype == pl.String or is_name_of_codes(name) else Counter()
+    if reader.version > 1 and len(sample) <= answers.MOST_ANSWERS and sort_bands([*sample]):
+        return _read_categories(reader, name, insist)
     if _are_codes(name, sample, reader.version):
         return _read_categories(reader, name, insist, keeps_zeros=any(map(has_fraction, sample)))
     guess = _guess_quantity(reader, name, sample)
@@ -195,6 +199,9 @@ def _settle_quantity(reader: CellReader, guess: Parsed, insist: bool) -> ColumnD
             return _read_categories(reader, name, insist)
         if whole.min() >= 19000101 and whole.max() < 21000101 and not np.isnan(dates_from_numbers(whole)).any():
             guess = reader.parse(Quantity(name, "date"))
+        elif reader.version > 1 and any(19 * size <= whole.min() <= whole.max() < 21 * size for size in _STAMP_SIZES):
+            dated = reader.parse(Quantity(name, "date"))
+            guess = guess if len(dated.strays) else dated
     return _accept(reader, guess)
 
 
@@ -236,7 +243,7 @@ def _may_be_quantities(sample: Counter[str]) -> bool:
     """A cheap look, which spares names and prose the parsing."""
     numeric = (cell for cell in sample if len(cell) < 50 and (cell[0] in "<:" or any(map(str.isdigit, cell))))
     n_numeric = sum(sample[cell] for cell in numeric if not _NUMBERED_NAME.fullmatch(cell))
-    n_undetected = sum(count for cell, count in sample.items() if cell.lower() in NON_DETECTS)
+    n_undetected = sum(count for cell, count in sample.items() if cell.lower() in (*NON_DETECTS, *ND))
     return n_numeric > 0 and 2 * (n_numeric + n_undetected) >= sample.total()
 
 
@@ -443,6 +450,8 @@ def _match_answers(reader: CellReader, name: str, texts: list[str], scales: list
         ranks = to_numbers(codes.get(level, level) for level in declared)
         is_coded = len(ranks) == len(declared) and ranks == sorted(set(ranks))
         return _make_ordered(name, declared, ranks if is_coded else None)
+    if bands := sort_bands(texts):
+        return _make_ordered(name, bands)
     if numbered := answers.match_numbered(texts):
         return _make_ordered(name, [numbered[number] for number in sorted(numbered)], sorted(numbered))
     if (scale := answers.match_scale(texts)) and len(levels := answers.complete_scale(scale, scales)) > 2:

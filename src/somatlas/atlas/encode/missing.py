@@ -4,6 +4,7 @@ A number is a code only if it is one by convention and also lies far outside the
 """
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,6 +19,13 @@ NON_ANSWERS = frozenset(
     | {"not sure", "unsure", "no opinion", "unknown", "not applicable", "does not apply", "doesn't apply"}
     | {"refused", "refusal", "declined", "no answer", "not answered", "no response", "skipped", "not asked"}
     | {"prefer not to say", "prefer not to answer", "rather not say", "not available", "not stated"}
+    | {".a", ".b", ".c", ".d", ".m", ".n", ".r"}  # the usual ones of Stata and SAS
+)
+
+ND = ("nd", "n.d.", "n.d", "n/d")  # "not detected" in a laboratory, and "no data" elsewhere
+_NAME_OF_ANALYTE = re.compile(
+    r"(?i)(?<![a-z])(?:conc|concentration|pp[mbt]|[mµμun]g[ _/]?(?:[md]?l|k?g|m3)|cfu|lead|arsenic|cadmium|mercury|zinc"
+    r"|copper|nickel|chromium|nitrate|nitrite|ammonia|phosphate|benzene|pb|cd|hg|zn|cu|ni|cr|no[23]|nh[34]|po4)(?![a-z])"
 )
 
 _NINES = [10.0**digits - 1 for digits in range(2, 11)]
@@ -27,9 +35,10 @@ _FRACTIONAL = [*_DECIMAL_NINES, *_OF_FORMATS, *np.array(_DECIMAL_NINES + _OF_FOR
 # One of these is enough, wherever it turns up.
 FILL_VALUES = sorted(
     {sign * value for value in _NINES + _FRACTIONAL for sign in (-1, 1)}
+    | {-6999.0, -888.8, -777.7, -555555555.0, -666666666.0, -888888888.0}  # loggers, and the US census
     | {-999.25, -32767.0, -32768.0, 32767.0, 65535.0, -(2.0**31), 2.0**31 - 1}
 )
-# "Refused" and "don't know" in surveys. They count among whole numbers only.
+# "Refused" and "don't know" in surveys. All but the lowest count among whole numbers only.
 _SURVEY_CODES = frozenset(
     [sign * code for code in (66, 77, 88, 97, 98, 777, 888, 997, 998, 7777, 8888, 9997, 9998) for sign in (-1, 1)]
 )
@@ -74,6 +83,20 @@ def to_numbers(codes: Iterable[str]) -> list[float]:
         except ValueError:
             continue
     return numbers
+
+
+def judge_nd(name: str, values: np.ndarray, has_limits: bool) -> bool | None:
+    """Say whether ``ND`` among these `values` means "not detected", or None if it may as well mean "no data".
+
+    It does under a name such as ``lead_mg_L``, or in a table that `has_limits` such as ``<0.5``. It does not among
+    values that are negative, or all far from 0.
+    """
+    known = values[~np.isnan(values)]
+    if not len(known) or known.min() < 0:
+        return False
+    if _NAME_OF_ANALYTE.search(name):
+        return True
+    return False if known.min() > np.median(known) / 3 else True if has_limits else None
 
 
 def find_fill_dates(days: np.ndarray) -> Fill:
@@ -146,7 +169,7 @@ def _find_far_codes(distinct: np.ndarray, counts: np.ndarray, is_price: bool) ->
             # Beside 99 and its kin a single one is enough.
             below, above = _find_bounds(low, high, is_price, is_repeated=True)
             has_kin = is_repeated or np.count_nonzero(is_candidate & ((distinct <= below) | (distinct >= above))) > 1
-            is_far = is_whole and has_range and has_kin and (value <= below or value >= 2 * above)
+            is_far = (is_whole or value < -100) and has_range and has_kin and (value <= below or value >= 2 * above)
         if is_far:
             codes.append(value)
         else:
