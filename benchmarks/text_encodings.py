@@ -13,7 +13,7 @@ import charset_normalizer
 from babel import Locale
 from bs4 import UnicodeDammit
 
-from somatlas.io.tables.decoding import ENCODINGS, detect_encoding
+from somatlas.io.tables.decoding import ENCODINGS
 
 WESTERN = ["de", "fr", "es", "pt", "it", "sv", "da", "nl", "en"]
 CENTRAL = [("pl", "cp1250"), ("cs", "cp1250"), ("hu", "cp1250"), ("tr", "cp1254"), ("lt", "cp1257")]
@@ -65,10 +65,9 @@ def with_chardet(**options) -> Callable[[bytes], str]:
 
 
 READERS: dict[str, Callable[[bytes], str]] = {
-    "chardet, common code pages, a lead for cp1252 (somatlas)": lambda content: content.decode(
-        detect_encoding(content, len(content)) or "ascii", "replace"
-    ),
-    "chardet, common code pages": with_chardet(include_encodings=ENCODINGS),
+    "chardet, common code pages (somatlas)": with_chardet(include_encodings=ENCODINGS),
+    "chardet, also cp1250 and cp1257": with_chardet(include_encodings=[*ENCODINGS, "cp1250", "cp1257"]),
+    "chardet, also cp949": with_chardet(include_encodings=[*ENCODINGS, "cp949"]),
     "chardet, Unicode and cp1252": with_chardet(include_encodings=ENCODINGS[: ENCODINGS.index("cp1252") + 1]),
     "chardet, defaults": with_chardet(),
     "chardet, the web's encodings": with_chardet(encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True),

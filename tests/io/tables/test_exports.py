@@ -58,7 +58,7 @@ def test_a_quotation_mark_in_skipped_rows_need_not_be_closed(read_both_ways, opt
         ("cp1251", "город Москва Казань Новосибирск"),
         ("cp932", "都市 東京 さいたま 名古屋"),
         ("gbk", "城市 北京 上海 广州"),
-        ("cp1250", "miejscowość Łódź Gdańsk Białystok"),
+        ("cp1253", "πόλη Αθήνα Θεσσαλονίκη Ηράκλειο"),
         ("cp1252", "Größe Köln Besançon Málaga"),
     ],
 )

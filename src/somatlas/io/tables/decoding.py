@@ -16,12 +16,11 @@ import polars as pl
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables import limits
 
+# With cp1250, cp1257 or cp949 too, some tables in cp1252 are misread: benchmarks/text_encodings.py measures it.
 ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"),
-    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp932", "gb18030", "euc_kr", "big5"),
+    *("cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "euc_kr", "big5"),
 ]
-# A few accents fit several code pages about as well, and then it is the commonest. See benchmarks/text_encodings.py.
-_LEAD_OF_CP1252 = 0.03
 GZIP_START = b"\x1f\x8b"
 
 ByteStream = io.BufferedReader | gzip.GzipFile
@@ -106,22 +105,14 @@ class TextDecoder:
 
     def _detect(self, chunk: bytes, following: bytes) -> None:
         content = chunk + following[:1]  # a byte beyond max_bytes tells chardet that the last character may be cut
-        match detect_encoding(content, len(chunk)):
+        guess = chardet.detect(content, max_bytes=len(chunk), include_encodings=ENCODINGS, compat_names=False)
+        match guess["encoding"]:
             case str(name) if name.startswith("utf"):
                 self.encoding = name
             case str(name) if not chunk.isascii():
                 self.encoding = self._code_page or name
                 advice = Message("If letters look wrong, pass ", Parameter("encoding"), ".")
                 self.notes.append(Message(f"Read the text as {self.encoding}. ", advice))
-
-
-def detect_encoding(content: bytes, n_bytes: int) -> str | None:
-    """Return the likeliest encoding of the first `n_bytes`, or None if they are no text."""
-    guesses = chardet.detect_all(
-        content, ignore_threshold=True, max_bytes=n_bytes, include_encodings=ENCODINGS, compat_names=False
-    )
-    best = max(guesses, key=lambda guess: guess["confidence"] + _LEAD_OF_CP1252 * (guess["encoding"] == "cp1252"))
-    return best["encoding"]
 
 
 def decode(content: bytes, encoding: str | None = None, table: bool = True) -> tuple[str, list[str]]:
