@@ -86,11 +86,10 @@ def test_a_fill_value():
     cells, _, values = read("fill-value.csv")
     temperatures = cells["temp"].cast(float).to_numpy()
     assert_array_equal(np.isnan(values["temp"]), temperatures == -999)
-    descriptions = Atlas(n_clusters=2).fit(CASES / "fill-value.csv").clusters_["description"]
-    assert sorted(word for text in descriptions for word in ("high temp", "low temp") if word in text) == [
-        "high temp",
-        "low temp",
-    ]
+    clusters = Atlas(n_clusters=2).fit(CASES / "fill-value.csv").clusters_
+    cold, warm = sorted(clusters["temp"])
+    assert -50 < cold < cells["temp"].cast(float).median() < warm
+    assert warm - cold > np.std(temperatures[temperatures != -999])
 
 
 def test_words_like_dates():

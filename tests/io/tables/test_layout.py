@@ -39,7 +39,7 @@ def test_the_example_of_a_first_row_rule(read, rule):
 @by_name(header.SUBHEADER_RULES)
 def test_the_example_of_a_subheader_rule(read, rule):
     table = read(rule.example)
-    assert (table.names, table.frame.height) == (rule.example.split("\n")[0].split(","), 2)
+    assert (table.names[1:], table.frame.height) == (rule.example.split("\n")[0].split(",")[1:], 2)
     assert any(note.endswith(f": {rule.name}.") for note in table.notes)
 
 

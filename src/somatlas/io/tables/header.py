@@ -267,10 +267,11 @@ def _is_labels(head: Head) -> bool:
     return _has_no_values(head) and n_labels >= (2 if len(head.foreign) > 1 else 3) and not head.familiar
 
 
-def _is_heading_of_rows(head: Head) -> bool:
-    """Whether a word unlike those below it stands alone, as the name of an index does in a file of pandas."""
+def _names_the_index(head: Head) -> bool:
+    """Below two rows of names, pandas writes the name of the index in a row of its own."""
+    assert head.above is not None
     is_alone = len(head.row) > 2 and not any(head.row[1:]) and all(all(row[1:]) for row in head.rows[1:4])
-    return is_alone and 0 in head.foreign + head.misfits and len(head.kinds) > 1
+    return is_alone and not head.above[0] and 0 not in head.familiar + head.values and len(head.kinds) > 1
 
 
 class SubheaderRule(NamedTuple):
@@ -307,7 +308,7 @@ SUBHEADER_RULES = [
     ),
     SubheaderRule("questions", "titles", "Q1,Q2\nDo you smoke?,What do you drink?\nyes,tea\nno,milk", _is_questions),
     SubheaderRule("units below the header", "nothing", "site,depth,rain\n,m,mm\nA,1.5,3\nB,2.5,4", _is_units),
-    SubheaderRule("a heading of the rows", "nothing", "at,a,b\nsite,,\ns1,1,2\ns2,3,4", _is_heading_of_rows),
+    SubheaderRule("the name of the index", "nothing", ",a,b\nsite,,\ns1,1,2\ns2,3,4", _names_the_index),
     SubheaderRule("labels", "titles", "v1,v2,v3,v4\nName,Age,Height,Weight\nAnn,30,170,60\nBob,40,180,80", _is_labels),
 ]
 

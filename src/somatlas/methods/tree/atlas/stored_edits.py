@@ -20,5 +20,6 @@ def edit_stored_tree(atlas: TreeAtlas, source: TreeEditsSource, table: Table) ->
     rows, trained = tree._check_rows(features, weights), (*tree._undo_stack, tree._version)[0]
     tree._undo_stack = ()
     tree._set_version(trained, rows, rows.assign(trained.tree))
-    names, _ = apply_edits(TreeEdits.read(source), atlas._make_key(encoder, tree), tree, encoder, features)
+    key = atlas._make_key(encoder, tree)
+    names, atlas._owners, _ = apply_edits(TreeEdits.read(source), key, tree, encoder, features)
     atlas.cluster_names_, atlas._described_nodes = tuple(names), tree.nodes_
