@@ -39,6 +39,12 @@ def distances(rows, codebook, feature_weights=1.0):
         return np.sqrt(np.nansum(feature_weights * offsets**2, 2) * offsets.shape[2] / observed)
 
 
+def chi_distances(rows, errors, codebook, feature_weights=1.0):
+    terms = feature_weights * ((rows[:, None] - codebook) / errors[:, None]) ** 2
+    counts = np.isfinite(terms).sum(2)
+    return np.sqrt(np.nansum(terms, 2) * rows.shape[1] / np.where(counts, counts, np.nan))
+
+
 def metric_distances(metric, rows, codebook, feature_weights=1.0, inverse_covariance=None):
     """Distances under any of the named metrics, over each row's observed features."""
     x, w = np.asarray(rows, np.float64)[:, None], np.asarray(codebook, np.float64)

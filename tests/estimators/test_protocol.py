@@ -56,7 +56,6 @@ def test_frames_with_nulls_equal_arrays():
         (pd.DataFrame({"a": [1, 2], "b": [-np.inf, 1]}), "Column 'b' contains infinity"),
         ([[1, 1e308], [2, -1e308]], "Column 1 contains infinity or a value beyond"),
         (np.full((3, 2), np.nan), "all missing"),
-        ([[1, np.nan], [2, np.nan]], "Column 1 holds only missing values"),
     ],
 )
 def test_bad_rows(rows, cause):

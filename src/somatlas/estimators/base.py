@@ -1,5 +1,6 @@
 """The questions that every map answers, whichever way it was trained."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -18,16 +19,19 @@ from somatlas._core.data.engines.choice import make_engine
 from somatlas._core.data.engines.chunks import Chunks
 from somatlas._core.data.sampling import systematic_sample
 from somatlas._core.devices.cpu import Cpu
+from somatlas._core.devices.measured import MeasuredCpu
 from somatlas._core.devices.protocol import Block, Device, DeviceArray, SumsT
 from somatlas._core.devices.sparse.device import SparseCpu
 from somatlas._core.devices.sparse.search import densify_if_few
-from somatlas._core.search.metrics import MIXING_METRICS, Metric
+from somatlas._core.search.chi_squared import MeasuredRows
+from somatlas._core.search.metrics import MIXING_METRICS, Metric, refuse_missing_values
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.checks import CheckedRows, MatrixLike, MetricLike
+from somatlas.estimators.labelled import Axis, is_labelled, relabel
 from somatlas.estimators.metric import read_metric
-from somatlas.estimators.query import Query, SparseQuery
+from somatlas.estimators.query import MeasuredQuery, Query, SparseQuery
 from somatlas.estimators.storage import Storable, read_history, to_storable
 from somatlas.grid import Grid
 from somatlas.io.archive import State
@@ -73,6 +77,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     history_: History
     n_features_in_: int
     row_shape_: tuple[int, ...]  # only if the rows are matrices
+    _axes: list[Axis]  # only if they were a labelled array
 
     @classmethod
     def from_codebook(cls, codebook: ArrayLike, shape: tuple[int, int], **params: Any) -> Self:
@@ -96,11 +101,11 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         som = cls(shape=shape, **params)
         grid = Grid(shape, som.topology, som.wrap)
         codebook, row_shape = checks.flatten_units(codebook, grid.shape)
-        codebook = checks.check_codebook(codebook, grid.shape, "The codebook")
+        codebook = checks.check_codebook(codebook, grid.shape, "The codebook", gaps=True)
         som._adopt(codebook, grid, checks.check_metric(som.metric, som.metric_params, som.feature_weights, row_shape))
         return som
 
-    def predict(self, X: MatrixLike) -> np.ndarray:
+    def predict(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> np.ndarray:
         """Return each row's best-matching unit, ``row * n_cols + col``.
 
         Ties go to the lowest, and a row that cannot be placed gets -1.
@@ -109,11 +114,18 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         ----------
         X : array-like of shape (n, n_features)
             Anything that `SOM.fit` takes, here and in every other query.
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        return self._winners(self._check_rows(X))
+        return self._winners(self._check_rows(X, errors))
 
     def fit_predict(
-        self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        errors: MatrixLike | None = None,
     ) -> np.ndarray:
         """Fit the map and return each row's unit.
 
@@ -121,50 +133,63 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         ----------
         X, y, sample_weight
             As for `fit`.
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        self.fit(X, y, sample_weight=sample_weight)
+        self.fit(checks.with_errors(X, errors), y, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
-    def transform(self, X: MatrixLike) -> np.ndarray:
+    def transform(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> np.ndarray:
         """Return each row's (x, y) on the map, shape (n, 2), continuous within its winner's cell.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        return self._query_blocks(self._check_rows(X), lambda query, rows: (query.locate(rows, query.units(rows)),))[0]
+        rows = self._check_rows(X, errors)
+        return self._query_blocks(rows, lambda query, rows: (query.locate(rows, query.units(rows)),))[0]
 
-    def locate(self, X: MatrixLike) -> Location:
+    def locate(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> Location:
         """Return each row's winner, distance, position and second-best unit, from one search.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        return self._match(X, 2, positions=True).location()
+        return self._match(checks.with_errors(X, errors), 2, positions=True).location()
 
-    def kneighbors(self, X: MatrixLike, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    def kneighbors(
+        self, X: MatrixLike, k: int = 2, *, errors: MatrixLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the distances and the indices of each row's nearest units, nearest first, each of shape (n, k).
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
         k : int, default=2
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
         self._require_fitted()
         if checks.check_count(k, 1, "k") > self.grid_.n_units:
             raise InputError(Parameter("k", k), f" is more than the map's {self.grid_.n_units} units.")
-        matches = self._match(X, k)
+        matches = self._match(checks.with_errors(X, errors), k)
         return matches.distances, matches.units
 
-    def distances(self, X: MatrixLike) -> np.ndarray:
+    def distances(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> np.ndarray:
         """Return the distance of every row to every unit, shape (n, n_units).
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        rows, n_units = self._check_rows(X), self.grid_.n_units
+        rows, n_units = self._check_rows(X, errors), self.grid_.n_units
         dtype = checks.choose_float_type(rows, self.codebook_)
         if not getattr(rows, "lazy", False):
             what = f"A matrix of {rows.shape[0]:,} rows by {n_units:,} units"
@@ -188,7 +213,9 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self._sum_blocks(rows, None, measure_block)
         return result
 
-    def hits(self, X: MatrixLike | None = None, sample_weight: ArrayLike | None = None) -> np.ndarray:
+    def hits(
+        self, X: MatrixLike | None = None, sample_weight: ArrayLike | None = None, *, errors: MatrixLike | None = None
+    ) -> np.ndarray:
         """Return how many rows each unit wins, or their weight, shape (n_rows, n_cols).
 
         Parameters
@@ -196,11 +223,13 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         X : array-like of shape (n, n_features), optional
             By default the training rows.
         sample_weight : array of shape (n,), optional
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
         self._require_fitted()
         if X is None and not hasattr(self, "labels_"):
             raise InputError("This map does not hold its training rows' units. Pass the rows: hits(X).")
-        rows, grid = None if X is None else self._check_rows(X), self.grid_
+        rows, grid = None if X is None else self._check_rows(X, errors), self.grid_
         if not isinstance(rows, Chunks):
             winners = self.labels_ if rows is None else self._winners(rows)
             return _count_hits(grid, winners, checks.check_weights(sample_weight, len(winners), "sample_weight"))
@@ -212,15 +241,17 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         hits = self._sum_blocks(chunks, None, add)
         return hits if sample_weight is None else hits / chunks.weight_factor
 
-    def impute(self, X: MatrixLike) -> MatrixLike:
+    def impute(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> MatrixLike:
         """Return a copy of `X` with its winners' values for its missing ones. A row that cannot be placed stays.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
             Sparse rows have no missing values, as an absent one is 0: they come back as they are, in CSR format.
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        if issparse(X):
+        if issparse(X) and errors is None:
             self._require_fitted()
             dtype = checks.choose_float_type(checks.check_rows(self, X, reset=False), self.codebook_)
             return X.tocsr(copy=True).astype(dtype, copy=False)
@@ -232,20 +263,27 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             filled[some] = np.where(missing[some], query.search.codebook[winners[some]], filled[some])
             return (filled,)
 
-        (filled,) = self._query_blocks(self._check_rows(X), fill)
+        (filled,) = self._query_blocks(self._check_rows(X, errors), fill)
+        if is_labelled(X):
+            return relabel(filled, X, getattr(self, "_axes", None))
         shape = np.shape(X) if isinstance(X, list | tuple) else getattr(X, "shape", ())
         return filled.reshape(-1, *self.row_shape_) if len(shape) == 3 else filled
 
-    def score_samples(self, X: MatrixLike) -> np.ndarray:
+    def score_samples(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> np.ndarray:
         """Return minus each row's distance to its winner: the lower, the more of an outlier the row is.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        return self._query_blocks(self._check_rows(X), lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
+        rows = self._check_rows(X, errors)
+        return self._query_blocks(rows, lambda query, rows: (-query.nearest(rows)[1].reshape(-1),))[0]
 
-    def score(self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: MatrixLike, y: None = None, sample_weight: ArrayLike | None = None, *, errors: MatrixLike | None = None
+    ) -> float:
         """Return minus the quantization error. It favours large maps, so compare only maps of one size with it.
 
         Parameters
@@ -253,26 +291,37 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         X : array-like of shape (n, n_features)
         y : ignored
         sample_weight : array of shape (n,), optional
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        return -self.quantization_error(X, sample_weight)
+        return -self.quantization_error(X, sample_weight, errors=errors)
 
-    def quantization_error(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> float:
+    def quantization_error(
+        self, X: MatrixLike, sample_weight: ArrayLike | None = None, *, errors: MatrixLike | None = None
+    ) -> float:
         """Return the mean distance of the rows to their winners.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
         sample_weight : array of shape (n,), optional
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
+        X = checks.with_errors(X, errors)
         return self._average_over_rows(X, sample_weight, lambda query, rows: query.nearest(rows)[1].reshape(-1))
 
-    def topographic_error(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> float:
+    def topographic_error(
+        self, X: MatrixLike, sample_weight: ArrayLike | None = None, *, errors: MatrixLike | None = None
+    ) -> float:
         """Return the share of rows whose two nearest units are not neighbours: of 6 on hexagons, of 8 on squares.
 
         Parameters
         ----------
         X : array-like of shape (n, n_features)
         sample_weight : array of shape (n,), optional
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
 
         def flag_apart(query: Query, rows: DeviceArray) -> np.ndarray:
@@ -283,7 +332,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
                 flags[start : start + 2**13] = np.where(first >= 0, query.grid.apart(first, second), np.nan)
             return flags
 
-        return self._average_over_rows(X, sample_weight, flag_apart)
+        return self._average_over_rows(checks.with_errors(X, errors), sample_weight, flag_apart)
 
     def u_matrix(self) -> np.ndarray:
         """Return each unit's mean distance to its neighbours, shape (n_rows, n_cols). High values are borders."""
@@ -347,25 +396,48 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
                 Parameter("metric", metric.kind),
                 f" needs {needs.get(str(metric.kind), other)}.",
             )
-        self.codebook_, self.grid_, self._metric = codebook, grid, metric
+        is_absent = np.isnan(codebook[0])
+        if metric.kind in MIXING_METRICS:
+            refuse_missing_values(bool(is_absent.any()), Parameter("metric", metric.kind))
+        self.codebook_, self.grid_ = codebook, grid
+        self._metric = metric._replace(kept=np.flatnonzero(~is_absent) if is_absent.any() else None)
         self.n_features_in_, self.history_ = codebook.shape[1], []
         if len(metric.row_shape) == 2:
             self.row_shape_ = metric.row_shape
 
+    def _narrow(self, rows: CheckedRows) -> tuple[Self, CheckedRows]:
+        """Return the map and some checked `rows` without the features that are NaN in the codebook."""
+        if (kept := self._metric.kept) is None:
+            return self, rows
+        narrow = copy.copy(self)
+        narrow._adopt(self.codebook_.take(kept, axis=1), self.grid_, self._metric.narrow())
+        return narrow, rows.take(kept, axis=1)
+
+    def _set_kept_features(self, codebook: np.ndarray) -> None:
+        """Take on a new codebook of the map that `_narrow` returns."""
+        if (kept := self._metric.kept) is None:
+            self.codebook_ = codebook
+        else:
+            self.codebook_ = self.codebook_.copy()
+            self.codebook_[:, kept] = codebook
+
     def _device(self) -> Device:
         return Cpu(self._threads())
 
-    def _query(self, dtype: np.dtype, sparse: bool = False) -> Query:
+    def _query(self, dtype: np.dtype, rows: CheckedRows = None) -> Query:
+        """Return the query for `rows` of this kind, by default dense ones."""
         codebook = self.codebook_.astype(dtype, copy=False)
         if codebook.shape != (self.grid_.n_units, self.n_features_in_):  # the kernels check no bounds
             raise InputError(f"codebook_ no longer has the shape {(self.grid_.n_units, self.n_features_in_)}.")
-        if sparse:
+        if isinstance(rows, MeasuredRows):
+            return MeasuredQuery(codebook, self.grid_, self._metric, Cpu(self._threads()))
+        if issparse(rows):
             return SparseQuery(codebook, self.grid_, self._metric, SparseCpu(self._threads()))
         return Query(codebook, self.grid_, self._metric, self._device())
 
-    def _check_rows(self, X: MatrixLike) -> CheckedRows:
+    def _check_rows(self, X: MatrixLike, errors: MatrixLike | None = None) -> CheckedRows:
         self._require_fitted()
-        rows = checks.check_rows(self, X, reset=False, chunks=True)
+        rows = checks.check_rows(self, checks.with_errors(X, errors), reset=False, chunks=True)
         return densify_if_few(rows, self._metric) if issparse(rows) else rows
 
     def _winners(self, rows: CheckedRows) -> np.ndarray:
@@ -401,6 +473,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         """
         self._require_fitted()
         rows = checks.check_rows(self, X, reset=False, chunks=True)
+        if isinstance(rows, MeasuredRows):
+            rows = MeasuredCpu(1, rows).to_host(rows)
         if isinstance(rows, Chunks):
             chunks = checks.attach_weights(rows, sample_weight)[0]
             rows, weights = checks.sample_chunks(chunks, None, n_samples)
@@ -418,7 +492,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     def _query_blocks(self, rows: CheckedRows, answer: Answer) -> tuple[np.ndarray, ...]:
         """Return the arrays that `answer` gives for each block of the rows, joined. For Dask's rows they are lazy."""
         dtype = checks.choose_float_type(rows, self.codebook_)
-        query = self._query(dtype, issparse(rows))
+        query = self._query(dtype, rows)
         names = checks.copy_column_names(self)  # a lazy result must not depend on what becomes of the map
 
         def answer_in_memory(rows: CheckedRows) -> tuple[np.ndarray, ...]:
@@ -435,7 +509,7 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
     ) -> SumsT:
         """Return the sums that `add` makes of all the blocks of the rows, as in `Engine.sum_blocks`."""
         dtype = checks.choose_float_type(rows, self.codebook_)
-        query = self._query(dtype, issparse(rows))
+        query = self._query(dtype, rows)
         with checks.name_infinite_column(self), query.device.activate():
             return make_engine(rows, weights, dtype, query.device, passes=False).sum_blocks(partial(add, query))
 
@@ -483,17 +557,21 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         self._require_fitted()
         grid = {"shape": self.grid_.shape, "topology": self.grid_.topology, "wrap": self.grid_.wrap}
         metric = self._metric._asdict() | {"kind": to_storable("metric", self._metric.kind)}
-        fitted = {"codebook": self.codebook_, "metric": metric, "history": self.history_}
+        del metric["kept"]  # the codebook tells
+        axes = {"axes": [axis.to_state() for axis in self._axes]} if hasattr(self, "_axes") else {}
+        fitted = axes | {"codebook": self.codebook_, "metric": metric, "history": self.history_}
         return super()._to_state() | grid | fitted
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
         grid = Grid(state["shape"], state["topology"], state["wrap"])
-        codebook = checks.check_codebook(state["codebook"], grid.shape, "The codebook")
+        codebook = checks.check_codebook(state["codebook"], grid.shape, "The codebook", gaps=True)
         som._adopt(codebook, grid, read_metric(state["metric"], codebook.shape[1]))
         som._adopt_width(codebook.shape[1])
         som.history_ = read_history(state)
+        if "axes" in state:
+            som._axes = [Axis.from_state(axis) for axis in state["axes"]]
         return som
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -22,15 +23,17 @@ from somatlas._core.data.profile import LARGEST_VALUE
 from somatlas._core.devices.cpu import Cpu
 from somatlas._core.devices.protocol import Block, DeviceArray
 from somatlas._core.devices.sparse.search import refuse_metric
+from somatlas._core.search.chi_squared import MeasuredRows
 from somatlas._core.search.metrics import MATRIX_METRICS, METRICS, Metric, factorize_psd
 from somatlas._core.search.prescaling import InfiniteValueError
 from somatlas._core.simd.threads import available_threads
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, InputTypeError, Message, Parameter
+from somatlas.estimators.labelled import broadcast_to, is_labelled, unlabel
 
 # Rows as users give them: an array, a list, a data frame, a sparse matrix, a tensor, a lazy collection or a path.
 MatrixLike: TypeAlias = Any
-# And as `check_rows` returns them: a NumPy array, a canonical CSR array, a tensor on a GPU, or `Chunks`.
+# And as `check_rows` returns them: an array, a canonical CSR array, a tensor on a GPU, `Chunks` or `MeasuredRows`.
 CheckedRows: TypeAlias = Any
 RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 MetricLike: TypeAlias = str | Callable[[np.ndarray, np.ndarray], ArrayLike]
@@ -41,6 +44,8 @@ METRIC_PARAMS = {
     "proximity": ("sigma",),
     "learned": ("shrinkage", "floor", "unlabeled"),
 }
+_SMALLEST_ERROR = 1e-100  # the inverse variances of smaller ones could overflow in a sum
+_MOST_BANDS, _LEAST_SCENE_SIDE = 16, 64
 _DLPACK_CPU, _DLPACK_PINNED = 1, 3
 _STORED_INDEX = {"__null_dask_index__", *(f"__index_level_{level}__" for level in range(32))}  # if it has no name
 
@@ -52,10 +57,18 @@ def check_rows(estimator: BaseEstimator, X: MatrixLike, *, reset: bool, chunks: 
     Rows that are matrices are flattened, and their shape is kept in `row_shape_`. In an array, infinity is found by
     the kernels. Rows that are not in memory come back as `Chunks` if `chunks` is set, and are read in otherwise.
     """
+    if isinstance(X, MeasuredRows):
+        return _check_measured(estimator, X, reset)
     if reset:
         vars(estimator).pop("row_shape_", None)
+        vars(estimator).pop("_axes", None)
+    if is_labelled(X):
+        X = _check_labelled(estimator, X, reset)
+    elif reset and isinstance(X, np.ndarray):
+        _warn_of_bands(X.shape)
     if issparse(X):
-        return _check_sparse(estimator, X, reset)
+        rows = _check_sparse(estimator, X, reset)
+        return rows if reset or getattr(getattr(estimator, "_metric", None), "kept", None) is None else _densify(rows)
     on_cpu = str(getattr(estimator, "device", "cpu")) == "cpu"
     X = open_rows(X, keep=() if reset else getattr(estimator, "feature_names_in_", ()))
     if not isinstance(X, Chunks):
@@ -68,6 +81,80 @@ def check_rows(estimator: BaseEstimator, X: MatrixLike, *, reset: bool, chunks: 
         if not isinstance(X, np.ndarray):
             return _check_tensor(estimator, X, reset)
     return _check_array(estimator, X, reset)
+
+
+def with_errors(X: MatrixLike, errors: MatrixLike | None) -> MatrixLike:
+    """Return `X` together with its `errors`, if it has any, for `check_rows` to check both."""
+    return X if errors is None else MeasuredRows(X, errors)
+
+
+def _check_measured(estimator: BaseEstimator, X: MeasuredRows, reset: bool) -> MeasuredRows:
+    given: MatrixLike = X.values
+    errors: MatrixLike = X.errors
+    metric = getattr(estimator, "metric", "euclidean")
+    if metric != "euclidean":
+        raise _refuse(
+            "errors", Message("make the distance chi-squared, which rules out ", Parameter("metric", metric), ".")
+        )
+    if issparse(given) or issparse(errors) or (reset and str(getattr(estimator, "device", "cpu")) != "cpu"):
+        raise _refuse("errors", "need dense rows, on the processor.")
+    values = check_rows(estimator, given, reset=reset)
+    if not isinstance(values, np.ndarray):
+        raise _refuse("errors", "need dense rows, on the processor.")
+    names, columns = list(getattr(estimator, "feature_names_in_", ())), _check_frame(errors)
+    if columns is not None and columns != names and set(columns) == set(names):
+        errors = nw.from_native(errors).select(names).to_native()
+    if is_labelled(errors):
+        if not is_labelled(given):
+            raise _refuse("errors", "is a labelled array, so X must be one too.")
+        errors = _check_labelled(estimator, broadcast_to(errors, given), reset=False)
+    try:
+        errors = np.ma.filled(errors.astype(np.float64), np.nan) if np.ma.isMA(errors) else np.asarray(errors)
+        errors = errors if errors.dtype.kind == "f" else errors.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise _refuse("errors", f"must hold numbers: {error}") from None
+    row_shape = getattr(estimator, "row_shape_", None)
+    if row_shape is not None and errors.shape in (row_shape, (len(values), *row_shape)):
+        errors = errors.reshape(*errors.shape[:-2], -1)
+    if errors.shape not in ((), values.shape, values.shape[1:], (1, values.shape[1]), (len(values), 1)):
+        raise _refuse("errors", f"must have the shape of X, {values.shape}, or of one row; got {errors.shape}.")
+    errors = np.broadcast_to(errors, values.shape)
+    if not float(np.fmin.reduce(errors, None)) >= _SMALLEST_ERROR:
+        rows, features = np.nonzero((errors < np.float64(_SMALLEST_ERROR)) & ~np.isnan(values))
+        if len(rows):
+            where = f"{describe_column(estimator, features[0])} has {errors[rows[0], features[0]]:g} in row {rows[0]}"
+            raise _refuse("errors", f"must be positive, or NaN for a value that was not measured. {where}.")
+        errors = np.where(np.isnan(values), np.nan, errors)
+    return MeasuredRows(values, errors)
+
+
+def _check_labelled(estimator: BaseEstimator, X: MatrixLike, reset: bool) -> MatrixLike:
+    """Return a labelled array's rows, with the features in the order of the fitted array's coordinates."""
+    fitted = getattr(estimator, "_axes", None)
+    rows, axes = unlabel(X, fitted)
+    if reset:
+        estimator._axes = axes
+    elif fitted is None and len(axes) > 1:
+        raise InputError(
+            "X is a labelled array, but the map was fitted on a plain one, so their axes cannot be matched. "
+            "Fit on a labelled array, or pass X.values."
+        )
+    return rows
+
+
+def _warn_of_bands(shape: tuple[int, ...]) -> None:
+    if len(shape) == 3 and shape[0] <= _MOST_BANDS and min(shape[1:]) >= _LEAST_SCENE_SIDE:
+        warnings.warn(
+            f"X is taken as {shape[0]} rows, each a {shape[1]} x {shape[2]} matrix. If these are the bands of a scene, "
+            "use somatlas.RasterAtlas, or make the pixels the rows: X.reshape(len(X), -1).T.",
+            stacklevel=2,
+        )
+
+
+def _densify(rows: csr_array) -> np.ndarray:
+    what = f"A dense copy of {rows.shape[0]:,} rows, which a map with features without values needs,"
+    require_memory(rows.shape[0] * rows.shape[1] * rows.dtype.itemsize, what, "Pass fewer rows at a time.")
+    return rows.toarray()
 
 
 def open_rows(X: MatrixLike, keep: Collection[str] = ()) -> MatrixLike:
@@ -365,8 +452,11 @@ def flatten_units(codebook: ArrayLike, shape: tuple[int, int]) -> tuple[np.ndarr
     return given, given.shape[-1:]
 
 
-def check_codebook(codebook: ArrayLike, shape: tuple[int, int], name: str) -> np.ndarray:
-    """Return a float copy, (n_units, n_features), of `codebook`, which may be (n_rows, n_cols, n_features)."""
+def check_codebook(codebook: ArrayLike, shape: tuple[int, int], name: str, *, gaps: bool = False) -> np.ndarray:
+    """Return a float copy, (n_units, n_features), of `codebook`, which may be (n_rows, n_cols, n_features).
+
+    With `gaps`, some features may be NaN in every unit.
+    """
     given = np.asarray(codebook)
     if given.dtype.kind not in "biuf":
         raise _refuse(name, f"must be an array of numbers; got values of type {given.dtype}.")
@@ -377,7 +467,8 @@ def check_codebook(codebook: ArrayLike, shape: tuple[int, int], name: str) -> np
             f"({shape[0] * shape[1]}, n_features) or ({shape[0]}, {shape[1]}, n_features).",
         )
     result = np.array(given, choose_float_type(given), order="C").reshape(-1, given.shape[-1])
-    if not max(float(result.max()), -float(result.min())) <= LARGEST_VALUE:
+    held = result[:, ~np.isnan(result).all(0)] if gaps and np.isnan(result[0]).any() else result
+    if not held.size or not max(float(held.max()), -float(held.min())) <= LARGEST_VALUE:
         raise _refuse(name, f"contains NaN, infinity or a value beyond {LARGEST_VALUE:g}.")
     return result
 

@@ -102,6 +102,8 @@ class OnlineSOM(TrainedMap):
 
     _progress: OnlineProgress
 
+    _CARRIES_ABSENT_FEATURES = True
+
     def __init__(
         self,
         shape: tuple[int, int] | None = None,
@@ -223,7 +225,8 @@ class OnlineSOM(TrainedMap):
                 if shared_out:
                     n_taken = loop.plan_epoch_rows(rule.sigmas, epoch, len(indices), n_parts, self.grid_.n_units)
                     indices = indices[:n_taken]
-                self.codebook_, record = trainer.run_epoch(self.codebook_, indices)
+                codebook, record = trainer.run_epoch(self._fill_absent(), indices)
+                self.codebook_ = self._metric.blank_absent(codebook)
                 self.history_.append(record)
                 settled = tol is not None and record["sigma"] == rule.sigmas[-1] and record["movement"] < tol
                 self.converged_ = settled or (stop is not None and bool(stop(epoch)))
@@ -232,7 +235,7 @@ class OnlineSOM(TrainedMap):
                 if self.converged_:
                     break
                 if setup.checkpoint:
-                    state = {"codebook": self.codebook_, "history": self.history_, "position": vars(self._progress)}
+                    state = {"codebook": codebook, "history": self.history_, "position": vars(self._progress)}
                     setup.checkpoint.write(state)
         self.labels_ = self._winners(rows)
         if setup.checkpoint:
@@ -247,6 +250,10 @@ class OnlineSOM(TrainedMap):
             weights = checks.check_sample_weight(sample_weight, n_rows)
             engine = make_engine(rows, weights, self.codebook_.dtype, self._device(), passes=False)
             profile = make_profile(engine, self._metric, None, self._progress.seed)
+            if self._metric.kept is not None:  # a feature that turns up only now starts at its mean
+                history, means = self.history_, np.where(profile.observed, profile.mean, np.nan).astype(engine.dtype)
+                self._adopt(np.where(np.isnan(self.codebook_), means, self.codebook_), self.grid_, self._metric)
+                self.history_, profile.metric = history, self._metric
         else:
             setup = self._prepare_fit(rows, y, sample_weight, sampled=False, resumable=False)
             self._begin(setup)
@@ -261,8 +268,12 @@ class OnlineSOM(TrainedMap):
         if self.order == "shuffled" and len(indices) > 1:
             indices = np.random.default_rng([progress.seed, progress.n_seen, 1]).permutation(indices)
         self.history_ = list(self.history_)
-        self.codebook_ = trainer.run_stream(self.codebook_, indices, self.history_)
+        self.codebook_ = self._metric.blank_absent(trainer.run_stream(self._fill_absent(), indices, self.history_))
         self.labels_ = self._winners(rows)
+
+    def _fill_absent(self) -> np.ndarray:
+        """Return the codebook as the kernels take it, without NaN. No row moves the features that had it."""
+        return self.codebook_ if self._metric.kept is None else np.nan_to_num(self.codebook_)
 
     def _begin(self, setup: Setup) -> None:
         """Become the untrained map."""
@@ -276,7 +287,7 @@ class OnlineSOM(TrainedMap):
 
     def _resume(self, stored: State) -> None:
         with report_damage(str(self.checkpoint)):
-            self.codebook_ = read_resumed_codebook(stored, self.grid_, self.n_features_in_)
+            self.codebook_ = self._metric.blank_absent(read_resumed_codebook(stored, self.grid_, self.n_features_in_))
             self._progress = rules.read_progress(stored["position"], self.grid_.n_units)
             self.history_ = read_history(stored, *_RECORDED)
 
@@ -292,7 +303,8 @@ class OnlineSOM(TrainedMap):
         )
         n_epochs, progress = max(1, self._n_epochs()), self._progress
         starts_wide = kernel.cut or cover.level > 0 or progress.streamed
-        first, last = self._radii(self.grid_, rules.choose_last_sigma(kernel, cover), cut=starts_wide)
+        factor = 1.0 if kernel.cut or cover.level > 0 else self._shrink_radii(self.grid_)
+        first, last = self._radii(self.grid_, rules.choose_last_sigma(kernel, cover) * factor, cut=starts_wide)
         n_falling = n_epochs if self.tol is None else min(n_epochs, _FALLING_EPOCHS)
         if isinstance(self.learning_rate, str) and self.learning_rate == "constant" and progress.constant_rate is None:
             progress.constant_rate = loop.compute_constant_rate(rows, weights, profile.limits)

@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from somatlas._core.batch.loop import TrainingState, train
@@ -53,9 +54,10 @@ class SOM(TrainedMap):
         or 1 within sigma.
     sigma_start : float, optional
         The first radius, in grid steps. By default a quarter of the longer side from a PCA start with the
-        Gaussian, and half of it otherwise.
+        Gaussian (less on a small map), and half of it otherwise.
     sigma_end : float, optional
-        The last radius. By default 0.7, or 1 for "cut_gaussian" and "bubble".
+        The last radius. By default 0.7, or 1 for "cut_gaussian" and "bubble". For a given shape of fewer than 49
+        units, the Gaussian's is smaller: 0.3 up to 20 units.
     n_epochs : int, optional
         That many full passes, the radius falling geometrically from `sigma_start` to `sigma_end`. By default the
         passes are planned for speed: wide ones use a sample, a coarse grid and a few principal components, and the
@@ -85,7 +87,8 @@ class SOM(TrainedMap):
     Attributes
     ----------
     codebook_ : ndarray of shape (n_units, n_features)
-        Float32 if the rows were, and float64 otherwise. Matrices are flattened, row by row.
+        Float32 if the rows were, and float64 otherwise. Matrices are flattened, row by row. A feature that is missing
+        in every row is NaN, and counts in no distance.
     row_shape_ : (int, int)
         Only if the rows are matrices: their shape.
     metric_matrix_ : ndarray
@@ -108,6 +111,8 @@ class SOM(TrainedMap):
     >>> som.transform(X).shape
     (150, 2)
     """
+
+    _CARRIES_ABSENT_FEATURES = _TAKES_ERRORS = True
 
     def __init__(
         self,
@@ -148,7 +153,14 @@ class SOM(TrainedMap):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        errors: MatrixLike | None = None,
+    ) -> Self:
         """Train the map. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -156,13 +168,28 @@ class SOM(TrainedMap):
         X : array, DataFrame, sparse matrix or tensor of shape (n, n_features)
             Or of shape (n, p, q), for rows that are matrices. These are read in chunks, never whole: a Dask array or
             DataFrame, a Polars LazyFrame, a memory-mapped array, and the path of a .npy file, a Parquet file or a
-            folder of those. An index that pandas or Dask stored in a file is no feature.
+            folder of those. An index that pandas or Dask stored in a file is no feature. The rows of an xarray
+            DataArray lie along its time or its dimension "sample", and queries align its other dimensions by their
+            coordinates.
         y : array of shape (n,), optional
             The rows' classes, for ``metric="learned"``; None or NaN where one is not known. Otherwise ignored.
         sample_weight : array of shape (n,), optional
             A row of weight 2 counts as two rows.
+        errors : array-like of the shape of `X` or of one row, or float, optional
+            Each value's standard error. Winners are then by chi-squared, and units move to means weighted by inverse
+            variance. A value whose error is NaN or infinite is missing. The rows are read into memory.
         """
-        return self._fit(X, y, sample_weight, with_labels=True)
+        return self._fit(checks.with_errors(X, errors), y, sample_weight, with_labels=True)
+
+    def fit_transform(self, X: MatrixLike, y: ArrayLike | None = None, **params: Any) -> np.ndarray:
+        """Fit the map and return each row's position, as `transform` does.
+
+        Parameters
+        ----------
+        X, y, **params
+            As for `fit`.
+        """
+        return self.fit(X, y, **params).transform(X, errors=params.get("errors"))
 
     def _fit(self, X: MatrixLike, y: ArrayLike | None, sample_weight: ArrayLike | None, with_labels: bool) -> Self:
         with self._fitting():
@@ -198,7 +225,10 @@ class SOM(TrainedMap):
         checks.check_choice(self.neighborhood, NEIGHBORHOODS, "neighborhood")
         tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
         neighborhood = NEIGHBORHOODS[self.neighborhood]
-        first, last = self._radii(setup.grid, neighborhood.last_sigma, cut=neighborhood.cut)
+        factor = 1.0 if neighborhood.cut or self.sigma_end is not None else self._shrink_radii(setup.grid)
+        first, last = self._radii(setup.grid, neighborhood.last_sigma * factor, cut=neighborhood.cut)
+        if self.sigma_start is None and isinstance(self.init, str) and self.init == "pca":
+            first = max(last, first * factor)  # a wider one would pull the plane's inner units off their rows
         if self.n_epochs is None:
             most = _MOST_PASSES
             passes = plan_passes(setup.grid, neighborhood, first, last, setup.profile, setup.engine.device.least_pass)

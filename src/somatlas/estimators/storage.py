@@ -72,13 +72,18 @@ def restore(state: State, base: type = Storable) -> Any:
     return kind._from_state(state)
 
 
-def read_array(state: State, name: str, shape: tuple[int | None, ...], below: int | None = None) -> np.ndarray:
-    """Return ``state[name]``, checked to have this `shape` and to hold finite floats, or indices `below` a bound."""
+def read_array(
+    state: State, name: str, shape: tuple[int | None, ...], below: int | None = None, *, gaps: bool = False
+) -> np.ndarray:
+    """Return ``state[name]``, checked to have this `shape` and to hold finite floats, or indices `below` a bound.
+
+    With `gaps`, a column may be NaN throughout.
+    """
     if not isinstance(array := state[name], np.ndarray):
         raise ValueError(f"its entry {name!r} is not an array")
     if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
         raise ValueError(f"its array {name!r} has the shape {array.shape}, which does not match the rest")
-    if below is None and array.dtype.kind == "f" and np.isfinite(array).all():
+    if below is None and array.dtype.kind == "f" and (np.isfinite(array) | (gaps and np.isnan(array).all(0))).all():
         return array.astype(np.float64, order="C")
     if below is not None and array.dtype.kind == "i" and ((array >= 0) & (array < below)).all():
         return array.astype(np.intp, order="C")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from somatlas._core.data.engines.choice import make_engine, make_profile
 from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.initialization import INITS, choose_n_units, choose_shape, initialize_codebook
 from somatlas._core.data.profile import Profile
+from somatlas._core.search.chi_squared import MeasuredRows
 from somatlas._core.search.metrics import Metric
 from somatlas._core.simd.threads import serial_blas
 from somatlas._limits import require_memory
@@ -24,6 +25,8 @@ from somatlas.estimators.checks import CheckedRows
 from somatlas.estimators.metric import learn_metric
 from somatlas.grid import Grid
 from somatlas.io.archive import State
+
+_SMALL_UNITS, _SMALL_FACTOR = (20, 49), 3 / 7  # the last radius is 0.3 up to 4x5, and rises to 0.7 at 7x7
 
 
 class Setup(NamedTuple):
@@ -54,6 +57,9 @@ class TrainedMap(BaseMap):
     checkpoint: PathLike | None
     random_state: checks.RandomState
 
+    _CARRIES_ABSENT_FEATURES: ClassVar[bool] = False  # whether a feature that no row has gets NaN prototypes
+    _TAKES_ERRORS: ClassVar[bool] = False
+
     @contextmanager
     def _fitting(self) -> Iterator[None]:
         """The context of training, which leaves the estimator as it was if it fails."""
@@ -79,6 +85,10 @@ class TrainedMap(BaseMap):
 
         `shape` stands in for the parameter. Unless the fit is `resumable`, it ignores `checkpoint`.
         """
+        if isinstance(rows, MeasuredRows) and not self._TAKES_ERRORS:
+            raise InputError(
+                "Only the batch map trains on ", Parameter("errors"), f", and this is {type(self).__name__}."
+            )
         n_rows, n_features = rows.shape
         rows, weights = checks.attach_weights(rows, sample_weight)
         dtype = checks.choose_float_type(rows)
@@ -98,9 +108,15 @@ class TrainedMap(BaseMap):
         profile = make_profile(engine, metric, sample_size(n_rows, n_units) if sampled else None, seed)
         if not profile.observed.any():
             raise InputError("X holds no values: every row that has a weight is all missing.")
-        if isinstance(init, str) and not profile.observed.all():
-            column = checks.describe_column(self, int(profile.observed.argmin()))
-            raise InputError(f"{column} holds only missing values. Leave it out.")
+        is_absent = ~profile.observed
+        if not isinstance(init, str):  # it keeps its own values for a feature that the rows lack
+            is_absent &= np.isnan(init[0])
+            init = np.where(np.isnan(init), profile.mean.astype(init.dtype), init) if np.isnan(init[0]).any() else init
+        if is_absent.any():
+            if not self._CARRIES_ABSENT_FEATURES:
+                column = checks.describe_column(self, int(is_absent.argmax()))
+                raise InputError(f"{column} holds only missing values. Leave it out.")
+            profile.metric = profile.metric._replace(kept=np.flatnonzero(~is_absent))
         if grid is None:
             grid = Grid(choose_shape(profile, self.topology, self.wrap), self.topology, self.wrap)
         return Setup(engine, profile, grid, init, seed, checkpoint, checkpoint.resume(profile) if checkpoint else None)
@@ -108,11 +124,21 @@ class TrainedMap(BaseMap):
     def _set_fitted(
         self, codebook: np.ndarray, grid: Grid, metric: Metric, history: History, labels: np.ndarray | None
     ) -> None:
-        self._adopt(codebook, grid, metric)
+        self._adopt(metric.blank_absent(codebook), grid, metric)
         self.history_ = history
         self.__dict__.pop("labels_", None)
         if labels is not None:
             self.labels_ = labels
+
+    def _shrink_radii(self, grid: Grid) -> float:
+        """Return the factor on a Gaussian's default radius.
+
+        On a small map, a radius of 0.7 spans a good part of the data, and the prototypes fall short of their rows. A
+        default shape is that small only with about a unit for each row, which needs the smoothing.
+        """
+        if self.shape is None and isinstance(self.init, str):
+            return 1.0
+        return float(np.interp(grid.n_units, _SMALL_UNITS, (_SMALL_FACTOR, 1.0)))
 
     def _radii(self, grid: Grid, default_last: float, *, cut: bool) -> tuple[float, float]:
         """Return the first and the last radius. A `cut` neighbourhood is narrower than a Gaussian, and starts wider."""
@@ -158,7 +184,7 @@ class TrainedMap(BaseMap):
             raise InputError("An ", init, " array needs a shape beside it, unless it is (n_rows, n_cols, n_features).")
         grid = Grid(given.shape[:2] if shape is None else shape, self.topology, self.wrap)
         units, unit_shape = checks.flatten_units(given, grid.shape)
-        codebook = checks.check_codebook(units, grid.shape, "init")
+        codebook = checks.check_codebook(units, grid.shape, "init", gaps=True)
         if len(unit_shape) == 2 and unit_shape != row_shape:
             raise InputError(
                 "The units of ", init, f" have the shape {unit_shape}, but the rows of X have {row_shape}."

@@ -53,7 +53,7 @@ def initialize_codebook(kind: str, grid: Grid, profile: Profile, seed: int) -> n
         return profile.restore(make_plane(grid, profile.components.spreads))
     rng = np.random.default_rng(seed)
     if kind == "uniform":
-        low, high = profile.limits
+        low, high = np.where(profile.observed, profile.limits, 0)
         return rng.uniform(low, high, (grid.n_units, len(low))).astype(profile.sample.dtype)
     rows, weights = profile.take_sample(max(FEW_ROWS, 2 * grid.n_units))
     drawn = rows[rng.choice(len(weights), grid.n_units, replace=grid.n_units > len(weights), p=weights)]

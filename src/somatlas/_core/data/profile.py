@@ -11,6 +11,7 @@ from somatlas._core.data import sampling, statistics
 from somatlas._core.data.engines.protocol import Engine, ResidentEngine
 from somatlas._core.data.metric_fitting import fit_metric
 from somatlas._core.devices.cpu import Cpu, prescale_and_fill
+from somatlas._core.devices.measured import MeasuredCpu
 from somatlas._core.devices.protocol import Block, Device, DeviceArray, RowSpace
 from somatlas._core.search.metrics import MIXING_METRICS, Metric, refuse_missing_values
 from somatlas._core.search.pca_bound import find_leading_subspace
@@ -141,7 +142,9 @@ class Profile:
     @cached_property
     def reducible(self) -> bool:
         """Whether principal components can stand for the rows: not if missing values or outliers would shape them."""
-        missing_share = self._summary[statistics.MISSING].mean() / self.n_rows
+        if isinstance(self._engine.device, MeasuredCpu):  # components have no errors
+            return False
+        missing_share = self._summary[statistics.MISSING, self.observed].mean() / self.n_rows
         if not self.wide or self.n_rows <= FEW_ROWS or self.metric.kind != "euclidean" or missing_share > 0.03:
             return False
         return self.components.typical_share > 0.1

@@ -12,7 +12,9 @@ from scipy.sparse import csr_array
 
 from somatlas._core.search import distances as kinds
 from somatlas._core.search import pairwise, tensor_distance
+from somatlas._core.search.chi_squared import ChiSquaredSearch
 from somatlas._core.search.dispatch import MATRIX_VALUES, Neighbors, NormSearch, Search, read_only
+from somatlas._core.search.feature_subset import SubsetSearch
 from somatlas._core.search.normalization import normalize_points, normalize_units
 from somatlas._core.search.prescaling import prescale
 from somatlas._core.simd.threads import run_spans, serial_blas
@@ -44,6 +46,7 @@ class Metric(NamedTuple):
     whitening: np.ndarray | None = None  # for a quadratic metric: B, such that its matrix is B @ B.T
     moments: np.ndarray | None = None  # for "tensor": N, of shape (q, q, q)
     row_shape: tuple[int, ...] = ()  # (p, q) if the rows are flattened matrices
+    kept: np.ndarray | None = None  # the indices of the features that any training row had, unless that is all
 
     @property
     def is_fitted(self) -> bool:
@@ -64,13 +67,33 @@ class Metric(NamedTuple):
     def _is_norm(self) -> bool:
         return self.distance_kind in kinds.NORMS and self.kind not in MIXING_METRICS
 
-    def search(self, codebook: np.ndarray, shape: tuple[int, int], n_threads: int) -> Search:
-        """Return the search for dense rows among the units of a grid of this `shape`."""
+    def search(self, codebook: np.ndarray, shape: tuple[int, int], n_threads: int, measured: bool = False) -> Search:
+        """Return the search for dense rows, or `MeasuredRows`, among the units of a grid of this `shape`."""
+        if self.kept is not None:
+            return SubsetSearch(
+                codebook, self.kept, lambda units: self.narrow().search(units, shape, n_threads, measured)
+            )
+        if measured:
+            return ChiSquaredSearch(codebook, shape, self.feature_weights, n_threads)
         if self._is_norm:
             return NormSearch(codebook, shape, self.feature_weights, n_threads, self.distance_kind)
         if callable(self.kind):  # it need not be safe for threads
             return _FunctionSearch(self, codebook, shape, 1)
         return _SEARCHES[self.kind](self, codebook, shape, n_threads)
+
+    def narrow(self) -> "Metric":
+        """Return the metric of the `kept` features alone."""
+        if self.kept is None:
+            return self
+        return Metric(self.kind, None if self.feature_weights is None else self.feature_weights[self.kept])
+
+    def blank_absent(self, codebook: np.ndarray) -> np.ndarray:
+        """Return the `codebook` with NaN for the features that are not `kept`."""
+        if self.kept is None:
+            return codebook
+        blanked = np.full_like(codebook, np.nan)
+        blanked[:, self.kept] = codebook[:, self.kept]
+        return blanked
 
     def sqrt_weights(self, n_features: int) -> np.ndarray:
         """Return the square roots of the feature weights."""

@@ -1,5 +1,6 @@
 """The distance of every row to every unit, from float64 differences, and blocked as a matrix product would be."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,15 +54,41 @@ def measure_all_pairs(
     rows: np.ndarray, tiles: np.ndarray, prescaler: Prescaler, kind: DistanceKind, out: np.ndarray, n_threads: int
 ) -> None:
     """Write the distance of every row to every unit into `out`. Its `kind` is the prescaler's norm, or a ratio."""
+    _measure_spans(lambda start, stop: _prepare_rows(rows[start:stop], prescaler, kind), tiles, kind, out, n_threads)
+
+
+def measure_with_gains(
+    get_span: Callable[[int, int], tuple[np.ndarray, np.ndarray, np.ndarray]],
+    tiles: np.ndarray,
+    out: np.ndarray,
+    n_threads: int,
+) -> None:
+    """Write Euclidean distances into `out`, in which each value's difference has a factor of its own.
+
+    ``get_span(start, stop)`` returns those rows' finite values and their factors, in float64, and how many of each
+    row's values are observed.
+    """
+
+    def prepare(start: int, stop: int) -> _RowSpan:
+        values, gains, n_observed = get_span(start, stop)
+        factors = np.where(gains.any(1), 1.0, np.nan)
+        return _RowSpan(values, gains, n_observed.astype(np.int32), factors, np.empty(0), _number_rows(len(values)))
+
+    _measure_spans(prepare, tiles, kinds.EUCLIDEAN, out, n_threads)
+
+
+def _measure_spans(
+    prepare: Callable[[int, int], _RowSpan], tiles: np.ndarray, kind: DistanceKind, out: np.ndarray, n_threads: int
+) -> None:
     assert out.flags.c_contiguous
     panel = max(1, min(_PANEL_VALUES // tiles[0].size, _MAX_PANEL_TILES))
 
     def task(start: int, stop: int) -> None:
         sums, unit_sq_lengths = aligned_empty((2, panel, _ROWS, LANES), np.float64)
-        _measure(_prepare_rows(rows[start:stop], prescaler, kind), tiles, kind, sums, unit_sq_lengths, out[start:stop])
+        _measure(prepare(start, stop), tiles, kind, sums, unit_sq_lengths, out[start:stop])
 
-    longest = min(max(8 * _ROWS, _SPAN_VALUES // rows.shape[1]), 1024)
-    run_spans(task, len(rows), n_threads, cost=estimate_row_cost(out.shape[1], rows.shape[1]), longest=longest)
+    longest = min(max(8 * _ROWS, _SPAN_VALUES // tiles.shape[1]), 1024)
+    run_spans(task, len(out), n_threads, cost=estimate_row_cost(out.shape[1], tiles.shape[1]), longest=longest)
 
 
 def estimate_row_cost(n_units: int, n_features: int) -> int:
@@ -83,8 +110,11 @@ def _prepare_rows(rows: np.ndarray, prescaler: Prescaler, kind: DistanceKind) ->
             points, scale = values * gains if len(gains) else values, 1.0
         sq_lengths = np.einsum("ij,ij->i", points, points)
         placeable &= (sq_lengths > 0) | (kind == kinds.TANIMOTO)
-    row_numbers = np.minimum(np.arange(n_rows + _ROWS), n_rows - 1)
-    return _RowSpan(values, gains, n_observed, np.where(placeable, 1 / scale, np.nan), sq_lengths, row_numbers)
+    return _RowSpan(values, gains, n_observed, np.where(placeable, 1 / scale, np.nan), sq_lengths, _number_rows(n_rows))
+
+
+def _number_rows(n_rows: int) -> np.ndarray:
+    return np.minimum(np.arange(n_rows + _ROWS), n_rows - 1)
 
 
 @inlined

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas._core.data.engines.chunks import Chunks
 from somatlas._core.point_index import PointIndex
+from somatlas._core.search.chi_squared import MeasuredRows
 from somatlas._core.search.kd_order import sort_by_kd_tree
 from somatlas._core.simd.threads import serial_blas
 from somatlas._limits import require_memory
@@ -102,7 +103,14 @@ class SOMClustering(ClusterMixin, OnMap):
         self.method = method
         self.random_state = random_state
 
-    def fit(self, X: MatrixLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        errors: MatrixLike | None = None,
+    ) -> Self:
         """Fit the map, unless it is frozen, and cluster its units.
 
         Parameters
@@ -113,8 +121,10 @@ class SOMClustering(ClusterMixin, OnMap):
             Classes, for a map that learns its metric from them.
         sample_weight : array of shape (n,), optional
             A row of weight 2 counts as two rows.
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`. The units then stay as they were trained.
         """
-        self._fit(X, sample_weight, locate=False, y=y)
+        self._fit(checks.with_errors(X, errors), sample_weight, locate=False, y=y)
         return self
 
     def fit_predict(self, X: MatrixLike, y: ArrayLike | None = None, **params: ArrayLike | None) -> np.ndarray:
@@ -166,7 +176,9 @@ class SOMClustering(ClusterMixin, OnMap):
         with serial_blas():
             if consensus is not None:
                 hierarchy = consensus.nest(hits)
-            elif matches is None:  # the borders rest on single rows too, and so come from a sample
+            elif matches is None or isinstance(
+                X, MeasuredRows
+            ):  # the borders rest on single rows too, and so come from a sample
                 rows, weights = som._sample_rows(X, sample_weight, _SAMPLED_ROWS)
                 hierarchy = build_hierarchy(self.method, som, rows, weights)
             else:
@@ -191,9 +203,10 @@ class SOMClustering(ClusterMixin, OnMap):
             return None
         may_move = type(som) is SOM and som.n_epochs != 0 and not isinstance(self.som, FrozenEstimator)
         rows, weights = som._sample_rows(X, sample_weight, choose_sample_size(som.n_features_in_))
+        narrow, rows = som._narrow(rows)
         with serial_blas():
-            consensus = Consensus(som, rows, weights, fine_tune=may_move)
-        som.codebook_ = consensus.codebook
+            consensus = Consensus(narrow, rows, weights, fine_tune=may_move and not isinstance(X, MeasuredRows))
+        som._set_kept_features(consensus.codebook)
         return consensus
 
     def _check_count(self) -> int | None:
@@ -216,14 +229,16 @@ class SOMClustering(ClusterMixin, OnMap):
                 "Ask for fewer clusters, or use a larger map.",
             )
 
-    def predict(self, X: MatrixLike) -> np.ndarray:
+    def predict(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> np.ndarray:
         """Return the cluster of each row's nearest unit, or -1 if it cannot be placed.
 
         Parameters
         ----------
         X : array, data frame, sparse matrix, Dask collection or path
+        errors : array-like, optional
+            Each value's standard error, as for `SOM.fit`.
         """
-        units = self._require_map().predict(X)
+        units = self._require_map().predict(X, errors=errors)
         labels = np.append(self.unit_labels_, -1)
         return labels[units] if isinstance(units, np.ndarray) else units.map_blocks(labels.take, dtype=labels.dtype)
 
@@ -316,7 +331,10 @@ class SOMClustering(ClusterMixin, OnMap):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         clustering = super()._from_state(state)
-        grid, centres = clustering.som_.grid_, read_array(state, "centres", (None, clustering.n_features_in_))
+        grid, centres = (
+            clustering.som_.grid_,
+            read_array(state, "centres", (None, clustering.n_features_in_), gaps=True),
+        )
         labels = read_array(state, "unit_labels", (grid.n_units,), len(centres))
         occupied = read_array(state, "occupied", (grid.n_units,), 2) > 0
         if not np.bincount(labels[occupied], minlength=len(centres)).all():

@@ -101,6 +101,8 @@ class CognitiveMap(OnlineSOM):
     topology, wrap, epoch_size = "rectangular", None, None
     n_epochs: int
 
+    _CARRIES_ABSENT_FEATURES = False
+
     def __init__(
         self,
         shape: tuple[int, int] | None = None,

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from somatlas._core.data.engines.chunks import ChunkEngine, Chunks
+from somatlas._core.data.engines.measured import MeasuredEngine
 from somatlas._core.data.engines.memory import MemoryEngine
 from somatlas._core.data.engines.protocol import Engine
 from somatlas._core.data.engines.sparse import SparseEngine
@@ -11,8 +12,10 @@ from somatlas._core.data.engines.stream import Stream
 from somatlas._core.data.profile import Profile
 from somatlas._core.data.sparse_profile import SparseProfile
 from somatlas._core.devices.cpu import Cpu
+from somatlas._core.devices.measured import MeasuredCpu
 from somatlas._core.devices.protocol import Device, DeviceArray
 from somatlas._core.devices.sparse.device import SparseCpu
+from somatlas._core.search.chi_squared import MeasuredRows
 from somatlas._core.search.metrics import Metric
 from somatlas.errors import InputError, Message, Parameter
 
@@ -40,6 +43,8 @@ def make_engine(
         return ChunkEngine(rows, dtype, device)
     if issparse(rows):
         return SparseEngine(rows, weights, dtype, SparseCpu(device.n_threads))
+    if isinstance(rows, MeasuredRows):
+        return MeasuredEngine(rows, weights, dtype, MeasuredCpu(device.n_threads, rows) if passes else device)
     if isinstance(device, Cpu):
         return MemoryEngine(rows, weights, dtype, device)
     from somatlas._core.data.engines.gpu import TensorEngine
