@@ -28,7 +28,7 @@ def interrupt_after(monkeypatch, n_passes):
 @pytest.mark.parametrize("n_epochs", [None, 300])
 def test_training_stops_on_convergence_at_the_last_radius(rng, n_epochs):
     rows = rng.normal(size=(2000, 3)) * [100, 50, 10]
-    som = SOM((6, 6), n_epochs=n_epochs, tol=1e-3, random_state=0).fit(rows)
+    som = SOM((7, 7), n_epochs=n_epochs, tol=1e-3, random_state=0).fit(rows)
     *earlier, last = [record for record in som.history_ if "movement" in record]
     assert som.converged_
     assert last["movement"] < 1e-3 <= min(record["movement"] for record in earlier)

@@ -7,6 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 from stored.questions import FOLDER
 
+from somatlas import SOM, Atlas
+
 EDITS = FOLDER / "edits"
 TABLES = {"survey": EDITS / "survey.csv", "penguins": Path(__file__).parents[2] / "examples" / "penguins.csv"}
 COMMANDS = {"map": ["map"], "tree": ["tree", "--clusters", 3]}
@@ -49,3 +51,10 @@ def test_a_model_that_holds_edits_takes_them_again(run, kind):
 def test_those_of_another_table_are_refused(run, kind):
     result = run(*COMMANDS[kind], TABLES["survey"], "--edits", EDITS / f"penguins-{kind}.json")
     assert (result.status, f"another {kind}" in result.err) == (2, True)
+
+
+def test_a_small_map_is_repeated_with_its_former_radius():
+    atlas = Atlas(SOM((3, 4), sigma_end=0.7), cluster_method="ward")
+    atlas._rules_version = 1
+    edits = atlas.fit(TABLES["penguins"])._report.edits.to_dict()
+    assert (Atlas(SOM((3, 4)), edits=edits).fit(TABLES["penguins"]).labels_ == atlas.labels_).all()

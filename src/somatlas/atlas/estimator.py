@@ -26,7 +26,7 @@ from somatlas.atlas.describe.partition import Partition, membership_matrix
 from somatlas.atlas.describe.profile import TableProfile, list_columns
 from somatlas.atlas.edits import EditsSource, MapEdits, make_key, make_mismatch_error
 from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
-from somatlas.atlas.encode.former_rules import retry_by_former_rules
+from somatlas.atlas.encode.former_rules import retry_by_former_rules, with_former_radius
 from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, ResolvedOptions
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.selection import check_numbers, take_rows
@@ -575,6 +575,8 @@ class Atlas(BaseAtlas):
         # Edits that the first release saved were made on its default clusters, and name those.
         were_of_ward = self.cluster_method == "consensus" and edits is not None and not edits.is_of_consensus
         method = "ward" if were_of_ward and self.target is None else self.cluster_method
+        if getattr(self, "_rules_version", None) == 1:
+            som = with_former_radius(som)
         keeps_maps_seed = self.random_state is None and getattr(self.som, "random_state", None) is not None
         seed = None if keeps_maps_seed else self._choose_seed()
         return SOMClustering(som, n_clusters=self.n_clusters, method=method, random_state=seed)

@@ -162,7 +162,7 @@ def relabel(rows: np.ndarray, X: DataArray, axes: list[Axis] | None) -> DataArra
 
 
 def unlabel(X: DataArray, axes: list[Axis] | None) -> tuple[Any, list[Axis]]:
-    """Return the rows of `X` as a plain or Dask array, and its axes of features: the fitted `axes`, if there are any."""
+    """Return the rows of `X` as a plain or Dask array, and its axes of features: the fitted `axes`, if given."""
     advice = Message(
         "Use somatlas.PatternMap for fields and curves, or somatlas.RasterAtlas for a scene's pixels. ",
         "Or put the rows first, and pass X.values.",

@@ -154,7 +154,7 @@ def test_a_loaded_map_goes_on_as_the_saved_one(rng, tmp_path, begin, params):
 def test_tol_stops_once_the_units_rest_at_the_last_radius(rng):
     rows, codebooks = rng.normal(size=(500, 3)), []
     params = {"learning_rate": "exponential", "random_state": 0}
-    som = OnlineSOM((6, 6), tol=0.05, stop=lambda som, epoch: codebooks.append(som.codebook_), **params).fit(rows)
+    som = OnlineSOM((7, 7), tol=0.05, stop=lambda som, epoch: codebooks.append(som.codebook_), **params).fit(rows)
     movements = [record["movement"] for record in som.history_]
     assert som.converged_
     assert movements[-1] < 0.05 <= min(movements[19:-1])

@@ -8,7 +8,7 @@ from somatlas._core.batch.smoothing import update
 from somatlas._core.batch.unit_sums import UnitSums, add_rows
 from somatlas._core.devices.cpu import Cpu, CpuRule
 from somatlas._core.devices.protocol import BatchRule, Block, Pass, RowSpace
-from somatlas._core.search.chi_squared import MeasuredRows
+from somatlas._core.search.chi_squared import LARGEST_ERROR, MeasuredRows
 from somatlas._core.search.dispatch import Search, read_only
 from somatlas._core.search.prescaling import Prescaler
 from somatlas.schedules import make_stencil
@@ -77,4 +77,4 @@ def _find_largest_useful_errors(rows: MeasuredRows) -> np.ndarray:
     errors = np.ma.array(probe.errors, np.float64, mask=values.mask)
     typical = np.ma.median(errors, axis=0)
     spreads = np.ma.masked_where(errors > typical, values).ptp(axis=0) / 2
-    return np.ma.filled(_VAGUE_SPREADS * (spreads + typical), np.finfo(np.float64).max)
+    return np.ma.filled(_VAGUE_SPREADS * (spreads + typical), LARGEST_ERROR)

@@ -12,6 +12,8 @@ from somatlas._core.search import pairwise
 from somatlas._core.search.dispatch import Search
 from somatlas._core.search.prescaling import InfiniteValueError
 
+LARGEST_ERROR = np.finfo(np.float64).max
+
 
 @dataclass(frozen=True)
 class MeasuredRows:
@@ -46,7 +48,7 @@ class MeasuredRows:
         values[is_missing] = gains[is_missing] = 0
         return values, gains
 
-    def drop_unmeasured(self, largest_errors: np.ndarray | float = np.finfo(np.float64).max) -> np.ndarray:
+    def drop_unmeasured(self, largest_errors: np.ndarray | float = LARGEST_ERROR) -> np.ndarray:
         """Return the values, with NaN for those whose error is missing or above `largest_errors`."""
         return np.where(self.errors <= largest_errors, self.values, self.dtype.type(np.nan))
 

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from sklearn.base import clone
+
 from somatlas.errors import InputError
+from somatlas.schedules import NEIGHBORHOODS
 
 Estimator = TypeVar("Estimator")
 Arguments = ParamSpec("Arguments")
@@ -39,3 +42,12 @@ def retry_by_former_rules(
         return result
 
     return fit_and_retry
+
+
+def with_former_radius(som: Any) -> Any:
+    """Return the map with the Gaussian's usual last radius, which the first release took for small maps too."""
+    params = {} if som is None else som.get_params(deep=False)
+    if params.get("neighborhood") != "gaussian" or params["sigma_end"] is not None or params.get("cover"):
+        return som
+    last = NEIGHBORHOODS["gaussian"].last_sigma
+    return clone(som).set_params(sigma_end=min(last, params["sigma_start"] or last))
