@@ -34,7 +34,7 @@ def test_training_stops_on_convergence_at_the_last_radius(rng, n_epochs):
     assert last["movement"] < 1e-3 <= min(record["movement"] for record in earlier)
     assert (last["sigma"], last["rows"]) == (0.7, 2000)
 
-    again = SOM((6, 6), init=som.codebook_, n_epochs=1, tol=1e-30).fit(rows[:1000])
+    again = SOM((7, 7), init=som.codebook_, n_epochs=1, tol=1e-30).fit(rows[:1000])
     movement = np.sqrt(np.square(again.codebook_ - som.codebook_).sum(1).mean() / rows[:1000].var(0).sum())
     assert again.history_[0]["movement"] == pytest.approx(movement)
     assert not again.converged_
