@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from somatlas.cli import options, streams, terminal
+from somatlas.cli.fields import FileKind, take_over
 from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
 from somatlas.cli.repeat import make_recipe
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
     from somatlas.io.tables.schema import ReadOptions
     from somatlas.io.tables.table import Table
+
+_FILE_KINDS: list[FileKind] = []
 
 
 def make_map(
@@ -97,6 +100,8 @@ def make_map(
     Writes atlas.html, rows.csv, units.csv, clusters.csv, segments.sql and model.somatlas. Several files with the same
     columns make one map.
     """
+    if take_over(context, files, _FILE_KINDS):
+        return
     parameters = check_map_parameters(
         method,
         shape=options.parse_shape(shape),
