@@ -25,6 +25,7 @@ from documents import documents
 from measure import Result, best_time, errors, isolated, report
 from neural_tree import tree
 from online import online
+from siting import siting, siting_quality
 from sparse_rows import sparse
 from supervised import handover, supervised
 from wide import AREAS, wide
@@ -213,7 +214,7 @@ def gpu(options):
 
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
-OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, supervised, handover
+OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, siting, siting_quality, supervised, handover
 SUITES = {suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, wide)}
 
 
