@@ -68,7 +68,7 @@ def relocate(
     Both tables need latitude and longitude, or x and y. Writes plan.html, sites.csv, moves.csv, demand.csv,
     model.somatlas; with capacities, flows.csv; for latitude and longitude, sites.geojson and moves.geojson.
     """
-    results = Results(context, [sites], [demand, candidates, travel_times])
+    results = Results(context, [sites], [demand, candidates, travel_times], optional=[] if capacity else ["flows"])
 
     from somatlas.io.read import read_table
 
@@ -109,8 +109,6 @@ def relocate(
         for layer in ("sites", "moves")
         if plan.summary_["unit"] == "km"
     }
-    if plan.flows_ is not None:
-        others[f"flows.{file_format}"] = results.table(plan.flows_)
     results.write(
         plan,
         plan._page(f"A plan for {results.title}", spell_command(context)),
@@ -139,7 +137,8 @@ def _format_results(plan: "Relocation") -> list[str]:
     lines = [wording.format_headline(summary), "", *terminal.align_table(wording.format_comparison(summary))]
     if plan.moves_.is_empty():
         return lines
-    rows = [["The plan, by gain", "Moved", "Gain", f"Mean {summary['measure']}"]]
+    rows = [["The plan, by gain", "Moved", "Gain", f"Mean {summary['measure']}", "Unserved"]]
+    lacks_service = summary["before"]["unserved"] or summary["after"]["unserved"]
     for move in plan.moves_.head(_SHOWN_MOVES).iter_rows(named=True):
         name = (move.get("site") or f"Site {move['som_unit']}")[:30]
         place = plan.places_[move["som_unit"]]
@@ -153,5 +152,12 @@ def _format_results(plan: "Relocation") -> list[str]:
         }
         moved = wording.format_distance(move["moved"], spherical) if move["action"] == "move" else ""
         figures = (wording.format_service(move[key], summary) for key in ("gain", "mean_distance"))
-        rows.append([f"{move['rank']}. {change[move['action']]}", moved, *figures])
-    return [*lines, "", *terminal.align_table(rows)]
+        unserved = wording.format_amount(move["unserved"]) if lacks_service else ""
+        rows.append([f"{move['rank']}. {change[move['action']]}", moved, *figures, unserved])
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    lines += ["", *terminal.align_table([*map(list, zip(*filled, strict=True))])]
+    if summary["after"]["sites_moved"] > 1:
+        lines.append(
+            "To move fewer sites, pass --max-sites. Its plan is often better than the first moves of this one."
+        )
+    return lines

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MODEL, QUERY = "model.somatlas", "segments.sql"
 Writer = Callable[[Path], object]
-_LONG_TABLES = ("rows", "units", "nodes", "demand")  # the last sheets of a workbook
+_LONG_TABLES = ("rows", "units", "nodes", "demand", "flows")  # the last sheets of a workbook
 
 
 class TableWriter(NamedTuple):
@@ -78,7 +78,7 @@ _FILES = {
         "tree", "tree.html", ("rows", "nodes", "clusters", "drivers", "groups"), (QUERY, "tree-texts/*.js")
     ),
     "relocate": ResultFiles(
-        "plan", "plan.html", ("sites", "moves", "demand"), ("sites.geojson", "moves.geojson", "flows.*")
+        "plan", "plan.html", ("sites", "moves", "demand", "flows"), ("sites.geojson", "moves.geojson")
     ),
     "forecast": ResultFiles("forecast", "forecast.html", ("predictions", "errors", "trials"), ("forecast.*",)),
     "study": ResultFiles("study", "study.html", ("results", "alternatives", "sweep", "runs")),

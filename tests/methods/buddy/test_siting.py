@@ -111,7 +111,8 @@ def test_the_capacity_of_a_new_site():
 def test_unserved_demand_is_named():
     plan = Relocation("people", capacity="beds", max_sites=0).fit(SITES, DEMAND)
     assert plan.demand_["som_unserved"].to_list() == [0, 0, 6]
-    assert "6 of 19 cannot be served, at 1 place: 'r' (6)" in plan.notes_[-1]
+    assert "6 of 19 cannot be served, at 1 place: 'r' (6)" in plan.notes_[-2]
+    assert "The capacities come to only 13" in plan.notes_[-1]
     assert "Unserved demand" in plan.to_html()
     plan = Relocation("people", max_sites=0).fit(SITES, DEMAND, None, WIDE | {"A": [1, None, 3], "B": [1, None, 3]})
     assert plan.demand_["som_unit"].to_list() == [0, -1, 0]
@@ -139,6 +140,38 @@ def test_spellings_of_one_matrix(times):
         plan.assign(DEMAND)
 
 
+NUMBERED = pd.DataFrame(TIMES, columns=list("ABCD"))
+LONG = NUMBERED.stack().rename_axis(["from", "to"]).rename("minutes").reset_index()
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        (pd.DataFrame(WIDE)[::-1].reset_index(drop=True).to_csv(), [0, 1, 2]),
+        (NUMBERED.to_csv(), [7, 8, 9]),
+        (NUMBERED.iloc[[2, 0, 1]].reset_index(drop=True).to_csv(), [1, 2, 0]),
+        (LONG.drop(10).to_csv(), [0, 1, 2]),
+        (pd.DataFrame(TIMES).to_csv(), [7, 8, 9]),
+        (pd.DataFrame(TIMES).to_csv(index=False, header=False), [7, 8, 9]),
+        (NUMBERED.replace(50, np.inf).to_csv(index=False), [7, 8, 9]),
+        (NUMBERED.replace(50, -999).to_csv(index=False), [7, 8, 9]),
+        (NUMBERED.map("{} min".format).to_csv(index=False), [7, 8, 9]),
+    ],
+    ids=["named", "in order", "by id", "long", "numbered", "bare", "infinity", "code", "units"],
+)
+def test_a_matrix_as_pandas_saves_it(text, ids, tmp_path):
+    (path := tmp_path / "times.csv").write_text(text)
+    plan = Relocation("people", add=1).fit(SITES, DEMAND | {"id": ids}, CANDIDATES, path)
+    assert plan.demand_["som_distance"].to_list() == [1, 1, 2]
+    assert plan.demand_["som_distance_before"].to_list() == [1, 1, 20]
+
+
+def test_added_sites_are_numbered_by_their_rank():
+    plan = Relocation("population", add=6).fit(ITALY / "sites.csv", ITALY / "cities.csv", ITALY / "cities.csv")
+    assert plan.moves_["site"].to_list() == [f"New site {rank}" for rank in range(1, 7)]
+    assert plan.moves_["gain"].is_sorted(descending=True)
+
+
 def test_a_site_that_stands_at_a_candidate_goes_by_its_name():
     candidates = {"name": list("ABCD"), "x": [0, 10, 29, 15], "y": [0] * 4}
     for times in (WIDE, TIMES):
@@ -162,6 +195,7 @@ def test_a_site_that_stands_at_a_candidate_goes_by_its_name():
         ({}, (CANDIDATES | {"name": ["A", "B"]}, WIDE), "names both a site and a candidate"),
         ({}, (CANDIDATES, WIDE | {"from": ["p", "q", "s"]}), "does not name row 3 of the demand"),
         ({}, (CANDIDATES, WIDE | {"C": [1, -1, 2]}), "A time is a number of 0 or more"),
+        ({}, (CANDIDATES, WIDE | {"A": ["1 min"] * 3, "C": ["1 km"] * 3}), "'A' is in 'min' and 'C' in 'km'"),
     ],
 )
 def test_mistakes(options, more, cause):

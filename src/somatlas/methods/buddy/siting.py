@@ -30,7 +30,7 @@ _MAX_RANDOM_SWAPS = 4  # in a perturbation
 _MAX_FAILURES, _MAX_FAILURES_WITH_CAPACITIES = 3, 30  # the swaps that are tried in vain before a sweep ends
 # The search counts its work in visits to a cost, and not in seconds, so that one seed gives one result.
 _MAX_WORK, _MAX_WORK_WITH_CAPACITIES = 6e8, 3e9
-_WORK_PER_CALL, _WORK_PER_ARC = 1e5, 100
+_WORK_PER_CALL, _WORK_PER_ARC = 1e5, 200
 
 
 class SitingProblem(NamedTuple):
@@ -85,16 +85,16 @@ class SitingSearch:
         return best.layout
 
     def tidy(self, layout: np.ndarray) -> np.ndarray:
-        """Take back the moves that gain next to nothing, and match sites to places for the least travel."""
+        """Take back the moves that gain next to nothing, the least first. Match sites to places for little travel."""
         siting = self._evaluate(self._rematch(layout))
         negligible, allowance = find_negligible_gain(siting.served_cost, self.n_sites)
         max_cost = siting.cost + allowance
         while True:
             start = siting
-            for site in self._find_moved(start.layout):
-                if site in siting.layout:  # its home is taken
-                    continue
-                trial = self._evaluate(_apply_swap(siting.layout, (site, site, site, site)), siting)
+            undoable = [site for site in self._find_moved(start.layout) if site not in start.layout]  # home is vacant
+            losses = {site: self._send_home(site, start).cost - start.cost for site in undoable}
+            for site in sorted((site for site in losses if losses[site] <= negligible), key=losses.__getitem__):
+                trial = self._send_home(site, siting)
                 if trial.cost <= min(siting.cost + negligible, max_cost):
                     siting = trial
             if siting is start:
@@ -142,6 +142,9 @@ class SitingSearch:
         served_cost = float((amounts * lengths).sum())
         cost = served_cost + self.penalty * float(weights.sum() - amounts.sum())
         return Siting(layout, cost, served_cost, prices, nearest, distances, flows)
+
+    def _send_home(self, site: int, siting: Siting) -> Siting:
+        return self._evaluate(np.where(self.sites == site, site, siting.layout), siting)
 
     def _construct(self) -> Siting:
         """Open the new sites one by one where each gains most, and then close those that are missed least."""

@@ -36,6 +36,8 @@ from somatlas.methods.buddy.relocate.coordinates import (
 from somatlas.methods.buddy.relocate.inputs import LACKING, Readers, RelocationInputs, Roles, read_inputs
 from somatlas.methods.buddy.relocate.planning import Budget, FreePlanner, PlacePlanner
 
+_MAX_UNSERVED_NAMES = 5
+
 
 class Relocation(Workflow):
     """A plan that moves, adds or closes sites, such as depots, to shorten the demand's weighted mean distance to them.
@@ -336,8 +338,15 @@ class Relocation(Workflow):
             notes.append(f"{reason} {counted(len(dead), 'site')} where no demand is served: {sites.places(dead)}.")
         if n_idle := int(is_dead[sites.frame.height :].sum()):
             notes.append(f"Of the added sites, {n_idle:,} would serve no demand.")
-        if unserved := tables.list_unserved(result):
-            notes.append(wording.format_unserved(unserved, self.summary_))
+        unserved, n_unserved = tables.list_unserved(result, _MAX_UNSERVED_NAMES)
+        if unserved:
+            notes.append(wording.format_unserved(unserved, n_unserved, self.summary_))
+        capacities, total = result.plan.capacities, self.summary_["total_demand"]
+        if unserved and capacities is not None and (room := np.nansum(capacities)) < total:
+            notes.append(
+                f"The capacities come to only {wording.format_amount(room)}. The remotest demand is left out, and the "
+                "plan makes no effort to be near it."
+            )
         return notes
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:

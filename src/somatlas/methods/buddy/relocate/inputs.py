@@ -32,7 +32,7 @@ from somatlas.methods.buddy.relocate.travel_times import label_matrix, read_trav
 from somatlas.methods.buddy.relocate.wording import format_distance
 
 LACKING = "without both coordinates"
-_NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location")
+_NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location", "candidate")
 _WEIGHT_WORDS = {"weight", "population", "pop", "demand", "customers", "orders"}
 _YES, _NO = {"1", "1.0", "true", "t", "yes", "y", "x", "fixed"}, {"0", "0.0", "false", "f", "no", "n"}
 
@@ -138,7 +138,7 @@ def read_inputs(
     offer, places = _merge_places(offered, offered_capacities)
     geometry = Geometry.fit(spherical, offer.coordinates, points)
     with _blame_table("travel times"):
-        times = _read_times(readers.travel_times, demand.table, weights, offered, places)
+        times = _read_times(readers.travel_times, demand, weights, offered, places)
     notes = [_describe_columns(columns, points, times is not None)]
     for noun, located in zip(("site", "candidate"), offered, strict=False):
         notes += _check_axes(geometry, located.coordinates, points, noun, columns.named)
@@ -150,8 +150,8 @@ def read_inputs(
             rows = reader.table.places(zeros)
             reader.notes.append(f"Latitude 0 and longitude 0 is at sea, and often stands for an unknown place: {rows}.")
         notes += [Message(f"{role}: ", note) for note in (*reader.table.notes, *reader.notes)]
-    if isinstance(readers.travel_times, CellReader):
-        notes += [Message("Travel times: ", note) for note in readers.travel_times.table.notes]
+    if isinstance(timer := readers.travel_times, CellReader):
+        notes += [Message("Travel times: ", note) for note in (*timer.table.notes, *timer.notes)]
     if new_capacity is None:
         new_capacity = np.inf if capacities is None else float(np.median(capacities))
     is_free = candidates is None and times is None
@@ -214,7 +214,7 @@ def _merge_places(offered: list[LocatedTable], capacities: np.ndarray) -> tuple[
 
 def _read_times(
     source: CellReader | np.ndarray | None,
-    demand: Table,
+    demand: LocatedTable,
     weights: np.ndarray,
     offered: list[LocatedTable],
     places: list[np.ndarray],
@@ -224,12 +224,16 @@ def _read_times(
     if isinstance(source, np.ndarray):
         times = label_matrix(source, len(weights), places)
     else:
-        tables = [demand, *(located.table for located in offered)]
-        demand, *others = (replace(table, frame=with_index(table.frame, table)) for table in tables)
-        times = read_travel_times(source, demand, weights > 0, others, places)
+        times = read_travel_times(source, _keep_labels(demand), weights > 0, [*map(_keep_labels, offered)], places)
     if np.isinf(times[weights > 0]).all():
         raise InputError("It has no time for any of the demand.")
     return times
+
+
+def _keep_labels(located: LocatedTable) -> Table:
+    """Return the table with any index as columns, and with its coordinates blank, since those name no row."""
+    frame = with_index(located.table.frame, located.table)
+    return replace(located.table, frame=frame.with_columns(pl.lit("").alias(name) for name in located.columns))
 
 
 def _check_axes(geometry: Geometry, places: np.ndarray, points: np.ndarray, noun: str, named: bool) -> list[str]:

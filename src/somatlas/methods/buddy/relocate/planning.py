@@ -121,6 +121,9 @@ class PlacePlanner:
             search = SitingSearch(self._pose_problem(places, budget), rng)
         layout = search.tidy(layout)
         order, current = search.rank_changes(layout), search.homes.copy()
+        is_added = order >= len(self.homes)  # these are alike, so they can be numbered by their rank
+        layout[len(self.homes) :] = layout[order[is_added]]
+        order[is_added] = len(self.homes) + np.arange(budget.add)
         before = after = self._measure(places, current, search.problem.capacities)
         figures = [(before.mean_distance, before.max_distance, before.total_unserved)]
         for site in order:

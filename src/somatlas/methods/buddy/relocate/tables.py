@@ -177,17 +177,16 @@ def make_demand_columns(result: RelocationResult) -> pl.DataFrame:
     return tabulate(result.plan.after).hstack(tabulate(result.plan.before).select(pl.all().name.suffix("_before")))
 
 
-def list_unserved(result: RelocationResult) -> list[tuple[str, float, float]]:
-    """Return the name, unserved weight and whole weight of each row that is not served in full, the worst first."""
+def list_unserved(result: RelocationResult, most: int) -> tuple[list[tuple[str, float, float]], int]:
+    """Return the name, unserved weight and whole weight of the `most` rows that lack most, and how many lack any."""
     unserved, demand = result.plan.after.unserved, result.inputs.demand
     if unserved is None:
-        return []
-    rows = np.argsort(-unserved, kind="stable")[: np.count_nonzero(unserved)]
+        return [], 0
+    count = int(np.count_nonzero(unserved))
+    rows = np.argsort(-unserved, kind="stable")[: min(most, count)]
     names = [None] * len(rows) if demand.names is None else demand.names.gather(rows).to_list()
-    weights = result.inputs.weights
-    return [
-        (name or demand.table.place(row), unserved[row], weights[row]) for name, row in zip(names, rows, strict=True)
-    ]
+    names = [name or demand.table.place(row) for name, row in zip(names, rows, strict=True)]
+    return list(zip(names, unserved[rows], result.inputs.weights[rows], strict=True)), count
 
 
 def _find_dead(coverage: Coverage) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A table of travel times, matched by name to the demand and to the places where sites stand or may stand.
 
 It is *wide*, with a row for each point of demand and a column for each place; the same transposed; or *long*, with a
-row for each pair.
+row for each pair. One without any names is in the order of the other tables.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ import polars as pl
 
 from somatlas._limits import require_memory
 from somatlas.atlas.encode.cells import CellReader
-from somatlas.atlas.encode.columns import NO_FILL, Quantity
+from somatlas.atlas.encode.columns import Quantity
 from somatlas.atlas.encode.inference import name_words
 from somatlas.errors import InputError, Parameter
 from somatlas.io.output.write import as_text
@@ -23,6 +23,7 @@ from somatlas.io.words import match_key, quoted
 
 _TIME_WORDS = ({"time", "duration", "minutes", "mins", "min", "seconds", "hours"}, {"cost", "distance", "km"})
 _MAX_LONG_COLUMNS = 6
+_MAX_NOTES = 3  # on cells, since each of many columns may have the same one
 _SCORED_ROWS = 2000  # of a table, to choose the column that holds its names
 
 
@@ -42,8 +43,8 @@ def read_travel_times(
     `offered` are the sites and any candidates, and `places` has the place of each of their rows. Every place must be in
     the table, and so must each row of the demand that `is_needed`.
     """
-    failures = []
-    for reading in _list_readings(reader, demand.frame.height):
+    failures, names = [], _drop_row_numbers(reader.table)
+    for reading in _list_readings(reader, names, demand.frame.height):
         labels = _match_places(reading.places, offered, places)
         if (labels < 0).any():
             which = next(i for i, own in enumerate(places) if (labels[own] < 0).any())
@@ -60,7 +61,12 @@ def read_travel_times(
             shared = quoted(reading.places[np.bincount(labels).argmax()])
             raise InputError(f"{shared} names both a site and a candidate that lies elsewhere. Rename one of them.")
         require_memory(24 * len(points) * len(labels), "The matrix of travel times", "Use fewer candidates.")
-        return np.where(points[:, None] < 0, np.inf, reading.read_times(labels)[points])
+        times = reading.read_times(labels)[points]
+        return np.where(points[:, None] < 0, np.inf, times)
+    is_bare = all(name in (str(j), f"column_{j + 1}") for j, name in enumerate(names))
+    if is_bare and reader.table.frame.height == len(is_needed):
+        reader.notes.append("It has no names, so its rows and columns are taken in the order of the other tables.")
+        return label_matrix(_read_times(reader, names), len(is_needed), places)
     raise InputError(
         max(failures, key=lambda failure: failure[0])[1],
         " It needs a column that names the demand and a column for each site and candidate, or the three columns "
@@ -75,30 +81,45 @@ def label_matrix(times: np.ndarray, n_points: int, places: Sequence[np.ndarray])
         columns = places[-1]  # every site stands at a candidate
     if times.shape != (n_points, len(columns)) or times.dtype.kind not in "iuf":
         raise InputError(
-            f"An array needs numbers in {n_points:,} rows, for the demand, and {len(columns):,} columns, for the sites "
-            f"and then the candidates. It has the shape {times.shape} and the type {times.dtype}."
+            f"A matrix without names needs numbers in {n_points:,} rows, for the demand, and {len(columns):,} "
+            f"columns, for the sites and then the candidates. It has the shape {times.shape} and type {times.dtype}."
         )
     if (times < 0).any():
         raise InputError("It holds a negative time. Use NaN or infinity where there is no route.")
     return np.where(np.isnan(times), np.inf, times)[:, np.unique(columns, return_index=True)[1]]
 
 
-def _list_readings(reader: CellReader, n_points: int) -> Iterator[_Reading]:
-    names = reader.table.names
-    first, headers = _read_labels(reader.table, names[0]), [*map(match_key, names)]
+def _drop_row_numbers(table: Table) -> list[str]:
+    """Return the columns' names, without a first that has no header and only counts the rows, as pandas writes."""
+    first, *others = table.names
+    if others and first in table.set_aside:
+        numbers = [*map(str, range(table.frame.height + 1))]
+        if _read_labels(table, first) in (numbers[:-1], numbers[1:]):
+            return others
+    return table.names
 
-    def read_wide(columns: np.ndarray, start: int) -> np.ndarray:
-        return _read_times(reader, [names[start + column] for column in columns])
 
-    yield _Reading(first, headers[1:], partial(read_wide, start=1))
-    yield _Reading(headers[1:], first, lambda rows: _read_times(reader, names[1:])[rows].T)
+def _list_readings(reader: CellReader, names: list[str], n_points: int) -> Iterator[_Reading]:
+    """Yield the ways to take the table, the likeliest first. `names` are its columns without any row numbers."""
+
+    def read_columns(names: list[str], columns: np.ndarray) -> np.ndarray:
+        return _read_times(reader, [names[column] for column in columns])
+
+    def read_rows(names: list[str], rows: np.ndarray) -> np.ndarray:
+        return _read_times(reader, names)[rows].T
+
+    for first, *others in dict.fromkeys(map(tuple, [names, reader.table.names])):  # row numbers may be identifiers
+        labels, headers = _read_labels(reader.table, first), [*map(match_key, others)]
+        yield _Reading(labels, headers, partial(read_columns, others))
+        yield _Reading(headers, labels, partial(read_rows, others))
     if reader.table.frame.height == n_points:
-        yield _Reading(None, headers, partial(read_wide, start=0))
+        yield _Reading(None, [*map(match_key, names)], partial(read_columns, names))
     if 3 <= len(names) <= _MAX_LONG_COLUMNS:
         named = [name for words in _TIME_WORDS for name in names if words & set(name_words(name))]
         time = named[0] if named else names[-1]
         keys = [_factorize(reader.table, name) for name in names if name != time and name not in named]
-        for points, places in permutations(keys, 2):
+        repeating = [key for key in keys if len(key[0]) < len(key[1])]  # any other numbers the pairs
+        for points, places in permutations(repeating if len(repeating) > 1 else keys, 2):
             yield _Reading(points[0], places[0], partial(_read_long, reader, time, points, places))
 
 
@@ -122,9 +143,9 @@ def _read_long(
 def _read_times(reader: CellReader, names: Sequence[str]) -> np.ndarray:
     """Return these columns, (n_rows, n_names), with infinity for a missing value."""
     reader.read_ahead(names)
-    columns = []
+    columns, units, notes = [], {}, []
     for name in names:
-        parsed = reader.parse(Quantity(name, fill_bounds=NO_FILL, factor=1.0))
+        parsed = reader.parse(Quantity(name, factor=1.0))
         if len(bad := np.r_[parsed.strays, np.flatnonzero(parsed.values < 0)]):
             raise InputError(
                 f"A time is a number of 0 or more, and the column {quoted(name)} has {reader.cell(name, bad[0])}. "
@@ -135,6 +156,13 @@ def _read_times(reader: CellReader, names: Sequence[str]) -> np.ndarray:
         if parsed.doubt:
             raise InputError(parsed.doubt)
         columns.append(np.where(np.isnan(parsed.values), np.inf, parsed.values))
+        notes += parsed.notes
+        if parsed.column.unit:
+            units.setdefault(parsed.column.unit, name)
+    if len(units) > 1:
+        (first, one), (second, other), *_ = units.items()
+        raise InputError(f"{quoted(one)} is in {quoted(first)} and {quoted(other)} in {quoted(second)}. Use one unit.")
+    reader.notes += notes[:_MAX_NOTES]
     return np.stack(columns, 1)
 
 

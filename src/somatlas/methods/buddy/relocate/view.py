@@ -42,11 +42,10 @@ def render_plan(result: RelocationResult, summary: State, notes: list[str], titl
         sections = [Section("Before and after", [comparison])]
     else:
         sections = [Section("Beside the plain rule", [_describe_method(summary), comparison])]
-    if unserved := list_unserved(result):
-        rows = [[name, *map(wording.format_amount, amounts)] for name, *amounts in unserved[:_MAX_UNSERVED_ROWS]]
-        text = (
-            f"The plan falls short at {counted(len(unserved), 'place')}. The worst come first, and demand.csv has all."
-        )
+    unserved, n_unserved = list_unserved(result, _MAX_UNSERVED_ROWS)
+    if unserved:
+        rows = [[name, *map(wording.format_amount, amounts)] for name, *amounts in unserved]
+        text = f"The plan falls short at {counted(n_unserved, 'place')}. The worst come first, and demand.csv has all."
         sections.append(Section("Unserved demand", [text, Sheet(["Place", "Unserved", "Of"], rows, numbers=[1, 2])]))
     sections.append(Section("What the plan assumes", [_describe_assumptions(summary), *notes]))
     context: State = {"subtitle": subtitle, "sections": sections, "command": command}

@@ -46,19 +46,23 @@ def format_headline(summary: State) -> str:
         text = f"{' and '.join(changes).capitalize()} {verb} {mean} from {old} to {new}{share}."
     if not before["unserved"] and not after["unserved"]:
         return text
-    was, now = (f"{1 - side['unserved'] / summary['total_demand']:.1%}" for side in (before, after))
-    share = f"{now} of it" if after["unserved"] else "all of it"
-    return f"{text} That is for the demand that is served: {share}" + (f", against {was} before." if changes else ".")
+    was, now = (_format_served(side["unserved"] / summary["total_demand"]) for side in (before, after))
+    comparison = "" if not changes else ", as before" if was == now else f", against {was} before"
+    return f"{text} That is for the demand that is served: {now} of it{comparison}."
 
 
-def format_unserved(unserved: list[tuple[str, float, float]], summary: State) -> str:
+def _format_served(unserved_share: float) -> str:
+    return "all" if not unserved_share else "over 99.9%" if unserved_share < 1e-3 else f"{1 - unserved_share:.1%}"
+
+
+def format_unserved(unserved: list[tuple[str, float, float]], count: int, summary: State) -> str:
     """Name the demand that is left unserved, from `tables.list_unserved`."""
     causes = ["capacity"] * (summary["capacity"] is not None) + ["a route"] * (summary["measure"] != "distance")
-    places = [f"{quoted(name)} ({format_amount(amount)})" for name, amount, _ in unserved[:5]]
+    places = [f"{quoted(name)} ({format_amount(amount)})" for name, amount, _ in unserved]
     total = f"{format_amount(summary['after']['unserved'])} of {format_amount(summary['total_demand'])}"
     return (
-        f"For lack of {' or '.join(causes)}, {total} cannot be served, at {counted(len(unserved), 'place')}: "
-        f"{listed(places, total=len(unserved))}. The demand's column som_unserved has them all."
+        f"For lack of {' or '.join(causes)}, {total} cannot be served, at {counted(count, 'place')}: "
+        f"{listed(places, total=count)}. The demand's column som_unserved has them all."
     )
 
 
