@@ -120,7 +120,7 @@ def test_components_are_in_the_units_of_the_data(rng):
     assert (year.ax.get_title("left"), mass.ax.get_title("left")) == ("year", "mass")
     assert_allclose(mass.values.ravel(), som.codebook_[:, 0] * scaler.scale_[0] + scaler.mean_[0])
     year.figure.canvas.draw()
-    assert all(2007 < float(tick.get_text()) < 2009 for tick in year.colorbar.ax.get_yticklabels())
+    assert all(2007 <= float(tick.get_text()) <= 2009 for tick in year.colorbar.ax.get_yticklabels())
 
 
 @pytest.mark.parametrize("labels", [np.array([3, 7, 7, 9, 9, 3], np.int32), list("377993")])

@@ -72,6 +72,7 @@ def test_training_equals_dense(metric, init, n_features):
     rows, _ = documents(200, n_features)
     weights, feature_weights = np.arange(200) % 4, np.arange(n_features) % 3
     som = SOM((4, 5), metric=metric, init=init, n_epochs=3, feature_weights=feature_weights, random_state=0)
+    som.set_params(sigma_end=0.7)  # at a smaller radius, an empty unit ties with its neighbour but for rounding
     # No two rows are parallel, as rounding would break their ties under the cosine.
     rows = rows + sparse.csr_array(np.pad(np.random.default_rng(0).random((200, 3)), [(0, 0), (0, n_features - 3)]))
     dense = som.fit(rows.toarray(), sample_weight=weights).codebook_, som.labels_, som.history_

@@ -46,7 +46,7 @@ def test_a_pass_takes_means_of_the_rows_that_the_metric_assigns(rng, metric):
     inverse = np.linalg.inv(np.cov(rows.T, aweights=weights, ddof=0))
     winners = reference.metric_distances(metric, rows, start, 1.0, inverse).argmin(1)
     pull = reference.neighborhood((5, 6), "hexagonal", None, "gaussian", 0.7)[winners].T * weights
-    som = SOM((5, 6), metric=metric, init=start, n_epochs=1).fit(rows, sample_weight=weights)
+    som = SOM((5, 6), metric=metric, init=start, n_epochs=1, sigma_end=0.7).fit(rows, sample_weight=weights)
     assert_allclose(som.codebook_, pull @ rows / pull.sum(1, keepdims=True))
     assert_allclose(som.distances(rows), reference.metric_distances(metric, rows, som.codebook_, 1.0, inverse))
 

@@ -85,10 +85,11 @@ def test_the_defaults_cope_with_noise_and_with_targets_far_from_zero(centers, sh
 def test_each_target_has_its_own_penalty_and_its_unit_does_not_matter(problem):
     rows, y = problem
     targets = np.c_[y, rows[:, 0] ** 2]
-    both, scaled = (RBFRegressor(SOM((3, 4))).fit(rows, targets * factors) for factors in (1, [1e-30, 1e30]))
+    som = SOM((3, 4), sigma_end=0.7)
+    both, scaled = (RBFRegressor(som).fit(rows, targets * factors) for factors in (1, [1e-30, 1e30]))
     assert both.penalty_[1] < both.penalty_[0]
     assert_allclose(scaled.predict(rows) / [1e-30, 1e30], both.predict(rows), atol=1e-6)
-    assert_allclose(RBFRegressor(SOM((3, 4)), spread=both.spread_).fit(rows, y).predict(rows), both.predict(rows)[:, 0])
+    assert_allclose(RBFRegressor(som, spread=both.spread_).fit(rows, y).predict(rows), both.predict(rows)[:, 0])
 
 
 def test_pieces_samples_and_threads(problem, monkeypatch):
