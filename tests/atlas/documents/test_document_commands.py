@@ -54,7 +54,7 @@ def test_map_and_assign_a_folder(run, folder):
     assert result.status == 0
     assert "purity 1.000" in result.out
     assert all(f"Cannot read {name}" in result.err for name in ("photo.md", "gone.txt", "pipe.txt"))
-    assert "Skipped 1 file other than .txt and .md: 'table.csv'" in result.err
+    assert "Skipped 1 file other than .txt, .md, .pdf, .docx, .pptx, .html, .eml or .mbox: 'table.csv'" in result.err
     assert "again, a link to a folder" in result.err
     rows = pl.read_csv("notes-map/rows.csv")
     assert rows.filter(som_unit=-1)["file"].to_list() == ["empty.txt", "gone.txt", "photo.md", "pipe.txt"]
@@ -123,13 +123,14 @@ def test_vectors_from_a_file(run, texts, rng):
         (["t.csv", "--text", "body", "--vectors", "empty.npy"], "as numpy.save writes it"),
         (["t.csv", "--text", "body", "--embed", "m"], "pip install '.[embeddings]'"),
         (["t.csv", "--embed", "m"], "--text"),
-        (["notes", "t.csv"], "t.csv is not a .txt or .md file"),
+        (["notes", "t.csv"], "t.csv is not a .txt, .md, .pdf"),
         (["notes", "--sheet", "1"], "--sheet applies to tables"),
         (["notes", "absent.md"], "absent.md: No such file"),
     ],
 )
 def test_a_mistake_with_documents_gets_one_line(run, folder, texts, monkeypatch, args, cause):
-    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    for library in ("sentence_transformers", "onnxruntime"):
+        monkeypatch.setitem(sys.modules, library, None)
     texts(20).write_csv("t.csv")
     np.save("objects.npy", np.array([[{}]] * 20))
     Path("empty.npy").touch()
