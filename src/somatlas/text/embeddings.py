@@ -1,8 +1,10 @@
-"""Texts as vectors from elsewhere: from a sentence-transformers model, or from the user's own file."""
+"""Texts as vectors from elsewhere: from an embedding model, or from the user's own file."""
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,77 +12,107 @@ import numpy as np
 import polars as pl
 
 from somatlas._limits import require_memory
-from somatlas.errors import InputError, Message, Parameter
+from somatlas.errors import InputError, Parameter
 from somatlas.estimators.progress import track_progress
 from somatlas.estimators.storage import read_array
 from somatlas.io.words import counted, quoted
+from somatlas.text.latent import normalize_rows
+from somatlas.text.models import TextModel, open_model
+from somatlas.text.vector_cache import VectorCache
 
 _PROBE = "The grain harvest was late this year, and the bank raised its rates."
-_LEAST_VERSION = 6
-_INSTALL = "Install the embeddings extra: pip install '.[embeddings]' in a clone of somatlas."
-_BATCH, _CHARACTERS_PER_TOKEN = 512, 12  # no tokenizer makes tokens this long on average
+_BATCH = 512  # texts
+_CHARACTERS_PER_TOKEN = 12  # no tokenizer makes tokens this long on average
+_SPARE_TOKENS = 8  # for a model's own marks, and for a word that is cut in two
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 
 
 @dataclass
 class Embedder:
-    """A sentence-transformers model, by its `name` on the hub or its folder. `probe` is its vector of one sentence."""
+    """A model, by its `name` on the hub or its folder. `probe` is its vector of one sentence.
+
+    A map of the first release was not made `in_passages`: it had only the start of a long text, and used no prompts.
+    """
 
     name: str
     probe: np.ndarray
-    _model: Any = field(default=None, repr=False, compare=False)
+    in_passages: bool = True
+    _model: TextModel | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def named(cls, name: str | os.PathLike[str]) -> "Embedder":
         """Open a model that the user has named, and download it if need be."""
         name = str(Path(name).resolve()) if os.path.isdir(name) else os.fspath(name)
         model = _open(name, download=True)
-        return cls(name, _embed(model, [_PROBE])[0], model)
+        return cls(name, model.embed([_PROBE], None)[0], _model=model)
 
     @property
     def width(self) -> int:
         return len(self.probe)
 
-    def use(self, name: str | os.PathLike[str] | None = None) -> None:
+    def use(self, name: str | os.PathLike[str] | None = None) -> TextModel:
         """Open the model, or the same one under the `name` that the user gives. Only a name leads to a download."""
         if name is None and self._model is not None:
-            return
-        model = _open(self.name, download=False) if name is None else Embedder.named(name)._model
-        probe = _embed(model, [_PROBE])[0]
+            return self._model
+        model = _open(self.name, download=False) if name is None else Embedder.named(name).use()
+        probe = model.embed([_PROBE], None)[0]
         if probe.shape != self.probe.shape or not probe @ self.probe > 0.999:
             raise InputError(f"The model {name or self.name} is not the one that the map was made with.")
         self._model = model
+        return model
 
     def encode(self, texts: pl.Series, verbose: bool | str = "auto") -> np.ndarray:
-        """Return a vector for each text: zeros for an empty one. A model reads only the start of a long text."""
-        self.use()
-        most = _CHARACTERS_PER_TOKEN * (self._model.max_seq_length or 2**16)
-        texts = texts.fill_null("").str.strip_chars().str.slice(0, most)
+        """Return a vector for each text: zeros for an empty one, and for a long one the mean of its passages'."""
+        model, prompt = self.use(), self._choose_prompt(_DOCUMENT_PROMPTS)
+        texts = texts.fill_null("").str.strip_chars()
+        if not self.in_passages and model.max_tokens:
+            texts = texts.str.slice(0, _CHARACTERS_PER_TOKEN * model.max_tokens)
         # Equal texts get equal vectors, and a batch of one length wastes no time on padding.
         distinct = sorted(set(texts) - {""}, key=lambda text: (len(text), text))
-        vectors = np.zeros((len(distinct) + 1, self.width), np.float32)
-        starts = range(0, len(distinct), _BATCH)
-        with closing(track_progress(starts, [len(distinct[start]) for start in starts], verbose)) as steps:
+        cache = VectorCache(
+            repr((self.name, prompt, model.max_tokens, self.in_passages)).encode() + self.probe.astype("<f4").tobytes()
+        )
+        known = cache.read(distinct)
+        new = [text for text in distinct if text not in known]
+        starts = range(0, len(new), _BATCH)
+        with closing(track_progress(starts, [len(new[start]) for start in starts], verbose)) as steps:
             for start in steps:
-                batch = distinct[start : start + _BATCH]
-                vectors[start : start + len(batch)] = _embed(self._model, batch)
-        indices = {text: i for i, text in enumerate(distinct)}
-        return vectors[[indices.get(text, -1) for text in texts]]
+                batch = new[start : start + _BATCH]
+                computed = dict(zip(batch, self._embed(batch, prompt), strict=True))
+                cache.write(computed)
+                known |= computed
+        nothing = np.zeros(self.width, np.float32)
+        return np.array([known.get(text, nothing) for text in texts], np.float32).reshape(-1, self.width)
 
     def encode_query(self, query: str) -> np.ndarray:
         """Return the vector of a query, shape (width,)."""
-        return self.encode(pl.Series([query]), verbose=False)[0]
+        if not query.strip():
+            return np.zeros(self.width, np.float32)
+        return self._embed([query.strip()], self._choose_prompt(["query"]))[0]
+
+    def _choose_prompt(self, uses: Sequence[str]) -> str | None:
+        return next(filter(None, map(self.use().prompts.get, uses)), None) if self.in_passages else None
+
+    def _embed(self, texts: list[str], prompt: str | None) -> np.ndarray:
+        model = self.use()
+        if not self.in_passages or model.max_tokens is None:
+            return model.embed(texts, prompt)
+        room = max(model.max_tokens - len(model.find_tokens(prompt or "")) - _SPARE_TOKENS, _SPARE_TOKENS)
+        passages = [_split_into_passages(model, text, room) for text in texts]
+        vectors = model.embed([passage for own in passages for passage in own], prompt)
+        return normalize_rows(np.add.reduceat(vectors, np.cumsum([0, *map(len, passages[:-1])])))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": None}
 
     def to_state(self) -> dict[str, Any]:
-        return {"kind": "model", "name": self.name, "probe": self.probe}
+        return {"kind": "model", "name": self.name, "probe": self.probe, "in_passages": self.in_passages}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Embedder":
         if not isinstance(state["name"], str) or not state["name"]:
             raise InputError("the name of its embedding model is not valid")
-        return cls(state["name"], read_array(state, "probe", (None,)))
+        return cls(state["name"], read_array(state, "probe", (None,)), bool(state.get("in_passages")))
 
 
 @dataclass(frozen=True)
@@ -133,22 +165,11 @@ def read_vectors(source: Any, n_texts: int, width: int | None = None) -> np.ndar
     return vectors
 
 
-def _open(name: str, download: bool) -> Any:
-    try:
-        from sentence_transformers import SentenceTransformer, __version__
-        from transformers.utils import logging
-    except ImportError as error:
-        raise ImportError(Message(Parameter("embed"), f" needs sentence-transformers. {_INSTALL}")) from error
-    if int(__version__.partition(".")[0]) < _LEAST_VERSION:
-        cause = f"{_LEAST_VERSION} or later, since {__version__} would run any code in a model's folder"
-        raise ImportError(Message(Parameter("embed"), f" needs sentence-transformers {cause}. {_INSTALL}"))
-
-    bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
+def _open(name: str, download: bool) -> TextModel:
     try:
         if not download and name.replace("\\", "/").startswith("//"):
             raise InputError("It is a folder on another machine.")
-        return SentenceTransformer(name, local_files_only=not download, trust_remote_code=False)
+        return open_model(name, download)
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         if download:
@@ -159,10 +180,12 @@ def _open(name: str, download: bool) -> Any:
             Parameter("embed"),
             ".",
         ) from error
-    finally:
-        if bars:
-            logging.enable_progress_bar()
 
 
-def _embed(model: Any, texts: list[str]) -> np.ndarray:
-    return model.encode(texts, normalize_embeddings=True, show_progress_bar=False).astype(np.float32)
+def _split_into_passages(model: TextModel, text: str, room: int) -> list[str]:
+    """Cut a text into the fewest passages of one length that have at most `room` tokens. A token has a byte or more."""
+    if len(text.encode()) <= room or len(tokens := model.find_tokens(text)) <= room:
+        return [text]
+    count = -(-len(tokens) // room)
+    cuts = [0, *(tokens[i * len(tokens) // count] for i in range(1, count)), len(text)]
+    return [text[start:stop] for start, stop in pairwise(cuts)]
