@@ -147,18 +147,19 @@ class SOMClustering(ClusterMixin, OnMap):
         y: ArrayLike | None = None,
         relabel: Callable[[Levels], np.ndarray] | None = None,
         consensus: Consensus | None = None,
+        as_topics: bool = False,
     ) -> Location | None:
         """With `locate`, also return the rows' places on the map, from the search that the fit needs anyway.
 
         `relabel` returns the units' clusters in place of `n_clusters`. A `consensus` is one that `_find_consensus` has
-        returned for the same map, which is then frozen.
+        returned for the same map, which is then frozen. With `as_topics`, the rows are the vectors of documents.
         """
         checks.check_choice(self.method, METHODS, "method")
         wanted = self._check_count()
 
         def before_search(som: BaseMap) -> None:
             nonlocal consensus
-            consensus = consensus or self._find_consensus(som, X, sample_weight)
+            consensus = consensus or self._find_consensus(som, X, sample_weight, as_topics)
 
         k = 2 if locate or self.method == "single" else 1
         som, matches = self._fit_map_and_search(X, sample_weight, SOM(), y, k, locate, before_search)
@@ -197,7 +198,9 @@ class SOMClustering(ClusterMixin, OnMap):
         self.labels_ = self._clusters_of(matches.units[:, 0])
         return matches.location() if locate else None
 
-    def _find_consensus(self, som: BaseMap, X: MatrixLike, sample_weight: ArrayLike | None) -> Consensus | None:
+    def _find_consensus(
+        self, som: BaseMap, X: MatrixLike, sample_weight: ArrayLike | None, as_topics: bool = False
+    ) -> Consensus | None:
         """Under "consensus", cluster the rows, and fine-tune the fitted map unless it is to stay as it is."""
         if self.method != "consensus":
             return None
@@ -205,7 +208,7 @@ class SOMClustering(ClusterMixin, OnMap):
         rows, weights = som._sample_rows(X, sample_weight, choose_sample_size(som.n_features_in_))
         narrow, rows = som._narrow(rows)
         with serial_blas():
-            consensus = Consensus(narrow, rows, weights, fine_tune=may_move and not isinstance(X, MeasuredRows))
+            consensus = Consensus(narrow, rows, weights, may_move and not isinstance(X, MeasuredRows), as_topics=as_topics)
         som._set_kept_features(consensus.codebook)
         return consensus
 

@@ -8,10 +8,11 @@ from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
 from somatlas.estimators.base import BaseMap
 from somatlas.estimators.clustering.consensus.agreement import adjusted_rand, draw_halves, measure_stability
+from somatlas.estimators.clustering.consensus.communities import Communities
 from somatlas.estimators.clustering.consensus.graph import cut_dendrogram
 from somatlas.estimators.clustering.consensus.lvq import LabelledMap
 from somatlas.estimators.clustering.consensus.nesting import nest_units
-from somatlas.estimators.clustering.consensus.partition import Partition
+from somatlas.estimators.clustering.consensus.partition import LEAST_POINTS, Partition
 from somatlas.estimators.clustering.consensus.sample import Sample, draw_sample
 from somatlas.estimators.clustering.consensus.space import Rows, Space
 from somatlas.estimators.clustering.hierarchy import Hierarchy
@@ -24,6 +25,8 @@ _N_HALVES, _RESAMPLED_POINTS = 8, 4096
 class Consensus:
     """The clusters of some dense or CSR `rows`, and the labels that they give the units of a fitted map.
 
+    With `as_topics`, the rows are the vectors of documents.
+
     Attributes
     ----------
     codebook : ndarray of shape (n_units, n_features)
@@ -31,15 +34,22 @@ class Consensus:
     structure : {"groups", "mixed", "continuum"}
     """
 
-    def __init__(self, som: BaseMap, rows: Rows, weights: np.ndarray | None, fine_tune: bool) -> None:
+    def __init__(
+        self, som: BaseMap, rows: Rows, weights: np.ndarray | None, fine_tune: bool, as_topics: bool = False
+    ) -> None:
         rng = np.random.default_rng(_PLAN)
         sample = draw_sample(rows, weights, rng)
         labelled = LabelledMap(som, sample.rows)
         if not (placed := labelled.winners >= 0).all():
             sample = Sample(*(values[placed] for values in sample))
             labelled = LabelledMap(som, sample.rows)
-        space = Space(sample.rows, som._metric, rng)
-        partition = Partition(sample, space, labelled.winners, som.grid_, rng, som._threads())
+        as_topics = as_topics and len(sample.weights) >= LEAST_POINTS
+        space = Space(sample.rows, som._metric, rng, reduce=not as_topics)
+        partition: Partition | Communities
+        if as_topics:
+            partition = Communities(space.points, rng, som._threads())
+        else:
+            partition = Partition(sample, space, labelled.winners, som.grid_, rng, som._threads())
         self._weights = sample.weights * space.influence
         labelled.label_units(space, self._weights, partition.labels, partition.leaves)
         if fine_tune:

@@ -54,10 +54,10 @@ class Neighbors(NamedTuple):
         return float(np.median(np.log(far / near)))
 
 
-def find_neighbors(points: np.ndarray, n_threads: int) -> Neighbors:
+def find_neighbors(points: np.ndarray, n_threads: int, k: int = N_NEIGHBORS) -> Neighbors:
     """Return the neighbours of float32 `points`, shape (n_points, n_dims), of which there are two or more."""
     (n_points, n_dims), order = points.shape, order_by_kd_tree(points)
-    n_blocks, k = -(-n_points // _BLOCK), min(N_NEIGHBORS, n_points - 1)
+    n_blocks, k = -(-n_points // _BLOCK), min(k, n_points - 1)
     padded = np.pad(points[order], ((0, n_blocks * _BLOCK - n_points), (0, 0)), constant_values=_NOWHERE)
     blocks = aligned_empty((n_blocks, n_dims, _BLOCK))
     blocks[:] = padded.reshape(n_blocks, _BLOCK, n_dims).swapaxes(1, 2)

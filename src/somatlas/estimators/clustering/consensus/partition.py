@@ -17,7 +17,7 @@ from somatlas.grid import Grid
 
 STRUCTURES = ("groups", "mixed", "continuum")
 _TESTED_POINTS = 1000
-_LEAST_POINTS = 24  # fewer make no graph worth the name
+LEAST_POINTS = 24  # fewer make no graph worth the name
 _LARGE_SHARE, _GIANT_RATIO = 0.37, 8
 _N_HALVES, _LEAST_STABILITY = 4, 0.7  # for small distinct groups
 
@@ -49,7 +49,7 @@ class Partition:
         self.parents, self.hosts = [0], [0]
         self.groups: Groups | None = None
         self.resamples: list[tuple[np.ndarray, Resamples]] = []
-        if len(usable) < _LEAST_POINTS:
+        if len(usable) < LEAST_POINTS:
             labels, are_apart = divide_few_points(space.points[usable], weights[usable], sample.counts[usable], rng)
             self.labels[usable], self.structure = labels, "groups" if are_apart else "continuum"
             self.parents = self.hosts = [0] * (labels.max() + 1)
@@ -69,7 +69,7 @@ class Partition:
             small = find_small(usable)
             # The points whose exponential clocks ring first are a draw by weight, without replacement.
             linked = usable[np.argsort(rng.exponential(size=len(usable)) / sample.weights[usable])[:MOST_POINTS]]
-            if np.count_nonzero(small[linked] == 0) >= _LEAST_POINTS:
+            if np.count_nonzero(small[linked] == 0) >= LEAST_POINTS:
                 most = 4 * grid.n_units // 5
                 self.groups = find_groups(blurred[linked], categorical, small[linked] == 0, most, rng, n_threads)
             if self.groups is not None:
@@ -78,7 +78,7 @@ class Partition:
                 self.resamples.append((linked, self.groups.votes))
             else:
                 rest = linked[(small[linked] == 0) & (space.influence[linked] == 1)][:_TESTED_POINTS]
-                if len(rest) >= _LEAST_POINTS and (count := count_compact_groups(blurred[rest], categorical, rng)) > 1:
+                if len(rest) >= LEAST_POINTS and (count := count_compact_groups(blurred[rest], categorical, rng)) > 1:
                     members = usable[small[usable] == 0]
                     compact = find_segments(blurred[members], weights[members] / weights.sum(), [count], rng, n_threads)
                     self.labels[members] = compact.labels
@@ -134,7 +134,7 @@ class Partition:
             is_wide = widest > between / (1 if n_clusters == 2 else 3)
             is_unexplained = sizes[group] > 2 / 3 and between < np.square(offsets).sum() / 6
             is_diffuse = points.shape[1] > 3 and (is_wide or is_unexplained)
-            if (is_giant or is_diffuse) and len(members) >= _LEAST_POINTS // 2:
+            if (is_giant or is_diffuse) and len(members) >= LEAST_POINTS // 2:
                 self._divide(group, members, points[members], shares[members])
         return len(self.parents) > n_clusters
 

@@ -29,13 +29,13 @@ class Space:
     Attributes
     ----------
     points : ndarray of shape (n_rows, n_dims)
-        Missing values are filled in, and wide rows are projected on their principal components.
+        Missing values are filled in, and with `reduce`, wide rows are projected on their principal components.
     influence : ndarray of shape (n_rows,)
         A factor on each row's weight: 0 if most of it is missing, and for an outlier so little that it pulls on a
         centre no harder for lying farther out.
     """
 
-    def __init__(self, rows: Rows, metric: Metric, rng: np.random.Generator) -> None:
+    def __init__(self, rows: Rows, metric: Metric, rng: np.random.Generator, reduce: bool = True) -> None:
         self._metric, self._sparse = metric, isinstance(rows, csr_array)
         self._gains = metric.sqrt_weights(rows.shape[1])
         probe = self._apply_metric(rows[:: -(-rows.shape[0] // _PROBED_ROWS)])
@@ -51,7 +51,7 @@ class Space:
         self.influence *= np.minimum(_OUTLIER_RADIUS**2 * typical / np.maximum(squares, 1e-30), 1)
         inliers = np.flatnonzero(self.influence == 1)
         self._fitted = inliers[:: -(-len(inliers) // _FITTED_ROWS)]
-        self._axes = _find_principal_axes(images[self._fitted], rng)
+        self._axes = _find_principal_axes(images[self._fitted], rng) if reduce else None
         self.points = self._project(images)
 
     def place(self, codebook: np.ndarray) -> np.ndarray:

@@ -44,15 +44,19 @@ def collect_votes(neighbors: Neighbors, n_votes: int, rng: np.random.Generator, 
         return [cut_dendrogram(dendrogram.merges[:end], n_nodes)[nodes] for end in ends]
 
     labels = np.array(map_in_threads(vote, draw_halves(n_points, n_votes, rng), n_threads, cost=3e4 * n_points))
+    found = [np.count_nonzero(np.bincount(level) >= 2 * _LEAST_NODES) for level in labels[0]]
+    return Votes(labels, np.maximum(counts, found), *compare_votes(labels, n_threads))
+
+
+def compare_votes(labels: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each level's entropy and agreement, from the votes' `labels`, shape (n_votes, n_levels, n_points)."""
     levels = labels.swapaxes(0, 1)
     entropies = [np.mean([*map(measure_entropy, level[:2])]) for level in levels]
 
     def compare(level: np.ndarray) -> float:
         return float(np.mean([adjusted_rand(*pair) for pair in combinations(level, 2)]))
 
-    agreement = map_in_threads(compare, list(levels), n_threads, cost=500 * n_points)
-    found = [np.count_nonzero(np.bincount(level[0]) >= 2 * _LEAST_NODES) for level in levels]
-    return Votes(labels, np.maximum(counts, found), np.array(entropies), np.array(agreement))
+    return np.array(entropies), np.array(map_in_threads(compare, list(levels), n_threads, cost=500 * labels.shape[2]))
 
 
 def measure_cuts(neighbors: Neighbors, n_votes: int, rng: np.random.Generator, n_threads: int) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""The default clusters of documents: communities of the neighbour graph, at the resolution that halves agree on.
+
+Topics are many, shade into each other, and differ in directions that no few principal components hold. So the graph
+links neighbours in all dimensions, and no cloud is left whole for lack of a gap.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.preprocessing import normalize
+
+from somatlas._core.simd.threads import map_in_threads
+from somatlas.estimators.clustering.consensus.agreement import Resamples, draw_halves
+from somatlas.estimators.clustering.consensus.groups import Groups
+from somatlas.estimators.clustering.consensus.louvain import find_communities
+from somatlas.estimators.clustering.consensus.neighbors import find_neighbors
+from somatlas.estimators.clustering.consensus.votes import compare_votes
+
+_N_NEIGHBORS, _N_VOTES = 40, 4
+_POINTS_AT_RESOLUTION_1, _RESOLUTION_FACTORS = 100, 1.6 ** np.arange(-4, 3)
+_CHANCE_AGREEMENT, _CLEAR_AGREEMENT = 0.2, 0.75  # between two votes, as an adjusted Rand index
+_TOLERANCE = 0.05  # of the resolutions that score within this share of the best, the finest is taken
+
+
+class Communities:
+    """The topics of `points`, shape (n_points, n_dims), in a random order. The attributes are a `Partition`'s."""
+
+    groups: Groups | None = None
+
+    def __init__(self, points: np.ndarray, rng: np.random.Generator, n_threads: int) -> None:
+        n_points = len(points)
+        directions = normalize(points - points.mean(axis=0))
+        neighbors = find_neighbors(directions, n_threads, min(_N_NEIGHBORS, n_points // 3)).indices
+        usual = (n_points / _POINTS_AT_RESOLUTION_1) ** 0.25
+        resolutions = usual * _RESOLUTION_FACTORS
+
+        def vote(kept: np.ndarray) -> list[np.ndarray]:
+            links, nodes = link_by_rank(neighbors, kept)
+            return [find_communities(links, resolution)[nodes] for resolution in resolutions]
+
+        votes = np.array(map_in_threads(vote, draw_halves(n_points, _N_VOTES, rng), n_threads, cost=1e5 * n_points))
+        entropies, agreement = compare_votes(votes, n_threads)
+        scores = entropies * (agreement - _CHANCE_AGREEMENT)
+        # Very fine clusters agree because they are little more than a point's neighbours.
+        scores[(resolutions > usual) & (agreement < _CLEAR_AGREEMENT)] = -np.inf
+        level = np.flatnonzero(scores >= scores.max() - _TOLERANCE * abs(scores.max()))[-1]
+
+        self.labels = find_communities(link_by_rank(neighbors, np.ones(n_points, bool))[0], resolutions[level])
+        self.structure = "groups" if scores.max() > 0 else "continuum"
+        self.leaves = np.full(n_points, -1)
+        self.parents = self.hosts = list(range(self.labels.max() + 1))
+        self.resamples: list[tuple[np.ndarray, Resamples]] = [(np.arange(n_points), votes)]
+
+
+def link_by_rank(neighbors: np.ndarray, kept: np.ndarray) -> tuple[csr_array, np.ndarray]:
+    """Return the graph of the `kept` points, and each point's node: its own, or its nearest kept neighbour's.
+
+    A link weighs 1 over the rank among the `neighbors`, shape (n_points, k). Unlike distances, ranks mean the same for
+    any embedding model.
+    """
+    nodes, is_listed = np.cumsum(kept) - 1, kept[neighbors]
+    listed = is_listed[kept]
+    ranks, n_nodes = listed.cumsum(axis=1)[listed], len(listed)
+    starts = np.append(0, listed.sum(axis=1).cumsum())
+    links = csr_array((1 / ranks.astype(np.float32), nodes[neighbors[kept][listed]], starts), shape=(n_nodes, n_nodes))
+    nearest = neighbors[np.arange(len(kept)), is_listed.argmax(axis=1)]
+    links = (links + links.T).tocsr()
+    factors = np.maximum(links.sum(axis=1), 1) ** -0.5  # a hub, which is many points' neighbour, binds them less
+    links.data *= factors[links.indices] * factors.repeat(np.diff(links.indptr))
+    return links, np.where(kept, nodes, nodes[nearest])
