@@ -1,7 +1,8 @@
-"""Document maps: accuracy on BANKING77, and the whole command on a generated corpus as large as an encyclopaedia."""
+"""Document maps: accuracy and topics on real texts, reading PDFs, and a generated corpus of an encyclopaedia's size."""
 
 import importlib.util
 import os
+import runpy
 import shutil
 import tempfile
 import time
@@ -14,7 +15,8 @@ from page import python
 
 N_DOCUMENTS, N_WORDS, MEAN_LENGTH, SIDE = 115_000, 39_000, 200, 110
 N_FIELDS, N_TOPICS = 20, 300
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL = "Xenova/all-MiniLM-L6-v2"  # the export to ONNX
+TEXTS = Path(os.environ.get("SOMATLAS_DATA", "."), "text")
 # The corpus is made in a process of its own, since a child's peak memory starts from that of its parent.
 WRITE = """
 import sys
@@ -82,7 +84,7 @@ def banking():
     """Map the training rows at 40x40, and place the test rows with `assign`."""
     from somatlas import SOM, Atlas
 
-    path = Path(os.environ.get("SOMATLAS_DATA", "."), "text", "banking77.csv.gz")
+    path = TEXTS / "banking77.csv.gz"
     if not path.is_file():
         print(f"skipped, as {path} is missing")
         return
@@ -90,13 +92,86 @@ def banking():
     classes, is_train = np.unique(rows["category"], return_inverse=True)[1], (rows["split"] == "train").to_numpy()
     print(f"BANKING77, {is_train.sum():,} training and {(~is_train).sum():,} test rows, on 40x40", flush=True)
     for label, embed, target in [("TF-IDF", None, 62), ("all-MiniLM-L6-v2", MODEL, 85)]:
-        if embed and not importlib.util.find_spec("sentence_transformers"):
-            print(f"  {label} skipped, as the extra 'embeddings' is not installed")
-            continue
         atlas = Atlas(SOM((40, 40)), text="text", embed=embed).fit(rows.filter(is_train).select("text"))
         units = np.empty(len(rows), int)
         units[is_train], units[~is_train] = atlas.rows_["som_unit"], atlas.assign(rows.filter(~is_train))["som_unit"]
         report(f"accuracy in percent, {label}", 100 * unit_accuracy(units, classes, is_train), target)
+
+
+def bertopic_recipe(texts, vectors):
+    """UMAP, HDBSCAN and class-based TF-IDF, with BERTopic's default settings. Returns the labels and their words."""
+    from hdbscan import HDBSCAN
+    from scipy.sparse import csr_array
+    from sklearn.feature_extraction.text import CountVectorizer
+    from umap import UMAP
+
+    points = UMAP(n_neighbors=15, n_components=5, min_dist=0.0, metric="cosine").fit_transform(vectors)
+    labels = HDBSCAN(min_cluster_size=10).fit_predict(points)
+    members = csr_array((np.ones(len(labels)), (labels + 1, np.arange(len(labels)))))
+    counts = (members @ CountVectorizer().fit_transform(texts)).toarray()
+    weights = counts / counts.sum(1, keepdims=True).clip(1) * np.log1p(counts.sum(1).mean() / counts.sum(0))
+    return labels, np.argsort(-weights, axis=1)[:, :10]
+
+
+def report_topics(label, classes, labels, target=None):
+    """Documents without a class are not scored. Those in no topic count as one more cluster."""
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    known = classes.is_not_null().to_numpy()
+    score = adjusted_mutual_info_score(classes.drop_nulls(), labels[known])
+    note = f"{labels.max() + 1} topics, {np.mean(labels < 0):.1%} of the documents in none"
+    report(f"AMI in percent, {label}", 100 * score, target, note=note)
+
+
+def topics():
+    """The default topics against the classes, beside BERTopic's recipe on the same vectors."""
+    from somatlas import Atlas
+
+    if not TEXTS.is_dir():
+        print(f"skipped, as {TEXTS} is missing")
+        return
+    news = pl.read_parquet(TEXTS / "reuters21578.parquet")
+    classes = news.select(pl.when(pl.col("topics").str.contains("^[^|]+$")).then("topics")).to_series()
+    print(f"Reuters-21578, {len(news):,} articles, scored on the {classes.count():,} of one topic", flush=True)
+    report_topics("TF-IDF", classes, Atlas(text="body", title="title").fit(news.select("title", "body")).labels_)
+
+    texts, classes = pl.read_csv(TEXTS / "banking77.csv.gz").select("text", "category")
+    print(f"BANKING77, all {len(texts):,} rows", flush=True)
+    report_topics("TF-IDF", classes, Atlas().fit(texts).labels_, 65)
+    vectors = Atlas(embed=MODEL).fit(texts)._corpus.vectors
+    start = time.perf_counter()
+    labels = Atlas(vectors=vectors).fit(texts).labels_
+    seconds = time.perf_counter() - start
+    report_topics("all-MiniLM-L6-v2", classes, labels, 82)
+    bertopic_recipe(texts[:5000], vectors[:5000])  # compiles its kernels
+    start = time.perf_counter()
+    labels, _ = bertopic_recipe(texts, vectors)
+    peer = time.perf_counter() - start
+    report_topics("BERTopic's recipe", classes, labels)
+    report(
+        "time over BERTopic's recipe", seconds / peer, 0.2, at_most=True, note=f"{seconds:.1f} s against {peer:.1f} s"
+    )
+
+
+def pdfs(n_files=1000):
+    """A folder of PDFs of about six pages, against a plain loop over the same library."""
+    import pypdfium2
+
+    from somatlas.io.documents import read_documents
+
+    write_pdf = runpy.run_path(Path(__file__).parents[1] / "tests" / "document_files.py")["write_pdf"]
+    corpus = generated_corpus(n_files)
+    with tempfile.TemporaryDirectory() as name:
+        for number, (title, body, _) in enumerate(corpus.rows()):
+            write_pdf(Path(name, f"{number}.pdf"), title, "\n".join([body] * 16))
+        start = time.perf_counter()
+        for path in Path(name).iterdir():
+            "".join(page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(path))
+        middle = time.perf_counter()
+        read_documents([Path(name)])
+        seconds, loop = time.perf_counter() - middle, middle - start
+    print(f"{n_files:,} generated PDFs", flush=True)
+    report("time over a plain loop", seconds / loop, 0.65, at_most=True, note=f"{seconds:.1f} s against {loop:.1f} s")
 
 
 def encyclopaedia():
@@ -144,6 +219,8 @@ def browse(program, path, queries):
 
 
 def documents(options):
-    """Accuracy on BANKING77, then time, memory and page size on the generated corpus."""
+    """Accuracy and topics on real texts, the time to read PDFs, then time, memory and page size on a large corpus."""
     banking()
+    topics()
+    pdfs()
     encyclopaedia()

@@ -20,8 +20,17 @@ MAX_TEXT_BYTES = 12_000_000  # in the page itself
 # The scripts unpack one block at a time, when they need it.
 _TEXT_BLOCK_BYTES, _INDEX_BLOCK_ENTRIES = 500_000, 250_000
 _MAX_COUNT = 20
-_STYLES = (*MAP_STYLES, "documents.css", "print.css")
-_SCRIPTS = (*MAP_SCRIPTS, "names.js", "library.js", "finder.js", "markdown.js", "reader.js", "documents.js")
+_STYLES = (*MAP_STYLES, "documents.css", "timeline.css", "print.css")
+_SCRIPTS = (
+    *MAP_SCRIPTS,
+    "names.js",
+    "library.js",
+    "finder.js",
+    "markdown.js",
+    "reader.js",
+    "timeline.js",
+    "documents.js",
+)
 
 
 @dataclass

@@ -1,7 +1,7 @@
-# ruff: noqa: RUF001
-"""What is known of some languages: their function words, and the endings that do not change what a word is about.
+"""What is known of some languages: their stop words, and the endings that do not change what a word is about.
 
-The lists are model-made. A language without one is mapped by its words as they stand.
+The stemmers are Snowball's. So are the stop words where it has a list, since its lists hold only function words. The
+others are from Stopwords ISO. A language without a list is mapped by its words as they stand.
 """
 
 from collections.abc import Sequence
@@ -10,47 +10,56 @@ from importlib.resources import files
 
 import numpy as np
 import polars as pl
+import Stemmer
+import stopwordsiso
+
+from somatlas.text.suffix_rules import strip_suffixes
+from somatlas.text.tokens import count_words
 
 _LEAST_SHARE = 0.04  # of all words, that a language's function words must make up for it to count as present
-
-
-def _without(endings: str, least: int = 4) -> tuple[str, str]:
-    return rf"^(\p{{L}}{{{least},}}?)(?:{endings.replace(' ', '|')})$", "$1"
-
-
-_SHORT_SYLLABLE = "[^aeiou]*[aeiouy][^aeiouwxy]"
-# Each step is a pattern and its replacement. A full stop marks an English word that later steps must leave alone.
-_STEPS = {
-    "English": [
-        ("^(news|series|species|goods|united|always|during|(?:any|every|no|some)thing)$", "$1."),
-        ("^(..+)ie[sd]$", "${1}y"),
-        ("^(..+[^sui])s$", "$1"),
-        (f"^({_SHORT_SYLLABLE})(?:ed|ing)$", "${1}e"),  # rated is rate, and not rat
-        ("^(.*[aeiouy].*)(?:(b)b|(d)d|(g)g|(m)m|(n)n|(p)p|(r)r|(t)t)(?:ed|ing)$", "$1$2$3$4$5$6$7$8$9"),
-        ("^(.*[aeiouy].*[^e])ed$|^(.*[aeiouy].*.)ing$|^(.+ee)ing$", "$1$2$3"),
-        (f"^({_SHORT_SYLLABLE}e)$", "$1."),
-        ("^(...+)e$", "$1"),
-        (r"\.$", ""),
-    ],
-    "Dutch": [_without("heden en e s")],
-    "French": [("^(...+)aux$", "${1}al"), _without("ées ée és é es e s x er")],
-    "German": [_without("ern em en er es e n"), _without("s")],
-    "Italian": [_without("a e i o")],
-    "Polish": [_without("ami ach ego ych ów om em ej ie ia [aeiouyąę]")],
-    "Portuguese": [("^(...+)ões$", "${1}ão"), _without("as es os a e o s")],
-    "Russian": [
-        _without("[ая]ми [ое]го [ое]му [ыи]ми ией [аяыи]х [аяое]м [ое]в [оеиы]й [аяи]я [оеыи]е [уи]ю ии [аеиоуыьюя]", 3)
-    ],
-    "Spanish": [("^(...+)iones$", "${1}ión"), _without("as es os a e o s")],
-    "Swedish": [_without("[aeo]rna [aeo]r en et na a e")],
-    "Ukrainian": [_without("[ая]ми ого ому ими [аяиі]х [аяоеи]м [іи]й ів ою [аеиіоуьюяї]", 3)],
+_ISO_CODES = {
+    "English": "en",
+    "Dutch": "nl",
+    "French": "fr",
+    "German": "de",
+    "Italian": "it",
+    "Polish": "pl",
+    "Portuguese": "pt",
+    "Russian": "ru",
+    "Spanish": "es",
+    "Swedish": "sv",
+    "Ukrainian": "uk",
+    "Arabic": "ar",
+    "Bulgarian": "bg",
+    "Czech": "cs",
+    "Danish": "da",
+    "Finnish": "fi",
+    "Greek": "el",
+    "Hebrew": "he",
+    "Hindi": "hi",
+    "Hungarian": "hu",
+    "Indonesian": "id",
+    "Norwegian": "no",
+    "Persian": "fa",
+    "Romanian": "ro",
+    "Turkish": "tr",
+    "Vietnamese": "vi",
+    "Armenian": "hy",
+    "Basque": "eu",
+    "Bengali": "bn",
+    "Catalan": "ca",
+    "Croatian": "hr",
+    "Estonian": "et",
+    "Irish": "ga",
+    "Latvian": "lv",
+    "Lithuanian": "lt",
+    "Urdu": "ur",
+    "Chinese": "zh",
+    "Thai": "th",
 }
-LANGUAGES = (
-    *_STEPS,
-    *("Arabic", "Bulgarian", "Czech", "Danish", "Finnish", "Greek", "Hebrew", "Hindi", "Hungarian", "Indonesian"),
-    *("Norwegian", "Persian", "Romanian", "Turkish", "Vietnamese"),
-)
 UNSPACED_LANGUAGES = ("Chinese", "Thai")  # their lists are groups of letters, and always apply
+LANGUAGES = tuple(language for language in _ISO_CODES if language not in UNSPACED_LANGUAGES)
+STEMMERS = ("snowball", "rules")
 # Korean joins its function words to the word before. No other language has its script, so that need not be told first.
 _PARTICLES = "에서는|으로는|에서|으로|에게|에는|까지|부터|보다|하는|하고|하여|[은는이가을를의에와과로할한된]"
 _PARTICLE_STEP = rf"^(\p{{sc=Hangul}}{{2,}}?|.*[A-Za-z0-9])(?:{_PARTICLES})$", "$1"
@@ -58,10 +67,23 @@ _PARTICLE_STEP = rf"^(\p{{sc=Hangul}}{{2,}}?|.*[A-Za-z0-9])(?:{_PARTICLES})$", "
 
 @cache
 def function_words() -> dict[str, list[str]]:
-    """Return each language's words that say nothing about a text's topic."""
-    text = files(__package__).joinpath("function_words.txt").read_text(encoding="utf-8")
-    sections = (section.partition("]") for section in text.split("[")[1:])
-    return {language: words.split() for language, _, words in sections}
+    """Return each language's words that say nothing about a text's topic, split as the words of a text are."""
+    text = files(__package__).joinpath("snowball_stop_words.txt").read_text(encoding="utf-8")
+    sections = (section.partition("]") for section in text.split("\n[")[1:])
+    snowball = {language: words for language, _, words in sections}
+    lists = [snowball.get(language) or " ".join(_list_single_words(language)) for language in _ISO_CODES]
+    words, _, (holds,) = count_words([pl.Series(lists)])
+    return {name: words.gather(np.sort(holds[[i]].indices)).to_list() for i, name in enumerate(_ISO_CODES)}
+
+
+def list_vague_words(languages: Sequence[str]) -> list[str]:
+    """Return the words of the wider lists, such as "said" and "really". They may tell topics apart, but name few."""
+    return [word for language in languages for word in _list_single_words(language)]
+
+
+def _list_single_words(language: str) -> list[str]:
+    """The words of a phrase in a list need not be stop words by themselves."""
+    return [word for word in stopwordsiso.stopwords(_ISO_CODES[language]) if " " not in word]
 
 
 def detect_languages(words: pl.Series, uses: np.ndarray) -> list[str]:
@@ -85,17 +107,15 @@ def detect_languages(words: pl.Series, uses: np.ndarray) -> list[str]:
         unclaimed[lists[best]] = 0
 
 
-def stem_words(words: pl.Series, languages: Sequence[str]) -> pl.Series:
+def stem_words(words: pl.Series, languages: Sequence[str], stemmer: str = "snowball") -> pl.Series:
     """Return a key for each word in lower case, which its plural and other forms in the main language share."""
-    return words.to_frame().select_seq(_stemming(languages[0] if languages else "")).to_series()
-
-
-@cache
-def _stemming(language: str) -> pl.Expr:
-    stems = pl.first()
-    for pattern, replacement in (*_STEPS.get(language, ()), _PARTICLE_STEP):
-        stems = stems.str.replace(pattern, replacement)
-    return stems
+    language = languages[0] if languages else ""
+    if stemmer == "rules":
+        words = strip_suffixes(words, language)
+    elif language.lower() in Stemmer.algorithms():
+        stems = pl.Series(words.name, Stemmer.Stemmer(language.lower(), 0).stemWords(words.to_list()), pl.String)
+        words = stems.zip_with(stems.str.len_chars() > 1, words)
+    return strip_particles(words)
 
 
 def strip_particles(words: pl.Series) -> pl.Series:

@@ -16,13 +16,15 @@ from somatlas.text.tokens import count_groups
 from somatlas.text.vocabulary import Vocabulary, count_nonempty_texts, document_frequencies
 
 MOST_DIMENSIONS = 256
+# A topic is told by words that many texts share. At its full IDF, a text's rarest word would choose its neighbours.
+TOPIC_IDF_POWER = 0.5
 # The SVD sees a random sample with about this many entries. Its axes are those of common themes, which a sample has.
 _SAMPLE_ENTRIES, _LEAST_SAMPLE, _POWER_STEPS = 3_000_000, 5000, 2
 
 
 @dataclass(frozen=True)
 class LatentSpace:
-    """The `vocabulary`, each term's `rarity` (its inverse document frequency), and its (terms, dimensions) `axes`."""
+    """The `vocabulary`, each term's `rarity` (a power of its IDF), and its (terms, dimensions) `axes`."""
 
     vocabulary: Vocabulary
     rarity: np.ndarray
@@ -64,9 +66,9 @@ class LatentSpace:
         return cls(vocabulary, rarity, read_array(state, "axes", (len(rarity), None)).astype(np.float16))
 
 
-def fit_latent_space(vocabulary: Vocabulary, counts: csr_array, seed: int) -> LatentSpace:
+def fit_latent_space(vocabulary: Vocabulary, counts: csr_array, seed: int, idf_power: float = 1.0) -> LatentSpace:
     """Latent semantic analysis of the term counts, of shape (n_texts, n_terms), by a randomized SVD of a sample."""
-    rarity = compute_idf(counts)
+    rarity = compute_idf(counts) ** idf_power
     rng = np.random.default_rng(seed)
     (nonempty,) = np.nonzero(np.diff(counts.indptr))
     size = min(len(nonempty), max(_LEAST_SAMPLE, len(nonempty) * _SAMPLE_ENTRIES // counts.nnz))

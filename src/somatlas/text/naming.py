@@ -5,26 +5,35 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
+from somatlas.text.collocations import Collocations
 from somatlas.text.tokens import UNSPACED, column_sums, find_indices
 from somatlas.text.unspaced import Completer
 
 NAME_SEPARATOR = " · "
 _CANDIDATES = 24
 _DISCOUNT = 0.7  # of one text's weight, taken off every term: what only one text has may be chance
+_LEAST_LEAD = 0.25  # of the best score, for a keyword that most of the texts have to come first
+_VAGUE_PENALTY = 0.4
+_COLLOCATION_SHARE = 0.5  # of the texts with a keyword must have it in a collocation, for that to take its place
+_LEAST_COLLOCATED = 3
 _SHORT_PENALTIES = {1: 0.3, 2: 0.4, 3: 0.8}  # abbreviations make poor names
 
 
 class Keywords(NamedTuple):
-    """For each set of texts, terms with the most telling first and -1 after the last, and how telling each is."""
+    """For each set of texts, terms with the most telling first and -1 after the last, and how telling each is.
+
+    `collocations` has the one in which each term usually stands in the set's texts, or -1.
+    """
 
     terms: np.ndarray
     scores: np.ndarray
+    collocations: np.ndarray
 
 
 class Phrase(NamedTuple):
-    """A keyword as it is shown. In a script without spaces, it may reach beyond its `term`."""
+    """A keyword as shown. `term` counts on into the collocations. Without spaces, it may reach beyond that."""
 
     text: str
     term: int
@@ -41,6 +50,9 @@ class KeywordRanker:
     members : sparse array of shape (units, texts)
     spellings : Series
         How to show each term.
+    is_vague : ndarray of shape (terms,)
+        The terms that make poor names in any collection.
+    collocations : Collocations
     texts : function
         Returns the texts that are members. It is called only if they are in a script without spaces.
     least : int
@@ -53,6 +65,8 @@ class KeywordRanker:
         titled: csr_array,
         members: csr_array,
         spellings: pl.Series,
+        is_vague: np.ndarray,
+        collocations: Collocations,
         texts: Callable[[], pl.Series],
         least: int = 1,
     ) -> None:
@@ -60,6 +74,7 @@ class KeywordRanker:
         members = members.astype(np.float32)
         self.sizes = members.sum(axis=1, dtype=np.float64)
         self._text_counts = members @ _replace_data(counts, np.ones_like(counts.data))
+        self._collocations, self._collocation_counts = collocations, members @ collocations.holds
         # A term weighs more in a text that repeats it, up to a point, and in one that has it in its title.
         weights = members @ _replace_data(counts, np.minimum(0.5 + counts.data / 4, 1.5))
         self._weights = weights + members @ _replace_data(titled, np.ones_like(titled.data))
@@ -70,48 +85,85 @@ class KeywordRanker:
         if self._unspaced.any():
             self._completer = Completer(texts(), least)
         lengths = spellings.str.len_chars().replace_strict(_SHORT_PENALTIES, default=1.0).to_numpy()
-        self._length_factors = np.where(spellings.str.contains(r"^(?:\p{Lu}+|\p{Lo}.+)$").to_numpy(), 1.0, lengths)
+        is_whole = spellings.str.contains(r"^(?:\p{Lu}+[+#]*|\p{Lo}.+)$").to_numpy()
+        self._factors = np.where(is_whole, 1.0, lengths * np.where(is_vague, _VAGUE_PENALTY, 1))
 
     def keywords(self, sets: csr_array | None = None) -> Keywords:
         """Rank the terms of each of the (sets, units), or of each unit."""
-        sets = None if sets is None else sets.astype(np.float32)
-        weights, sizes = (self._weights, self.sizes) if sets is None else (sets @ self._weights, sets @ self.sizes)
-        if self.least > 1:
-            weights = weights.multiply(
-                (self._text_counts if sets is None else sets @ self._text_counts) >= self.least
-            ).tocsr()
-        total = self.sizes.sum()
-        ranked = Keywords(np.full((len(sizes), _CANDIDATES), -1), np.zeros((len(sizes), _CANDIDATES)))
+        tables = self._weights, self._text_counts, self._collocation_counts, self.sizes
+        weights, text_counts, collocated, sizes = (
+            tables if sets is None else (sets.astype("f4") @ own for own in tables)
+        )
+        weights, text_counts = weights.sorted_indices(), text_counts.sorted_indices()  # they have the same entries
+        total, shape = self.sizes.sum(), (len(sizes), _CANDIDATES)
+        ranked = Keywords(np.full(shape, -1), np.zeros(shape), np.full(shape, -1))
         for k in np.flatnonzero(sizes):
             span = slice(weights.indptr[k], weights.indptr[k + 1])
-            terms, weight = weights.indices[span], weights.data[span]
+            terms, weight, holders = weights.indices[span], weights.data[span], text_counts.data[span]
+            if self.least > 1:
+                terms, weight, holders = (own[holders >= self.least] for own in (terms, weight, holders))
             share = np.maximum(weight - _DISCOUNT, 0.01) / sizes[k]
             if sizes[k] < total:
                 rest = (self._total_weights[terms] - weight + 1 + total / 2000) / (total - sizes[k] + 1)
                 scores = share * np.log(np.maximum(weight / sizes[k] / rest, 1 + 1e-6))
+                scores *= np.minimum(2 * holders / sizes[k], 1) ** 2  # a name is to be true of most of the texts
             else:  # the whole has nothing to stand out from, so it gets the terms that many have and not all
                 scores = share * np.log((1 + total) / self._total_text_counts[terms])
-            scores *= self._length_factors[terms]
+            scores *= self._factors[terms]
             threshold = np.partition(scores, -_CANDIDATES)[-_CANDIDATES] if len(terms) > _CANDIDATES else 0
             (best,) = np.nonzero(scores >= threshold)
             best = best[np.lexsort((terms[best], -scores[best]))[:_CANDIDATES]]
-            ranked.terms[k, : len(best)], ranked.scores[k, : len(best)] = terms[best], scores[best]
+            terms, scores, holders = terms[best], scores[best], holders[best]
+            span = slice(collocated.indptr[k], collocated.indptr[k + 1])
+            found = self._collocate(terms, holders, sizes[k], collocated.indices[span], collocated.data[span])
+            scores = np.where(found >= 0, scores / self._factors[terms], scores)  # "top" is vague, but not "top up"
+            is_fit_to_lead = (2 * holders > sizes[k]) & (scores >= _LEAST_LEAD * scores.max(initial=0))
+            lead = np.argmax(scores * is_fit_to_lead) if is_fit_to_lead.any() else -1
+            order = np.lexsort((-scores, np.arange(len(terms)) != lead))
+            for table, values in zip(ranked, (terms, scores, found), strict=True):
+                table[k, : len(order)] = values[order]
         return ranked
 
+    def _collocate(
+        self, terms: np.ndarray, holders: np.ndarray, size: float, present: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        """Return the commonest collocation that most `holders` of each term have, or -1.
+
+        Of the set's `size` texts, `counts` have each of the collocations that are `present`. A term that most of the
+        texts have is not replaced by a collocation that most have not.
+        """
+        needed = np.where(2 * holders > size, size / 2, _COLLOCATION_SHARE * holders)
+        is_frequent = (counts > needed.min(initial=size)) & (counts >= max(self.least, _LEAST_COLLOCATED))
+        if not is_frequent.any():
+            return np.full(len(terms), -1)
+        present, counts = present[is_frequent], counts[is_frequent]
+        order = np.lexsort((present, -counts))
+        present, counts = present[order], counts[order]
+        fits = (self._collocations.terms[present] == terms[:, None, None]).any(axis=2) & (counts > needed[:, None])
+        return np.where(fits.any(axis=1), present[fits.argmax(axis=1)], -1)
+
     def shares(self, sets: csr_array, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share of each set's texts that hold each of its `terms`, and that share among all texts."""
-        counts = (sets.astype(np.float32) @ self._text_counts)[np.arange(len(terms))[:, None], terms].toarray()
-        return counts / np.maximum(sets @ self.sizes, 1)[:, None], self._total_text_counts[terms] / self.sizes.sum()
+        """Return the share of each set's texts that hold each of its phrases' `terms`, and that among all texts."""
+        sets = sets.astype(np.float32)
+        counts = hstack([sets @ self._text_counts, sets @ self._collocation_counts], format="csr")
+        overall = np.r_[self._total_text_counts, column_sums(self._collocation_counts)]
+        inside = counts[np.arange(len(terms))[:, None], terms].toarray()
+        return inside / np.maximum(sets @ self.sizes, 1)[:, None], overall[terms] / self.sizes.sum()
 
     def phrases(self, keywords: Keywords) -> list[list[Phrase]]:
-        """Return each set's keywords as they are shown."""
+        """Return each set's keywords as they are shown. No word comes twice."""
         phrases = []
-        for terms, scores in zip(keywords.terms.tolist(), keywords.scores.tolist(), strict=True):
+        for own in zip(*(array.tolist() for array in keywords), strict=True):
             shown: list[Phrase] = []
             said: set[int] = set()
-            for term, score in zip(terms, scores, strict=True):
+            for term, score, collocation in zip(*own, strict=True):
                 if term >= 0 and not self._unspaced[term]:
-                    if self._families[term] not in said:
+                    parts = self._collocations.terms[collocation].tolist() if collocation >= 0 else ()
+                    if parts and said.isdisjoint(families := {self._families[part] for part in parts if part >= 0}):
+                        said |= families
+                        text = self._collocations.spellings[collocation]
+                        shown.append(Phrase(text, len(self._spellings) + collocation, score))
+                    elif self._families[term] not in said:
                         said.add(self._families[term])
                         shown.append(Phrase(self._spellings[term], term, score))
                 elif term >= 0:  # the other groups of letters in a word lead to that word again
@@ -149,6 +201,20 @@ def name_apart(
         pairs = (texts[:1] + texts[i : i + 1] for i in range(1, max(2, len(texts))))
         words[k] = next((pair for pair in pairs if all({*pair} != {*words[other]} for other in around[k])), [])
     return [NAME_SEPARATOR.join(name) for name in words]
+
+
+def name_distinctly(phrases: Sequence[Sequence[Phrase]]) -> list[list[Phrase]]:
+    """Return each set's `phrases` with the two of its name first. Sets may share one of the two, but not both.
+
+    Each keeps its first, which is the truest. A pair goes to the set that it suits best.
+    """
+    ordered, taken = [list(own) for own in phrases], set()
+    for own in sorted(ordered, key=lambda own: -sum(phrase.score for phrase in own[:2])):
+        pairs = (frozenset((own[0].text, other.text)) for other in own[1:])
+        if second := next((i for i, pair in enumerate(pairs, 1) if pair not in taken), None):
+            own.insert(1, own.pop(second))
+            taken.add(frozenset((own[0].text, own[1].text)))
+    return ordered
 
 
 def _group_word_forms(spellings: pl.Series) -> np.ndarray:

@@ -20,6 +20,7 @@ _UNSPACED_LETTER = rf"[[{_IN_THREES}]&&\p{{L}}]\p{{M}}*"
 _SPACED = rf"[[\p{{L}}\p{{N}}]--[{_PAIRED}{_IN_THREES}{_KATAKANA}]]"
 WORD = "|".join(
     [
+        r"[CcGg]\+\+|[CcFf]#",
         rf"{_SPACED}[{_SPACED}\p{{M}}]*",
         *(rf"\p{{sc={script}}}+" for script in ("Han", "Hiragana")),
         rf"[{_KATAKANA}]+",
@@ -52,6 +53,11 @@ class Counts(NamedTuple):
     def uses(self) -> np.ndarray:
         """Return how often each word stands in the first two columns, which are the bodies and the titles."""
         return np.sum([*map(column_sums, self.matrices[:2])], axis=0)
+
+    def spell(self, words: pl.Series) -> pl.Series:
+        """Return words in lower case as they are usually spelled."""
+        indices = find_indices(words, self.words)
+        return self.spellings.gather(indices).zip_with(pl.Series(indices >= 0), words)
 
 
 def count_words(columns: Sequence[pl.Series]) -> Counts:

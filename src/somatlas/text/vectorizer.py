@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas.errors import InputError
 from somatlas.estimators.checks import check_generator
 from somatlas.io.word_lists import read_stop_words
+from somatlas.text.cleaning import TextCleaner
 from somatlas.text.inputs import check_texts
-from somatlas.text.latent import fit_latent_space, normalize_rows
+from somatlas.text.latent import TOPIC_IDF_POWER, fit_latent_space, normalize_rows
 from somatlas.text.tokens import count_words
-from somatlas.text.vocabulary import choose_vocabulary
+from somatlas.text.vocabulary import choose_vocabulary, find_letter_words
 
 
 class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -75,12 +76,18 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return normalize_rows(self._space.project(terms))
 
     def _fit(self, X: Iterable[str | None]) -> csr_array:
-        counts = count_words([check_texts(X)])
-        vocabulary = choose_vocabulary(counts.words, counts.matrices[0], read_stop_words(self.stop_words))
+        texts = check_texts(X)
+        self._cleaner = TextCleaner.learn([texts])
+        texts = self._cleaner.clean(texts)
+        counts = count_words([texts])
+        stop_words = read_stop_words(self.stop_words)
+        vocabulary = choose_vocabulary(counts.words, counts.matrices[0], stop_words, find_letter_words(texts))
         if not len(vocabulary.stems):
             raise InputError("The texts have no words other than stop words and numbers.")
         (terms,) = vocabulary.count(counts)
-        self._space = fit_latent_space(vocabulary, terms, int(check_generator(self.random_state).integers(2**63)))
+        self._space = fit_latent_space(
+            vocabulary, terms, int(check_generator(self.random_state).integers(2**63)), TOPIC_IDF_POWER
+        )
         self._n_features_out = self._space.width
         self.terms_, self.languages_ = vocabulary.stems.to_list(), vocabulary.languages
         return terms
@@ -93,7 +100,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         X : list, array or Series of str
         """
         check_is_fitted(self)
-        return normalize_rows(self._space.encode(check_texts(X)))
+        return normalize_rows(self._space.encode(self._cleaner.clean(check_texts(X))))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

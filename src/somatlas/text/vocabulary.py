@@ -1,8 +1,10 @@
 """The terms that texts are compared by: words without their endings, and without those that every topic has."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,22 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from somatlas.errors import InputError
-from somatlas.text.languages import LANGUAGES, UNSPACED_LANGUAGES, detect_languages, function_words, stem_words
+from somatlas.text.languages import (
+    LANGUAGES,
+    STEMMERS,
+    UNSPACED_LANGUAGES,
+    detect_languages,
+    function_words,
+    stem_words,
+)
 from somatlas.text.tokens import Counts, column_sums, count_words, find_indices, make_group_matrix
 
 MOST_TERMS = 60_000
+_SAMPLED_TEXTS, _SAMPLED_LENGTH = 5000, 1000
 _FEW_TEXTS = 1000  # among fewer, a word that only one text has is a term too
-# A term has two letters, or one of Chinese. Hiragana alone is mostly grammar, and so are these Chinese signs
-# and these endings of Korean verbs.
-_TERM = r"\p{L}.*\p{L}|\p{sc=Han}"
+# A term has two letters, or one of Chinese, or is like C++. Hiragana alone is mostly grammar, and so are these Chinese
+# signs and these endings of Korean verbs.
+_TERM = r"\p{L}.*\p{L}|\p{sc=Han}|[+#]$"
 _GRAMMAR = r"^\p{sc=Hiragana}+$|^[的了是]|[的了是]$|(?:니다|[했있었없한된는]다|[세어해]요)$"
 
 
@@ -28,12 +38,13 @@ class Vocabulary:
     stems: pl.Series
     languages: tuple[str, ...]
     skipped: tuple[str, ...]
+    stemmer: str = "snowball"
 
     def terms_of(self, words: pl.Series) -> np.ndarray:
         """Return the term of each word, or -1."""
         known, skipped = self._lookup
         words = words.str.to_lowercase()
-        pairs = zip(words.to_list(), stem_words(words, self.languages).to_list(), strict=True)
+        pairs = zip(words.to_list(), stem_words(words, self.languages, self.stemmer).to_list(), strict=True)
         return np.array([-1 if word in skipped else known.get(stem, -1) for word, stem in pairs], np.int32)
 
     def count(self, counts: Counts) -> list[csr_array]:
@@ -46,23 +57,44 @@ class Vocabulary:
         return {stem: term for term, stem in enumerate(self.stems.to_list())}, frozenset(self.skipped)
 
     def to_state(self) -> dict[str, Any]:
-        return {"stems": " ".join(self.stems), "languages": list(self.languages), "skipped": " ".join(self.skipped)}
+        lists = {"stems": " ".join(self.stems), "languages": list(self.languages), "skipped": " ".join(self.skipped)}
+        return lists | {"stemmer": self.stemmer}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
         stems = pl.Series(state["stems"].split(" "), dtype=pl.String)
-        if stems.n_unique() < len(stems) or not {*state["languages"]} <= {*LANGUAGES}:
+        stemmer = state.get("stemmer", "rules")
+        if stems.n_unique() < len(stems) or not {*state["languages"]} <= {*LANGUAGES} or stemmer not in STEMMERS:
             raise InputError("its vocabulary is not valid")
-        return cls(stems, tuple(state["languages"]), tuple(pl.Series(state["skipped"].split(), dtype=pl.String)))
+        skipped = tuple(pl.Series(state["skipped"].split(), dtype=pl.String))
+        return cls(stems, tuple(state["languages"]), skipped, stemmer)
 
 
-def choose_vocabulary(words: pl.Series, counts: csr_array, stop_words: Iterable[str] = ()) -> Vocabulary:
-    """Choose the terms of texts that hold `words` so many times each. A stop word takes its other forms with it."""
+def find_letter_words(texts: pl.Series) -> list[str]:
+    """Return the letters that mostly stand alone as a capital, as in "R" and "vitamin D" but not in "U.S."."""
+    sample = texts.filter(texts.str.len_bytes() > 0)
+    sample = sample.gather_every(1 + len(sample) // _SAMPLED_TEXTS).str.head(_SAMPLED_LENGTH)
+    uses, alone = (
+        Counter(sample.str.extract_all(rf"(?-u:\b)[A-Za-z]{tail}(?-u:\b)").explode(empty_as_null=False))
+        for tail in ("", r"(?:[.'&/-][A-Za-z]+)*")
+    )
+    return [small for small in ascii_lowercase if 2 * alone[small.upper()] > uses[small] + uses[small.upper()]]
+
+
+def choose_vocabulary(
+    words: pl.Series, counts: csr_array, stop_words: Iterable[str] = (), letters: Sequence[str] = ()
+) -> Vocabulary:
+    """Choose the terms of texts that hold `words` so many times each. A stop word takes its other forms with it.
+
+    Of the single letters, only `letters` are terms.
+    """
     languages = detect_languages(words, column_sums(counts))
     skipped = sorted({word for language in (*languages, *UNSPACED_LANGUAGES) for word in function_words()[language]})
     stems = stem_words(words, languages)
     unwanted = stem_words(count_words([pl.Series([" ".join(stop_words)])]).words, languages)
-    usable = stems.str.contains(_TERM) & ~words.str.contains(_GRAMMAR) & ~words.is_in(skipped)
+    usable = (
+        (stems.str.contains(_TERM) | words.is_in(list(letters))) & ~words.str.contains(_GRAMMAR) & ~words.is_in(skipped)
+    )
     usable &= ~stems.is_in(unwanted.implode())
     distinct = stems.filter(usable).unique().sort()
     terms = np.where(usable.to_numpy(), find_indices(stems, distinct), -1)

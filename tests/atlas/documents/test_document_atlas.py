@@ -206,9 +206,16 @@ def test_other_maps_weights_groups_and_edits(texts, unpack):
     assert (edited.rows_["som_cluster_name"].is_not_null().to_numpy() == (atlas.labels_ < 2)).all()
 
 
-def test_a_chosen_count_of_clusters_is_a_whole_clustering(reuters):
-    assert reuters.summary_["clusters"] == len(reuters.clustering_.cluster_centers_) == 20
-    assert (reuters.clustering_.labels_ == reuters.labels_).all()
+def test_documents_that_fit_no_topic_are_set_apart(reuters):
+    apart = reuters.labels_ < 0
+    assert 0.01 < apart.mean() < 0.15
+    assert reuters.summary_["rows_without_topic"] + reuters.summary_["unplaced_rows"] == apart.sum()
+    assert (reuters.clustering_.labels_ == reuters.labels_)[~apart].all()
+    assert reuters.clusters_["size"].to_list() == np.bincount(reuters.labels_[~apart]).tolist()
+    np.testing.assert_array_equal(reuters.predict(reuters.rows_.select("title", "body")[:500]), reuters.labels_[:500])
+    (gold,) = reuters.clusters_.filter(pl.col("name").str.starts_with("gold"))["som_cluster"]
+    texts = reuters.rows_.filter(som_cluster=gold).select(pl.concat_str("title", "body", ignore_nulls=True)).to_series()
+    assert texts.str.contains(r"(?i)\b(gold|mine)").mean() > 0.8
 
 
 @pytest.mark.parametrize(

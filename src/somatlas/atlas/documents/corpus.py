@@ -16,7 +16,7 @@ from somatlas._limits import require_memory
 from somatlas.atlas.base import PathLike, TableSource
 from somatlas.atlas.base_atlas import RandomState
 from somatlas.atlas.describe.partition import membership_matrix
-from somatlas.atlas.documents.encoder import TextEncoder, TextSpace, as_prose, extract_parts, join_parts
+from somatlas.atlas.documents.encoder import TextEncoder, TextSpace, as_prose, clean_parts, extract_cells, join_parts
 from somatlas.atlas.documents.facets import Facet, read_facet
 from somatlas.atlas.documents.search import Searcher
 from somatlas.atlas.encode.cells import CellReader
@@ -34,12 +34,14 @@ from somatlas.io.documents import FILE, TEXT, TITLE, Documents, column_names, lo
 from somatlas.io.tables.table import Table
 from somatlas.io.word_lists import read_stop_words
 from somatlas.io.words import counted, listed, quoted
+from somatlas.text.cleaning import TextCleaner
+from somatlas.text.collocations import Collocations, find_collocations
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
-from somatlas.text.languages import strip_particles
-from somatlas.text.latent import MOST_DIMENSIONS, fit_latent_space, normalize_rows
+from somatlas.text.languages import list_vague_words, strip_particles
+from somatlas.text.latent import MOST_DIMENSIONS, TOPIC_IDF_POWER, fit_latent_space, normalize_rows
 from somatlas.text.naming import KeywordRanker
 from somatlas.text.tokens import ADDRESS, Counts, count_words, make_group_matrix
-from somatlas.text.vocabulary import Vocabulary, choose_vocabulary
+from somatlas.text.vocabulary import Vocabulary, choose_vocabulary, find_letter_words
 
 _DOCUMENTS_PER_UNIT, _MAX_UNITS, _PROPORTION = 10, 12_000, 1.25
 # Topics are many and small. At the usual last radius of 0.7, a unit takes too much from its neighbours.
@@ -71,6 +73,7 @@ class Corpus:
     vectors: np.ndarray  # of length 1, or zeros for a document that cannot be placed
     counts: Counts
     vocabulary: Vocabulary
+    collocations: Collocations
     stop_words: list[str]
     facets: list[Facet]
     shown: list[str]  # the columns beside the text that the page may hold
@@ -83,11 +86,6 @@ class Corpus:
     @cached_property
     def _has_words(self) -> np.ndarray:
         return np.any(self.vectors, axis=1)
-
-    @property
-    def min_clusters(self) -> int:
-        """Topics shade into each other, and a handful of segments would say little about a large collection."""
-        return min(20, round(np.count_nonzero(self._has_words) ** 0.5 / 5))
 
     def make_training_weights(self) -> np.ndarray | None:
         """An empty document is never placed, but with a weight it would still move the map's start."""
@@ -125,13 +123,15 @@ class Corpus:
             in_titles,
             members,
             shown,
+            words.gather(commonest[:-1]).is_in(list_vague_words(self.vocabulary.languages)).to_numpy(),
+            self.collocations,
             lambda: self.join_texts().filter(units >= 0),
             min_documents,
         )
 
     def join_texts(self) -> pl.Series:
         """Return each document's title and body as one text."""
-        return join_parts(self.encoder.get_parts(self.table))
+        return join_parts(self.encoder.get_content(self.table))
 
 
 def read_corpus(
@@ -147,6 +147,8 @@ def read_corpus(
     if not table.frame.height:
         raise InputError("There are no documents.")
     if isinstance(table, Documents) and FILE in table.frame.columns and table.frame.height == 1:
+        if not table.frame[FILE][0].lower().endswith((".txt", ".md")):
+            raise InputError(f"{table.place(0)} is one document, and a map needs more. Name a folder of them.")
         raise InputError(
             "A text file is one document, and a map needs more. If each line is one, put a name such as text in a "
             "first line above them, and pass it to ",
@@ -163,16 +165,18 @@ def read_corpus(
     embedder = None if options.embed is None else Embedder.named(options.embed)
     facets, searched, uses = _read_other_columns(reader, choices, title, text)
 
-    titles, bodies = extract_parts(table, title, text)
-    size = sum(int(np.sum(part.str.len_bytes().to_numpy(), dtype=np.int64)) for part in (titles, bodies))
+    titles, cells = extract_cells(table, title, text)
+    size = sum(int(np.sum(part.str.len_bytes().to_numpy(), dtype=np.int64)) for part in (titles, *cells))
     advice = "Map a sample, and place the others with somatlas assign."
-    require_memory(8 * size + 8 * MOST_DIMENSIONS * len(bodies), f"A map of {counted(len(bodies), 'document')}", advice)
+    require_memory(8 * size + 8 * MOST_DIMENSIONS * len(titles), f"A map of {counted(len(titles), 'document')}", advice)
+    cleaner = TextCleaner.learn(cells)
+    titles, bodies = clean_parts(cleaner, titles, cells)
     addresses = [part.str.extract_all(ADDRESS).list.join(" ") for part in (titles, bodies)]
     extra = join_parts([*addresses, *(as_prose(table.cells(name)) for name in searched)])
     # Without its slashes, an address counts as its words.
     counts = count_words([bodies, titles, extra.str.replace_all("://", " ", literal=True)])
     words = counts.matrices[0] + counts.matrices[1]
-    vocabulary = choose_vocabulary(counts.words, words, stop_words)
+    vocabulary = choose_vocabulary(counts.words, words, stop_words, find_letter_words(pl.concat([bodies, titles])))
     if not len(vocabulary.stems):
         raise InputError(
             f"There are no words to map in {listed([*map(quoted, text)])}, other than stop words and numbers."
@@ -186,13 +190,13 @@ def read_corpus(
     else:
         (terms,) = vocabulary.count(counts._replace(matrices=[words]))
         del words
-        space = fit_latent_space(vocabulary, terms, int(check_generator(random_state).integers(2**63)))
+        space = fit_latent_space(vocabulary, terms, int(check_generator(random_state).integers(2**63)), TOPIC_IDF_POWER)
         vectors = space.project(terms)
     placeable = normalize_rows(vectors)[vectors.any(axis=1)]
     if not len(placeable) or not np.ptp(placeable, axis=0).any():
         raise InputError("A map needs at least two documents that differ.")
     return Corpus(
-        encoder=TextEncoder(title, text, space),
+        encoder=TextEncoder(title, text, space, cleaner),
         weights=weights,
         label=label,
         groups=groups,
@@ -202,6 +206,7 @@ def read_corpus(
         vectors=vectors,
         counts=counts,
         vocabulary=vocabulary,
+        collocations=find_collocations([bodies, titles], vocabulary.terms_of, counts.spell),
         stop_words=stop_words,
         facets=facets,
         shown=[use.name for use in uses if not use.used and _is_shown(use.name, choices)],

@@ -1,5 +1,6 @@
 """A map of documents divided ever more finely, with a name for each part."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -14,10 +15,11 @@ from somatlas.errors import InputError
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.clustering.patches import touching
 from somatlas.estimators.storage import read_array
-from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker, name_apart
+from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker, name_apart, name_distinctly
 
 _WORDS = 6  # in a description
 _NAME_WORDS = 2
+_LEAST_SECOND_SHARE = 0.4  # of a cluster's documents, for the second phrase of its name
 _FINER, _FIRST_COUNT = 4, 10  # each level has four times the regions of the last
 
 
@@ -78,7 +80,7 @@ def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
     grid, above = clustering.som_.grid_, clustering.unit_labels_
     clusters = find_word_traits(namer, membership_matrix(above, clustering.n_clusters_))
     # For each unit, the names of the larger parts that it lies in. A part's name adds to those.
-    taken = np.array([NAME_SEPARATOR.join(make_caption(traits)) for traits in clusters], object)[above]
+    taken = np.array([make_caption(traits) for traits in clusters], object)[above]
     levels, count = [], _FINER * max(_FIRST_COUNT, clustering.n_clusters_)
     while count <= min(clustering.max_clusters_, int(np.count_nonzero(namer.sizes)) // 3):
         labels = clustering.unit_labels_for(count)
@@ -100,22 +102,23 @@ def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
 
 def find_word_traits(namer: KeywordRanker, members: csr_array) -> list[list[Trait]]:
     """Return the words that set each row of (n_clusters, n_units) `members` apart. No two share their first two."""
-    keywords = namer.keywords(members)
-    phrases = namer.phrases(keywords)
-    inside, overall = namer.shares(members, keywords.terms)
+    phrases = [own[:_WORDS] for own in name_distinctly(namer.phrases(namer.keywords(members)))]
+    terms = np.array([[phrase.term for phrase in own] + [0] * (_WORDS - len(own)) for own in phrases])
+    firsts = Counter(own[0].text for own in phrases if own)
     traits = []
-    for k, name in enumerate(name_apart(phrases, None, _NAME_WORDS)):
-        ranks = {term: i for i, term in enumerate(keywords.terms[k].tolist())}
-        leading = sorted(phrases[k], key=lambda phrase: phrase.text not in name.split(NAME_SEPARATOR))[:_WORDS]
+    for own, inside, overall in zip(phrases, *namer.shares(members, terms), strict=True):
+        needs_second = len(own) > 1 and (inside[1] >= _LEAST_SECOND_SHARE or firsts[own[0].text] > 1)
         traits.append(
             [
-                Trait(text, f"{text} in {inside[k, ranks[term]]:.0%} against {overall[k, ranks[term]]:.0%}")
-                for text, term, _ in leading
+                Trait(
+                    text, f"{text} in {inside[i]:.0%} against {overall[i]:.0%}", tag=text if i <= needs_second else ""
+                )
+                for i, (text, _, _) in enumerate(own)
             ]
         )
     return traits
 
 
-def make_caption(traits: Sequence[Trait]) -> list[str]:
-    """Return the words that name a cluster on the map."""
-    return [trait.words for trait in traits[:_NAME_WORDS]]
+def make_caption(traits: Sequence[Trait]) -> str:
+    """Return a cluster's name: its first phrase, and its second if that is common or tells it from another."""
+    return NAME_SEPARATOR.join(trait.tag for trait in traits if trait.tag)

@@ -12,10 +12,8 @@ from somatlas.io.documents import printable
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
-from somatlas.text.languages import detect_languages, function_words, stem_words
 from somatlas.text.latent import compute_idf, compute_tf_idf, normalize_rows
 from somatlas.text.tokens import RUNS, Counts, count_groups, count_words
-from somatlas.text.vocabulary import Vocabulary
 
 
 class Searcher:
@@ -23,10 +21,7 @@ class Searcher:
 
     def __init__(self, encoder: TextEncoder, vectors: np.ndarray, counts: Counts) -> None:
         self._space, self._vectors = encoder.space, vectors
-        languages = detect_languages(counts.words, counts.uses())
-        skipped = tuple(word for language in languages for word in function_words()[language])
-        # Every word counts here, also one that is too rare to be a term of the map.
-        self._words = Vocabulary(stem_words(counts.words, languages).unique().sort(), tuple(languages), skipped)
+        self._words = encoder.choose_search_terms(counts)
         (term_counts,) = self._words.count(counts._replace(matrices=[counts.matrices[0] + counts.matrices[1]]))
         self._idf = compute_idf(term_counts)
         self._tf_idf = compute_tf_idf(term_counts, self._idf).tocsc()
@@ -34,7 +29,7 @@ class Searcher:
     @classmethod
     def of_table(cls, encoder: TextEncoder, table: Table, vectors: np.ndarray) -> Self:
         """Return the searcher of new documents, whose `vectors` are known."""
-        titles, bodies = encoder.get_parts(table)
+        titles, bodies = encoder.get_content(table)
         return cls(encoder, vectors, count_words([bodies, titles]))
 
     def nearest(self, query: str | ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +49,7 @@ class Searcher:
         query = printable(query)
         text = pl.Series([query])
         if isinstance(space, Embedder):
-            return self._vectors @ space.encode(text, verbose=False)[0]
+            return self._vectors @ space.encode_query(query)
         query_terms = count_groups(
             text if query.isascii() else self._add_ngrams(query), self._words.terms_of, len(self._idf)
         )

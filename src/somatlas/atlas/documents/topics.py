@@ -1,20 +1,29 @@
 """From a corpus to its topics: the map, its clusters, the documents that fit none, and the names."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from somatlas.atlas.describe.descriptions import Trait
-from somatlas.atlas.describe.partition import Partition, membership_matrix, sum_by_group
+from somatlas.atlas.describe.partition import Partition, membership_matrix, ratio, sum_by_group
 from somatlas.atlas.describe.profile import TableProfile, list_columns
 from somatlas.atlas.documents.corpus import Corpus
-from somatlas.atlas.documents.regions import Regions, find_word_traits, name_regions
+from somatlas.atlas.documents.encoder import fill_titles
+from somatlas.atlas.documents.regions import Regions, find_word_traits, make_caption, name_regions
 from somatlas.atlas.documents.timeline import tabulate_timeline
 from somatlas.estimators.base import Location
 from somatlas.estimators.clustering.cut import Levels
 from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.io.tables.table import make_frame
+from somatlas.text.latent import normalize_rows
+
+_LEAST_FIT = 0.5  # of the way from any document's likeness to a topic to that of its usual one
+_LEAST_JUDGED = 200  # fewer documents do not show what is usual
+_N_TYPICAL = 3
+_FARTHEST = 3.0  # beyond any cosine distance
 
 
 class Topics(NamedTuple):
@@ -26,26 +35,78 @@ class Topics(NamedTuple):
     traits: list[list[Trait]]
     regions: Regions
     timeline: pl.DataFrame | None
+    typical: pl.Series
 
     def add_columns(self, clusters: pl.DataFrame) -> pl.DataFrame:
-        """Return clusters.csv with the columns that only topics have."""
-        return clusters
+        """Return clusters.csv with the names that the map shows, and each topic's most typical documents."""
+        names = [make_caption(own) or other for own, other in zip(self.traits, clusters["name"], strict=True)]
+        clusters = clusters.with_columns(name=pl.Series(names))
+        return make_frame([*clusters, self.typical])
 
 
 def fit_topics(clustering: SOMClustering, corpus: Corpus, relabel: Callable[[Levels], np.ndarray] | None) -> Topics:
     """Fit the `clustering` on the corpus, and name its parts. `relabel` applies a user's edits."""
-
-    def keep_enough_topics(levels: Levels) -> np.ndarray:
-        return levels.label_units(max(levels.hierarchy.suggested, min(corpus.min_clusters, len(levels.sizes))))
-
-    relabel = relabel or (keep_enough_topics if clustering.n_clusters == "auto" else None)
-    location = clustering._fit(corpus.vectors, corpus.make_training_weights(), locate=True, relabel=relabel)
+    location = clustering._fit(
+        corpus.vectors, corpus.make_training_weights(), locate=True, relabel=relabel, as_topics=True
+    )
     assert location is not None
-    n_units, units = clustering.som_.grid_.n_units, location.units
+    n_units, n_clusters = clustering.som_.grid_.n_units, clustering.n_clusters_
+    reach = _measure_reach(clustering, corpus.vectors, location) if clustering.method == "consensus" else None
+    units = location.units
+    if reach is not None:
+        units = np.where(location.distances > reach[units], -1, units)
+    clusters = np.append(clustering.unit_labels_, -1)[units]
     rows = Partition.of(list_columns([], corpus.label, corpus.groups), units, n_units, corpus.weights)
-    profile = TableProfile(rows, corpus.label is not None, corpus.groups is not None)
     corpus.namer = corpus.make_namer(units, n_units)
-    traits = find_word_traits(corpus.namer, membership_matrix(clustering.unit_labels_, clustering.n_clusters_))
-    timeline = tabulate_timeline(corpus.facets, np.append(clustering.unit_labels_, -1)[units], clustering.n_clusters_)
-    regions = name_regions(corpus.namer, clustering)
-    return Topics(location, sum_by_group(location.units, n_units), profile, traits, regions, timeline)
+    return Topics(
+        location,
+        sum_by_group(location.units, n_units),
+        TableProfile(rows, corpus.label is not None, corpus.groups is not None),
+        find_word_traits(corpus.namer, membership_matrix(clustering.unit_labels_, n_clusters)),
+        replace(name_regions(corpus.namer, clustering), reach=reach),
+        tabulate_timeline(corpus.facets, clusters, n_clusters),
+        _list_typical(corpus, clusters, n_clusters),
+    )
+
+
+def measure_typicality(vectors: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each document's cosine with the centre of its cluster, or 0 for cluster -1, and the centres."""
+    centres = normalize_rows(membership_matrix(clusters, clusters.max() + 2).astype(np.float32) @ vectors)
+    blocks = (slice(start, start + 4096) for start in range(0, len(vectors), 4096))
+    return np.concatenate([np.einsum("ij,ij->i", vectors[own], centres[clusters[own]]) for own in blocks]), centres[:-1]
+
+
+def _measure_reach(clustering: SOMClustering, vectors: np.ndarray, location: Location) -> np.ndarray | None:
+    """Return the distance from each unit beyond which a document fits no topic, shape (n_units,).
+
+    A document's cosine with its default topic's centre must get `_LEAST_FIT` of the way from that of all documents to
+    the median of the topic's, or of all topics' if that is higher. On one unit, it is about proportional to the cosine
+    with the unit, so that new documents need only their distance.
+    """
+    (placed,) = np.nonzero(location.units >= 0)
+    if len(placed) < _LEAST_JUDGED:
+        return None
+    unit_topics = clustering.unit_labels_for(clustering._levels.hierarchy.suggested)
+    topics, units, n_units = np.append(unit_topics, -1)[location.units], location.units, len(unit_topics)
+    cosines, centres = measure_typicality(vectors, topics)
+    by_topic = pl.DataFrame({"topic": topics[placed], "cosine": cosines[placed]}).group_by("topic").median()
+    medians = by_topic.sort("topic")["cosine"].to_numpy()
+    background = np.einsum("ij,j->i", centres, vectors.sum(axis=0) / len(placed))
+    usual = np.maximum(medians - background, np.median(cosines[placed] - background[topics[placed]]))
+    least = np.minimum(background + _LEAST_FIT * usual, 0.9 * medians)[unit_topics]
+    slopes = ratio(sum_by_group(units, n_units, 1 - location.distances), sum_by_group(units, n_units, cosines))
+    return np.clip(1 - least * np.nan_to_num(slopes, nan=1), -1, _FARTHEST)
+
+
+def _list_typical(corpus: Corpus, clusters: np.ndarray, n_clusters: int) -> pl.Series:
+    """Return the titles, or else the first words, of the documents nearest each cluster's centre. Copies count once."""
+    cosines, _ = measure_typicality(corpus.vectors, clusters)
+    ranked = pl.DataFrame({"cluster": clusters, "cosine": cosines}).with_row_index("row").filter(clusters >= 0)
+    best = ranked.sort("cosine", descending=True, maintain_order=True).unique(
+        ["cluster", "cosine"], keep="first", maintain_order=True
+    )
+    best = best.group_by("cluster", maintain_order=True).head(_N_TYPICAL)
+    some = replace(corpus.table, frame=corpus.table.frame[best["row"]])
+    titles = best.with_columns(title=fill_titles(*corpus.encoder.get_parts(some)))
+    listed = dict(titles.group_by("cluster").agg(pl.col("title").str.join(" | ")).iter_rows())
+    return pl.Series("typical", [listed.get(k) for k in range(n_clusters)], pl.String)

@@ -11,10 +11,11 @@ from somatlas.atlas.describe.histograms import UnitHistogram
 from somatlas.atlas.describe.partition import Partition, membership_matrix, ratio
 from somatlas.atlas.describe.profile import TableProfile
 from somatlas.atlas.documents.corpus import Corpus
-from somatlas.atlas.documents.encoder import TextEncoder, as_prose
+from somatlas.atlas.documents.encoder import TextEncoder, as_prose, fill_titles
 from somatlas.atlas.documents.facets import Facet
 from somatlas.atlas.documents.neighbors import find_most_alike
 from somatlas.atlas.documents.regions import Regions, find_word_traits, make_caption, name_regions
+from somatlas.atlas.documents.topics import measure_typicality
 from somatlas.atlas.encode.columns import Category
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.view import layers, wording
@@ -29,7 +30,6 @@ from somatlas.text.latent import LatentSpace
 from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker
 from somatlas.text.tokens import INVISIBLE, RUNS, WORD
 
-_OPENING_LENGTH = 80  # the characters that stand for a missing title
 _MAX_SHOWN_COLUMNS = 60
 _TITLE_WEIGHT = 3  # in the ranking, a word of the title counts as so many of the body
 
@@ -50,6 +50,7 @@ def make_document_page(
         return page
     page.fit = summarize_map(fitted.summary)[1:]
     sample = fitted.report.profile.rows.sample
+    page.data.hits = fitted.report.profile.sizes.astype(np.int64)  # without the documents that fit no topic
     facet_rows = Partition.of([facet.data for facet in corpus.facets], sample.groups, len(fitted.hits), sample.weights)
     facets = TableProfile(facet_rows, has_label=False, has_groups=False)
     if rows:
@@ -75,9 +76,9 @@ def _add_model(page: DocumentPage, fitted: MapResults, is_named: bool) -> None:
     (cut,) = page.data.cuts
     warning = "Its names are words of the documents, and a unit with few of them may be named by a rare one."
     page.contents = wording.describe_saved_model("document", warning if is_named else "")
-    if is_named:
+    if "name" not in fitted.clusters:  # a model of the first release
         cut.captions = [NAME_SEPARATOR.join(words.split(", ")[:2]) for words in cut.descriptions]
-    else:  # the model does not know how many documents a word rests on
+    if not is_named:  # the model does not know how many documents a word rests on
         names = [f"Cluster {k}" for k in range(len(cut.descriptions))]
         page.data.cuts = [replace(cut, traits=[[name] for name in names], descriptions=names, captions=names)]
         page.regions = Regions([], [], [""] * len(cut.labels), [""] * len(cut.labels))
@@ -89,7 +90,7 @@ def _make_cuts(fitted: MapResults, namer: KeywordRanker, min_documents: int) -> 
         traits = find_word_traits(namer, members)
         words = put_in_words(traits, members @ fitted.hits, min_documents)
         pairs = zip(traits, words.captions, strict=True)
-        captions = [NAME_SEPARATOR.join(make_caption(cluster)) or fallback for cluster, fallback in pairs]
+        captions = [make_caption(cluster) or fallback for cluster, fallback in pairs]
         cuts.append(Cut(labels, key, *words._replace(captions=captions)))
     return cuts
 
@@ -137,7 +138,7 @@ def _add_documents(
     vectors = corpus.vectors[order]
     shown = corpus.shown[:_MAX_SHOWN_COLUMNS]
     page.collection = Collection(
-        titles=_fill_titles(titles, bodies),
+        titles=fill_titles(titles, bodies),
         titled=(titles.str.strip_chars() != "").to_numpy().astype(np.uint8),
         numbers=report.row_numbers[order],
         units=units[order],
@@ -161,23 +162,11 @@ def _add_documents(
     page.contents = wording.describe_held_rows(report, recipe, len(order), len(order), columns, "document")
 
 
-def _fill_titles(titles: pl.Series, bodies: pl.Series) -> pl.Series:
-    """A document without a title goes by its first words."""
-    starts = bodies.str.slice(0, 10 * _OPENING_LENGTH)
-    titles, opening = (text.str.replace_all(r"\s+", " ").str.strip_chars() for text in (titles, starts))
-    shortened = opening.str.slice(0, _OPENING_LENGTH).str.replace(r" \S{0,15}$", "") + "…"
-    return titles.zip_with(titles != "", opening.zip_with(opening.str.len_chars() <= _OPENING_LENGTH, shortened))
-
-
 def _rank_typicality(vectors: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """Rank each document from 0 to 255 by its cosine with the centre of its cluster."""
-    centres = membership_matrix(clusters, clusters.max() + 1).astype(np.float32) @ vectors
-    ranks = np.zeros(len(clusters), np.uint8)
-    for k, centre in enumerate(centres):
-        (members,) = np.nonzero(clusters == k)
-        order = np.argsort(np.einsum("ij,j->i", vectors[members], centre), kind="stable")
-        ranks[members[order]] = np.linspace(0, 255, len(members))
-    return ranks
+    cosines = pl.DataFrame({"cluster": clusters, "cosine": measure_typicality(vectors, clusters)[0]})
+    ranks = 255 * pl.col("cosine").rank("ordinal").cast(pl.Int64) // pl.len()
+    return cosines.select(ranks.over("cluster")).to_series().to_numpy().astype(np.uint8)
 
 
 def _make_facet_layer(facet: Facet, histogram: UnitHistogram, facets: TableProfile) -> Layer:

@@ -152,6 +152,7 @@ function showSelection() {
   tellWidget();
   if (!collection) return;
   reader.list(listed, found?.pattern);
+  rebuild(byId("timeline"), [timelineOf(collection, listed)]);
   byId("save-rows").textContent = `Download as CSV (${counted(listed.length, "document")})`;
   byId("save-rows").hidden = !listed.length;
   const unplaced = selection || found ? 0 : collection.units.filter((unit) => unit < 0).length;
