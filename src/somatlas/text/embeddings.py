@@ -40,11 +40,11 @@ class Embedder:
     _model: TextModel | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def named(cls, name: str | os.PathLike[str]) -> "Embedder":
+    def named(cls, name: str | os.PathLike[str], in_passages: bool = True) -> "Embedder":
         """Open a model that the user has named, and download it if need be."""
         name = str(Path(name).resolve()) if os.path.isdir(name) else os.fspath(name)
         model = _open(name, download=True)
-        return cls(name, model.embed([_PROBE], None)[0], _model=model)
+        return cls(name, model.embed([_PROBE], None)[0], in_passages, model)
 
     @property
     def width(self) -> int:

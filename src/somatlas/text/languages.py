@@ -59,6 +59,8 @@ _ISO_CODES = {
 }
 UNSPACED_LANGUAGES = ("Chinese", "Thai")  # their lists are groups of letters, and always apply
 LANGUAGES = tuple(language for language in _ISO_CODES if language not in UNSPACED_LANGUAGES)
+# The Ukrainian list is short, and lacks the words that it shares with Russian. These letters speak for it instead.
+_UKRAINIAN_LETTERS = "[\u0456\u0457\u0454\u0491]"
 STEMMERS = ("snowball", "rules")
 # Korean joins its function words to the word before. No other language has its script, so that need not be told first.
 _PARTICLES = "에서는|으로는|에서|으로|에게|에는|까지|부터|보다|하는|하고|하여|[은는이가을를의에와과로할한된]"
@@ -66,14 +68,23 @@ _PARTICLE_STEP = rf"^(\p{{sc=Hangul}}{{2,}}?|.*[A-Za-z0-9])(?:{_PARTICLES})$", "
 
 
 @cache
-def function_words() -> dict[str, list[str]]:
-    """Return each language's words that say nothing about a text's topic, split as the words of a text are."""
-    text = files(__package__).joinpath("snowball_stop_words.txt").read_text(encoding="utf-8")
-    sections = (section.partition("]") for section in text.split("\n[")[1:])
-    snowball = {language: words for language, _, words in sections}
+def function_words(stemmer: str = "snowball") -> dict[str, list[str]]:
+    """Return each language's words that say nothing about a text's topic, split as the words of a text are.
+
+    The first release's `stemmer`, "rules", has lists of its own.
+    """
+    if stemmer == "rules":
+        return {language: words.split() for language, words in _read_sections("former_stop_words.txt").items()}
+    snowball = _read_sections("snowball_stop_words.txt")
     lists = [snowball.get(language) or " ".join(_list_single_words(language)) for language in _ISO_CODES]
     words, _, (holds,) = count_words([pl.Series(lists)])
     return {name: words.gather(np.sort(holds[[i]].indices)).to_list() for i, name in enumerate(_ISO_CODES)}
+
+
+def _read_sections(file: str) -> dict[str, str]:
+    """Return what follows each [heading] of a file in this package."""
+    text = files(__package__).joinpath(file).read_text(encoding="utf-8")
+    return {heading: body for heading, _, body in (section.partition("]") for section in text.split("\n[")[1:])}
 
 
 def list_vague_words(languages: Sequence[str]) -> list[str]:
@@ -86,16 +97,18 @@ def _list_single_words(language: str) -> list[str]:
     return [word for word in stopwordsiso.stopwords(_ISO_CODES[language]) if " " not in word]
 
 
-def detect_languages(words: pl.Series, uses: np.ndarray) -> list[str]:
+def detect_languages(words: pl.Series, uses: np.ndarray, stemmer: str = "snowball") -> list[str]:
     """Return the known languages that these words, with so many `uses` each, are written in. The main one is first.
 
     A word speaks only for the first language that claims it. A further language needs more than a few words, so that
     "die", "man" and "war" in English texts do not add German.
     """
-    known = words.is_in([word for language in LANGUAGES for word in function_words()[language]])
-    words = words.filter(known)
-    unclaimed = uses[known.to_numpy()].astype(np.float64)
-    lists = {language: words.is_in(function_words()[language]).to_numpy() for language in LANGUAGES}
+    stop_words = {name: own for name, own in function_words(stemmer).items() if name not in UNSPACED_LANGUAGES}
+    is_ukrainian = words.str.contains(_UKRAINIAN_LETTERS) & (stemmer != "rules")
+    known = words.is_in([word for own in stop_words.values() for word in own]) | is_ukrainian
+    words, unclaimed = words.filter(known), uses[known.to_numpy()].astype(np.float64)
+    lists = {language: words.is_in(stop_words[language]).to_numpy() for language in LANGUAGES if language in stop_words}
+    lists["Ukrainian"] = lists["Ukrainian"] | is_ukrainian.filter(known).to_numpy()
     detected: list[str] = []
     while True:
         n_ignored, least_share = (3, _LEAST_SHARE / 2) if detected else (0, _LEAST_SHARE)

@@ -24,10 +24,11 @@ from somatlas.text.tokens import Counts, column_sums, count_words, find_indices,
 
 MOST_TERMS = 60_000
 _SAMPLED_TEXTS, _SAMPLED_LENGTH = 5000, 1000
+_LETTER, _JOINT = r"(?-u:\b)[A-Za-z](?-u:\b)", "[.'&/-]"
 _FEW_TEXTS = 1000  # among fewer, a word that only one text has is a term too
-# A term has two letters, or one of Chinese, or is like C++. Hiragana alone is mostly grammar, and so are these Chinese
+# A term has two letters, or one of Chinese. Hiragana alone is mostly grammar, and so are these Chinese
 # signs and these endings of Korean verbs.
-_TERM = r"\p{L}.*\p{L}|\p{sc=Han}|[+#]$"
+_TERM = r"\p{L}.*\p{L}|\p{sc=Han}"
 _GRAMMAR = r"^\p{sc=Hiragana}+$|^[的了是]|[的了是]$|(?:니다|[했있었없한된는]다|[세어해]요)$"
 
 
@@ -75,33 +76,38 @@ def find_letter_words(texts: pl.Series) -> list[str]:
     sample = texts.filter(texts.str.len_bytes() > 0)
     sample = sample.gather_every(1 + len(sample) // _SAMPLED_TEXTS).str.head(_SAMPLED_LENGTH)
     uses, alone = (
-        Counter(sample.str.extract_all(rf"(?-u:\b)[A-Za-z]{tail}(?-u:\b)").explode(empty_as_null=False))
-        for tail in ("", r"(?:[.'&/-][A-Za-z]+)*")
+        Counter(sample.str.extract_all(pattern).explode(empty_as_null=False))
+        for pattern in (_LETTER, rf"(?:[A-Za-z]{_JOINT})?{_LETTER}(?:{_JOINT}[A-Za-z]+)*")
     )
     return [small for small in ascii_lowercase if 2 * alone[small.upper()] > uses[small] + uses[small.upper()]]
 
 
 def choose_vocabulary(
-    words: pl.Series, counts: csr_array, stop_words: Iterable[str] = (), letters: Sequence[str] = ()
+    words: pl.Series,
+    counts: csr_array,
+    stop_words: Iterable[str] = (),
+    letters: Sequence[str] = (),
+    stemmer: str = "snowball",
 ) -> Vocabulary:
     """Choose the terms of texts that hold `words` so many times each. A stop word takes its other forms with it.
 
     Of the single letters, only `letters` are terms.
     """
-    languages = detect_languages(words, column_sums(counts))
-    skipped = sorted({word for language in (*languages, *UNSPACED_LANGUAGES) for word in function_words()[language]})
-    stems = stem_words(words, languages)
-    unwanted = stem_words(count_words([pl.Series([" ".join(stop_words)])]).words, languages)
-    usable = (
-        (stems.str.contains(_TERM) | words.is_in(list(letters))) & ~words.str.contains(_GRAMMAR) & ~words.is_in(skipped)
+    languages = detect_languages(words, column_sums(counts), stemmer)
+    skipped = sorted(
+        {word for language in (*languages, *UNSPACED_LANGUAGES) for word in function_words(stemmer)[language]}
     )
+    stems = stem_words(words, languages, stemmer)
+    unwanted = stem_words(count_words([pl.Series([" ".join(stop_words)])]).words, languages, stemmer)
+    is_symbol = words.is_in(list(letters)) | (words.str.contains("[+#]$") & (stemmer != "rules"))  # "R" and "C++"
+    usable = (stems.str.contains(_TERM) | is_symbol) & ~words.str.contains(_GRAMMAR) & ~words.is_in(skipped)
     usable &= ~stems.is_in(unwanted.implode())
     distinct = stems.filter(usable).unique().sort()
     terms = np.where(usable.to_numpy(), find_indices(stems, distinct), -1)
     text_counts = document_frequencies(counts @ make_group_matrix(terms, len(distinct)))
     least = 1 if count_nonempty_texts(counts) < _FEW_TEXTS or text_counts.max(initial=0) < 2 else 2
     kept = np.argsort(-text_counts, kind="stable")[: min(MOST_TERMS, np.count_nonzero(text_counts >= least))]
-    return Vocabulary(distinct.gather(np.sort(kept)), tuple(languages), tuple(skipped))
+    return Vocabulary(distinct.gather(np.sort(kept)), tuple(languages), tuple(skipped), stemmer)
 
 
 def count_nonempty_texts(counts: csr_array) -> int:

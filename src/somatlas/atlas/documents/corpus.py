@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
@@ -38,7 +39,15 @@ from somatlas.text.cleaning import TextCleaner
 from somatlas.text.collocations import Collocations, find_collocations
 from somatlas.text.embeddings import Embedder, GivenVectors, read_vectors
 from somatlas.text.languages import list_vague_words, strip_particles
-from somatlas.text.latent import MOST_DIMENSIONS, TOPIC_IDF_POWER, fit_latent_space, normalize_rows
+from somatlas.text.latent import (
+    MOST_DIMENSIONS,
+    TOPIC_IDF_POWER,
+    LatentSpace,
+    compute_idf,
+    compute_tf_idf,
+    fit_latent_space,
+    normalize_rows,
+)
 from somatlas.text.naming import KeywordRanker
 from somatlas.text.tokens import ADDRESS, Counts, count_words, make_group_matrix
 from somatlas.text.vocabulary import Vocabulary, choose_vocabulary, find_letter_words
@@ -107,6 +116,14 @@ class Corpus:
             changes["sigma_end"] = min(_LAST_SIGMA, som.sigma_start or np.inf)
         return clone(som).set_params(**changes)
 
+    def weigh_words(self, rows: np.ndarray) -> csr_array | None:
+        """Return the TF-IDF weights of some documents, unless the vectors are made of those."""
+        if isinstance(self.encoder.space, LatentSpace):
+            return None
+        bodies, titles, _ = self.counts.matrices
+        (terms,) = self.vocabulary.count(self.counts._replace(matrices=[bodies[rows] + titles[rows]]))
+        return compute_tf_idf(terms, compute_idf(terms) ** TOPIC_IDF_POWER)
+
     def make_namer(self, units: np.ndarray, n_units: int, min_documents: int = 1) -> KeywordRanker:
         """Return what the documents on these units say. Those of unit -1 have no say."""
         words, spellings, (bodies, titles, _) = self.counts
@@ -161,22 +178,24 @@ def read_corpus(
     weights = row_weights(reader, choices)
     label, groups = label_and_groups(reader, choices)
     stop_words = read_stop_words(options.stop_words)
+    is_former = columns.version == 1  # edits of the first release fit only the map that its rules give
     given = None if options.vectors is None else read_vectors(options.vectors, table.frame.height)
-    embedder = None if options.embed is None else Embedder.named(options.embed)
+    embedder = None if options.embed is None else Embedder.named(options.embed, in_passages=not is_former)
     facets, searched, uses = _read_other_columns(reader, choices, title, text)
 
     titles, cells = extract_cells(table, title, text)
     size = sum(int(np.sum(part.str.len_bytes().to_numpy(), dtype=np.int64)) for part in (titles, *cells))
     advice = "Map a sample, and place the others with somatlas assign."
     require_memory(8 * size + 8 * MOST_DIMENSIONS * len(titles), f"A map of {counted(len(titles), 'document')}", advice)
-    cleaner = TextCleaner.learn(cells)
+    cleaner = None if is_former else TextCleaner.learn(cells)
     titles, bodies = clean_parts(cleaner, titles, cells)
     addresses = [part.str.extract_all(ADDRESS).list.join(" ") for part in (titles, bodies)]
     extra = join_parts([*addresses, *(as_prose(table.cells(name)) for name in searched)])
     # Without its slashes, an address counts as its words.
     counts = count_words([bodies, titles, extra.str.replace_all("://", " ", literal=True)])
     words = counts.matrices[0] + counts.matrices[1]
-    vocabulary = choose_vocabulary(counts.words, words, stop_words, find_letter_words(pl.concat([bodies, titles])))
+    letters = [] if is_former else find_letter_words(pl.concat([bodies, titles]))
+    vocabulary = choose_vocabulary(counts.words, words, stop_words, letters, "rules" if is_former else "snowball")
     if not len(vocabulary.stems):
         raise InputError(
             f"There are no words to map in {listed([*map(quoted, text)])}, other than stop words and numbers."
@@ -190,7 +209,8 @@ def read_corpus(
     else:
         (terms,) = vocabulary.count(counts._replace(matrices=[words]))
         del words
-        space = fit_latent_space(vocabulary, terms, int(check_generator(random_state).integers(2**63)), TOPIC_IDF_POWER)
+        seed = int(check_generator(random_state).integers(2**63))
+        space = fit_latent_space(vocabulary, terms, seed, 1 if is_former else TOPIC_IDF_POWER)
         vectors = space.project(terms)
     placeable = normalize_rows(vectors)[vectors.any(axis=1)]
     if not len(placeable) or not np.ptp(placeable, axis=0).any():

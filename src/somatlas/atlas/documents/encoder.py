@@ -79,8 +79,7 @@ class TextEncoder:
 
     def get_content(self, table: Table) -> tuple[pl.Series, pl.Series]:
         """Return what counts of the title and the body of each of the table's documents."""
-        titles, columns = self._get_cells(table)
-        return (titles, join_parts(columns)) if self.cleaner is None else clean_parts(self.cleaner, titles, columns)
+        return clean_parts(self.cleaner, *self._get_cells(table))
 
     def _get_cells(self, table: Table) -> tuple[pl.Series, list[pl.Series]]:
         if isinstance(table, Documents):
@@ -91,11 +90,9 @@ class TextEncoder:
 
     def choose_search_terms(self, counts: Counts) -> Vocabulary:
         """Return the terms to search these documents by. Every word counts, also one too rare for the map."""
-        languages = detect_languages(counts.words, counts.uses())
-        skipped = tuple(word for language in languages for word in function_words()[language])
         stemmer = "rules" if self.cleaner is None else "snowball"
-        if self.cleaner is None and isinstance(self.space, LatentSpace):
-            skipped = self.space.vocabulary.skipped
+        languages = detect_languages(counts.words, counts.uses(), stemmer)
+        skipped = tuple(word for language in languages for word in function_words(stemmer)[language])
         stems = stem_words(counts.words, languages, stemmer).unique().sort()
         return Vocabulary(stems, tuple(languages), skipped, stemmer)
 
@@ -120,8 +117,12 @@ def extract_cells(table: Table, title: str | None, text: Sequence[str]) -> tuple
     return as_prose(table.cells(title)).fill_null(""), columns
 
 
-def clean_parts(cleaner: TextCleaner, titles: pl.Series, columns: Sequence[pl.Series]) -> tuple[pl.Series, pl.Series]:
+def clean_parts(
+    cleaner: TextCleaner | None, titles: pl.Series, columns: Sequence[pl.Series]
+) -> tuple[pl.Series, pl.Series]:
     """Return the titles without "Re:", and the cleaned bodies. A title counts once, though some formats repeat it."""
+    if cleaner is None:
+        return titles, join_parts(columns)
     bodies = join_parts([*map(cleaner.clean, columns)])
     parts = pl.DataFrame({"title": titles, "start": bodies.str.head(_LONGEST_HEADING)})
     first_line = pl.col("start").str.extract(r"^[\s#]*([^\n]*)\n").str.strip_chars()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from somatlas._core.simd.threads import serial_blas
 from somatlas.atlas.describe.descriptions import Trait
 from somatlas.atlas.describe.partition import Partition, membership_matrix, ratio, sum_by_group
 from somatlas.atlas.describe.profile import TableProfile, list_columns
@@ -20,7 +21,8 @@ from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.io.tables.table import make_frame
 from somatlas.text.latent import normalize_rows
 
-_LEAST_FIT = 0.5  # of the way from any document's likeness to a topic to that of its usual one
+_LEAST_FIT = 0.3  # of the way from an outsider's likeness to a topic to that of its usual document
+_OUTSIDERS_QUANTILE, _SAMPLED_OUTSIDERS = 0.95, 4000
 _LEAST_JUDGED = 200  # fewer documents do not show what is usual
 _N_TYPICAL = 3
 _FARTHEST = 3.0  # beyond any cosine distance
@@ -47,7 +49,7 @@ class Topics(NamedTuple):
 def fit_topics(clustering: SOMClustering, corpus: Corpus, relabel: Callable[[Levels], np.ndarray] | None) -> Topics:
     """Fit the `clustering` on the corpus, and name its parts. `relabel` applies a user's edits."""
     location = clustering._fit(
-        corpus.vectors, corpus.make_training_weights(), locate=True, relabel=relabel, as_topics=True
+        corpus.vectors, corpus.make_training_weights(), locate=True, relabel=relabel, weigh_words=corpus.weigh_words
     )
     assert location is not None
     n_units, n_clusters = clustering.som_.grid_.n_units, clustering.n_clusters_
@@ -79,9 +81,9 @@ def measure_typicality(vectors: np.ndarray, clusters: np.ndarray) -> tuple[np.nd
 def _measure_reach(clustering: SOMClustering, vectors: np.ndarray, location: Location) -> np.ndarray | None:
     """Return the distance from each unit beyond which a document fits no topic, shape (n_units,).
 
-    A document's cosine with its default topic's centre must get `_LEAST_FIT` of the way from that of all documents to
-    the median of the topic's, or of all topics' if that is higher. On one unit, it is about proportional to the cosine
-    with the unit, so that new documents need only their distance.
+    That is one whose cosine with its default topic's centre is what documents outside the topic often reach, and is
+    less than `_LEAST_FIT` of the way from theirs to the median inside. On one unit, that cosine is about proportional
+    to the cosine with the unit, so that new documents need only their distance.
     """
     (placed,) = np.nonzero(location.units >= 0)
     if len(placed) < _LEAST_JUDGED:
@@ -91,9 +93,17 @@ def _measure_reach(clustering: SOMClustering, vectors: np.ndarray, location: Loc
     cosines, centres = measure_typicality(vectors, topics)
     by_topic = pl.DataFrame({"topic": topics[placed], "cosine": cosines[placed]}).group_by("topic").median()
     medians = by_topic.sort("topic")["cosine"].to_numpy()
-    background = np.einsum("ij,j->i", centres, vectors.sum(axis=0) / len(placed))
+    sampled = placed[:: 1 + len(placed) // _SAMPLED_OUTSIDERS]
+    with serial_blas():
+        outside = vectors[sampled] @ centres.T
+    outside[np.arange(len(sampled)), topics[sampled]] = np.nan
+    if np.isnan(outside).all(axis=0).any():  # there is only one topic
+        return None
+    background = np.nanmean(outside, axis=0)
+    # A topic of leftovers is judged by how well documents usually fit theirs.
     usual = np.maximum(medians - background, np.median(cosines[placed] - background[topics[placed]]))
-    least = np.minimum(background + _LEAST_FIT * usual, 0.9 * medians)[unit_topics]
+    limits = background + _LEAST_FIT * usual, np.nanquantile(outside, _OUTSIDERS_QUANTILE, axis=0), 0.9 * medians
+    least = np.min(limits, axis=0)[unit_topics]
     slopes = ratio(sum_by_group(units, n_units, 1 - location.distances), sum_by_group(units, n_units, cosines))
     return np.clip(1 - least * np.nan_to_num(slopes, nan=1), -1, _FARTHEST)
 

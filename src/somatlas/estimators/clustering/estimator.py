@@ -19,6 +19,7 @@ from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap, Location
 from somatlas.estimators.checks import MatrixLike, RandomState
+from somatlas.estimators.clustering.consensus.communities import WordWeigher
 from somatlas.estimators.clustering.consensus.fit import Consensus
 from somatlas.estimators.clustering.consensus.partition import STRUCTURES
 from somatlas.estimators.clustering.consensus.sample import choose_sample_size
@@ -147,19 +148,19 @@ class SOMClustering(ClusterMixin, OnMap):
         y: ArrayLike | None = None,
         relabel: Callable[[Levels], np.ndarray] | None = None,
         consensus: Consensus | None = None,
-        as_topics: bool = False,
+        weigh_words: WordWeigher | None = None,
     ) -> Location | None:
         """With `locate`, also return the rows' places on the map, from the search that the fit needs anyway.
 
         `relabel` returns the units' clusters in place of `n_clusters`. A `consensus` is one that `_find_consensus` has
-        returned for the same map, which is then frozen. With `as_topics`, the rows are the vectors of documents.
+        returned for the same map, which is then frozen. `weigh_words` is for documents, as in `Consensus`.
         """
         checks.check_choice(self.method, METHODS, "method")
         wanted = self._check_count()
 
         def before_search(som: BaseMap) -> None:
             nonlocal consensus
-            consensus = consensus or self._find_consensus(som, X, sample_weight, as_topics)
+            consensus = consensus or self._find_consensus(som, X, sample_weight, weigh_words)
 
         k = 2 if locate or self.method == "single" else 1
         som, matches = self._fit_map_and_search(X, sample_weight, SOM(), y, k, locate, before_search)
@@ -199,7 +200,7 @@ class SOMClustering(ClusterMixin, OnMap):
         return matches.location() if locate else None
 
     def _find_consensus(
-        self, som: BaseMap, X: MatrixLike, sample_weight: ArrayLike | None, as_topics: bool = False
+        self, som: BaseMap, X: MatrixLike, sample_weight: ArrayLike | None, weigh_words: WordWeigher | None = None
     ) -> Consensus | None:
         """Under "consensus", cluster the rows, and fine-tune the fitted map unless it is to stay as it is."""
         if self.method != "consensus":
@@ -208,7 +209,9 @@ class SOMClustering(ClusterMixin, OnMap):
         rows, weights = som._sample_rows(X, sample_weight, choose_sample_size(som.n_features_in_))
         narrow, rows = som._narrow(rows)
         with serial_blas():
-            consensus = Consensus(narrow, rows, weights, may_move and not isinstance(X, MeasuredRows), as_topics=as_topics)
+            consensus = Consensus(
+                narrow, rows, weights, may_move and not isinstance(X, MeasuredRows), weigh_words=weigh_words
+            )
         som._set_kept_features(consensus.codebook)
         return consensus
 

@@ -4,6 +4,9 @@ Topics are many, shade into each other, and differ in directions that no few pri
 links neighbours in all dimensions, and no cloud is left whole for lack of a gap.
 """
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.preprocessing import normalize
@@ -12,24 +15,35 @@ from somatlas._core.simd.threads import map_in_threads
 from somatlas.estimators.clustering.consensus.agreement import Resamples, draw_halves
 from somatlas.estimators.clustering.consensus.groups import Groups
 from somatlas.estimators.clustering.consensus.louvain import find_communities
-from somatlas.estimators.clustering.consensus.neighbors import find_neighbors
+from somatlas.estimators.clustering.consensus.neighbors import Neighbors, find_neighbors
 from somatlas.estimators.clustering.consensus.votes import compare_votes
 
 _N_NEIGHBORS, _N_VOTES = 40, 4
 _POINTS_AT_RESOLUTION_1, _RESOLUTION_FACTORS = 100, 1.6 ** np.arange(-4, 3)
 _CHANCE_AGREEMENT, _CLEAR_AGREEMENT = 0.2, 0.75  # between two votes, as an adjusted Rand index
 _TOLERANCE = 0.05  # of the resolutions that score within this share of the best, the finest is taken
+_LEAST_SUPPORT = 0.05  # for a link that every vote cuts
+_SHARPENING = 1.4  # the votes weaken the links between clusters, so a lower resolution gives as many
+
+# Returns the TF-IDF rows of the documents with these indices, or None if their vectors are made of those.
+WordWeigher: TypeAlias = Callable[[np.ndarray], csr_array | None]
 
 
 class Communities:
-    """The topics of `points`, shape (n_points, n_dims), in a random order. The attributes are a `Partition`'s."""
+    """The topics of `points`, shape (n_points, n_dims), in a random order. The attributes are a `Partition`'s.
+
+    `words`, shape (n_points, n_terms), has a say in which neighbours are the nearest.
+    """
 
     groups: Groups | None = None
 
-    def __init__(self, points: np.ndarray, rng: np.random.Generator, n_threads: int) -> None:
+    def __init__(self, points: np.ndarray, words: csr_array | None, rng: np.random.Generator, n_threads: int) -> None:
         n_points = len(points)
-        directions = normalize(points - points.mean(axis=0))
-        neighbors = find_neighbors(directions, n_threads, min(_N_NEIGHBORS, n_points // 3)).indices
+        k, directions = min(_N_NEIGHBORS, n_points // 3), normalize(points - points.mean(axis=0))
+        if words is None:
+            neighbors = find_neighbors(directions, n_threads, k).indices
+        else:
+            neighbors = rerank_by_words(find_neighbors(directions, n_threads, 3 * k // 2), words)[:, :k]
         usual = (n_points / _POINTS_AT_RESOLUTION_1) ** 0.25
         resolutions = usual * _RESOLUTION_FACTORS
 
@@ -44,11 +58,30 @@ class Communities:
         scores[(resolutions > usual) & (agreement < _CLEAR_AGREEMENT)] = -np.inf
         level = np.flatnonzero(scores >= scores.max() - _TOLERANCE * abs(scores.max()))[-1]
 
-        self.labels = find_communities(link_by_rank(neighbors, np.ones(n_points, bool))[0], resolutions[level])
+        # As in ensemble clustering for graphs (Poulin and Théberge), a link counts as often as the votes keep it.
+        links = link_by_rank(neighbors, np.ones(n_points, bool))[0]
+        sources, ballots = links.tocoo().row, votes[:, max(level - 1, 0) : level + 2].reshape(-1, n_points)
+        links.data *= _LEAST_SUPPORT + sum(labels[sources] == labels[links.indices] for labels in ballots) / len(
+            ballots
+        )
+        self.labels = find_communities(links, resolutions[level] / _SHARPENING)
         self.structure = "groups" if scores.max() > 0 else "continuum"
         self.leaves = np.full(n_points, -1)
         self.parents = self.hosts = list(range(self.labels.max() + 1))
         self.resamples: list[tuple[np.ndarray, Resamples]] = [(np.arange(n_points), votes)]
+
+
+def rerank_by_words(neighbors: Neighbors, words: csr_array) -> np.ndarray:
+    """Return each point's neighbours by the sum of two cosines, that of the points and that of their `words`.
+
+    This is hybrid search: an embedding blurs the very terms that tell two like topics apart. Both cosines are scaled to
+    the same spread among a point's neighbours.
+    """
+    of_words = np.column_stack([words.multiply(words[others]).sum(axis=1) for others in neighbors.indices.T])
+    scores = sum(
+        cosines / (cosines.std(axis=1).mean() or 1) for cosines in (1 - np.square(neighbors.distances) / 2, of_words)
+    )
+    return np.take_along_axis(neighbors.indices, np.argsort(-scores, axis=1, kind="stable"), axis=1)
 
 
 def link_by_rank(neighbors: np.ndarray, kept: np.ndarray) -> tuple[csr_array, np.ndarray]:

@@ -8,7 +8,7 @@ from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
 from somatlas.estimators.base import BaseMap
 from somatlas.estimators.clustering.consensus.agreement import adjusted_rand, draw_halves, measure_stability
-from somatlas.estimators.clustering.consensus.communities import Communities
+from somatlas.estimators.clustering.consensus.communities import Communities, WordWeigher
 from somatlas.estimators.clustering.consensus.graph import cut_dendrogram
 from somatlas.estimators.clustering.consensus.lvq import LabelledMap
 from somatlas.estimators.clustering.consensus.nesting import nest_units
@@ -19,13 +19,14 @@ from somatlas.estimators.clustering.hierarchy import Hierarchy
 
 # Every resample follows this seed and not the map's, so that the same rows give the same clusters on any map.
 _PLAN = 0
+_MOST_DOCUMENTS = 2**14  # each is compared with every other, in all dimensions
 _N_HALVES, _RESAMPLED_POINTS = 8, 4096
 
 
 class Consensus:
     """The clusters of some dense or CSR `rows`, and the labels that they give the units of a fitted map.
 
-    With `as_topics`, the rows are the vectors of documents.
+    With `weigh_words`, the rows are the vectors of documents, and the clusters are their topics.
 
     Attributes
     ----------
@@ -35,25 +36,32 @@ class Consensus:
     """
 
     def __init__(
-        self, som: BaseMap, rows: Rows, weights: np.ndarray | None, fine_tune: bool, as_topics: bool = False
+        self,
+        som: BaseMap,
+        rows: Rows,
+        weights: np.ndarray | None,
+        fine_tune: bool,
+        weigh_words: WordWeigher | None = None,
     ) -> None:
         rng = np.random.default_rng(_PLAN)
-        sample = draw_sample(rows, weights, rng)
+        sample = draw_sample(rows, weights, rng, None if weigh_words is None else _MOST_DOCUMENTS)
         labelled = LabelledMap(som, sample.rows)
         if not (placed := labelled.winners >= 0).all():
             sample = Sample(*(values[placed] for values in sample))
             labelled = LabelledMap(som, sample.rows)
-        as_topics = as_topics and len(sample.weights) >= LEAST_POINTS
-        space = Space(sample.rows, som._metric, rng, reduce=not as_topics)
+        weigh_words = weigh_words if len(sample.weights) >= LEAST_POINTS else None
+        space = Space(sample.rows, som._metric, rng, reduce=weigh_words is None)
         partition: Partition | Communities
-        if as_topics:
-            partition = Communities(space.points, rng, som._threads())
+        if weigh_words is not None:
+            partition = Communities(space.points, weigh_words(sample.indices), rng, som._threads())
         else:
             partition = Partition(sample, space, labelled.winners, som.grid_, rng, som._threads())
         self._weights = sample.weights * space.influence
         labelled.label_units(space, self._weights, partition.labels, partition.leaves)
         if fine_tune:
-            labelled.fine_tune(is_precise=partition.structure != "groups")
+            # Topics touch, as segments do. But the exact borders in a small part of the documents are not worth it.
+            has_close_borders = weigh_words is not None and rows.shape[0] <= 2 * _MOST_DOCUMENTS
+            labelled.fine_tune(is_precise=has_close_borders or partition.structure != "groups")
 
         self.codebook, self.structure = labelled.codebook, partition.structure
         self._partition, self._adjacency, self._points = partition, som.grid_.adjacency, space.points

@@ -18,6 +18,7 @@ class Sample(NamedTuple):
     rows: Rows
     weights: np.ndarray
     counts: np.ndarray
+    indices: np.ndarray  # among all the rows
 
 
 def choose_sample_size(values_per_row: float) -> int:
@@ -25,15 +26,15 @@ def choose_sample_size(values_per_row: float) -> int:
     return int(np.clip(_MOST_VALUES / values_per_row, _LEAST_ROWS, _MOST_ROWS))
 
 
-def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator) -> Sample:
-    """Return at most 65,536 of the `rows` that have a weight. Unless they are more, their order does not matter.
+def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator, most: int | None = None) -> Sample:
+    """Return `most` or fewer of the `rows` that have a weight. Unless they are more, their order does not matter.
 
     Copies of a row become one, or they would be each other's only neighbours. The exception is a crowded lattice, such
     as a few answers on a scale: there the copies are all that shows the density, and `Space` spreads them out.
     """
     n_rows, n_features = rows.shape
     weights = np.ones(n_rows) if weights is None else weights
-    most = choose_sample_size(rows.nnz / n_rows + 1 if isinstance(rows, csr_array) else n_features)
+    most = most or choose_sample_size(rows.nnz / n_rows + 1 if isinstance(rows, csr_array) else n_features)
     (kept,) = np.nonzero(weights)
     direction = np.random.default_rng(0).uniform(0.5, 1, n_features) / n_features
     if len(kept) > most:
@@ -49,7 +50,7 @@ def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator
         firsts = firsts[systematic_sample(weights, int(min(counts.sum(), most)))]
         weights = counts = np.ones(len(firsts))
     order = rng.permutation(len(firsts))
-    return Sample(rows[firsts[order]], weights[order] / weights.mean(), counts[order])
+    return Sample(rows[firsts[order]], weights[order] / weights.mean(), counts[order], kept[firsts[order]])
 
 
 def _fingerprint(rows: Rows, direction: np.ndarray) -> np.ndarray:
