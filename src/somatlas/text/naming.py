@@ -19,6 +19,7 @@ _VAGUE_PENALTY = 0.4
 _COLLOCATION_SHARE = 0.5  # of the texts with a keyword must have it in a collocation, for that to take its place
 _LEAST_COLLOCATED = 3
 _SHORT_PENALTIES = {1: 0.3, 2: 0.4, 3: 0.8}  # abbreviations make poor names
+_NO_VOWEL = "(?i)^[b-df-hj-np-tv-xz]{3,}$"
 
 
 class Keywords(NamedTuple):
@@ -86,6 +87,8 @@ class KeywordRanker:
             self._completer = Completer(texts(), least)
         lengths = spellings.str.len_chars().replace_strict(_SHORT_PENALTIES, default=1.0).to_numpy()
         is_whole = spellings.str.contains(r"^(?:\p{Lu}+[+#]*|\p{Lo}.+)$").to_numpy()
+        lengths = np.where(spellings.str.contains(_NO_VOWEL).to_numpy(), _SHORT_PENALTIES[2], lengths)
+        self._is_vague = is_vague & ~is_whole
         self._factors = np.where(is_whole, 1.0, lengths * np.where(is_vague, _VAGUE_PENALTY, 1))
 
     def keywords(self, sets: csr_array | None = None) -> Keywords:
@@ -116,8 +119,9 @@ class KeywordRanker:
             terms, scores, holders = terms[best], scores[best], holders[best]
             span = slice(collocated.indptr[k], collocated.indptr[k + 1])
             found = self._collocate(terms, holders, sizes[k], collocated.indices[span], collocated.data[span])
-            scores = np.where(found >= 0, scores / self._factors[terms], scores)  # "top" is vague, but not "top up"
+            scores[self._is_vague[terms] & (found >= 0)] /= _VAGUE_PENALTY  # "top" is vague, but "top up" is not
             is_fit_to_lead = (2 * holders > sizes[k]) & (scores >= _LEAST_LEAD * scores.max(initial=0))
+            is_fit_to_lead &= ~self._is_vague[terms] | (found >= 0) | (scores == scores.max(initial=0))
             lead = np.argmax(scores * is_fit_to_lead) if is_fit_to_lead.any() else -1
             order = np.lexsort((-scores, np.arange(len(terms)) != lead))
             for table, values in zip(ranked, (terms, scores, found), strict=True):

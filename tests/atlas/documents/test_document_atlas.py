@@ -208,7 +208,7 @@ def test_other_maps_weights_groups_and_edits(texts, unpack):
 
 def test_documents_that_fit_no_topic_are_set_apart(reuters):
     apart = reuters.labels_ < 0
-    assert 0.01 < apart.mean() < 0.15
+    assert 0 < apart.mean() < 0.1
     assert reuters.summary_["rows_without_topic"] + reuters.summary_["unplaced_rows"] == apart.sum()
     assert (reuters.clustering_.labels_ == reuters.labels_)[~apart].all()
     assert reuters.clusters_["size"].to_list() == np.bincount(reuters.labels_[~apart]).tolist()
@@ -280,8 +280,10 @@ def test_banking77_accuracy(data_dir):
 )
 def test_reuters_regions_are_named_for_their_topics(reuters, topic, words):
     tagged = reuters.rows_.filter(pl.col("topics").str.split("|").list.contains(topic))
-    name = reuters.clusters_["description"][tagged["som_cluster"].mode()[0]].split(", ")[:2]
-    assert {*name} & {*words.split()}
+    # The default topics are finer than the tags: "grain" is crops, farm policy and sales of wheat, in equal parts.
+    largest = tagged["som_cluster"].value_counts(sort=True).head(3).rows()
+    names, sizes = reuters.clusters_["name"], reuters.clusters_["size"]
+    assert any({*names[k].split()} & {*words.split()} and count > sizes[k] / 2 for k, count in largest)
 
 
 @pytest.mark.parametrize("init", ["pca", "sample"])

@@ -21,7 +21,7 @@ from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.io.tables.table import make_frame
 from somatlas.text.latent import normalize_rows
 
-_LEAST_FIT = 0.3  # of the way from an outsider's likeness to a topic to that of its usual document
+_LEAST_FIT = 0.35  # of the way from an outsider's likeness to a topic to that of its usual document
 _OUTSIDERS_QUANTILE, _SAMPLED_OUTSIDERS = 0.95, 4000
 _LEAST_JUDGED = 200  # fewer documents do not show what is usual
 _N_TYPICAL = 3

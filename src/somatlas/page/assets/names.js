@@ -55,8 +55,10 @@ function placeNames({ tags, labels, levels, theme, lit }, lattice, { scale, left
       return { ...tag, text, height: 24, width: wide, size: lit ? 12 : 0 };
     };
     const texts = wordings(tag.text, 32).slice(width < 500 && tag.text.includes(JOINT) ? 1 : 0);
-    const named = texts.some((text) => put(box(text), (unit) => labels[unit] === tag.number));
-    if (!named && !lit && !put(box(""), (unit) => labels[unit] === tag.number)) put(box(""), () => true);
+    const isOwn = (unit) => labels[unit] === tag.number;
+    const fitsElsewhere = (own) => labels.some((_, unit) => isOwn(unit) && isSeen(pixelOf({ unit })) && put({ ...own, unit }, isOwn));
+    const named = texts.some((text) => put(box(text), isOwn) || fitsElsewhere(box(text)));
+    if (!named && !lit && !put(box(""), isOwn)) put(box(""), () => true);
   }
   let size = 12.5;
   levels.forEach((level, depth) => {
