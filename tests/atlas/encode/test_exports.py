@@ -49,6 +49,13 @@ def assigned(result, columns):
         "Extremely bad|Somewhat bad|Neither good nor bad|Somewhat good|Extremely good",
         "Not at all well|Not so well|Somewhat well|Very well|Extremely well",
         "Very unsafe|Unsafe|Neutral|Safe|Very safe",
+        "Very dissatisfied|Dissatisfied|OK|Satisfied|Very satisfied",
+        "Not too happy|Pretty happy|Very happy",
+        "Poor|Needs improvement|Satisfactory|Good|Great",
+        "Never|Sometimes|Regularly|Always",
+        "★|★★|★★★|★★★★",
+        "1/5|2/5|3/5|4/5|5/5",
+        "neg|trace|1+|2+|3+",
         "Low|Medium|High",
         "Small|Medium|Large",
     ],
@@ -94,6 +101,10 @@ def test_time_stamps_of_digits_are_dates_and_other_long_numbers_are_not():
         (["65.-", "70.50", "8.-"], [65, 70.5, 8]),
         (["SEK 70", "SEK 8", "SEK 100"], [70, 8, 100]),
         (["13.5°N", "2.5°S", "7°N"], [13.5, -2.5, 7]),
+        (["2.1 J-", "3.5", "4.5", "0.5", "7"], [2.1, 3.5, 4.5, 0.5, 7]),
+        (["2.1 J+", "0.3 UJ", "3.5", "4.5", "0.5", "7"], [2.1, 0.3, 3.5, 4.5, 0.5, 7]),
+        (["BLOQ", "<L.O.D.", "\u20113.5", "4.5", "0.5", "7"], [0, 0, -3.5, 4.5, 0.5, 7]),
+        (["4 out of 5", "2.5 out of 5", "5 out of 5"], [4, 2.5, 5]),
         (["0", "1", ".a"], [0, 1, NAN]),
         ([*MEASURED, "-8888", "-9999"], [*map(float, MEASURED), NAN, NAN]),
     ],
@@ -125,3 +136,19 @@ def test_what_a_survey_tool_adds_is_not_trained_on():
     assert prepared(table).preparation.names == ["Q1", "Q2"]
     assert prepared(table, types={"progress": "number"}).preparation.names == ["Progress", "Q1", "Q2"]
     assert len(prepared(table.drop("ResponseId")).preparation.names) == 7
+
+
+@pytest.mark.parametrize("spell", [lambda options: "{" + ",".join(options) + "}", lambda options: f"c{options}"])
+def test_the_lists_of_postgres_and_r_are_sets(spell):
+    lists = [("a", "b"), ("b", "c"), ("c", "a", "b"), ("a", "c")]
+    result = prepared({"q": [spell(options).replace("'", '"') for options in lists * 4]})
+    assert [column.name for column in result.preparation.columns] == ["q=a", "q=b", "q=c"]
+
+
+def test_nine_is_a_code_in_every_question_on_a_scale_that_has_it():
+    even, skewed, count = [1, 2, 3, 4, 5] * 8 + [9], [1, 2, 3] * 13 + [4, 9], [1, 2, 6] * 13 + [4, 9]
+    result = prepared({"q1": even, "q2": skewed, "visits": count})
+    assert_array_equal([values[-1] for values in result.values], [NAN, NAN, 9])
+    assert np.isnan(assigned(prepared({"q2": skewed, "q1": even}), {"q2": [9], "q1": [1]})).all()
+    assert prepared({"q1": even, "q2": skewed}, missing={"q2": "real:9"}).values[1][-1] == 9
+    assert prepared({"q2": skewed}).values[0][-1] == 9

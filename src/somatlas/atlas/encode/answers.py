@@ -74,12 +74,12 @@ OPPOSITES = (
     ("distrust", "trust"),
 )
 _ADVERBS = (  # from the weakest up
-    "a little < slightly|mildly < partly|partially < tend to < somewhat < rather < moderately < fairly < quite"
+    "a little < slightly|mildly < partly|partially < tend to < somewhat < rather < moderately < fairly|pretty < quite"
     " < mostly <  < very < strongly|highly|much|far < very strongly|very much|a great deal < extremely"
     " < completely|totally|absolutely|definitely|entirely|fully"
 )
 _DENIALS = {"not at all": -99, "not": -11.5, "not very": -0.5, "not so": -0.5, "not too": -0.5, "not that": -0.5}
-_MIDDLES = "neutral|neither|undecided|indifferent|about the same|the same|same|no change"
+_MIDDLES = "neutral|ok|okay|neither|undecided|indifferent|about the same|the same|same|no change"
 _MIDDLES_OF = {"above average": "average", "above expectations": "meets expectations", "high": "medium"}
 
 # Scales that are listed in full.
@@ -87,7 +87,7 @@ LADDERS = (
     "never|none of the time < almost never|hardly ever|very rarely < rarely|seldom|a little of the time"
     " < occasionally|once in a while"
     " < sometimes|some of the time < about half the time < fairly often|a good bit of the time"
-    " < often|frequently < usually"
+    " < often|frequently|regularly < usually"
     " < very often|very frequently|most of the time < almost always|nearly always"
     " < always|all the time|all of the time",
     "never < once or twice < less than once a year < yearly|once a year|annually"
@@ -97,15 +97,19 @@ LADDERS = (
     " < a few times a week|several times a week|2-3 times a week|some days < 4-6 times a week|most days"
     " < almost daily|almost every day|daily or almost daily < daily|once a day|every day < several times a day",
     "not at all < several days < more than half the days|over half the days < nearly every day",
-    "terrible|awful < very poor|very bad < poor|bad < below average < fair"
+    "terrible|awful < very poor|very bad < poor|bad < below average|needs improvement < fair"
     " < average|ok|okay|neutral|acceptable|adequate|satisfactory|neither good nor bad|neither good nor poor"
-    " < above average < good < very good < excellent < outstanding",
+    " < above average < good < very good < great < excellent < outstanding|exceptional",
     "not at all|none|none at all < very little < a little|a little bit|slightly < somewhat|some"
     " < moderately|a moderate amount"
     " < quite a bit|quite a lot < a lot|very|very much < a great deal|extremely|completely",
     "none < very low < low < medium|moderate|average < high < very high",
     "none < minimal < mild < moderate < severe < very severe",
     "very small|extra small < small < medium < large < very large|extra large",
+    "★|★☆☆☆☆ < ★★|★★☆☆☆ < ★★★|★★★☆☆ < ★★★★|★★★★☆ < ★★★★★",
+    "1/5 < 2/5 < 3/5 < 4/5 < 5/5",
+    "0/10 < 1/10 < 2/10 < 3/10 < 4/10 < 5/10 < 6/10 < 7/10 < 8/10 < 9/10 < 10/10",
+    "negative|neg < trace < 1+ < 2+ < 3+ < 4+",
     "definitely not < probably not < might or might not|maybe|possibly < probably|probably yes"
     " < definitely|definitely yes",
 )

@@ -78,6 +78,7 @@ def infer_columns(
                 worded[name] = data
         outcomes[name] = data if isinstance(data, str) else [data]
 
+    outcomes |= _extend_nines(reader, {name: outcomes[name] for name in types if types[name] is None})
     for name, column in _recognize_answers(reader, worded).items():
         outcomes[name] = [ColumnData(column, reader.accept(reader.parse(column)))]
     for name, outcome in outcomes.items():
@@ -203,6 +204,28 @@ def _settle_quantity(reader: CellReader, guess: Parsed, insist: bool) -> ColumnD
             dated = reader.parse(Quantity(name, "date"))
             guess = guess if len(dated.strays) else dated
     return _accept(reader, guess)
+
+
+def _extend_nines(reader: CellReader, outcomes: Mapping[str, list[ColumnData] | str]) -> dict[str, list[ColumnData]]:
+    """Where 9 is a missing-value code on a scale, it is one in the columns that cannot show that by themselves too.
+
+    Those are the questions on that scale whose highest answer few people chose.
+    """
+    firsts = (outcome[0] for outcome in outcomes.values() if not isinstance(outcome, str))
+    numbers = [(data.column, data.values) for data in firsts if type(data.column) is Quantity]
+    scales = [values for column, values in numbers if 9 in column.fill_values]
+    if not scales:
+        return {}
+    answers_given = np.unique(np.concatenate([np.unique(values[values < 9]) for values in scales]))
+    extended = {}
+    for column, values in numbers:
+        if column.kind != "number" or np.fmax.reduce(values) != 9 or reader.get_codes(column.name).real:
+            continue
+        if np.isin(values[values < 9], answers_given).all():
+            reader.notes[:] = [note for note in reader.notes if getattr(note, "column", None) != column.name]
+            parsed = reader.parse(Quantity(column.name, missing=("9",)))
+            extended[column.name] = [_recognize_binary(reader, parsed.column, reader.accept(parsed))]
+    return extended
 
 
 def _guess_quantity(reader: CellReader, name: str, sample: Counter[str]) -> Parsed | None:

@@ -26,8 +26,8 @@ class SetGuess(NamedTuple):
 def split_options(cell: str, separator: str) -> list[str]:
     """Return the options in a cell. It may be a list in brackets, and a separator within parentheses is text."""
     cell = cell.strip()
-    if is_list := cell.startswith("[") and cell.endswith("]"):
-        cell, separator = cell[1:-1], ","
+    if is_list := cell[:1] + cell[-1:] in ("[]", "{}") or (cell.startswith('c("') and cell.endswith('")')):  # of R
+        cell, separator = cell.removeprefix("c")[1:-1], ","
     parts = cell.split(separator)
     if "(" in cell and len(cell) < _LONGEST_CELL:
         parts = re.findall(rf"(?:\([^()]*\)|[^{re.escape(separator)}])+", cell)

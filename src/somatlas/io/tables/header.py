@@ -40,6 +40,10 @@ _ORANGE_KINDS: dict[str, Literal["number", "category", "text", "date"]] = {
 _ORANGE_ROLES = {"class": "class", "meta": "meta", "ignore": "ignore", "weight": "weight"}
 _ORANGE_ROLES |= {role[0]: role for role in _ORANGE_ROLES}
 _MAX_SUBHEADERS = 3
+_USUAL_NAME = re.compile(
+    r"(?i)name|title|text|label|type|class|categor|group|descr|comment|subject|body|question|answer|word|term|author"
+    r"|city|town|country|state|region|place|address|company|product|item|source|target|column|(?<![a-z])(?:id|key)\b"
+)
 
 
 @dataclass
@@ -141,6 +145,18 @@ def _has_axis(head: Head) -> bool:
     return len(numbers) >= 5 and _is_alone_in(head, _is_evenly_spaced)
 
 
+def _outline(cell: str) -> tuple[bool, bool, int]:
+    return cell[0].isupper(), cell.isupper(), min(3, len(cell.split()))
+
+
+def _blends_in(head: Head) -> bool:
+    """Whether each cell has the letter case and length of many below it, and none has a word such as "name"."""
+    if len(head.rows) < 20 or head.kinds or head.foreign or not all(head.row) or any(map(_USUAL_NAME.search, head.row)):
+        return False
+    pairs = zip(head.row, head.columns, strict=True)
+    return all(5 * [*map(_outline, column)].count(_outline(cell)) > len(column) for cell, column in pairs)
+
+
 class FirstRowRule(NamedTuple):
     """`verdict` is what the first row holds if the rule `applies`. With "either", the run stops and asks."""
 
@@ -199,6 +215,12 @@ FIRST_ROW_RULES = [
         "either",
         "yes,cat,red\nyes,dog,blue\nno,dog,blue\nno,dog,blue",
         lambda head: 3 * len(head.familiar) > len(head.foreign) > 0,
+    ),
+    FirstRowRule(
+        "words that look like those below, which seldom recur",
+        "either",
+        "\n".join(f"{letter}ona Lind,{letter}erby" for letter in "ABCDEFGHIJKLMNOPQRSTUV"),
+        _blends_in,
     ),
     FirstRowRule("other words", "names", "name,city\nAnn,Oslo\nBob,Bern", lambda head: True),
 ]

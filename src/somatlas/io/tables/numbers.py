@@ -29,14 +29,20 @@ class NumberRule(NamedTuple):
 _RAISED = "\N{CARET}"  # what `plain_text` puts before a superscript
 _POWER = rf"10[\^{_RAISED}]\(?([-+]?[0-9]+)\)?"
 _FOOTNOTE = rf"{_RAISED}\S+|[*†‡§#]+|\[\w{{1,3}}\]|\(\p{{L}}{{1,2}}\)"
-_LIMITS_OF_DETECTION = "lod|loq|lloq|dl|mdl|rl|detection|detection limit"
-NON_DETECTS = ("bdl", "blq", "bql", "not detected", "undetected", "non-detect", "nondetect", "trace")
+_LIMITS_OF_DETECTION = r"l\.?o\.?[dqr]\.?|ll?o[dq]|m?dl|m?rl|pql|detection|detection limit"
+NON_DETECTS = (
+    *("bdl", "bld", "blq", "bql", "blod", "bloq"),
+    *("not detected", "none detected", "undetected", "undetectable", "non-detect", "nondetect", "trace"),
+)
 
 # They apply in this order, each to the result of those before.
 NUMBER_RULES = (
+    NumberRule("[\u2010\u2012\u2014]([0-9.,].*)", "-${1}", "\u20113.5", -3.5),
     NumberRule(rf"(.*[0-9]) ?[x\u00d7*·] ?{_POWER}(.*)", "${1}e${2}${3}", "1.2 \u00d7 10⁻³", 0.0012),
     NumberRule(rf"([<>≤≥]? ?-?){_POWER}( .*)?", "${1}1e${2}${3}", "10⁵", 100_000),
     NumberRule(rf"(.*?[0-9%\p{{L}}])(?: ?(?:{_FOOTNOTE}))+", "${1}", "46¹", 46),
+    NumberRule(r"(?-i:(.*[0-9]) ?(?:J[-+]|[UNB]J|JB))", "${1} J", "2.1 J-", 2.1),  # a laboratory's estimates
+    NumberRule(r"([0-9.,]+) (?:out )?of (?:5|7|10|100)", "${1}", "4 out of 5", 4),
     NumberRule(r"(\p{Sc}) ?\((.+)\)", "(${1}${2})", "$ (3.50)", -3.5),
     NumberRule(r"(\p{Sc}) ?-", "${1}0", "$ -", 0),  # as a spreadsheet's format for accounts shows 0
     NumberRule(r"(.*[0-9])[.,]-( .+)?", "${1}${2}", "65.- CHF", 65),
@@ -67,7 +73,7 @@ _NUMBER = (
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?<exponent>[eE][-+]?[0-9]+)?"
     r"(?<unit> ?(?:[%\p{Sc}]|[\p{L}°][\p{L}/°]{0,7}[23]?))?(?<last_sign>-)?(?<close>\))?$"
 )
-_MISLEADING = r"\p{Sc}.*\p{L}$|° ?[NSEWnsew]$|[.,]-$"  # cells that match `_NUMBER`, and still need a rule
+_MISLEADING = r"\p{Sc}.*\p{L}$|° ?[NSEWnsew]$|[.,J]-$|[UNB]J$|JB$"  # they match `_NUMBER`, and need a rule
 # Statistical offices and laboratories flag a number with a letter: p for provisional, b for a break, H for high.
 _FLAG = re.compile(" (?:[bepruz]|be|ep|bu)|[epr]")
 _FLAG_OR_UNIT = re.compile(" (?:[bcdefnprsuz]{1,2}|b[de][pu]|[EHJLPRU])")  # a flag if the column has no unit
