@@ -4,7 +4,7 @@ The modules for documents and for streams are imported where they are needed, so
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, cast
@@ -53,6 +53,8 @@ from somatlas.quality.placement import mean_distance, topographic_error_of_units
 if TYPE_CHECKING:
     from distributed import Client
 
+    from somatlas.atlas.compare.comparison import Comparison
+    from somatlas.atlas.compare.design import Design
     from somatlas.atlas.documents.corpus import Corpus
     from somatlas.atlas.documents.encoder import TextEncoder
     from somatlas.atlas.documents.regions import Regions
@@ -120,6 +122,15 @@ class Atlas(BaseAtlas):
         A column of weights: a row of weight 2 counts as two rows.
     by : str, optional
         A column of groups to compare, such as samples or seasons. It is not trained on.
+    samples : path or data frame, optional
+        A sheet with a row for each sample, which is a file or a group of `by`. Its columns are added to the rows.
+    compare : str, optional
+        The column of the samples' conditions, in the sheet or in the table. Each cluster's abundance, and each number's
+        median in it, are tested over the samples. No column that has one value in each sample is trained on.
+    paired : str, optional
+        The column of the subjects, such as patients, that each have a sample in every condition.
+    reference : str, optional
+        The condition that changes are measured from. By default one named as a control is, or the first by name.
     types : dict, optional
         For a column, "number", "percent", "fraction", "date", "time", "duration", "category", "code" (in which letter
         case matters), "yes/no", "set", "ordered", or an order such as ``"ordered:Fair<Good<Ideal"``.
@@ -150,6 +161,8 @@ class Atlas(BaseAtlas):
         only numbers the rows.
     groups_ : polars.DataFrame or None
         For each group of `by`, its share in each cluster.
+    comparison_, comparison_medians_, sample_medians_ : polars.DataFrame or None
+        With `compare`: the tests of abundance, those of the medians, and each sample's figures in each cluster.
     timeline_ : polars.DataFrame or None
         For documents with a date, each topic's size and share in each period.
     drivers_ : polars.DataFrame or None
@@ -190,6 +203,11 @@ class Atlas(BaseAtlas):
     regions_: "Regions | None"  # only a map of documents has them
     _corpus: "Corpus | None"
 
+    comparison_: pl.DataFrame | None = None
+    comparison_medians_: pl.DataFrame | None = None
+    sample_medians_: pl.DataFrame | None = None
+    _design: "Design | None" = None
+    _comparison: "Comparison | None" = None
     _pandas_rows: Any = None  # the frame that it was fitted on, whose index the widget gives back
 
     _REPORT = "som_"
@@ -213,6 +231,10 @@ class Atlas(BaseAtlas):
         show: Names | None = None,
         weight: str | None = None,
         by: str | None = None,
+        samples: TableSource | None = None,
+        compare: str | None = None,
+        paired: str | None = None,
+        reference: str | None = None,
         types: Mapping[str, str] | None = None,
         missing: Missing | None = None,
         column_weights: Mapping[str, float] | None = None,
@@ -239,6 +261,10 @@ class Atlas(BaseAtlas):
         self.show = show
         self.weight = weight
         self.by = by
+        self.samples = samples
+        self.compare = compare
+        self.paired = paired
+        self.reference = reference
         self.types = types
         self.missing = missing
         self.column_weights = column_weights
@@ -272,6 +298,8 @@ class Atlas(BaseAtlas):
             self._fit_documents(X, edits)
         else:
             table = load_table(X)
+            if design := self._read_design(lambda: table):
+                table = design.join(table)
             clustering, is_positional = self._make_clustering(self.som, edits), _has_positional_parameters(self.som)
             discounts_repeats = clustering.method == "consensus" and not is_positional
             self._fit_table(table, self._prepare(table, is_positional, discounts_repeats), clustering, edits)
@@ -490,6 +518,35 @@ class Atlas(BaseAtlas):
         traits = find_traits(members, profile.features, [clustering.n_clusters_])
         self._set_model(encoder, clustering, profile.sizes, edits.names)
         self._describe(table, encoded, location, profile, traits, edits)
+        self._compare_conditions(profile.rows.select([*range(profile.n_features), -1]))
+
+    def _read_design(self, get_rows: Callable[[], Table]) -> "Design | None":
+        """Find the samples and their conditions, if any option asks for them."""
+        options, self._design = (self.samples, self.compare, self.paired, self.reference), None
+        if any(option is not None for option in options):
+            from somatlas.atlas.compare.design import Design
+
+            self._design = Design(get_rows(), self.by, *options)
+        return self._design
+
+    def _collect_column_options(self) -> ColumnOptions:
+        options = super()._collect_column_options()
+        return options if self._design is None else replace(options, by=self._design.samples.name)
+
+    def _compare_conditions(self, rows: Partition) -> None:
+        """Test the conditions, if there are any. The `rows` are by unit, and their last column holds the samples."""
+        self._comparison = self.comparison_ = self.comparison_medians_ = self.sample_medians_ = None
+        self.notes_ += [] if self._design is None else self._design.notes
+        if self._design is not None and self._design.conditions is not None:
+            from somatlas.atlas.compare.comparison import Comparison
+
+            names = [own or name for own, name in zip(self.cluster_names_, self.clusters_["name"], strict=True)]
+            self._comparison = own = Comparison(
+                rows.merge(self.clustering_.unit_labels_, len(names)), self._design, names
+            )
+            self.comparison_, self.comparison_medians_, self.sample_medians_ = own.abundance, own.medians, own.samples
+            self.summary_["comparison"] = own.summarize()
+            self.notes_ += own.list_notes()
 
     def _cuts_by_target(self, clustering: SOMClustering) -> bool:
         return clustering.method == "consensus" and self._steering is not None and bool(self._steering.drivers)
@@ -505,7 +562,7 @@ class Atlas(BaseAtlas):
         from somatlas.atlas.documents import corpus as documents
         from somatlas.atlas.documents.topics import fit_topics
 
-        for name in ("target", "names"):
+        for name in ("target", "names", "samples", "compare", "paired", "reference"):
             if getattr(self, name) is not None:
                 raise InputError(
                     Parameter(name), " applies to a map of a table's columns, and this is one of documents."
@@ -536,6 +593,10 @@ class Atlas(BaseAtlas):
         from somatlas.atlas.streaming.writer import RowWriter
 
         edits = self._read_edits()
+        if design := self._read_design(table.sample):
+            from somatlas.atlas.compare.design import JoinedTable
+
+            table = JoinedTable(table, design)
         clustering = self._make_clustering(self.som, edits)
         prepare = partial(self._prepare, discounts_repeats=clustering.method == "consensus")
         stream = EncodedStream(table, self._collect_column_options(), prepare)
@@ -710,6 +771,10 @@ class Atlas(BaseAtlas):
             measures = None if self._report is None else self.quality_
             view.fill_page(page, fitted, self.encoder_, measures, rows, recipe)
             self._extend_page(page, rows)
+            if self._comparison is not None and self._report is not None:
+                from somatlas.atlas.compare.view import make_extension
+
+                page.extensions.append(make_extension(self._comparison, rows and self._report.page_groups is not None))
             return render_map_page(page, folder)
         from somatlas.atlas.documents.view import make_document_page
 
@@ -724,6 +789,7 @@ class Atlas(BaseAtlas):
         check_is_fitted(self)
         state = super()._to_state()
         self._store_params(state["params"], self._report)
+        state["params"]["samples"] = None  # a sheet may tell much about the subjects
         if self.regions_ is not None:
             state["regions"] = self.regions_.to_state()
             state["params"] |= {  # plain data, which holds nothing of any one document

@@ -12,7 +12,15 @@ from somatlas.cli.fields import FileKind, take_over
 from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
 from somatlas.cli.repeat import make_recipe
-from somatlas.cli.results import Results, TableWriter, format_findings, name_clusters, prepare_query
+from somatlas.cli.results import (
+    COMPARISON,
+    Results,
+    TableWriter,
+    format_comparison,
+    format_findings,
+    name_clusters,
+    prepare_query,
+)
 from somatlas.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,6 +64,10 @@ def make_map(
     show: options.Show = None,
     weight: options.Weight = None,
     by: options.By = None,
+    samples: options.Samples = None,
+    compare: options.Compare = None,
+    paired: options.Paired = None,
+    reference: options.Reference = None,
     types: options.Types = None,
     missing: options.Missing = None,
     column_weights: options.ColumnWeights = None,
@@ -119,7 +131,8 @@ def make_map(
         checkpoint=checkpoint,
     )
     n_clusters = options.parse_clusters(clusters)
-    results = Results(context, files, (edits, vectors, names), optional=["groups", "timeline", "drivers"])
+    results = Results(context, files, (edits, vectors, names, samples), ["groups", "timeline", "drivers", *COMPARISON])
+    results.expect(*COMPARISON if compare else [])
     results.expect(*["drivers"] if target else [])
 
     from somatlas.io.documents import are_documents, column_names, load_documents
@@ -162,6 +175,10 @@ def make_map(
         stop_words=stop_words or None,
         embed=embed,
         vectors=vectors,
+        samples=samples,
+        compare=compare,
+        paired=paired,
+        reference=reference,
         edits=edits,
         random_state=seed,
         **options.collect_column_options(context),
@@ -217,4 +234,4 @@ def _format_results(atlas: "Atlas") -> list[str]:
             lines += [figures + names[k], *(f"{'':{len(figures)}}  {fact}" for fact in facts)]
     if apart := atlas.summary_.get("rows_without_topic"):
         lines.append(f"{-1:>7} {apart:>10,}  fit no topic")
-    return lines + format_findings(atlas)
+    return lines + format_findings(atlas) + format_comparison(atlas)

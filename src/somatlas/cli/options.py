@@ -30,6 +30,7 @@ def text_option(metavar: str, description: str, *names: str, section: str | None
 
 for_results = partial(text_option, section="Results")
 for_columns = partial(text_option, section="Columns")
+for_samples = partial(text_option, section="Samples")
 for_documents = partial(text_option, section="Documents")
 for_training = partial(text_option, section="Training")
 for_large_tables = partial(text_option, section="Large tables")
@@ -59,6 +60,10 @@ Ignore = Annotated[list[str] | None, for_columns("A,B", "Leave these columns out
 Show = Annotated[list[str] | None, for_columns("A,B", "Keep these columns in the page, but do not train on them.")]
 Weight = Annotated[str | None, for_columns("COL", "A column of row weights: 2 counts as two rows.")]
 By = Annotated[str | None, for_columns("COL", "Compare these groups. [default with several files: the file]")]
+Samples = Annotated[Path | None, for_samples("FILE", "A sheet with a row for each file, or for each group of --by.")]
+Compare = Annotated[str | None, for_samples("COL", "Test the clusters' abundance and medians between conditions.")]
+Paired = Annotated[str | None, for_samples("COL", "The subjects, such as patients, that have a sample in each.")]
+Reference = Annotated[str | None, for_samples("NAME", "The condition that changes are measured from.")]
 Types = Annotated[
     list[str] | None,
     for_columns(

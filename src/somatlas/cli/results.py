@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
     from somatlas.atlas.base import TableModel
     from somatlas.atlas.base_atlas import BaseAtlas
+    from somatlas.atlas.estimator import Atlas
     from somatlas.atlas.streaming.writer import RowWriter
 
 MODEL, QUERY = "model.somatlas", "segments.sql"
+COMPARISON = ("comparison", "comparison_medians", "sample_medians")  # tables
+_SHOWN_SHIFTS = 12
 Writer = Callable[[Path], object]
 _LONG_TABLES = ("rows", "units", "nodes", "demand", "flows")  # the last sheets of a workbook
 
@@ -71,7 +74,7 @@ _FILES = {
     "map": ResultFiles(
         "map",
         "atlas.html",
-        ("rows", "units", "clusters", "drivers", "groups", "timeline"),
+        ("rows", "units", "clusters", "drivers", "groups", "timeline", *COMPARISON),
         (QUERY, "atlas-texts/*.js"),
     ),
     "tree": ResultFiles(
@@ -176,6 +179,17 @@ def format_findings(atlas: "BaseAtlas") -> list[str]:
     if drivers := [[driver.title, driver.importance] for driver in findings.drivers]:
         lines += ["", *terminal.align_table([["Driver", "Importance"], *drivers])]
     return lines
+
+
+def format_comparison(atlas: "Atlas") -> list[str]:
+    """Return the lines on the conditions: each cluster's abundance, and the medians that differ most."""
+    if (comparison := atlas._comparison) is None:
+        return []
+    from somatlas.atlas.compare.view import tabulate_abundance, tabulate_shifts
+
+    tables = tabulate_abundance(comparison), tabulate_shifts(comparison, _SHOWN_SHIFTS)
+    lines = [line for table in tables if len(table) > 1 for line in ["", *terminal.align_table(table)]]
+    return ["", *comparison.describe(), *lines]
 
 
 def _write_sheets(tables: Mapping[str, TableWriter], target: Path) -> None:

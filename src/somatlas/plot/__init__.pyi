@@ -1,3 +1,4 @@
+from .atlas import abundance as abundance
 from .atlas import heatmap as heatmap
 from .canvas import Drawing as Drawing
 from .classes import clusters as clusters
