@@ -13,7 +13,7 @@ import somatlas
 from somatlas import SOM, Atlas, load
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
-FILES = {"atlas.html", "rows.csv", "units.csv", "clusters.csv", "model.somatlas"}
+FILES = {"atlas.html", "rows.csv", "units.csv", "clusters.csv", "segments.sql", "model.somatlas"}
 
 
 def contents(folder):
@@ -24,7 +24,7 @@ def places(path):
     return pl.read_csv(path, infer_schema=False).select("^som_.*$")
 
 
-def test_map_writes_five_files_and_says_what_it_did(run):
+def test_map_writes_its_files_and_says_what_it_did(run):
     result = run("map", PENGUINS, "--label", "species", "--clusters", "3", "--shape", "8x12", "--json")
     summary = json.loads(result.out)
     assert result.status == 0

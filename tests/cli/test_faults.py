@@ -120,7 +120,7 @@ def test_a_folder_that_will_not_do_is_refused_before_the_input_is_read(run, name
 def test_a_map_and_a_tree_replace_each_other_whole(run):
     for name, own in (("tree", {"tree.html", "nodes.csv"}), ("map", {"atlas.html", "units.csv"})) * 2:
         run(*COMMANDS[name], "--out", "out")
-        assert set(os.listdir("out")) == own | {"rows.csv", "clusters.csv", "model.somatlas", LEDGER}
+        assert set(os.listdir("out")) == own | {"rows.csv", "clusters.csv", "segments.sql", "model.somatlas", LEDGER}
 
 
 @pytest.mark.parametrize(
