@@ -1,20 +1,18 @@
 """A few labelled prototypes whose nearest-neighbour rule imitates a partition.
 
 They are learned by robust soft learning vector quantization: a row chooses among the prototypes by a softmax of their
-squared distances, and L-BFGS maximizes the likelihood that it chooses one of its own cluster.
+squared distances, and L-BFGS maximizes the likelihood that it chooses one of its own cluster. The work is small, and
+is left to NumPy, since the map's kernels would have to be compiled once more for its types and sizes.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
-from somatlas._core.data.kmeans import kmeans
-from somatlas._core.point_index import PointIndex
-from somatlas._core.search.metrics import Metric
+from somatlas.io.tables.batches import batches
 
-_ITERATIONS = 40
+_ITERATIONS, _LLOYD_STEPS = 30, 3
 _SHARPNESS = 8.0  # the softmax's inverse temperature, times the rows' mean squared distance to their prototypes
 
 
@@ -26,20 +24,30 @@ class Prototypes(NamedTuple):
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """Return the cluster of each row's nearest point, or -1 for a row without a value."""
-        nearest = PointIndex(self.points, Metric()).units(rows)[:, 0]
-        return np.append(self.clusters, -1)[nearest]
+        is_missing, squares = np.isnan(rows), np.square(self.points).T / 2
+        values, is_patchy = np.where(is_missing, 0, rows), is_missing.any(axis=0)
+        nearest, fixed = np.empty(len(rows), np.intp), squares[~is_patchy].sum(axis=0)
+        factors = np.vstack([self.points.T, -squares[is_patchy], -fixed])
+        values = np.c_[values, ~is_missing[:, is_patchy], np.ones(len(rows))]
+        for batch in batches(len(rows), len(self.points), 4):
+            nearest[batch] = (values[batch] @ factors).argmax(axis=1)
+        return np.where(is_missing.all(axis=1), -1, self.clusters[nearest])
 
 
 def learn_prototypes(rows: np.ndarray, clusters: np.ndarray, per_cluster: int) -> Prototypes:
-    """Fit up to so many prototypes for each of the `clusters` of `rows`, shape (n_rows, n_features), with NaN."""
+    """Fit up to so many prototypes for each of the `clusters` of shuffled `rows`, shape (n_rows, n_features)."""
     is_known = ~np.isnan(rows)
     values, known = np.where(is_known, rows, 0).astype(np.float32), is_known.astype(np.float32)
-    starts, inertia, rng = [], 0.0, np.random.default_rng(0)
+    starts, inertia = [], 0.0
     for cluster in (present := np.unique(clusters)):
         members = values[clusters == cluster]
-        result = kmeans(members, min(per_cluster, len(members)), None, rng, max_iter=10)
-        starts.append(result.centres)
-        inertia += result.inertia
+        centres = members[:per_cluster]
+        for _ in range(_LLOYD_STEPS):
+            nearest = Prototypes(centres, np.arange(len(centres))).predict(members)
+            is_member = np.unique(nearest)[:, None] == nearest
+            centres = is_member @ members / is_member.sum(axis=1, keepdims=True)
+        starts.append(centres)
+        inertia += np.square(members - is_member.T @ centres).sum()
     start, labels = np.vstack(starts), present.repeat([*map(len, starts)])
     sharpness = np.float32(_SHARPNESS * len(rows) / max(inertia, 1e-3 * len(rows)))
     is_own = (labels[:, None] == clusters).astype(np.float32)
@@ -55,6 +63,5 @@ def learn_prototypes(rows: np.ndarray, clusters: np.ndarray, per_cluster: int) -
         gradient = 2 * sharpness * (slopes @ values - (slopes @ known) * points)
         return float(np.log(totals / own_totals).mean()), gradient.ravel().astype(np.float64) / len(rows)
 
-    with threadpool_limits(1):  # so that no sum depends on the number of threads
-        found = minimize(compute_loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS})
+    found = minimize(compute_loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS})
     return Prototypes(found.x.reshape(start.shape), labels)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from somatlas._core.simd.threads import serial_blas
 from somatlas.atlas.describe.partition import Partition
 from somatlas.atlas.encode.columns import ONE_HOT, Category, Column, Quantity
 from somatlas.atlas.encode.encoder import TableEncoder
@@ -20,13 +21,16 @@ from somatlas.io.tables.schema import ColumnInfo
 from somatlas.io.tables.table import Table
 from somatlas.io.words import counted, distinct_names, listed, quoted
 
-_ENOUGH = 0.95  # the agreement on held-out rows at which no more prototypes are tried
+# Agreements on held-out rows: one that ends the search, one that is worth a short query, and one that is out of reach.
+_ENOUGH, _ACCEPTABLE, _HOPELESS = 0.95, 0.92, 0.8
 _PER_CLUSTER = (1, 4, 16)
 _LEAST_GAIN = 0.01  # in agreement, without which still more learned prototypes are not tried
 _MOST_LEARNED = 256  # prototypes
 _FEW_NUMBERS = 2000  # a codebook of this size is written out as it is
 _MOST_COLUMNS, _MOST_FEATURES = 400, 1500  # SQLite allows 1,000 terms in a sum, and 2,000 columns
 _SAMPLE_CELLS, _LEAST_SAMPLE, _MOST_SAMPLE, _MOST_FITTED = 2**18, 2000, 10_000, 4000
+_LEAST_CHECKED, _CHECKED_TERMS = 1000, 2**28  # of a sample's rows, and of their distances
+_PROBED_ROWS = 200
 _DECIMALS = 4
 
 
@@ -76,10 +80,12 @@ def make_query(
     is_whole = len(sample) == n_rows and rows.read_all is None
     if terms:
         terms, points = _normalize(terms, units.points, gains)
-        features = np.hstack([_encode(term) for term in terms])
-        prototypes, n_fitted = _choose_prototypes(features, clusters, units._replace(points=points))
-        checked = slice(0 if is_whole else n_fitted, None)
-        agrees = prototypes.predict(features[checked]) == clusters[checked]
+        features, n_fitted = np.hstack([_encode(term) for term in terms]), min(len(sample) // 2, _MOST_FITTED)
+        with serial_blas():
+            prototypes = _choose_prototypes(features, clusters, units._replace(points=points), n_fitted)
+            n_checked = max(_LEAST_CHECKED, _CHECKED_TERMS // prototypes.points.size)
+            checked = slice(None) if is_whole else slice(n_fitted, n_fitted + n_checked)
+            agrees = prototypes.predict(features[checked]) == clusters[checked]
         expression = _write_search(terms, prototypes)
     else:
         commonest = np.bincount(clusters + 1).argmax() - 1
@@ -140,9 +146,8 @@ def _encode(term: _Term) -> np.ndarray:
     return features
 
 
-def _choose_prototypes(features: np.ndarray, clusters: np.ndarray, units: Prototypes) -> tuple[Prototypes, int]:
-    """Return the fewest that do well on held-out rows, or else the best, and how many rows were not held out."""
-    n_fitted = min(len(features) // 2, _MOST_FITTED)
+def _choose_prototypes(features: np.ndarray, clusters: np.ndarray, units: Prototypes, n_fitted: int) -> Prototypes:
+    """Return the fewest that do well beyond the first `n_fitted` rows, or else the best."""
     (fitted,) = np.nonzero(clusters[:n_fitted] >= 0)
     n_clusters = len(np.unique(units.clusters))
 
@@ -150,19 +155,23 @@ def _choose_prototypes(features: np.ndarray, clusters: np.ndarray, units: Protot
         return float(np.mean(candidate.predict(features[n_fitted:]) == clusters[n_fitted:]))
 
     if (units.points.size <= _FEW_NUMBERS or len(units.points) <= 2 * n_clusters) and score(units) >= _ENOUGH:
-        return units, n_fitted
+        return units
     best, best_score = units, 0.0
     for per_cluster in _PER_CLUSTER:
         if not len(fitted) or per_cluster * n_clusters > min(_MOST_LEARNED, len(units.points)):
             break
         learned = learn_prototypes(features[fitted], clusters[fitted], per_cluster)
         learned = learned._replace(points=learned.points.round(_DECIMALS))
-        if (reached := score(learned)) >= _ENOUGH:
-            return learned, n_fitted
-        if reached < best_score + _LEAST_GAIN:
+        if (reached := score(learned)) < best_score + _LEAST_GAIN:
             break
         best, best_score = learned, reached
-    return best if best_score > score(units) else units, n_fitted
+        if not _HOPELESS <= reached < _ENOUGH:
+            break
+    if best_score >= _ACCEPTABLE:
+        return best
+    # The units are exact only under the Euclidean metric, and if SQL reads every column.
+    probed = slice(n_fitted, n_fitted + _PROBED_ROWS)
+    return best if best_score > np.mean(units.predict(features[probed]) == clusters[probed]) else units
 
 
 def _list_input(names: Sequence[str]) -> str:
@@ -181,7 +190,7 @@ def _write_search(terms: Sequence[_Term], prototypes: Prototypes) -> str:
         start += block.shape[1]
         if isinstance(term.column, Category):  # the table lists each level's squared distance
             height = term.column.weight * ONE_HOT
-            block = (np.square(block).sum(axis=1, keepdims=True) - 2 * height * block + height**2).round(_DECIMALS + 1)
+            block = (np.square(block).sum(axis=1, keepdims=True) - 2 * height * block + height**2).round(_DECIMALS)
             names += [f"x{j}_{level}" for level in range(block.shape[1])]
             cases = " ".join(f"WHEN {level} THEN p.x{j}_{level}" for level in range(block.shape[1]))
             distances.append(f"CASE f.x{j} {cases} ELSE 0 END")
