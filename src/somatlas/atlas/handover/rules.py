@@ -1,7 +1,8 @@
 """A short rule for each cluster: a few conditions on single columns, joined by AND, with the best F1 score.
 
 Conditions are added greedily on a sample, and after each addition the others are chosen anew (coordinate ascent).
-Precision and recall are then counted on all rows. A missing value meets no condition.
+Small prices favour round limits and the columns that weigh most. Precision and recall are then counted on all rows.
+A missing value meets no condition.
 """
 
 import math
@@ -19,6 +20,7 @@ from somatlas.atlas.handover.sql_cells import quote_name, quote_text
 _MOST_CONDITIONS = 4
 _MOST_LISTED = 5  # categories in one condition
 _LEAST_GAIN = 0.01  # of F1, for which a rule takes one more condition
+_DIGIT_PRICE, _LIGHTNESS_PRICE = 0.002, 0.015  # of F1, for a limit's digit, and for a column that weighs nothing
 _N_QUANTILES = 32
 _MOST_CANDIDATES = 24  # columns that are searched for one cluster
 _SAMPLE_CELLS, _LEAST_SAMPLE, _MOST_SAMPLE = 2**19, 2000, 12_000
@@ -29,19 +31,20 @@ class _Bins(NamedTuple):
     """A column's values in the sample as `codes`, of which the last, `size`, is for a missing value.
 
     Bin i of a quantity reaches from ``edges[i - 1]`` to below ``edges[i]``. That of a category is its level.
+    `prices`, shape (size + 1,), are taken off the score for a limit before each bin and after the last.
     """
 
     codes: np.ndarray
     size: int
     edges: np.ndarray | None
+    prices: np.ndarray
 
 
 class _Condition(NamedTuple):
-    """The bins of one column that are `allowed`, as a mask, and the `score` of the rule with it."""
+    """The bins of one column that are `allowed`, as a mask."""
 
     column: int
     allowed: np.ndarray
-    score: float
 
 
 def find_rules(rows: Partition) -> pl.DataFrame:
@@ -53,8 +56,12 @@ def find_rules(rows: Partition) -> pl.DataFrame:
     groups = rows.sample.groups[sample]
     bins = [_make_bins(data.column, data.values[sample], groups) for data in rows.sample_columns()]
     candidates = np.argsort(-np.array([_rate(each, groups, weights, rows.n_groups) for each in bins]), 0, kind="stable")
+    heaviest = max(column.weight for column in rows.columns)
+    prices = [_LIGHTNESS_PRICE * (1 - column.weight / heaviest) for column in rows.columns]
     rules = [
-        _search(bins, candidates[:_MOST_CANDIDATES, group].tolist(), weights, weights * (groups == group))
+        _search(
+            bins, {j: prices[j] for j in candidates[:_MOST_CANDIDATES, group]}, weights, weights * (groups == group)
+        )
         for group in range(rows.n_groups)
     ]
 
@@ -63,11 +70,11 @@ def find_rules(rows: Partition) -> pl.DataFrame:
         sizes += sum_by_group(batch.groups, rows.n_groups, batch.weights)
         for group, rule in enumerate(rules):
             is_met = np.ones(len(batch.groups), bool)
-            for column, allowed, _ in rule:
+            for column, allowed in rule:
                 is_met &= _mark_met(batch.values[column], bins[column], allowed)
             for totals, mask in ((covered, is_met), (hits, is_met & (batch.groups == group))):
                 totals[group] += np.count_nonzero(mask) if batch.weights is None else batch.weights[mask].sum()
-    texts = [" AND ".join(_spell(rows.columns[j], bins[j], allowed) for j, allowed, _ in rule) for rule in rules]
+    texts = [" AND ".join(_spell(rows.columns[j], bins[j], allowed) for j, allowed in rule) for rule in rules]
     return pl.DataFrame(
         [
             pl.Series(
@@ -91,9 +98,11 @@ def _draw_sample(rows: Partition) -> tuple[np.ndarray, np.ndarray]:
 
 def _make_bins(column: Column, values: np.ndarray, groups: np.ndarray) -> _Bins:
     if isinstance(column, Category):
-        return _Bins(np.where(values < 0, len(column.levels), values), len(column.levels), None)
+        return _Bins(np.where(values < 0, len(column.levels), values), len(column.levels), None, np.empty(0))
     edges = np.sort(column.ranks)[1:] if isinstance(column, Ordered) else _choose_edges(column, values, groups)
-    return _Bins(np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values, "right")), len(edges) + 1, edges)
+    codes = np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values, "right"))
+    digits = [len(f"{abs(edge):.12e}"[:14].rstrip("0.").replace(".", "")) * (column.kind == "number") for edge in edges]
+    return _Bins(codes, len(edges) + 1, edges, _DIGIT_PRICE * np.array([0, *digits, 0]))
 
 
 def _choose_edges(column: Quantity, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -104,13 +113,14 @@ def _choose_edges(column: Quantity, values: np.ndarray, groups: np.ndarray) -> n
         return np.empty(0)
     (steps,) = np.nonzero(ranked[1:] > ranked[:-1])
     steps += 1  # the ranks at which a new value starts
-    slack = 0
+    slack = np.zeros(len(steps), np.intp)
     if len(steps) > 2 * _N_QUANTILES:
         first = np.unique(groups, return_index=True)[1]
         after_last = len(ranked) - np.unique(groups[::-1], return_index=True)[1]
         quantiles = np.arange(1, _N_QUANTILES) * len(ranked) // _N_QUANTILES
         wanted = np.r_[quantiles, first[:_N_QUANTILES], after_last[:_N_QUANTILES]]
-        steps, slack = np.unique(steps[steps.searchsorted(wanted).clip(max=len(steps) - 1)]), len(ranked) // 500
+        steps = np.tile(np.unique(steps[steps.searchsorted(wanted).clip(max=len(steps) - 1)]), 2)
+        slack = np.repeat([len(ranked) // 500, len(ranked) // (2 * _N_QUANTILES)], len(steps) // 2)  # exact and round
     below, above = ranked[(steps - 1 - slack).clip(0)], ranked[(steps + slack).clip(max=len(ranked) - 1)]
     if column.kind == "date":
         grains = [1, 1 / 24, 1 / 1440, 1 / 86_400]
@@ -139,45 +149,54 @@ def _rate(bins: _Bins, groups: np.ndarray, weights: np.ndarray, n_groups: int) -
     return np.ptp(np.c_[np.zeros(n_groups), excess[:, :-1].cumsum(axis=1)], axis=1)
 
 
-def _search(bins: Sequence[_Bins], columns: list[int], weights: np.ndarray, own: np.ndarray) -> list[_Condition]:
-    """Return the rule for the rows that have the weights `own`, from the candidate `columns`."""
+def _search(bins: Sequence[_Bins], columns: dict[int, float], weights: np.ndarray, own: np.ndarray) -> list[_Condition]:
+    """Return the rule for the rows that have the weights `own`, from the candidate `columns` with their prices."""
     size = own.sum()
     if not size > 0:
         return []
 
-    def choose(others: Sequence[_Condition], among: Sequence[int]) -> _Condition:
+    def select(conditions: Sequence[_Condition]) -> np.ndarray:
         is_met = np.ones(len(own), bool)
-        for column, allowed, _ in others:
+        for column, allowed in conditions:
             is_met &= np.append(allowed, False)[bins[column].codes]
-        (met,) = np.nonzero(is_met)
+        return np.flatnonzero(is_met)
+
+    def score(conditions: Sequence[_Condition]) -> float:
+        met = select(conditions)
+        return float(2 * own[met].sum() / (size + weights[met].sum()))
+
+    def choose(others: Sequence[_Condition], among: Sequence[int]) -> _Condition:
+        met = select(others)
         found, own_met, all_met = [], own[met], weights[met]
         for j in among:
             codes = bins[j].codes[met]
             hits, covered = (np.bincount(codes, part, bins[j].size + 1)[:-1] for part in (own_met, all_met))
-            choose_bins = _choose_levels if bins[j].edges is None else _choose_range
-            found.append(_Condition(j, *choose_bins(hits, covered, size)))
-        return max(found, key=lambda condition: condition.score)
+            if bins[j].edges is None:
+                allowed, reached = _choose_levels(hits, covered, size)
+            else:
+                allowed, reached = _choose_range(hits, covered, size, bins[j].prices)
+            found.append((reached - columns[j], _Condition(j, allowed)))
+        return max(found, key=lambda pair: pair[0])[1]
 
     rule: list[_Condition] = []
-    score = 2 * size / (size + weights.sum())
     while len(rule) < _MOST_CONDITIONS and (free := [j for j in columns if j not in [c.column for c in rule]]):
         longer = [*rule, choose(rule, free)]
-        reached = longer[-1].score
         for i in range(len(rule)):
-            others = longer[:i] + longer[i + 1 :]
-            longer[i] = choose(others, [longer[i].column])
-            reached = longer[i].score
-        if reached < score + _LEAST_GAIN * bool(rule) + 1e-9:
+            longer[i] = choose(longer[:i] + longer[i + 1 :], [longer[i].column])
+        if score(longer) < score(rule) + _LEAST_GAIN * bool(rule) + 1e-9:
             break
-        rule, score = longer, reached
+        rule = longer
+    for condition in rule[: len(rule) - 1]:  # later ones may have made it idle
+        if score(shorter := [other for other in rule if other is not condition]) > score(rule) - _LEAST_GAIN:
+            rule = shorter
     return rule
 
 
-def _choose_range(hits: np.ndarray, covered: np.ndarray, size: float) -> tuple[np.ndarray, float]:
-    """Return the run of bins with the best F1, less a price for having two ends, from their weights."""
+def _choose_range(hits: np.ndarray, covered: np.ndarray, size: float, prices: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the run of bins with the best F1, less the `prices` of its limits and one for having two."""
     hits, covered = np.append(0, hits.cumsum()), np.append(0, covered.cumsum())
     # Entry (i, j) is for the bins from i to below j.
-    scores = 2 * (hits - hits[:, None]) / (np.abs(covered - covered[:, None]) + size)
+    scores = 2 * (hits - hits[:, None]) / (np.abs(covered - covered[:, None]) + size) - prices - prices[:, None]
     scores[1:, :-1] -= _LEAST_GAIN
     scores[0, -1] = -1
     start, stop = divmod(int(scores.argmax()), len(hits))
