@@ -56,6 +56,7 @@ def test_every_share_in_a_description_is_that_of_the_rows(seed, weighted):
         r"exactly (\S+)": np.equal,
         r"above (\S+)": np.greater,
         r"from (\S+) to under (\S+)": lambda x, low, high: (x >= low) & (x < high),
+        r"from (\S+) to (\S+)": lambda x, low, high: (x >= low) & (x <= high),
         r"above (\S+) and under (\S+)": lambda x, low, high: (x > low) & (x < high),
         "missing": np.isnan,
     }
@@ -78,7 +79,7 @@ def test_a_cluster_in_the_middle_is_not_called_average(rng):
     x = np.repeat([0, 10, 20], 200) + rng.normal(0, 0.5, 600)
     atlas = Atlas(SOM((3, 9)), n_clusters=3).fit({"x": x})
     middle = atlas.clusters_.row(atlas.labels_[300], named=True)
-    assert middle["name"] == "Mid-range x"
+    assert middle["name"] == "X 5 to 15"
     assert re.match(r"x from \d+ to under 1\d \(", middle["description"])
 
 
@@ -88,8 +89,40 @@ def test_clusters_that_would_read_alike_get_different_names(rng):
     columns["e"] = np.array([0, -1, 1])[group] + np.where(group == 0, rng.normal(0, 2, 400), rng.normal(0, 0.05, 400))
     atlas = Atlas(n_clusters=6).fit(columns)
     lower, higher = (atlas.clusters_["name"][int(atlas.labels_[group == g][0])] for g in (1, 2))
-    assert re.search(r"low(er)? e", lower, re.IGNORECASE)
-    assert re.search(r"high(er)? e", higher, re.IGNORECASE)
+    assert re.search(r"low e|e under|e -1\S* to", lower, re.IGNORECASE)
+    assert re.search(r"high e|e 0\S* (or more|to)", higher, re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("column", "names"),
+    [
+        ("number_of_calls", ["Few calls", "Many calls"]),
+        ("MonthlyCharges", ["High monthly charges", "Low monthly charges"]),
+        ("bill_length_mm", ["Long bill length", "Short bill length"]),
+        ("Age", ["Older", "Younger"]),
+        ("NOx", ["High NOx", "Low NOx"]),
+    ],
+)
+def test_a_name_has_the_words_that_suit_its_column(rng, column, names):
+    values = np.repeat([20, 60], 100) + rng.normal(size=200)
+    assert TreeAtlas(2).fit({column: values}).clusters_["name"].sort().to_list() == names
+
+
+def test_a_range_of_whole_numbers_names_both_its_ends(rng):
+    atlas = TreeAtlas(4).fit({"rooms": rng.choice([1, 2, 10, 11, 20, 30, 31], 700)})
+    rooms = atlas.rows_.group_by("som_cluster").agg(pl.col("rooms").min()).sort("som_cluster")["rooms"]
+    for name, least in zip(atlas.clusters_["name"], rooms, strict=True):
+        if least in (10, 20):
+            low, high = map(int, re.fullmatch(r"Rooms (\d+) to (\d+)", name).groups())
+            assert least - 8 <= low <= least <= high < least + 10
+
+
+def test_an_answer_that_defines_a_cluster_is_its_whole_name_and_is_said_once(rng):
+    has_mail = rng.random(600) < 0.3
+    columns = {"has_mailbox": np.where(has_mail, "yes", "no"), "messages": has_mail * rng.integers(10, 50, 600)}
+    atlas = TreeAtlas(2, column_weights={"has_mailbox": 3}).fit(columns)
+    row = atlas.clusters_.row(atlas.labels_[has_mail][0], named=True)
+    assert (row["name"], row["description"].count("against")) == ("Mailbox", 1)
 
 
 @pytest.mark.parametrize("kind", ["number", "date", "time", "duration"])

@@ -15,9 +15,14 @@ _MAX_LEVELS = 3  # in one fact
 _MAX_BOOST = 4.0
 _MIN_GAIN = 0.1  # of a range's share in a cluster over its share in the other rows
 _TWO_SIDED_GAIN = 1.35  # a range with two ends must tell this many times as much as one with one
-_NARROW = 0.7  # or a little more, if it takes in less than this share of that one's rows
+_NARROW = 0.65  # or just as much, if it takes in less than this share of that one's rows
+_NEARLY_ALL = 0.95
+_MIN_SEPARATION = 0.4  # between the shares of two clusters in a range that is to tell them apart
+_FLOOR_BONUS = 0.02  # so that "exactly 0" wins against a cut that tells hardly more
+_MIN_MISSING_EXCESS = 0.15  # of a cluster's share of missing values over the whole's
 # The correlations from which one fact repeats another: of numbers, of those within halves, and of any other pair.
-_REPEAT, _REPEAT_WITHIN, _SAME_ROWS = 0.8, 0.25, 0.97
+_REPEAT, _REPEAT_WITHIN, _SAME_ROWS = 0.7, 0.25, 0.97
+_TWIN = 0.995
 
 
 class Share(NamedTuple):
@@ -40,16 +45,20 @@ class Contrasts:
         Whether what stands out is the missing values.
     means, missing : ndarrays of shape (n_clusters + 1, n_columns)
         True means, and shares of missing values. The last row is the whole table's.
+    has_answers, priorities : ndarrays of shape (n_columns,)
+        Whether a column has categories or yes and no, and a factor that favours those that weigh more in the map.
     """
 
     def __init__(self, members: csr_array, histograms: Sequence[UnitHistogram]) -> None:
         self.histograms = histograms
+        self.has_answers = np.array([isinstance(each.column, Category | YesNo) for each in histograms], bool)
+        self.priorities = np.array([each.column.weight for each in histograms]) ** 0.2
         n_clusters, n_columns = members.shape[0], len(histograms)
         self.effects, self._sizes = np.zeros((n_clusters, n_columns)), np.zeros((n_clusters, n_columns))
         self.means, self.missing = np.full((2, n_clusters + 1, n_columns), np.nan)
         self._levels: dict[int, np.ndarray] = {}  # (n_clusters, _MAX_LEVELS), padded with -1
         self._ranges: dict[int, np.ndarray] = {}  # (n_clusters, 2): the first band and the one after the last
-        self._shares: dict[int, np.ndarray] = {}  # (n_clusters, 2), of those levels or that range
+        self._bin_shares: dict[int, np.ndarray] = {}  # (n_clusters + 1, n_bins), of each level or band
         self._signals: dict[tuple[int, ...], np.ndarray] = {}
         numeric = np.flatnonzero([not isinstance(histogram.column, Category) for histogram in histograms])
         for batch in batches(len(numeric), max(members.shape)):
@@ -63,6 +72,7 @@ class Contrasts:
 
         strengths = np.maximum(np.abs(self.effects), concentrations)
         missing_effects = np.nan_to_num(compute_cohens_h(self.missing[:-1], self.missing[-1]))
+        missing_effects[self.missing[:-1] - self.missing[-1] < _MIN_MISSING_EXCESS * (1 - self._sizes)] = 0
         # The few values that are left do not speak for a cluster in which most are missing.
         self.is_about_missing = (self.missing[:-1] > 0.5) | (
             (self.missing[:-1] >= 0.25) & (missing_effects > strengths)
@@ -80,13 +90,46 @@ class Contrasts:
         return (start, stop) if start < stop else None
 
     def get_share(self, k: int, i: int) -> Share:
-        """Return the shares of what stands out: missing values, the likelier answer, the levels or the range."""
+        """Return the shares of what stands out about cluster `k` in column `i`."""
+        return Share(*self.measure_fact(k, i, np.array([k, -1])).tolist())
+
+    def measure_fact(self, k: int, i: int, clusters: np.ndarray) -> np.ndarray:
+        """Return the share of each of the `clusters` in which what stands out about cluster `k` in column `i` holds.
+
+        That is missing values, the likelier answer, the levels or the range. Failing those, it is how much of the
+        difference in the mean each has.
+        """
         if self.is_about_missing[k, i]:
-            return Share(*self.missing[[k, -1], i].tolist())
+            return self.missing[clusters, i]
         if isinstance(self.histograms[i].column, YesNo):
-            means = self.means[[k, -1], i]
-            return Share(*((means if self.effects[k, i] > 0 else 1 - means) * (1 - self.missing[[k, -1], i])).tolist())
-        return Share(*self._shares[i][k].tolist())
+            means = self.means[clusters, i]
+            return (means if self.effects[k, i] > 0 else 1 - means) * (1 - self.missing[clusters, i])
+        if bins := self.get_levels(k, i) or range(*self.get_range(k, i) or (0, 0)):
+            return self._bin_shares[i][clusters[:, None], bins].sum(axis=1)
+        return self.effects[clusters, i] / (self.effects[k, i] or 1)
+
+    def cut_against(self, k: int, i: int, other: int) -> bool:
+        """End cluster `k`'s range where it is best told from an `other`. Return whether that tells them well."""
+        if i not in self._ranges:
+            return False
+        shares = np.nan_to_num(self._bin_shares[i][[k, other]])
+        leads = (shares[0] - shares[1]).cumsum()[:-1].round(9)
+        if np.abs(leads).max(initial=0) < _MIN_SEPARATION:
+            return False
+        (start, stop), cut = self.get_range(k, i) or (0, shares.shape[1]), int(np.abs(leads).argmax()) + 1
+        start, stop = (start, min(stop, cut)) if leads[cut - 1] > 0 else (max(start, cut), stop)
+        if is_telling := bool(shares[0, start:stop].sum() - shares[1, start:stop].sum() >= _MIN_SEPARATION):
+            self._ranges[i][k] = start, stop
+        return is_telling
+
+    def get_precision(self, k: int, i: int) -> float:
+        """Return cluster `k`'s part of all the rows in which what stands out holds."""
+        own, whole = self.get_share(k, i)
+        return own * self._sizes.item(k, i) / whole if whole else 0.0
+
+    def is_twin(self, k: int, i: int, other: int) -> bool:
+        """Whether two columns are nearly one, as minutes and the charge for them are."""
+        return abs(self._find_signal(k, i) @ self._find_signal(k, other)) >= _TWIN and self.repeats(k, i, other)
 
     def repeats(self, k: int, i: int, other: int) -> bool:
         """Whether what stands out about cluster `k` in two columns is one fact, by their correlation over the rows.
@@ -94,13 +137,11 @@ class Contrasts:
         Two numbers also correlate where two groups differ in both, which is two facts. So they must go on doing so
         among the high rows and among the low ones.
         """
+        if any(self.is_about_missing[k, j] or self.has_answers[j] for j in (i, other)):
+            return abs(self._find_signal(k, i, True) @ self._find_signal(k, other, True)) >= _SAME_ROWS
         first, second = self._find_signal(k, i), self._find_signal(k, other)
         if abs(correlation := first @ second) < _REPEAT:
             return False
-        if any(
-            self.is_about_missing[k, j] or isinstance(self.histograms[j].column, Category | YesNo) for j in (i, other)
-        ):
-            return abs(correlation) >= _SAME_ROWS
         pair = np.array([first, np.sign(correlation) * second])
         is_high = pair.sum(axis=0) > 0
         for half in (is_high, ~is_high):
@@ -108,15 +149,21 @@ class Contrasts:
         products = pair @ pair.T
         return bool(products[0, 1] >= _REPEAT_WITHIN * np.sqrt(products[0, 0] * products[1, 1]) - 1e-9)
 
-    def _find_signal(self, k: int, i: int) -> np.ndarray:
-        """Return the probed rows' values, or whether they have the levels that stand out, centred and of length 1."""
+    def _find_signal(self, k: int, i: int, as_answer: bool = False) -> np.ndarray:
+        """Return the probed rows' values, or whether they have the levels that stand out, centred and of length 1.
+
+        `as_answer`, a number that is often at its floor only tells whether it is, as messages tell of a mailbox.
+        """
         histogram, levels = self.histograms[i], [-1] if self.is_about_missing[k, i] else self.get_levels(k, i)
-        if (key := (i, *levels)) not in self._signals:
+        floor = histogram.thresholds.floor if as_answer and histogram.thresholds else np.nan
+        if (key := (i, bool(np.isnan(floor)), *levels)) not in self._signals:
             values = histogram.probe
             if isinstance(histogram.column, Category):
                 values = np.isin(values, levels).astype(float)
+            elif levels:
+                values = np.isnan(values).astype(float)
             else:
-                values = np.isnan(values).astype(float) if levels else histogram.column.scaling.forward(values)
+                values = histogram.column.scaling.forward(values) if np.isnan(floor) else np.sign(values - floor)
             known = np.isfinite(values)
             signal = np.where(known, values - (values[known].mean() if known.any() else 0), 0)
             signal /= np.abs(signal).max(initial=0) or 1
@@ -145,7 +192,8 @@ class Contrasts:
         self.missing[:, i] = ratio(weights[:, -1], totals[:, 0])
         self._sizes[:, i] = np.nan_to_num(ratio(totals[:-1, 0], totals[-1]))
         known = weights[:, :-1]
-        return ratio(known, totals), ratio(known, known.sum(axis=1, keepdims=True))
+        self._bin_shares[i] = ratio(known, totals)
+        return self._bin_shares[i], ratio(known, known.sum(axis=1, keepdims=True))
 
     def _add_categorical(self, i: int, members: csr_array) -> None:
         """Take the level that is most over-represented, and the next two if they are nearly as much so."""
@@ -154,15 +202,14 @@ class Contrasts:
         levels = np.argsort(-excess.round(9), axis=1, kind="stable")[:, :_MAX_LEVELS]
         excess = np.take_along_axis(excess, levels, 1)
         is_taken = (excess >= 0.4 * excess[:, :1]) & (excess > 0)
-        is_taken[is_taken.sum(axis=1) >= shares.shape[1] - 1] = False  # all but one would only say what it lacks
+        # All but one would only say what the cluster lacks, unless it lacks that entirely. "Yes or No" says nothing.
+        is_vague = np.take_along_axis(among_known[:-1], levels, 1).sum(axis=1, where=is_taken) < _NEARLY_ALL
+        is_vague |= "yes" in map(str.casefold, getattr(self.histograms[i].column, "levels", ()))
+        is_taken[is_vague & (is_taken.sum(axis=1) >= shares.shape[1] - 1)] = False
         is_taken[:, 0] = True
-
-        def add_up(shares: np.ndarray) -> np.ndarray:
-            parts = np.take_along_axis(shares[:-1], levels, 1), shares[-1][levels]
-            return np.stack([part.sum(axis=1, where=is_taken) for part in parts], axis=1)
-
-        self._levels[i], self._shares[i] = np.where(is_taken, levels, -1), add_up(shares)
-        self.effects[:, i] = np.nan_to_num(compute_cohens_h(*add_up(among_known).T))
+        self._levels[i] = np.where(is_taken, levels, -1)
+        parts = np.take_along_axis(among_known[:-1], levels, 1), among_known[-1][levels]
+        self.effects[:, i] = np.nan_to_num(compute_cohens_h(*(part.sum(axis=1, where=is_taken) for part in parts)))
 
     def _add_ranges(self, i: int, members: csr_array, bands: csr_array) -> np.ndarray:
         """Find the bands whose share in each cluster most exceeds their share in the whole (Youden's index).
@@ -176,20 +223,18 @@ class Contrasts:
         starts = np.where(np.arange(n_bands + 1) <= stops[:, None], leads, np.inf).argmin(axis=1)
         inner_gains = leads[clusters, stops] - leads[clusters, starts]
         is_high = self.effects[:, i] > 0
-        open_starts, open_stops = np.where(is_high, leads.argmin(axis=1), 0), leads.argmax(axis=1)
-        open_stops = np.where(is_high, n_bands, open_stops)
+        thresholds = self.histograms[i].thresholds
+        bonus = _FLOOR_BONUS * (np.arange(n_bands + 1) == 1) * bool(thresholds and not np.isnan(thresholds.floor))
+        open_starts = np.where(is_high, (leads - bonus).argmin(axis=1), 0)
+        open_stops = np.where(is_high, n_bands, (leads + bonus).argmax(axis=1))
         open_gains = leads[clusters, open_stops] - leads[clusters, open_starts]
         below = np.pad(shares.cumsum(axis=1), ((0, 0), (1, 0)))
         is_narrow = below[-1, stops] - below[-1, starts] < _NARROW * (below[-1, open_stops] - below[-1, open_starts])
-        is_inner = (inner_gains > np.where(is_narrow, 1.05, _TWO_SIDED_GAIN) * open_gains) & (
-            inner_gains >= 2 * _MIN_GAIN
-        )
-        is_inner &= (starts > 0) & (stops < n_bands)
+        is_inner = inner_gains > np.where(is_narrow, 1, _TWO_SIDED_GAIN) * open_gains
+        is_inner &= (inner_gains >= 2 * _MIN_GAIN) & (starts > 0) & (stops < n_bands)
         starts, stops = np.where(is_inner, starts, open_starts), np.where(is_inner, stops, open_stops)
         is_telling = is_inner | (open_gains > _MIN_GAIN * (1 - self._sizes[:, i]))
         self._ranges[i] = np.c_[starts, stops] * is_telling[:, None]
-        own, whole = below[clusters, stops] - below[clusters, starts], below[-1, stops] - below[-1, starts]
-        self._shares[i] = np.c_[own, whole]
         return np.where(is_inner, 1.5 * inner_gains, 0)
 
 

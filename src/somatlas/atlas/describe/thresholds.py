@@ -1,5 +1,6 @@
 """Round thresholds in a column's own units, at which a description may cut it, as in "18:00 or later"."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ _TAILS = np.array([0, 0.002, 0.005, 0.01, 0.025])
 _QUANTILES = np.r_[_TAILS, np.arange(1, 20) / 20, 1 - _TAILS[::-1]]
 _MIN_SIDE, _FEW_VALUES = 10, 200  # the values on each side of a threshold, unless all are few
 _FLOOR_SHARE = 0.1  # a lowest value that is this common gets a band of its own
+_MAX_WHOLE = 120
 _TOLERANCE = 1e-12  # for a value that was converted, as 15% is to 0.15
 _DECIMAL_STEPS = np.outer(10.0 ** -np.arange(9), [10, 5]).ravel()
 _CLOCK_STEPS = {
@@ -21,12 +23,13 @@ _CLOCK_STEPS = {
 class Thresholds(NamedTuple):
     """Ascending `values` that cut a column into bands. Band i reaches from ``values[i - 1]`` to below ``values[i]``.
 
-    `floor` is the only value in band 0, or NaN if that has several.
+    `floor` is the only value in band 0, or NaN if that has several. Values that `are_whole` are small integers.
     """
 
     column: Quantity
     values: np.ndarray
     floor: float
+    are_whole: bool = False
 
     def find_bands(self, values: np.ndarray) -> np.ndarray:
         """Return the band of each of the `values`, or -1 for a missing one."""
@@ -45,6 +48,11 @@ class Thresholds(NamedTuple):
         has_floor = not np.isnan(self.floor) and not is_moment
         if has_floor and stop == 1:
             return f"exactly {self._spell(self.floor)}"
+        if self.are_whole and start and not is_open:  # both ends belong to such a range, as in "from 30 to 39"
+            first, last = np.ceil(self.values[[start - 1, stop - 1]]).tolist()
+            first = first if not has_floor or start > 1 else self.floor + 1
+            span = f"from {self._spell(first)} to {self._spell(last - 1)}"
+            return f"exactly {self._spell(first)}" if first == last - 1 else span
         upper = "" if is_open else f"{'before' if is_moment else 'under'} {self._spell(self.values[stop - 1])}"
         if not start:
             return upper
@@ -52,6 +60,13 @@ class Thresholds(NamedTuple):
             return f"above {self._spell(self.floor)}{'' if is_open else ' and '}{upper}"
         lower = self._spell(self.values[start - 1])
         return f"{lower} or {'later' if is_moment else 'more'}" if is_open else f"from {lower} to {upper}"
+
+    def spell_span(self, start: int, stop: int) -> str:
+        """Word the same bands briefly, for a name. Which end belongs to the range is left open."""
+        if isinstance(self.column, Ordered) or self.are_whole or not 0 < start < stop <= len(self.values):
+            return re.sub(r"^(is|from|exactly) ", "", self.spell_range(start, stop))
+        low, high = self.values[[start - 1, stop - 1]].tolist()
+        return f"{self._spell(low)} to {self._spell(high)}"
 
     def _spell(self, value: float) -> str:
         """Write a threshold with all its digits."""
@@ -90,7 +105,9 @@ def choose_thresholds(
     thresholds = _round_between(column, low[low < high], high[low < high])
     thresholds = np.unique(thresholds[np.isfinite(thresholds)])
     has_floor = len(thresholds) and n_lowest >= side and np.searchsorted(ranked, thresholds[0]) == n_lowest
-    return Thresholds(column, thresholds, float(ranked[0]) if has_floor else np.nan)
+    is_small = column.kind == "number" and column.unit != "%" and np.abs(thresholds).max(initial=0) <= _MAX_WHOLE
+    are_whole = bool(is_small and (ranked == np.floor(ranked)).all())
+    return Thresholds(column, thresholds, float(ranked[0]) if has_floor else np.nan, are_whole)
 
 
 @np.errstate(all="ignore")
