@@ -24,7 +24,7 @@ def test_the_command_writes_a_tree_that_assign_takes(run):
     assert (nodes["size"][-1], nodes["body_mass_g"][-1]) == (344, pytest.approx(rows["body_mass_g"].mean(), rel=1e-3))
     assert pl.read_csv(folder / "groups.csv").shape == (3, 7)
     assert run("assign", folder, PENGUINS)[:2] == (0, (folder / "rows.csv").read_text())
-    assert "└─ Cluster 4: " in run("tree", PENGUINS, "--clusters", 5)[1]
+    assert "└─ Cluster 4 (" in run("tree", PENGUINS, "--clusters", 5)[1]
     assert not (folder / "groups.csv").exists()
 
 

@@ -41,6 +41,8 @@ class Contrasts:
         In standard deviations for a number. For categories it is Cohen's h, which is on a like scale.
     strengths : ndarray of the same shape
         How much there is to say. A large cluster cannot lie far from the whole, so it is compared with the rest.
+    sizes : ndarray of the same shape
+        Each cluster's share of all rows.
     is_about_missing : ndarray of the same shape
         Whether what stands out is the missing values.
     means, missing : ndarrays of shape (n_clusters + 1, n_columns)
@@ -54,7 +56,7 @@ class Contrasts:
         self.has_answers = np.array([isinstance(each.column, Category | YesNo) for each in histograms], bool)
         self.priorities = np.array([each.column.weight for each in histograms]) ** 0.2
         n_clusters, n_columns = members.shape[0], len(histograms)
-        self.effects, self._sizes = np.zeros((n_clusters, n_columns)), np.zeros((n_clusters, n_columns))
+        self.effects, self.sizes = np.zeros((n_clusters, n_columns)), np.zeros((n_clusters, n_columns))
         self.means, self.missing = np.full((2, n_clusters + 1, n_columns), np.nan)
         self._levels: dict[int, np.ndarray] = {}  # (n_clusters, _MAX_LEVELS), padded with -1
         self._ranges: dict[int, np.ndarray] = {}  # (n_clusters, 2): the first band and the one after the last
@@ -72,12 +74,12 @@ class Contrasts:
 
         strengths = np.maximum(np.abs(self.effects), concentrations)
         missing_effects = np.nan_to_num(compute_cohens_h(self.missing[:-1], self.missing[-1]))
-        missing_effects[self.missing[:-1] - self.missing[-1] < _MIN_MISSING_EXCESS * (1 - self._sizes)] = 0
+        missing_effects[self.missing[:-1] - self.missing[-1] < _MIN_MISSING_EXCESS * (1 - self.sizes)] = 0
         # The few values that are left do not speak for a cluster in which most are missing.
         self.is_about_missing = (self.missing[:-1] > 0.5) | (
             (self.missing[:-1] >= 0.25) & (missing_effects > strengths)
         )
-        boosts = 1 / np.maximum(1 - self._sizes, 1 / _MAX_BOOST)
+        boosts = 1 / np.maximum(1 - self.sizes, 1 / _MAX_BOOST)
         self.strengths = np.where(self.is_about_missing, missing_effects, strengths) * boosts
 
     def get_levels(self, k: int, i: int) -> list[int]:
@@ -125,7 +127,7 @@ class Contrasts:
     def get_precision(self, k: int, i: int) -> float:
         """Return cluster `k`'s part of all the rows in which what stands out holds."""
         own, whole = self.get_share(k, i)
-        return own * self._sizes.item(k, i) / whole if whole else 0.0
+        return own * self.sizes.item(k, i) / whole if whole else 0.0
 
     def is_twin(self, k: int, i: int, other: int) -> bool:
         """Whether two columns are nearly one, as minutes and the charge for them are."""
@@ -183,14 +185,14 @@ class Contrasts:
         self.means[:-1, indices] = ratio(totals[:-1, :, VALUE_SUM], known[:-1])
         self.means[-1, indices] = [histogram.mean for histogram in histograms]
         self.missing[:, indices] = ratio(totals[..., MISSING], weights)
-        self._sizes[:, indices] = np.nan_to_num(ratio(weights[:-1], weights[-1]))
+        self.sizes[:, indices] = np.nan_to_num(ratio(weights[:-1], weights[-1]))
 
     def _sum_shares(self, i: int, members: csr_array, counts: csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return each bin's share of all rows and of those with a value, both (n_clusters + 1, n_bins)."""
         weights = np.vstack([(members @ counts).toarray(), counts.sum(axis=0)])
         totals = weights.sum(axis=1, keepdims=True)
         self.missing[:, i] = ratio(weights[:, -1], totals[:, 0])
-        self._sizes[:, i] = np.nan_to_num(ratio(totals[:-1, 0], totals[-1]))
+        self.sizes[:, i] = np.nan_to_num(ratio(totals[:-1, 0], totals[-1]))
         known = weights[:, :-1]
         self._bin_shares[i] = ratio(known, totals)
         return self._bin_shares[i], ratio(known, known.sum(axis=1, keepdims=True))
@@ -233,7 +235,7 @@ class Contrasts:
         is_inner = inner_gains > np.where(is_narrow, 1, _TWO_SIDED_GAIN) * open_gains
         is_inner &= (inner_gains >= 2 * _MIN_GAIN) & (starts > 0) & (stops < n_bands)
         starts, stops = np.where(is_inner, starts, open_starts), np.where(is_inner, stops, open_stops)
-        is_telling = is_inner | (open_gains > _MIN_GAIN * (1 - self._sizes[:, i]))
+        is_telling = is_inner | (open_gains > _MIN_GAIN * (1 - self.sizes[:, i]))
         self._ranges[i] = np.c_[starts, stops] * is_telling[:, None]
         return np.where(is_inner, 1.5 * inner_gains, 0)
 

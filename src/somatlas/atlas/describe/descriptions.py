@@ -21,6 +21,7 @@ _MAX_TRAITS, _MAX_TAGS, _MAX_CANDIDATES = 4, 3, 24
 _MAX_TITLE_LENGTH, _MAX_LEVEL_LENGTH, _NAME_LENGTH = 60, 40, 50
 _DEFINING = 0.95  # the precision and recall from which an answer alone names a cluster
 _ALIKE = 0.7  # a trait is true of another cluster that has this much of the cluster's own share
+_MIN_RIVAL = 0.08  # of a cluster's size: it need not be told from a smaller one
 # Effect sizes. A slight one is mentioned only if none is notable, and below it a cluster is near the average.
 _SLIGHT, _NOTABLE, _STRONG = 0.2, 0.4, 1.5
 _LACKING, _LOW = 0.55, 0.85  # factors on the rank of a fact about what a cluster lacks, or has little of
@@ -81,7 +82,12 @@ def find_traits(members: csr_array, histograms: Sequence[UnitHistogram], counts:
     """
     contrasts, stops = Contrasts(members, histograms), np.cumsum(counts).tolist()
     clusterings = [np.arange(stop - count, stop) for stop, count in zip(stops, counts, strict=True)]
-    return [_single_out(contrasts, k, own[own != k]) for own in clusterings for k in own.tolist()]
+    sizes = contrasts.sizes.max(axis=1, initial=0)
+    return [
+        _single_out(contrasts, k, own[(own != k) & (sizes[own] > _MIN_RIVAL * sizes[k])])
+        for own in clusterings
+        for k in own.tolist()
+    ]
 
 
 def put_in_words(traits: Sequence[Sequence[Trait]], sizes: np.ndarray, min_rows: int = 1) -> Descriptions:
