@@ -59,7 +59,7 @@ def build_hierarchy(
     )
 
 
-def ward_hierarchy(patches: Patches, rows: small_clusters.Rows) -> Hierarchy:
+def ward_hierarchy(patches: Patches, rows: small_clusters.PatchRows) -> Hierarchy:
     """Ward's rule among neighbours, but outliers join first, and distinct groups only once the rest is clear-cut."""
     n_patches = len(patches.weights)
     merges = ward_merges(patches.points, patches.weights, patches.graph)
@@ -120,7 +120,7 @@ def linkage_hierarchy(patches: Patches, method: str, scatter: float, bridged: np
 
 
 def _large_clusters(
-    merges: np.ndarray, patches: Patches, rows: small_clusters.Rows, groups: np.ndarray
+    merges: np.ndarray, patches: Patches, rows: small_clusters.PatchRows, groups: np.ndarray
 ) -> tuple[int, list[bool]]:
     """The number of clusters outside the distinct `groups`, and for the first splits whether rows thin out there."""
     count = _best_count(merges, patches.points, patches.weights * (groups == 0), rows.scatter, groups.max())

@@ -26,7 +26,7 @@ _SURROUNDINGS, _BESIDE = 0.1, 0.03
 _JUDGED_MERGES = 256
 
 
-class Rows(NamedTuple):
+class PatchRows(NamedTuple):
     """The rows of each patch in brief, on the scale of the patches' points."""
 
     counts: np.ndarray
@@ -60,7 +60,7 @@ def rows_in_brief(
     weights: np.ndarray,
     trusted: np.ndarray,
     scatter: float,
-) -> Rows:
+) -> PatchRows:
     """Sum up rows, given their winning `units`, whose `points` made the patches, and their `distances` to them."""
     patch, mean = patches.of_unit[units], np.average(distances, weights=trusted)
     distances = distances / mean * scatter if mean > 0 else distances
@@ -69,7 +69,7 @@ def rows_in_brief(
     deviations = distances - (np.bincount(patch, trusted * distances) / patches.weights)[patch]
     # From absolute deviations, as for a normal distribution: a few outliers among a group's rows then matter little.
     variances = np.pi / 2 * np.square(np.bincount(patch, trusted * np.abs(deviations)) / patches.weights)
-    return Rows(np.bincount(patch, weights > 0), np.bincount(patch, weights) / weights.sum(), variances, scatter)
+    return PatchRows(np.bincount(patch, weights > 0), np.bincount(patch, weights) / weights.sum(), variances, scatter)
 
 
 def late_groups(merges: np.ndarray, n_nodes: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +88,7 @@ def late_groups(merges: np.ndarray, n_nodes: int, count: int) -> tuple[np.ndarra
     return order, bounds[::-1][:count]
 
 
-def strays(merges: np.ndarray, rows: Rows, count: int) -> np.ndarray:
+def strays(merges: np.ndarray, rows: PatchRows, count: int) -> np.ndarray:
     """Which patches belong to a mere handful of rows that one of the last `count` merges joins to the rest."""
     order, bounds = late_groups(merges, len(rows.counts), count)
     runs = np.r_[bounds[:, :2], bounds[:, 1:]]
@@ -99,7 +99,7 @@ def strays(merges: np.ndarray, rows: Rows, count: int) -> np.ndarray:
     return found
 
 
-def distinct_groups(merges: np.ndarray, patches: Patches, rows: Rows) -> np.ndarray:
+def distinct_groups(merges: np.ndarray, patches: Patches, rows: PatchRows) -> np.ndarray:
     """For each patch the number, from 1, of the small and well-separated group that it belongs to, or 0."""
     order, bounds = late_groups(merges, len(rows.counts), _JUDGED_MERGES)
     runs = np.r_[bounds[:, :2], bounds[:, 1:]]
@@ -153,7 +153,7 @@ def label_distinct_groups(
     return distinct_groups(merges, patches, rows)[patches.of_unit[units]]
 
 
-def judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: Rows) -> tuple[float, bool]:
+def judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: PatchRows) -> tuple[float, bool]:
     """Ward's cost of joining two groups, and whether rows thin out between their centres, unlike within one cloud."""
     masses = [patches.weights[group].sum() for group in (first, second)]
     start, end = (
@@ -168,7 +168,7 @@ def judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: R
 
 
 def _least_intrusions(
-    candidates: list[np.ndarray], moats: np.ndarray, patches: Patches, rows: Rows, least_variance: float
+    candidates: list[np.ndarray], moats: np.ndarray, patches: Patches, rows: PatchRows, least_variance: float
 ) -> np.ndarray:
     """For all candidates at once, the share of other rows within the narrowest moat that `_separation` could allow."""
     members, starts = np.concatenate(candidates), np.cumsum([0, *map(len, candidates)])
@@ -182,7 +182,9 @@ def _least_intrusions(
     return inside @ rows.shares
 
 
-def _separation(members: np.ndarray, patches: Patches, rows: Rows, least_variance: float, tolerated: float) -> float:
+def _separation(
+    members: np.ndarray, patches: Patches, rows: PatchRows, least_variance: float, tolerated: float
+) -> float:
     """How far a group's centre lies from all but a `tolerated` share of other rows.
 
     The measure is the group's standard deviation towards them, or that of the rows beside it if it is larger.

@@ -30,7 +30,7 @@ WordWeigher: TypeAlias = Callable[[np.ndarray], csr_array | None]
 
 
 class Communities:
-    """The topics of `points`, shape (n_points, n_dims), in a random order. The attributes are a `Partition`'s.
+    """The topics of `points`, shape (n_points, n_dims), in a random order. The attributes are as in `partition`.
 
     `words`, shape (n_points, n_terms), has a say in which neighbours are the nearest.
     """
@@ -66,7 +66,7 @@ class Communities:
         )
         self.labels = find_communities(links, resolutions[level] / _SHARPENING)
         self.structure = "groups" if scores.max() > 0 else "continuum"
-        self.leaves = np.full(n_points, -1)
+        self.leaves, self.stand_ins = np.full(n_points, -1), np.arange(n_points)
         self.parents = self.hosts = list(range(self.labels.max() + 1))
         self.resamples: list[tuple[np.ndarray, Resamples]] = [(np.arange(n_points), votes)]
 

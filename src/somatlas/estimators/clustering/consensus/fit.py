@@ -12,8 +12,8 @@ from somatlas.estimators.clustering.consensus.communities import Communities, Wo
 from somatlas.estimators.clustering.consensus.graph import cut_dendrogram
 from somatlas.estimators.clustering.consensus.lvq import LabelledMap
 from somatlas.estimators.clustering.consensus.nesting import nest_units
-from somatlas.estimators.clustering.consensus.partition import LEAST_POINTS, Partition
-from somatlas.estimators.clustering.consensus.sample import Sample, draw_sample
+from somatlas.estimators.clustering.consensus.partition import LEAST_POINTS, SampleClusters
+from somatlas.estimators.clustering.consensus.sample import DistinctRows, draw_sample
 from somatlas.estimators.clustering.consensus.space import Rows, Space
 from somatlas.estimators.clustering.hierarchy import Hierarchy
 
@@ -47,15 +47,16 @@ class Consensus:
         sample = draw_sample(rows, weights, rng, None if weigh_words is None else _MOST_DOCUMENTS)
         labelled = LabelledMap(som, sample.rows)
         if not (placed := labelled.winners >= 0).all():
-            sample = Sample(*(values[placed] for values in sample))
+            sample = DistinctRows(*(values[placed] for values in sample))
             labelled = LabelledMap(som, sample.rows)
         weigh_words = weigh_words if len(sample.weights) >= LEAST_POINTS else None
         space = Space(sample.rows, som._metric, rng, reduce=weigh_words is None)
-        partition: Partition | Communities
+        partition: SampleClusters | Communities
         if weigh_words is not None:
             partition = Communities(space.points, weigh_words(sample.indices), rng, som._threads())
         else:
-            partition = Partition(sample, space, labelled.winners, som.grid_, rng, som._threads())
+            n_rows = rows.shape[0] if weights is None else np.count_nonzero(weights)
+            partition = SampleClusters(sample, n_rows, space, labelled.winners, som.grid_, rng, som._threads())
         self._weights = sample.weights * space.influence
         labelled.label_units(space, self._weights, partition.labels, partition.leaves)
         if fine_tune:
@@ -103,8 +104,10 @@ class Consensus:
         partition, weights = self._partition, self._weights
         stability = np.zeros(n_clusters)
         for rows, resamples in partition.resamples:
-            matches = measure_stability(labels[rows], resamples, weights[rows], n_clusters)
-            if not isinstance(resamples, np.ndarray):  # of one group only, so the rest of a cluster does not come back
+            are_votes = isinstance(resamples, np.ndarray)
+            judged = partition.stand_ins[rows] if are_votes else rows
+            matches = measure_stability(labels[judged], resamples, weights[rows], n_clusters)
+            if not are_votes:  # of one group only, so the rest of a cluster does not come back
                 inside, known = (
                     np.bincount(labels[part], minlength=n_clusters) for part in (rows, partition.labels >= 0)
                 )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from somatlas.estimators.clustering.consensus.agreement import cross_tabulate, measure_entropy, measure_jaccard
+from somatlas.estimators.clustering.consensus.cells import Cells
 from somatlas.estimators.clustering.consensus.graph import (
     cut_dendrogram,
     link_points,
@@ -39,21 +40,23 @@ class Groups(NamedTuple):
     merges: np.ndarray  # (n_leaves - 1, 2): those within groups come first
     n_unlinked: int  # the large parts that no link joins, and whose merges the graph therefore cannot order
     votes: np.ndarray  # (n_votes, n_levels, n_points)
+    whitening: np.ndarray  # (n_dims, n_dims): the graph links the points times this
 
 
 def find_groups(
     points: np.ndarray,
     categorical: np.ndarray,
     tested: np.ndarray,
-    most: int,
+    cells: Cells,
     rng: np.random.Generator,
     n_threads: int,
 ) -> Groups | None:
-    """Return about `most` groups or fewer among `points`, shape (n_points, n_dims), which are in a random order.
+    """Return the groups among `points`, shape (n_points, n_dims), in a random order, that a map's `cells` can hold.
 
     There are none if those that the mask `tested` picks are one cloud, or if the votes agree on nothing.
     """
     n_points, some = len(points), points[np.flatnonzero(tested)[:_TESTED_POINTS]]
+    most = 4 * cells.n_units // 5
     neighbors = find_neighbors(some, n_threads)
     evidence = weigh_evidence(some, neighbors, categorical, rng, n_threads)
     if not evidence.has_groups:
@@ -93,6 +96,7 @@ def find_groups(
         return None
     group_of_atom = _dissolve_slivers(group_of_atom, np.bincount(atoms), links / np.outer(volumes, volumes))
     group_of_atom = refine_borders(make_complete_graph(plain_links, volumes), group_of_atom)
+    group_of_atom = cells.merge_inseparable(group_of_atom[atoms], n_threads)[group_of_atom]
     n_groups = int(group_of_atom.max()) + 1
     if n_groups == 1:
         return None
@@ -106,7 +110,7 @@ def find_groups(
     labels = refine_borders(graph, group_of_leaf[leaves])
     islands = np.bincount(cut_dendrogram(dendrogram.merges[dendrogram.affinities > _NO_LINK], n_points)) / n_points
     leaves = np.where(labels == group_of_leaf[leaves], leaves, -1)
-    return Groups(labels, leaves, merges, int(np.count_nonzero(islands > 0.02)), votes.labels)
+    return Groups(labels, leaves, merges, int(np.count_nonzero(islands > 0.02)), votes.labels, whitening)
 
 
 def _learn_whitening(points: np.ndarray, neighbors: Neighbors) -> np.ndarray:

@@ -4,11 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from somatlas._core.point_index import PointIndex
+from somatlas._core.search.metrics import Metric
 from somatlas._core.simd.threads import map_in_threads
 from somatlas.estimators.clustering.consensus.agreement import Resamples, draw_halves, measure_stability
+from somatlas.estimators.clustering.consensus.cells import Cells
 from somatlas.estimators.clustering.consensus.groups import MOST_POINTS, Groups, find_groups
 from somatlas.estimators.clustering.consensus.reference import count_compact_groups
-from somatlas.estimators.clustering.consensus.sample import Sample
+from somatlas.estimators.clustering.consensus.sample import DistinctRows
 from somatlas.estimators.clustering.consensus.segments import MOST_SEGMENTS, divide_few_points, find_segments
 from somatlas.estimators.clustering.consensus.space import Space
 from somatlas.estimators.clustering.patches import centres_of
@@ -22,8 +25,8 @@ _LARGE_SHARE, _GIANT_RATIO = 0.37, 8
 _N_HALVES, _LEAST_STABILITY = 4, 0.7  # for small distinct groups
 
 
-class Partition:
-    """The clusters of a `sample`, whose rows have these best-matching `units`, shape (n_points,), on a map's `grid`.
+class SampleClusters:
+    """The clusters of a `sample` of `n_rows`, with these best-matching `units`, shape (n_points,), on a map's `grid`.
 
     Attributes
     ----------
@@ -37,12 +40,23 @@ class Partition:
     groups : Groups or None
     resamples : list of (indices, Resamples)
         For each step that made clusters, the points that it looked at and what it made of halves of them.
+    stand_ins : ndarray of shape (n_points,)
+        The point whose cell is judged in each one's place. The map is tuned to the points in the graph, so as large a
+        share of them as of all rows is replaced by a neighbour from outside it.
     """
 
     def __init__(
-        self, sample: Sample, space: Space, units: np.ndarray, grid: Grid, rng: np.random.Generator, n_threads: int
+        self,
+        sample: DistinctRows,
+        n_rows: int,
+        space: Space,
+        units: np.ndarray,
+        grid: Grid,
+        rng: np.random.Generator,
+        n_threads: int,
     ) -> None:
         self._rng, self._n_threads = rng, n_threads
+        self.stand_ins = np.arange(len(units))
         weights = sample.weights * space.influence
         (usable,) = np.nonzero(weights)
         self.labels, self.leaves = np.where(weights > 0, 0, -1), np.full(len(weights), -1)
@@ -68,14 +82,19 @@ class Partition:
 
             small = find_small(usable)
             # The points whose exponential clocks ring first are a draw by weight, without replacement.
-            linked = usable[np.argsort(rng.exponential(size=len(usable)) / sample.weights[usable])[:MOST_POINTS]]
+            drawn = usable[np.argsort(rng.exponential(size=len(usable)) / sample.weights[usable])]
+            linked, unseen = drawn[:MOST_POINTS], drawn[MOST_POINTS : 2 * MOST_POINTS]
+            unseen_share = 1 - sample.counts[linked].sum() / max(sample.counts.sum(), n_rows) if len(unseen) else 0
             if np.count_nonzero(small[linked] == 0) >= LEAST_POINTS:
-                most = 4 * grid.n_units // 5
-                self.groups = find_groups(blurred[linked], categorical, small[linked] == 0, most, rng, n_threads)
+                cells = Cells(space.points[linked], grid.n_units, unseen_share)
+                self.groups = find_groups(blurred[linked], categorical, small[linked] == 0, cells, rng, n_threads)
             if self.groups is not None:
                 self.labels[:] = -1
                 self.labels[linked], self.leaves[linked] = self.groups.labels, self.groups.leaves
                 self.resamples.append((linked, self.groups.votes))
+                if len(replaced := linked[: int(unseen_share * len(linked))]):
+                    outside = PointIndex(blurred[unseen] @ self.groups.whitening, Metric(), n_threads)
+                    self.stand_ins[replaced] = unseen[outside.units(blurred[replaced] @ self.groups.whitening)[:, 0]]
             else:
                 rest = linked[(small[linked] == 0) & (space.influence[linked] == 1)][:_TESTED_POINTS]
                 if len(rest) >= LEAST_POINTS and (count := count_compact_groups(blurred[rest], categorical, rng)) > 1:
@@ -107,7 +126,8 @@ class Partition:
                 hosts[number] = host
         if not hosts:
             return
-        halves = [usable[half] for half in draw_halves(len(usable), _N_HALVES, self._rng)]
+        rng = np.random.default_rng(0)  # whether this step runs depends on the map, and later ones must not
+        halves = [usable[half] for half in draw_halves(len(usable), _N_HALVES, rng)]
         of_halves = [labels[usable] for labels in map_in_threads(find_small, halves, self._n_threads, cost=1e7)]
         self.resamples.append((usable, of_halves))
         stability = measure_stability(small[usable], of_halves, weights[usable], small.max() + 1)

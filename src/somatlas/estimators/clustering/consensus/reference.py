@@ -21,14 +21,14 @@ _CLUMPING_RATIO = 2.0
 _LEAST_GAP, _N_GAP_SAMPLES = 0.4, 8  # in the logarithm of the inertia
 
 
-class Evidence(NamedTuple):
+class ReferenceTest(NamedTuple):
     has_groups: bool
     weakest_cut: float  # the affinity at which the reference falls in two
 
 
 def weigh_evidence(
     points: np.ndarray, neighbors: Neighbors, categorical: np.ndarray, rng: np.random.Generator, n_threads: int
-) -> Evidence:
+) -> ReferenceTest:
     """Test whether the points' graph falls into 2 to 25 parts more easily than that of a `ReferenceCloud` does."""
     cloud = ReferenceCloud(points, categorical)
     references: list[np.ndarray] = []
@@ -51,7 +51,7 @@ def weigh_evidence(
     has_groups = thinning.max() > too_little and (thinning / deviations).max() > _SIGNIFICANT_Z
     # Among hundreds of groups, each has too few of the points for the graph to show it.
     has_groups |= neighbors.measure_clumping() > _CLUMPING_RATIO * max(clumping)
-    return Evidence(bool(has_groups), float(np.exp(expected[:, 0].mean())) - CHANCE_LINKS / len(points))
+    return ReferenceTest(bool(has_groups), float(np.exp(expected[:, 0].mean())) - CHANCE_LINKS / len(points))
 
 
 def count_compact_groups(points: np.ndarray, categorical: np.ndarray, rng: np.random.Generator) -> int:

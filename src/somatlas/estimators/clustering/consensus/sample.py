@@ -12,7 +12,7 @@ _MOST_ROWS, _LEAST_ROWS, _MOST_VALUES = 2**16, 2**14, 2**22
 _CELLS_PER_ROW = 500  # a lattice with no more cells than this for each distinct row is crowded
 
 
-class Sample(NamedTuple):
+class DistinctRows(NamedTuple):
     """Rows in a random order. `weights` and `counts`, the numbers of rows that they stand for, have shape (n_rows,)."""
 
     rows: Rows
@@ -26,7 +26,9 @@ def choose_sample_size(values_per_row: float) -> int:
     return int(np.clip(_MOST_VALUES / values_per_row, _LEAST_ROWS, _MOST_ROWS))
 
 
-def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator, most: int | None = None) -> Sample:
+def draw_sample(
+    rows: Rows, weights: np.ndarray | None, rng: np.random.Generator, most: int | None = None
+) -> DistinctRows:
     """Return `most` or fewer of the `rows` that have a weight. Unless they are more, their order does not matter.
 
     Copies of a row become one, or they would be each other's only neighbours. The exception is a crowded lattice, such
@@ -50,7 +52,7 @@ def draw_sample(rows: Rows, weights: np.ndarray | None, rng: np.random.Generator
         firsts = firsts[systematic_sample(weights, int(min(counts.sum(), most)))]
         weights = counts = np.ones(len(firsts))
     order = rng.permutation(len(firsts))
-    return Sample(rows[firsts[order]], weights[order] / weights.mean(), counts[order], kept[firsts[order]])
+    return DistinctRows(rows[firsts[order]], weights[order] / weights.mean(), counts[order], kept[firsts[order]])
 
 
 def _fingerprint(rows: Rows, direction: np.ndarray) -> np.ndarray:
