@@ -15,7 +15,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
-from somatlas import SOM, SOMClustering, load
+from somatlas import SOM, Atlas, SOMClustering, load
+from somatlas.estimators.clustering.consensus.agreement import cross_tabulate, measure_jaccard
+from somatlas.estimators.clustering.consensus.cells import Cells
 from somatlas.estimators.clustering.estimator import METHODS
 from somatlas.io.archive import read_archive
 
@@ -100,6 +102,40 @@ def test_a_giant_beside_a_sliver_is_divided(rng):
     assert sizes[-1] == 60
     assert clustering.stability_[-1] > 0.95 > clustering.stability_[:-1].max()
     assert_array_equal(np.bincount(clustering.unit_labels_for(2)[clustering.som_.labels_]), [5000, 60])
+
+
+def layers(rng, n_rows, n_features, gap):
+    """Four flat groups, which lie a `gap` apart and are wide in all other features."""
+    truth = rng.integers(4, size=n_rows)
+    return np.c_[gap * (truth + 0.03 * rng.normal(size=n_rows)), rng.normal(size=(n_rows, n_features))], truth
+
+
+def test_groups_that_are_closer_than_a_cell_is_wide_hold_for_new_rows(rng):
+    rows, truth = layers(rng, 12_000, 5, 1.0)
+    clustering = fit(rows[:8000])
+    assert adjusted_rand_score(truth[8000:], clustering.predict(rows[8000:])) > 0.75
+
+
+def test_the_stated_stability_of_a_large_table_is_what_another_seed_gives_back(data_dir):
+    flights = pl.read_parquet(data_dir / "tables/nyc_flights.parquet").sample(100_000, seed=0)
+    first, second = (Atlas(random_state=seed).fit(flights) for seed in range(2))
+    table = cross_tabulate(first.labels_, second.labels_)
+    overlaps = measure_jaccard(table, table.sum(1, keepdims=True), table.sum(0)).max(1)
+    stated, found = (np.average(values, weights=table.sum(1)) for values in (first.stability_, overlaps))
+    assert found > max(0.7, stated - 0.1)
+
+
+def test_groups_that_cells_would_mix_up_are_merged(rng):
+    points, labels = layers(rng, 3000, 8, 0.05)
+    points[labels == 3, 0] += 20
+    merged = Cells(points.astype(np.float32), 100, 0.9).merge_inseparable(labels, 1)
+    assert merged[0] == merged[1] == merged[2] != merged[3]
+    assert_array_equal(Cells(points.astype(np.float32), 100, 0).merge_inseparable(labels, 1), range(4))
+
+
+def test_no_segment_is_a_few_outliers():
+    for seed in range(3):
+        assert np.bincount(fit(np.random.default_rng(seed).lognormal(size=(2000, 50))).labels_).min() >= 10
 
 
 def test_the_levels_nest_and_coarse_groups_hold_finer_ones(rng):

@@ -62,7 +62,7 @@ class Consensus:
         if fine_tune:
             # Topics touch, as segments do. But the exact borders in a small part of the documents are not worth it.
             has_close_borders = weigh_words is not None and rows.shape[0] <= 2 * _MOST_DOCUMENTS
-            labelled.fine_tune(is_precise=has_close_borders or partition.structure != "groups")
+            labelled.fine_tune(has_close_borders or partition.structure != "groups", partition.groups is not None)
 
         self.codebook, self.structure = labelled.codebook, partition.structure
         self._partition, self._adjacency, self._points = partition, som.grid_.adjacency, space.points

@@ -61,6 +61,9 @@ def find_groups(
     evidence = weigh_evidence(some, neighbors, categorical, rng, n_threads)
     if not evidence.has_groups:
         return None
+    if not tested[:_TESTED_POINTS].all():  # the mask depends on the map, and the groups are not to
+        some = points[:_TESTED_POINTS]
+        neighbors = find_neighbors(some, n_threads)
     whitening = _learn_whitening(some, neighbors)
     whitening = _learn_whitening(some, find_neighbors(some @ whitening, n_threads))
     neighbors = find_neighbors(points @ whitening, n_threads)

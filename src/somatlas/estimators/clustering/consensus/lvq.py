@@ -6,7 +6,7 @@ wins, or nearly wins, pushes that unit away and pulls the nearest one of its own
 """
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
@@ -23,6 +23,7 @@ _EPOCHS = 10  # in each round, between two searches
 _MOST_ROUNDS, _MOST_ROUNDS_IF_PRECISE = 3, 6
 _MOST_SEARCHED_VALUES = 2**22  # rows with more get one round, unless they are to be precise
 _TOLERATED = 0.005  # the share of the rows that may stay in other clusters' cells
+_MIXED = 0.05  # with more than this share in them, the units first move to their own clusters' rows
 
 
 class LabelledMap:
@@ -67,11 +68,12 @@ class LabelledMap:
             nearest = PointIndex(prototypes[has_label], Metric()).units(prototypes[~has_label])[:, 0]
             self.unit_labels[~has_label] = self.unit_labels[has_label][nearest]
 
-    def fine_tune(self, is_precise: bool) -> None:
+    def fine_tune(self, is_precise: bool, has_groups: bool = False) -> None:
         """Replace `codebook` by one whose cells follow the borders, if the metric is Euclidean between some images.
 
         The first round also serves the borders between leaves. `is_precise` is for segments, which have more rows
-        near their borders than groups, and lose compactness with each that strays. No unit leaves the data's range.
+        near their borders than groups, and lose compactness with each that strays. `has_groups` allows a larger
+        first step. No unit leaves the data's range.
         """
         if self._metric.kind not in ("euclidean", "cosine") and self._metric.whitening is None:
             return
@@ -81,13 +83,19 @@ class LabelledMap:
         else:
             low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
         low, high = np.fmin(low, self.codebook.min(0)), np.fmax(high, self.codebook.max(0))
+
+        def move_units(steps: np.ndarray) -> np.ndarray:
+            return space.move(self.codebook, steps).clip(low, high).astype(self.codebook.dtype)
+
         self._recruit_units()
+        if has_groups and self._measure_strays() > _MIXED:
+            self._search(move_units(self._find_steps_to_own_rows()))
 
         padding = (0, 0), (0, -space.points.shape[1] % LANES)
         n_rounds = _MOST_ROUNDS_IF_PRECISE if is_precise else 1 if rows.size > _MOST_SEARCHED_VALUES else _MOST_ROUNDS
         for round_number in range(n_rounds):
             if round_number:
-                if np.mean(self.unit_labels[self.winners] != self._labels) <= _TOLERATED:
+                if self._measure_strays() <= _TOLERATED:
                     return
                 self._search(self.codebook, _N_CANDIDATES_IF_PRECISE if is_precise else _N_CANDIDATES)
             is_own = self.unit_labels[self._candidates] == self._labels[:, None]
@@ -101,8 +109,7 @@ class LabelledMap:
             _learn(
                 np.pad(self._points[contested], padding), self._candidates[contested], is_own[contested], squares, units
             )
-            moved = space.move(self.codebook, units[:, : start.shape[1]] - start)
-            self.codebook = moved.clip(low, high).astype(self.codebook.dtype)
+            self.codebook = move_units(units[:, : start.shape[1]] - start)
             self.winners = self._index().units(rows)[:, 0]
 
     def find_winners(self, rows: Rows) -> np.ndarray:
@@ -121,6 +128,26 @@ class LabelledMap:
         """Return the label that has the most `votes` in each unit, or -1 where there is none."""
         table = cross_tabulate(units, labels + 1, votes * (labels >= 0), (self._grid.n_units, labels.max() + 2))
         return table.argmax(1) - 1
+
+    def _measure_strays(self) -> float:
+        """Return the share of the rows that lie in a cell of another cluster."""
+        return float(np.mean(self.unit_labels[self.winners] != self._labels))
+
+    def _find_steps_to_own_rows(self) -> np.ndarray:
+        """Return, for each unit, the offset of its own cluster's rows among those near it: shape (n_units, n_dims).
+
+        Where clusters lie closer than a cell is wide, every unit is a blend of them. This step undoes the blend, and
+        holds for new rows, where the small steps of LVQ would only learn the given ones by heart.
+        """
+        (n_points, k), units = self._candidates.shape, self._space.place(self.codebook)
+
+        def average(weights: np.ndarray) -> np.ndarray:
+            entries = weights.astype(np.float32).ravel(), self._candidates.ravel(), np.arange(n_points + 1) * k
+            members = csc_array(entries, (len(units), n_points))
+            return (members @ self._points + units) / (members.sum(1)[:, None] + 1)  # the unit counts as one more row
+
+        weights = np.outer(self._weights / self._weights.mean(), np.ones(k))
+        return average(weights * (self.unit_labels[self._candidates] == self._labels[:, None])) - average(weights)
 
     def _recruit_units(self) -> None:
         """Move a nearby unit that wins few rows to each cluster that has lost most of its own."""

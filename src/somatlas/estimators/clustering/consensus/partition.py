@@ -56,6 +56,7 @@ class SampleClusters:
         n_threads: int,
     ) -> None:
         self._rng, self._n_threads = rng, n_threads
+        self._rng_of_small = np.random.default_rng(1)  # whether it is used depends on the map, and `rng` must not
         self.stand_ins = np.arange(len(units))
         weights = sample.weights * space.influence
         (usable,) = np.nonzero(weights)
@@ -126,8 +127,7 @@ class SampleClusters:
                 hosts[number] = host
         if not hosts:
             return
-        rng = np.random.default_rng(0)  # whether this step runs depends on the map, and later ones must not
-        halves = [usable[half] for half in draw_halves(len(usable), _N_HALVES, rng)]
+        halves = [usable[half] for half in draw_halves(len(usable), _N_HALVES, self._rng_of_small)]
         of_halves = [labels[usable] for labels in map_in_threads(find_small, halves, self._n_threads, cost=1e7)]
         self.resamples.append((usable, of_halves))
         stability = measure_stability(small[usable], of_halves, weights[usable], small.max() + 1)

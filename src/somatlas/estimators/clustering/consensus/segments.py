@@ -18,6 +18,7 @@ _COMPARED_POINTS = 4096
 _N_HALVES, _STARTS_PER_HALF = 8, 2
 _MORE_STARTS, _POLISHED_STARTS = 40, 4  # at the chosen count; and the best of them that go on with all the points
 _LARGEST_SHARE, _SMALLEST_SHARE = 0.37, 0.03
+_SLIVER_RATIO = 200
 _CLEAR_SILHOUETTE = 0.7
 
 
@@ -119,7 +120,7 @@ def find_segments(
     def try_count(task: tuple[int, np.random.Generator]) -> tuple[float, list[np.ndarray], list[KMeansResult]]:
         count, rng = task
         on_halves = [_best(half.fit(half.seed(count, rng), 1e-3) for _ in range(_STARTS_PER_HALF)) for half in halves]
-        results = sorted((compared.fit(result.centres, 2e-4) for result in on_halves), key=lambda fit: fit.inertia)
+        results = sorted((compared.fit(result.centres, 2e-4) for result in on_halves), key=_rank)
         labels = results[0].labels
         repeatability = np.mean([adjusted_rand(labels, compared.predict(fit.centres)) for fit in on_halves])
         sizes = share * np.bincount(labels, some_weights, count) / some_weights.sum()
@@ -132,7 +133,7 @@ def find_segments(
     results += map_in_threads(
         lambda rng: compared.fit(compared.seed(count, rng), 2e-4), rng.spawn(_MORE_STARTS), n_threads, cost=1e7
     )
-    starts = [result.centres for result in sorted(results, key=lambda fit: fit.inertia)[:_POLISHED_STARTS]]
+    starts = [result.centres for result in sorted(results, key=_rank)[:_POLISHED_STARTS]]
     best = _best(map_in_threads(lambda centres: everything.fit(centres, 1e-6), starts, n_threads, cost=1e8))
     labels = np.unique(best.labels, return_inverse=True)[1]
     return Segments(labels, [everything.predict(centres) for centres in of_halves])
@@ -157,4 +158,10 @@ def divide_few_points(
 
 
 def _best(results: Iterable[KMeansResult]) -> KMeansResult:
-    return min(results, key=lambda result: result.inertia)
+    return min(results, key=_rank)
+
+
+def _rank(result: KMeansResult) -> tuple[bool, float]:
+    """Order results by their inertia, but put last those that spend a segment on a few outliers."""
+    sizes = np.bincount(result.labels, minlength=len(result.centres))
+    return bool(sizes.min() < len(result.labels) // _SLIVER_RATIO), result.inertia
