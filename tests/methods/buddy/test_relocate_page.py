@@ -67,6 +67,7 @@ def test_added_and_closed_sites_by_touch_on_a_phone(show, save):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("#keys > span").all_inner_texts() == ["Stays", "Opens", "Closes", "Unserved demand"]
     assert "1 added, 1 closed" in page.inner_text("#tiles")
+    assert page.inner_text("#verdict").endswith("It leaves 6 unserved.")
     assert "Natural Earth" in page.inner_text("#legend")
     assert pl.read_csv(save(page, "#save-moves"))["action"].to_list() == ["open", "close"]
 

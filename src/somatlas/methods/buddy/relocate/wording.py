@@ -85,6 +85,8 @@ def format_comparison(summary: State) -> list[list[str]]:
         "Sites moved": [f"{side['sites_moved']:,}" for side in sides],
         "Total moved": [format_distance(side["travel"], summary["unit"] == "km") for side in sides],
     }
+    if summary["max_sites"] == 0:
+        del columns["Sites moved"], columns["Total moved"]
     for title, key in [("Added", "sites_added"), ("Closed", "sites_closed"), ("Unserved", "unserved")]:
         if any(side.get(key) for side in sides):
             columns[title] = [format_amount(side[key]) for side in sides]

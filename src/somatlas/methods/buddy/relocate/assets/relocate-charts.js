@@ -49,7 +49,9 @@ function drawGains(frame, plan, stage) {
   // The rule's own result is marked unless it would squeeze the curve into a corner.
   const marksPlain = plan.plain && (!plan.length || (plain[0] <= 2.5 * travel && plain[1] >= -gain));
   const count = (value) => (Number.isInteger(value) ? WHOLE.format(value) : "");
-  const shown = marksPlain ? [...points, plain] : points;
+  const stages = plan.servesUnequally ? [plan.start, ...plan.plans] : [];
+  const unserved = stages.map((each, step) => [plan.counts[step], each.unserved / plan.total]);
+  const shown = [...points, ...unserved, ...(marksPlain ? [plain] : [])];
   const extreme = (pick, axis) => shown.reduce((found, point) => pick(found, point[axis]), 0);
   const { x, y, line, filled, label, finish } = axesIn(
     frame,
@@ -73,6 +75,7 @@ function drawGains(frame, plan, stage) {
   finish(`The gain against the ${plan.isThrifty ? "distance moved" : `number of ${plan.noun}s`}`, [
     svgElement("path", { class: "line rest", d: line(points.slice(step)) }),
     ...filled(points.slice(0, step + 1)),
+    svgElement("path", { class: "line unserved", d: line(unserved) }),
     ...(points.length > 60 ? [] : points.map((point, i) => circle(i > step ? "dot rest" : "dot", point, 2.4))),
     ...(marksPlain ? [circle("other", plain, 3.5), label("Plain rule", naming)] : []),
     ...(stage.isPlain && !marksPlain ? [] : [circle("now", stage.isPlain ? plain : points[step], 6)]),

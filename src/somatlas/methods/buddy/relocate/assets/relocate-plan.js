@@ -21,6 +21,8 @@ class Plan {
     this.ends = this.whole ? this.vectors(this.whole.ends) : this.starts;
     this.isMovesOnly = this.plans.every(({ order, moved }) => order.every((site) => moved[site]));
     this.noun = this.isMovesOnly ? "move" : "change";
+    // Then the mean distances are of different demand, and a shorter one need not be better.
+    this.servesUnequally = this.plans.some(({ unserved }) => Math.abs(unserved - this.start.unserved) > 1e-9 * this.total);
     const unchanged = { step: 0, order: [], curve: [this.start.mean], moved: new Float64Array(this.size), travel: 0 };
     this.before = this.complete({ ...this.start, ...unchanged, capacities: this.sites.capacities });
     this.rankBy(0);

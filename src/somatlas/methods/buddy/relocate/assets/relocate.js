@@ -88,6 +88,7 @@ function verdictOn(stage) {
   const title = step === length ? "The whole plan" : `The ${plan.isThrifty ? "first" : "plan for"} ${counted(stage.order.length, plan.noun)}`;
   const effect = `${gains[step] < 0 ? "a loss" : "a gain"} of ${plan.service(Math.abs(gains[step]))}`;
   const cost = plan.isMovesOnly ? `for ${plan.distance(travels[step])} moved` : `with ${describeChanges(stage)}`;
+  if (plan.servesUnequally) return `${title}: ${effect}, ${cost}. It leaves ${stage.unserved ? amount(stage.unserved) : "nothing"} unserved.`;
   const isPart = step < length && gains[step] > 0 && gains[length] > 0;
   const share = isPart ? ` That is ${percent(gains[step] / gains[length])} of the whole plan's gain.` : "";
   return `${title}: ${effect}, ${cost}.${share}`;
@@ -96,6 +97,7 @@ function verdictOn(stage) {
 function showCharts() {
   const stepAt = drawGains(byId("gains"), plan, state.stage);
   byId("gains-text").textContent = `The cut in mean ${plan.measure}, against the ${plan.isThrifty ? "distance moved" : `number of ${plan.noun}s`}.`;
+  if (plan.servesUnequally) byId("gains-text").append(" Dashed: the share that is unserved, and so not in that mean.");
   const across = (event) => event.clientX - event.currentTarget.getBoundingClientRect().left;
   byId("gains").onpointerdown = byId("gains").onpointermove = (event) => event.buttons && goTo(stepAt(across(event)));
   const wordsAt = drawReach(byId("reach"), plan, state.stage, farReach);
@@ -182,7 +184,7 @@ function showShortcuts() {
     return element("button.link", { onclick: () => goTo(step), title: counted(plan.counts[step], plan.noun) }, percent(share));
   };
   const links =
-    plan.length > 1 && plan.gains.at(-1) > 0 ? [element("span.faint", {}, "Go to a share of the gain:"), ...[0.5, 0.8, 0.95, 1].map(link)] : [];
+    plan.length > 1 && plan.gains.at(-1) > 0 && !plan.servesUnequally ? [element("span.faint", {}, "Go to a share of the gain:"), ...[0.5, 0.8, 0.95, 1].map(link)] : [];
   byId("shortcuts").replaceChildren(...links);
 }
 
@@ -207,7 +209,8 @@ Object.assign(byId("show-plan"), { disabled: !plan.length, onclick: () => goTo(s
 Object.assign(byId("show-plain"), { hidden: !plan.plain, onclick: () => show(plan.plainStage()) });
 byId("ordering").hidden = !plan.thrifty || !plan.length;
 byId("credit").textContent = plan.outlines ? OUTLINE_CREDIT : "";
-byId("question").textContent = `How many ${plan.noun}s are worth it?`;
+const onlyCloses = plan.length && plan.count(state.stage, "close") === state.stage.order.length;
+byId("question").textContent = onlyCloses ? "What does closing cost?" : `How many ${plan.noun}s are worth it?`;
 byId("zoom-in").onclick = () => planMap.zoomBy(1.6);
 byId("zoom-out").onclick = () => planMap.zoomBy(1 / 1.6);
 byId("zoom-fit").onclick = () => planMap.fit();
