@@ -1,5 +1,6 @@
 """`somatlas relocate`."""
 
+import os
 import re
 from functools import partial
 from pathlib import Path
@@ -69,6 +70,8 @@ def relocate(
     model.somatlas; with capacities, flows.csv; for latitude and longitude, sites.geojson and moves.geojson.
     """
     results = Results(context, [sites], [demand, candidates, travel_times], optional=[] if capacity else ["flows"])
+    for backend in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # POT would take seconds to import any that is installed
+        os.environ.setdefault(f"POT_BACKEND_DISABLE_{backend}", "1")
 
     from somatlas.io.read import read_table
 

@@ -14,8 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from somatlas import Relocation, load
 from somatlas.errors import InputError
 from somatlas.methods.buddy import transport
-from somatlas.methods.buddy.relocate import planning
-from somatlas.methods.buddy.relocate.view import make_smaller_plans
+from somatlas.methods.buddy.relocate import planning, view
 
 SITES = {"name": ["A", "B"], "x": [0, 10], "y": [0, 0], "beds": [5, 8]}
 DEMAND = {"town": ["p", "q", "r"], "x": [0, 10, 30], "y": [1, 1, 1], "people": [4, 6, 9]}
@@ -184,6 +183,7 @@ def test_a_site_that_stands_at_a_candidate_goes_by_its_name():
     [
         ({"close": 2}, (), "one must stay open"),
         ({"add": 3}, (CANDIDATES,), "there are 2 candidates where no site stands"),
+        ({"add": 2}, (), "more sites than the 3 places with demand"),
         ({"add": -1}, (), "add must be a whole number"),
         ({"add": 1, "polish": False}, (), "polish is for the Buddy System"),
         ({"new_capacity": 3}, (), "new_capacity needs capacity and add"),
@@ -212,7 +212,7 @@ def test_a_saved_plan_sends_no_row_to_a_closed_site(tmp_path):
 
 
 def test_a_search_on_a_sample_serves_every_row(rng, monkeypatch):
-    monkeypatch.setattr(planning, "_MAX_SAMPLE", 100)
+    monkeypatch.setattr(planning, "_MAX_SAMPLE_WITH_CAPACITIES", 100)
     points = np.array([[0, 0], [50, 0], [0, 50]])[np.arange(900) % 3] + rng.normal(size=(900, 2))
     plan = Relocation(add=2, capacity="room").fit(table([[0, 0]], room=[300]), table(points))
     assert plan.sites_["som_load_after"].to_list() == [300] * 3
@@ -234,10 +234,11 @@ def test_no_move_gains_next_to_nothing(offered):
 @pytest.mark.parametrize(
     ("name", "offered"), [("max_sites", False), ("max_sites", True), ("add", True), ("close", False)]
 )
-def test_the_smaller_plans_are_those_for_their_number(name, offered):
+def test_the_smaller_plans_are_those_for_their_number(name, offered, monkeypatch):
+    monkeypatch.setattr(view, "_LARGE_DEMAND", 10)  # so that they are made side by side
     starts, points, weights = problem(5, True, 40, 6)
     tables = table(starts, DEGREES), table(points, DEGREES, w=weights), table(points, DEGREES) if offered else None
-    plans = make_smaller_plans(Relocation("w", **{name: 4}).fit(*tables)._result)
+    plans = view.make_smaller_plans(Relocation("w", n_threads=3, **{name: 4}).fit(*tables)._result)
     assert len(plans) == 3
     for count, plan in enumerate(plans, 1):
         assert_array_equal(plan.after.coordinates, Relocation("w", **{name: count}).fit(*tables).places_)

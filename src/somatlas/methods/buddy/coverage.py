@@ -57,10 +57,10 @@ def summarize_flows(coordinates: np.ndarray, weights: np.ndarray, flows: Flows, 
         masses, costs = np.bincount(labels, shares, count), np.bincount(labels, shares * lengths, count)
         return np.divide(costs, masses, out=np.full(count, np.nan), where=masses > 0)
 
-    order = np.lexsort([units, -amounts, points])
-    served, firsts = np.unique(points[order], return_index=True)
+    order = np.arange(len(points)) if (np.diff(points) > 0).all() else np.lexsort([units, -amounts, points])
+    largest = order[np.diff(points[order], prepend=-1) > 0]
     nearest = np.full(len(weights), -1)
-    nearest[served] = units[order[firsts]]
+    nearest[points[largest]] = units[largest]
     unserved = weights - np.bincount(points, amounts, len(weights))
     unserved[unserved < 1e-9 * weights] = 0
     loads = np.bincount(units, amounts, len(coordinates)).astype(np.float64)

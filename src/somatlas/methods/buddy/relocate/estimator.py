@@ -288,7 +288,8 @@ class Relocation(Workflow):
         given = {role: table for role, table in by_role.items() if isinstance(table, Table)}
         for role, table in given.items():
             if not table.frame.height:
-                raise InputError(f"The {role} table has no rows.")
+                advice = " To place sites afresh, list that many at any places, and let all move."
+                raise InputError(f"The {role} table has no rows.", advice if role == "sites" and self.add else "")
         columns = find_columns({"sites": sites, "demand": demand}, self.latlon, self.xy)
         all_names = chain.from_iterable(table.names for table in given.values())
         headers = Table(pl.DataFrame(schema=dict.fromkeys(all_names, pl.String)))

@@ -25,6 +25,7 @@ from somatlas.methods.buddy.siting import CLOSED, SitingProblem, SitingSearch, c
 from somatlas.methods.buddy.transport import Flows, solve_transport
 
 _MAX_COSTS, _MIN_SAMPLE, _MAX_SAMPLE = 30_000_000, 3000, 20_000  # pairs of a place and a point in a search; its points
+_MAX_SAMPLE_WITH_CAPACITIES = 6000  # the simplex slows down faster than a larger sample helps
 _MIN_DRAWN, _DRAWN_PER_CHANGE = 300, 4  # points that serve as candidates, where a site may stand anywhere
 _MAX_REFINEMENTS, _REFINEMENT_TOLERANCE = 50, 1e-5
 
@@ -64,9 +65,9 @@ class FreePlanner:
 
     def __init__(self, inputs: RelocationInputs, som: BuddySOM, max_move: float, seed: int, polish: bool) -> None:
         geometry, starts = inputs.geometry, inputs.sites.coordinates
-        self.inputs, self.som = inputs, som
+        self.inputs, self.som, self.n_threads = inputs, som, som.n_threads or 1
         self.points = geometry.to_positions(inputs.demand.coordinates)
-        self.demand = Demand(geometry, self.points, inputs.weights, len(starts), som.n_threads or 1)
+        self.demand = Demand(geometry, self.points, inputs.weights, len(starts), self.n_threads)
         _check_enough_demand(len(starts), len(self.demand.points))
         coreset = self.demand.coreset
         order = np.random.default_rng(seed).permutation(len(coreset.points))  # a table is often sorted by place
@@ -92,7 +93,7 @@ class FreePlanner:
     def _measure(self, positions: np.ndarray) -> Coverage:
         geometry = self.inputs.geometry
         coordinates = geometry.update_coordinates(self.inputs.sites.coordinates, positions)
-        return measure_coverage(geometry, self.points, self.inputs.weights, coordinates, self.demand.n_threads)
+        return measure_coverage(geometry, self.points, self.inputs.weights, coordinates, self.n_threads)
 
 
 class PlacePlanner:
@@ -107,7 +108,8 @@ class PlacePlanner:
         self.geometry, self.homes = inputs.geometry, inputs.sites.coordinates
         self.points = self.geometry.to_positions(inputs.demand.coordinates)
         n_places = 3 * _MIN_DRAWN + len(self.homes) if inputs.offer is None else len(inputs.offer.coordinates)
-        count = min(max(_MAX_COSTS // n_places, _MIN_SAMPLE), _MAX_SAMPLE)
+        most = _MAX_SAMPLE if inputs.capacities is None else _MAX_SAMPLE_WITH_CAPACITIES
+        count = min(max(_MAX_COSTS // n_places, _MIN_SAMPLE), most)
         self.rows, self.weights = sample_rows(inputs.demand.coordinates, inputs.weights, count)
 
     def make_plan(self, budget: Budget) -> Plan:
@@ -148,7 +150,11 @@ class PlacePlanner:
             problem = f" is too many: there are {counted(int(n_vacant), 'candidate')} where no site stands."
             raise InputError(Parameter("add", budget.add), problem)
         if offer is None and not budget.close and self.inputs.capacities is None:
-            _check_enough_demand(n_sites + budget.add, np.count_nonzero(self.inputs.weights))
+            n_points = int(np.count_nonzero(self.inputs.weights))
+            _check_enough_demand(n_sites, n_points)
+            if n_sites + budget.add > n_points:
+                problem = f" is too many: that makes more sites than the {counted(n_points, 'place')} with demand."
+                raise InputError(Parameter("add", budget.add), problem)
 
     def _draw_places(self, budget: Budget, rng: np.random.Generator) -> np.ndarray:
         """Return the homes, then points of the demand, and then how near to those the nearest sites may get."""
@@ -175,7 +181,7 @@ class PlacePlanner:
     def _pose_problem(self, places: np.ndarray, budget: Budget) -> SitingProblem:
         inputs, offer, n_existing = self.inputs, self.inputs.offer, len(self.homes)
         positions, existing = self.geometry.to_positions(places), np.arange(n_existing)
-        require_memory(40 * len(places) * (n_existing + budget.add), "The search", "Use fewer candidates.")
+        require_memory(40 * len(places) * (n_existing + budget.add), "The search", "Use fewer sites or candidates.")
         travel = self.geometry.measure_pairs(positions[:n_existing], positions) * self.geometry.scale
         allowed = np.zeros((n_existing + budget.add, len(places) + 1), bool)
         allowed[:, :-1] = np.arange(len(places)) >= n_existing if offer is None else offer.candidates >= 0

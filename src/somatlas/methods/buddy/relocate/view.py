@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from somatlas._core.simd.threads import map_in_threads
 from somatlas.io.archive import State
 from somatlas.io.words import counted, listed, quoted
 from somatlas.methods.buddy.coverage import Coverage
@@ -25,6 +26,7 @@ _MAX_UNSERVED_ROWS = 50
 # Each smaller plan is a search of its own, so the page has only the first few of these numbers of changes.
 _ROUND_COUNTS = (1, 2, 3, 5, 10, 4, 20, 50, 100, 200, 500, 1000)
 _MAX_SMALLER_PLANS, _MAX_WITH_CAPACITIES, _MAX_IF_LARGE, _LARGE_DEMAND = 20, 5, 8, 2000
+_MAX_SEARCHES_AT_ONCE = 4  # each holds its own matrix of distances
 
 
 def render_plan(result: RelocationResult, summary: State, notes: list[str], title: str, command: str) -> str:
@@ -109,7 +111,8 @@ def make_smaller_plans(result: RelocationResult) -> list[Plan]:
     counts = result.plan.count()
     field = next((name for name, count in counts._asdict().items() if count), "max_sites")
     total = getattr(counts, field)
-    most = _MAX_IF_LARGE if len(result.inputs.weights) > _LARGE_DEMAND else _MAX_SMALLER_PLANS
+    is_large = len(result.inputs.weights) > _LARGE_DEMAND
+    most = _MAX_IF_LARGE if is_large else _MAX_SMALLER_PLANS
     if result.inputs.capacities is not None:
         most = _MAX_WITH_CAPACITIES
     sizes = range(1, total) if total <= most + 1 else sorted([size for size in _ROUND_COUNTS if size < total][:most])
@@ -117,9 +120,13 @@ def make_smaller_plans(result: RelocationResult) -> list[Plan]:
         sizes = [0, *sizes]
     budgets = [result.budget._replace(**{field: size}) for size in sizes]
     n_existing = len(result.inputs.movable)
-    plans = {budget: result.planner.make_plan(budget) for budget in budgets if budget.close < n_existing + budget.add}
+    budgets = [budget for budget in budgets if budget.close < n_existing + budget.add]
+    # On a small demand, a search spends its time in Python, where threads only hinder each other.
+    n_threads = min(result.planner.n_threads, _MAX_SEARCHES_AT_ONCE) if is_large else 1
+    plans = map_in_threads(result.planner.make_plan, budgets, n_threads, cost=1e9)
     # One that does not use up its moves is no better than a smaller one.
-    return [plan for budget, plan in plans.items() if getattr(plan.count(), field) == getattr(budget, field)]
+    pairs = zip(budgets, plans, strict=True)
+    return [plan for budget, plan in pairs if getattr(plan.count(), field) == getattr(budget, field)]
 
 
 def _collect_data(result: RelocationResult) -> State:
