@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from browsing import browser, save, unpack, visit  # noqa: F401
+from browsing import audit, browser, chromium_only, save, unpack, visit, webkit  # noqa: F401
 
 from somatlas.cli import main
 

@@ -1,4 +1,4 @@
-"""The page, driven in Chromium. The `visit` fixture fails a test on any console message or request."""
+"""The page, driven in a browser. The `visit` fixture fails a test on any console message or request."""
 
 import csv
 import io
@@ -282,7 +282,7 @@ def test_users_text_stays_text_everywhere(visit, save, rng):
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
 
 
-def test_a_phone_in_the_dark(visit, penguins):
+def test_a_phone_in_the_dark(visit, penguins, chromium_only):
     phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
     page = visit(penguins.to_html(), color_scheme="dark", **phone)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -302,9 +302,7 @@ def test_a_notebook_shows_a_working_page(visit, save, penguins):
     frame.locator("#select-2").click()
     assert frame.locator("#selection-size").inner_text().startswith(f"{penguins.clusters_['size'][2]} rows")
     frame.locator("#selected a").click()
-    with page.expect_download() as download:
-        frame.locator("#save-rows").click()
-    assert pl.read_csv(download.value.path()).height == penguins.clusters_["size"][2]
+    assert pl.read_csv(save(page, "#save-rows", frame)).height == penguins.clusters_["size"][2]
 
 
 @pytest.mark.parametrize("kind", ["no rows", "loaded", "one unit", "one line", "tiny, no rows", "torus"])

@@ -54,6 +54,14 @@ def test_edits_outlast_the_slider_a_reload_and_a_reset(page, visit, save, pengui
     assert headings(again) == [*"ABC"]
 
 
+def test_the_verdict_is_marked_as_the_runs_while_other_clusters_are_shown(page):
+    assert page.get_attribute("#run-count option", "value") == page.input_value("#count")
+    page.press("#count", "ArrowRight")
+    assert page.inner_text("#effect") == "The verdict at the top is on the run's 3 clusters."
+    page.press("#count", "ArrowLeft")
+    assert not page.text_content("#effect")
+
+
 def test_unmerging_gives_the_names_back_also_in_the_next_page(page, visit, save, penguins, penguins_csv):
     rename(page, 0, "A"), rename(page, 2, "C")
     before = headings(page)
@@ -76,7 +84,7 @@ def test_keys_step_through_a_menu_and_only_enter_chooses(page):
     page.keyboard.press("2")
     assert page.is_hidden("#edits")
     page.keyboard.press("Enter")
-    assert page.inner_text("#effect") == "Merged 0 with 2."
+    assert page.inner_text("#effect").startswith("Merged 0 with 2.")
 
 
 def test_the_click_that_ends_a_renaming_counts(page, save):

@@ -1,6 +1,7 @@
 """The search language, against Polars on the rows.csv of the same run."""
 
 import operator
+import re
 import shutil
 from datetime import datetime, timedelta
 
@@ -16,6 +17,7 @@ N_ROWS = 400
 TOWNS = {"Tromsø": "tromso", "New York": "new york", "York": "york", "São Paulo": "sao paulo", "OR": "or"}
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 COMPARISONS |= {"=": pl.Expr.eq, "==": pl.Expr.eq, "!=": pl.Expr.ne_missing, "<>": pl.Expr.ne_missing}
+MASS = pl.col("mass (g)").cast(float, strict=False)
 # Type each query, and keep the message, the downloaded rows' keys and the filter that the page offers.
 ASK = """async (queries) => {
     const get = (id) => document.getElementById(id);
@@ -54,7 +56,7 @@ def orders(tmp_path_factory):
     table = {
         "key": [f"k{i}" for i in range(N_ROWS)],
         "id": [str(1234567890123456000 + i) for i in range(N_ROWS)],
-        "mass (g)": with_gaps((rng.integers(-20, 60, N_ROWS) / 2).tolist()),
+        "mass (g)": with_gaps([*map(str, rng.integers(-20, 60, N_ROWS - 9) / 2), *["NA"] * 9]),
         "home town": with_gaps(rng.choice(list(TOWNS), N_ROWS).tolist()),
         "price": with_gaps([f"${amount:,}" for amount in 250 * rng.integers(1, 12, N_ROWS)]),
         "fee": with_gaps([f"${amount:,}" for amount in 250 * rng.integers(1, 12, N_ROWS)]),
@@ -82,10 +84,10 @@ def draw_term(rng):
     sign = rng.choice(list(COMPARISONS))
     compare, spaced = COMPARISONS[sign], rng.choice(["{}", " {} ", "{} ", " {}"]).format(sign)
     town = rng.choice(list(TOWNS))
-    match rng.integers(8):
+    match rng.integers(10):
         case 0:
             name, value = rng.choice(["mass (g)", '"mass (g)"', "MASS_(G)"]), rng.integers(-20, 60) / 2
-            return f"{name}{spaced}{value:g}", compare(pl.col("mass (g)").cast(float), value)
+            return f"{name}{spaced}{value:g}", compare(MASS, value)
         case 1:
             name, value = rng.choice(["price", "fee"]), 250 * int(rng.integers(1, 12))
             amount = pl.col(name).str.replace_all("[$,]", "").cast(int)
@@ -104,8 +106,28 @@ def draw_term(rng):
             sign, typed = rng.choice(["=", "!="]), rng.choice([town, TOWNS[town]])
             return f'home town {sign} "{typed}"', COMPARISONS[sign](pl.col("home town"), str(town))
         case 6:
-            name = rng.choice(["paid", "fee", "home town"])
-            return f'{name}=""', pl.col(name).is_null()
+            name = rng.choice(["paid", "fee", "home town", "mass (g)"])
+            return name + rng.choice(['=""', " is missing", " IS NULL"]), pl.col(name).fill_null("NA") == "NA"
+        case 7:
+            low, high = sorted(rng.integers(-20, 60, 2) / 2)
+            ranges = {
+                f"mass (g) from {low} to under {high}": MASS.is_between(low, high, "left"),
+                f"mass (g) between {low} and {high}": MASS.is_between(low, high),
+                f"mass (g) above {low} and under {high}": MASS.is_between(low, high, "none"),
+                f"{low} < mass (g) <= {high}": MASS.is_between(low, high, "right"),
+                f"mass (g) {low} or more": MASS.ge(low),
+                f"{high}>=mass (g)": MASS.le(high),
+                f"mass (g) is not under {low}": ~MASS.lt(low).fill_null(False),
+            }
+            return list(ranges.items())[rng.integers(len(ranges))]
+        case 8:
+            is_listed = pl.col("home town").is_in([town, "York"]).fill_null(False)
+            lists = {
+                f'(home town is "{town}" or York)': is_listed,
+                f"home town in ('{town}', 'york')": is_listed,
+                f'"home town" not in [york, "{town}"]': ~is_listed,
+            }
+            return list(lists.items())[rng.integers(len(lists))]
     has_town = pl.col("home town").replace(TOWNS).str.contains(TOWNS[town])
     return f'{rng.choice(["", "home_town:"])}"{TOWNS[town]}"', has_town
 
@@ -150,6 +172,47 @@ def test_random_queries_give_the_rows_that_polars_gives(visit, atlas, rows, wher
             assert (answer["keys"], answer["count"].split()[0]) == (wanted, str(len(wanted))), query
 
 
+def test_random_queries_in_webkit(webkit, atlas, rows, tmp_path, monkeypatch):
+    rng = np.random.default_rng(1)
+    queries = dict(draw_query(rng) for _ in range(60))
+    monkeypatch.setattr(excerpt, "MAX_ROWS", 150)
+    atlas.to_html(path := tmp_path / "atlas.html")
+    webkit.get(path.as_uri())
+    webkit.find_element("css selector", "body[aria-busy=false]")
+    answers = webkit.execute_script(f"return ({ASK})(arguments[0])", list(queries))
+    for (query, test), answer in zip(queries.items(), answers, strict=True):
+        assert answer["keys"] == rows.filter(test)["key"].to_list(), query
+
+
+def test_a_description_finds_the_rows_that_it_counts(visit, penguins):
+    facts = [
+        (k, *fact)
+        for k, description in enumerate(penguins.clusters_["description"])
+        for fact in re.findall(r"(?:^|, )([^(]+) \((\d+)% against", description)
+    ]
+    answers = visit(penguins.to_html()).evaluate(ASK, [f"cluster={k} {words}" for k, words, _ in facts])
+    shares = [
+        100 * len(own["keys"]) / penguins.clusters_["size"][k] for own, (k, *_) in zip(answers, facts, strict=True)
+    ]
+    assert len(facts) > 5
+    assert shares == pytest.approx([int(share) for *_, share in facts], abs=1)
+
+
+def test_a_search_that_may_be_misread_says_how_it_was_read(visit, penguins):
+    page = visit(penguins.to_html())
+    for query, words in {
+        "male": "also finds “female”",
+        "not adelie": "NOT in capitals",
+        "body_mass_g 5000": "is searched as a word",
+        "cluster = 9": "No cell of “cluster” is “9”",
+        "emperor": "No cell has “emperor”",
+    }.items():
+        page.fill("#search", query)
+        page.wait_for_selector(f"#search-message >> text={words}")
+    page.fill("#search", "biscoe and not adelie")
+    assert page.inner_text("#rows-count").startswith("124 rows")
+
+
 def test_what_is_not_understood_gets_a_message(visit, atlas):
     faults = {
         "prise > 5": "Did you mean “price”?",
@@ -160,7 +223,8 @@ def test_what_is_not_understood_gets_a_message(visit, atlas):
         "price === 5": "The operators are",
         "paid = 2024-02-30": "holds dates",
         "home town > York": "holds text",
-        "price in (1, 2)": "Compare a column with",
+        "price in (1, 2": "Write a list",
+        "price like '1%'": "Compare a column with",
         "(york": "without a “)”",
         "york)": "without a “(”",
         '"york': "not closed",
@@ -217,12 +281,12 @@ def test_a_selection_has_all_its_rows_and_an_address(visit, save, atlas, tmp_pat
     atlas.to_html(path := tmp_path / "atlas.html")
     page = visit(path)
     assert "Holds all 400 rows" in page.inner_text("nav .pill")
-    assert pl.read_csv(save(page, "#save-rows")).height == N_ROWS
+    assert pl.read_csv(save(page, "#save-rows"), infer_schema=False).height == N_ROWS
     page.click("#select-1")
     wanted = atlas.rows_.filter(som_cluster=1)["key"].to_list()
     page.reload()
     page.wait_for_selector(f"#rows-count >> text={len(wanted)} rows in the selected units")
-    assert pl.read_csv(save(page, "#save-rows"))["key"].to_list() == wanted
+    assert pl.read_csv(save(page, "#save-rows"), infer_schema=False)["key"].to_list() == wanted
     page.evaluate("history.back()")
     page.wait_for_selector("#cluster-list")
     atlas.to_html(path, rows=False)
@@ -233,6 +297,12 @@ def test_a_tree_has_the_same_search(visit, orders, tmp_path, monkeypatch):
     monkeypatch.setattr(excerpt, "MAX_ROWS", 150)
     tree = TreeAtlas(3).fit(orders)
     tree.to_html(path := tmp_path / "tree.html")
-    (answer,) = visit(path).evaluate(ASK, ["cluster = 1 AND NOT tromso"])
+    page = visit(path)
+    (answer,) = page.evaluate(ASK, ["cluster = 1 AND NOT tromso"])
     wanted = tree.rows_.filter(pl.col("home town").ne_missing("Tromsø"), som_cluster=1)
     assert answer["keys"] == wanted["key"].to_list()
+    page.click("[data-cluster='1']")
+    page.reload()
+    page.wait_for_selector(f"#rows-count >> text={wanted.height} rows that match the search, in the selected cluster")
+    page.evaluate("history.back()")
+    page.wait_for_selector("#node-words >> text=The whole tree")

@@ -161,7 +161,10 @@ class WholeTable(Protocol):
 
 @dataclass
 class PageRows:
-    """The rows that the page holds, out of `total`. `names`, `cells` and `values` have an entry for each column."""
+    """The rows that the page holds, out of `total`. `names`, `cells` and `values` have an entry for each column.
+
+    `blanks` has, by a column's index, the cells other than empty ones that were read as missing.
+    """
 
     names: Sequence[str]
     cells: Sequence[pl.Series]
@@ -170,6 +173,7 @@ class PageRows:
     units: np.ndarray
     distances: np.ndarray
     total: int
+    blanks: Mapping[int, Sequence[str]]
     whole: WholeTable | None = field(default=None, metadata={"stays_out": True})
 
 
@@ -183,6 +187,7 @@ class MapData:
     hits: np.ndarray
     weights: np.ndarray
     overview: Sequence[Layer]
+    cluster_noun: str = "cluster"
     cuts: Sequence[Cut] = ()
     edits: dict[str, Any] = field(default_factory=dict)
     columns: Sequence[Layer] = ()

@@ -71,6 +71,7 @@ class Excerpt:
         reader = CellReader(replace(report.table, frame=report.cells))
         cells: list[pl.Series] = []
         parsed: list[ParsedCells | None] = []
+        blanks: dict[int, list[str]] = {}
         for block_names, text in blocks:
             text = text.gather((n_drawn * np.arange(len(block_names))[:, None] + order).ravel())
             cells += split(text, len(block_names))
@@ -78,10 +79,12 @@ class Excerpt:
             is_worded = np.isnan(plain) & (text != "").to_numpy().reshape(plain.shape)
             for name, numbers, has_words in zip(block_names, plain, is_worded.any(axis=1), strict=True):
                 data = known.get(name) or (_read_quantity(reader, name) if has_words else None)
+                if data and (spellings := _list_blanks(data, report.cells, name)):
+                    blanks[len(parsed)] = spellings
                 parsed.append(data and _describe_values(data, held, numbers))
         values = [column and replace(column, numbers=column.numbers[held]) for column in parsed]
         numbers, distances = report.row_numbers[held], distances[held].astype(np.float32)
-        self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total)
+        self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total, blanks)
         if len(held) < n_rows == n_total <= min(MAX_ROWS_BESIDE, MAX_CELLS_BESIDE // len(names)):
             self.rows.whole = _AllRows(report, parsed, known)
 
@@ -160,6 +163,14 @@ def _read_quantity(reader: CellReader, name: str) -> ColumnData | None:
         if (parsed := as_quantity(reader, name)) is not None and not parsed.doubt:
             return ColumnData(parsed.column, parsed.values)
     return None
+
+
+def _list_blanks(data: ColumnData, cells: pl.DataFrame, name: str) -> list[str]:
+    """Return the ways in which a column spells a missing value, other than by an empty cell."""
+    is_missing = data.values < 0 if isinstance(data.column, Category) else np.isnan(data.values)
+    if not is_missing.any():
+        return []
+    return sorted(filter(None, as_text(cells[name].filter(is_missing)).unique()))
 
 
 def _describe_values(data: ColumnData, rows: np.ndarray, plain: np.ndarray) -> ParsedCells | None:

@@ -102,7 +102,9 @@ def start_page(fitted: MapResults, title: str, recipe: Recipe) -> Page:
         layers.make_relief_layer("U-matrix", som.u_matrix().ravel(), relief),
         layers.make_count_layer("Hits", hits, f"The number of {rows} in each unit."),
     ]
-    data = MapData(grid.shape, grid.topology, grid.positions, hits, hits, overview)
+    data = MapData(
+        grid.shape, grid.topology, grid.positions, hits, hits, overview, wording.name_cluster(fitted.summary)
+    )
     edges = {None: "", "cylinder": ", whose left and right edges join", "torus": ", whose opposite edges join"}
     page = Page(title, data, f"{_describe_map(fitted.summary)}{edges[grid.wrap]}.", recipe.plain)
     page.verdict = wording.describe_structure(fitted.summary)

@@ -41,7 +41,7 @@ class Address {
       const hash = String(new URLSearchParams(Object.entries(state).filter(([, text]) => text))).replaceAll("%2C", ",");
       if (hash === location.hash.slice(1)) return;
       const differs = (key) => (before[key] ?? "") !== (state[key] ?? "");
-      const isStep = differs("units") || differs("doc") || Boolean(before.q) !== Boolean(state.q);
+      const isStep = ["units", "doc", "clusters", "row"].some(differs) || Boolean(before.q) !== Boolean(state.q);
       try {
         history[isStep ? "pushState" : "replaceState"](null, "", `#${hash}`);
       } catch {

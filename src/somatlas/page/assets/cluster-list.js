@@ -10,6 +10,7 @@ class ClusterList {
     if (!this.slider) return;
     this.slider.max = data.cuts.length - 1;
     this.slider.disabled = data.cuts.length < 2;
+    byId("run-count").append(new Option("", clustering.first.at));
     this.slider.oninput = () => clustering.slideTo(this.slider.valueAsNumber);
     byId("reset-edits").onclick = () => clustering.reset();
     byId("save-edits").onclick = () => saveEdits((clustering.saved = clustering.text()));
@@ -36,9 +37,10 @@ class ClusterList {
     const { state, past, future } = clustering;
     const count = clustering.cut.descriptions.length;
     slider.value = state.at;
-    slider.ariaValueText = counted(count, "cluster");
+    const noun = this.data.cluster_noun;
+    slider.ariaValueText = counted(count, noun);
     const left = clustering.clusters.length;
-    byId("count-value").textContent = left < count ? `${left} (from ${count})` : counted(count, "cluster");
+    byId("count-value").textContent = left < count ? `${left} (from ${count})` : counted(count, noun);
     const isChanged = clustering.text() !== clustering.openingText;
     byId("edits").hidden = !isChanged && !past.length && !future.length;
     [byId("undo").disabled, byId("redo").disabled, byId("reset-edits").disabled] = [
@@ -48,7 +50,10 @@ class ClusterList {
     ];
     const elsewhere = state.edited.filter((own) => own.count !== count && isWorkedOn(own)).map((own) => own.count);
     const kept = elsewhere.length && `Your edits at ${elsewhere.join(", ")} clusters are kept and saved too.`;
-    byId("effect").textContent = [clustering.said, kept].filter(Boolean).join(" ");
+    const opening = clustering.opening.clusters.length;
+    const isStale = byId("verdict")?.classList.toggle("faint", state.at !== clustering.first.at || left !== opening);
+    const scope = isStale && `The verdict at the top is on the run's ${counted(opening, noun)}.`;
+    byId("effect").textContent = [clustering.said, kept, scope].filter(Boolean).join(" ");
     if (state !== clustering.first || past.length || future.length) this.storage.write({ state, past, future });
   }
 

@@ -1,8 +1,9 @@
 // Conditions on a column, such as `price >= $1,000` or `paid <= 2024-03-01`.
 //
-// A column is { name, kind, unit, cells, numbers, levels, codes, lengths }. Its `cells` are texts, and `numbers` what
-// they were read as, unless they are plain. With `codes`, each row has the index of its cell. With `lengths` too, a
-// row has that many. `levels` are the [word, rank] pairs of ordered answers.
+// A column is { name, kind, unit, cells, numbers, levels, blanks, codes, lengths }. Its `cells` are texts, and
+// `numbers` what they were read as, unless they are plain. With `codes`, each row has the index of its cell. With
+// `lengths` too, a row has that many. `levels` are the [word, rank] pairs of ordered answers, and `blanks` the cells
+// that were read as missing, such as NA.
 
 const DAY = 864e5; // milliseconds
 const LONG_INTEGER = /^-?\d{16,}$/; // more digits than a float keeps
@@ -127,8 +128,9 @@ function testCells(column, operator, { parts, span, exact }) {
   const fits = new Uint8Array((column.numbers ?? column.cells).length);
   if (parts) getFoldedCells(column).forEach((cell, i) => (fits[i] = fitsParts(cell, parts)));
   if (!span) {
-    if (column.numbers && parts.join("*") === "") column.numbers.forEach((number, i) => (fits[i] |= Number.isNaN(number)));
-    return fits;
+    if (parts.join("*") !== "") return fits;
+    const blanks = new Set(column.blanks);
+    return fits.map((fit, i) => fit || blanks.has(column.cells[i]) || Number.isNaN(column.numbers?.[i]));
   }
   const [compare, compareExactly] = [span, [exact, exact]].map((ends) => makeComparison(operator, ends));
   getNumbers(column).forEach((number, i) => {
@@ -159,8 +161,8 @@ function markCondition(column, condition, size, notes) {
   const fits = testCells(column, operator === "!=" ? "=" : operator, plan);
   const marks = markRows(column, fits, new Uint8Array(size));
   if (column.lengths && !value) column.lengths.forEach((length, row) => (marks[row] = !length));
-  if (value && !plan.span && !fits.includes(1)) {
-    const longer = column.cells[getFoldedCells(column).findIndex((cell) => cell.includes(folded(value)))];
+  if (value && plan.parts && !fits.includes(1)) {
+    const longer = !plan.span && column.cells[getFoldedCells(column).findIndex((cell) => cell.includes(folded(value)))];
     const hint = longer ? ` Did you mean "${shorten(longer, 60)}", in quotation marks?` : "";
     notes.push(`No cell of ${quoteTyped(column.name)} ${operator === ":" ? "has" : "is"} ${quoteTyped(value)}.${hint}`);
   }
@@ -172,6 +174,7 @@ function listPlaceColumns(getUnits, getClustering) {
   const makeColumn = (name, describe) => ({
     name,
     isPlace: true,
+    isAdded: true,
     load: () => {
       const { labels, clusters } = getClustering();
       const cells = [-1, ...range(labels.length)].map((unit) => describe(unit, labels[unit] ?? -1, clusters));

@@ -37,8 +37,8 @@ class Finder {
     return [
       ...this.facets.map((facet) => ({ ...offer(facet.title, () => ofFacet(facet)), isListed: Boolean(facet.names) })),
       ...fields.map((name, i) => ofTexts(name, ({ cells }) => cells[i])),
-      ...[title, "title"].map(ofTitles),
-      ...[text, "text"].map((name) => ofTexts(name, ({ body }) => body)),
+      ...[title, "title"].map((name) => ({ ...ofTitles(name), isAdded: true })),
+      ...[text, "text"].map((name) => ({ ...ofTexts(name, ({ body }) => body), isAdded: true })),
     ];
   }
 
@@ -55,7 +55,7 @@ class Finder {
       return markCondition(await node.column.load(), node, this.size, search.notes);
     };
     const marks = query
-      ? await evaluateQuery(parseQuery(query, this.columns), markLeaf)
+      ? await evaluateQuery(parseQuery(query, this.columns, search.notes), markLeaf)
       : new Uint8Array(this.size).fill(1);
     for (const own of Map.groupBy(filters, ({ facet }) => facet).values()) {
       this.marksOf(own[0].facet, (value) => own.some(({ test }) => test(value))).forEach((mark, doc) => (marks[doc] &= mark));

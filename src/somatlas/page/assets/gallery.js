@@ -29,10 +29,10 @@ class Gallery {
     });
   }
 
-  show({ theme, borders, outline }) {
+  show({ theme, borders, isTangled, outline }) {
     for (const { layer, view, legend } of this.panels) {
       if (theme !== view.scene?.theme) legend.replaceChildren(legendElement(layer.legend(theme)));
-      view.show({ layer, theme, borders, outline });
+      view.show({ layer, theme, borders: isTangled ? "" : borders, outline });
     }
   }
 

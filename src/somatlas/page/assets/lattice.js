@@ -75,6 +75,10 @@ class Lattice {
     return this.sides((unit, other) => other > unit && labels[unit] !== labels[other]);
   }
 
+  countBorders(labels) {
+    return sum(this.beyond.map((others) => others.filter((other, unit) => other > unit && labels[unit] !== labels[other]).length));
+  }
+
   outline(mask) {
     return this.sides((unit, other) => mask[unit] && !mask[other]);
   }

@@ -15,12 +15,12 @@ function sceneColours({ layer, theme, selection }, size) {
   return result;
 }
 
-/** A scene's lines as [path data, colour, width in pixels], at `scale` pixels a step. */
-function sceneLines({ theme, borders, outline }, scale, weight = 1) {
+/** A scene's lines as [path data, colour, width in pixels], at `scale` pixels a step. Tangled borders are faint. */
+function sceneLines({ theme, borders, isTangled, outline }, scale, weight = 1) {
   const width = weight * clamp(scale / 9, 1.2, 2.2);
   return [
-    [meshWidth(scale) && borders, theme.card, 2.4 * width],
-    [borders, theme.border, width],
+    [meshWidth(scale) && !isTangled && borders, theme.card, 2.4 * width],
+    isTangled ? [borders, mix(theme.border, theme.card, 0.55), 0.6 * width] : [borders, theme.border, width],
     [outline, theme.card, 2.6 * width],
     [outline, theme.ink, 1.3 * width],
   ].filter(([path]) => path);

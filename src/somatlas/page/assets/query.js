@@ -3,16 +3,24 @@
 //   query     = all { OR all }
 //   all       = term { [AND] term }
 //   term      = NOT term | "(" query ")" | condition | words
-//   condition = column operator value
+//   condition = column operator value | value "<" column ["<" value] | column, with its test in words
 //
 // A node is { any }, { all }, { not }, { column, operator, value, isQuoted } or { text, isQuoted }.
 
 const OPERATORS = { "==": "=", "<>": "!=", "≠": "!=", "=>": ">=", "≥": ">=", "=<": "<=", "≤": "<=" };
 const OPERATOR = /==|!=|<>|<=|>=|=<|=>|[=<>:≠≤≥]/y;
-const QUOTED = /"((?:[^"]|"")*)"|`([^`]*)`|'([^']*)'(?=$|[\s)=!<>:])/y;
+const QUOTED = /"((?:[^"]|"")*)"|`([^`]*)`|'([^']*)'(?=$|[\s),\]=!<>:])/y;
 const BARE_WORD = /(?:(?!!=|&&|\|\|)[^\s()"=<>≠≤≥])+/y;
 const BARE_VALUE = /\d{4}-\d\d-\d\d \d\d?:\d\d[\d:.]*|\p{Sc} \d[\d.,]*|\d[\d.,]* [%\p{Sc}]|(?:\([^\s()]*\)|(?!&&|\|\|)[^\s()"])+/uy;
-const WORDED_OPERATOR = /^\s+(?:not\s+)?(?:in\s*[([]|between\s|like\s+["'%]|is\s+(?:not\s+)?null\b|~)/i;
+const LISTED_VALUE = /[^\s,()[\]"]+/y;
+// Tests in words, as the clusters' descriptions and SQL write them.
+const WORDED_OPERATORS = {
+  ...{ exactly: "=", contains: ":", "at least": ">=", "at most": "<=" },
+  ...{ under: "<", below: "<", before: "<", "less than": "<" },
+  ...{ over: ">", above: ">", after: ">", "more than": ">", "greater than": ">" },
+};
+const WORDED_OPERATOR = new RegExp(`(${Object.keys(WORDED_OPERATORS).join("|")})(?=\\s)`, "iy");
+const FOREIGN_OPERATOR = /^\s+(?:not\s+)?(?:like\s+["'%]|~)/i;
 const LONGEST_COLUMN_NAME = 300;
 const DEEPEST_NESTING = 100;
 // Letters that Unicode does not take apart into a base and an accent.
@@ -37,8 +45,12 @@ const quoteTyped = (text) => `“${shorten(text, 40)}”`;
 const makeNameKey = (name) => folded(name).replace(/[\s_]+/g, "_");
 
 class QueryParser {
-  /** `columns` are objects with a `name`. Of two whose names differ only in spelling, the first is preferred. */
-  constructor(text, columns) {
+  /**
+   * `columns` are objects with a `name`. Of two whose names differ only in spelling, the first is preferred. One that
+   * `isAdded` by the page has an everyday word for a name. Remarks on how the text was read are added to `notes`.
+   */
+  constructor(text, columns, notes) {
+    this.notes = notes;
     this.text = text.replace(/[“”„«»]/g, '"');
     this.columns = columns;
     this.byName = new Map(columns.toReversed().map((column) => [column.name, column]));
@@ -96,14 +108,16 @@ class QueryParser {
     return inner;
   }
 
-  /** A small "not" is a word of the text, as in "card not working", unless a bracket or a condition follows it. */
+  /** A small "not" is a word, as in "card not working", except after "and" or "or" and before a condition. */
   takeNegation() {
     if (this.take(/NOT(?=$|[\s("])|!(?![=\s]|$)|-(?![\d\s.-]|$)/y)) return true;
+    if (this.take(/(?<=\s(?:and|or)\s+)not(?=\s)/iy)) return true;
     const start = this.at;
     if (!this.take(/not(?=[\s(])/iy)) return false;
     const after = this.at;
     const negates = Boolean(this.peek(/\(/y) || this.readCondition());
     this.at = negates ? after : start;
+    if (!negates) this.notes.push("“not” is searched as a word. NOT in capitals leaves out what follows.");
     return negates;
   }
 
@@ -117,33 +131,103 @@ class QueryParser {
     return match && (match[1]?.replaceAll('""', '"') ?? match[2] ?? match[3]);
   }
 
-  /** The column whose name stands next, before an operator. A name may hold spaces and signs, so the longest wins. */
-  readColumn() {
+  /** Return what `read` does. If that is nothing, it has consumed nothing. */
+  attempt(read) {
     const start = this.at;
+    const result = read();
+    if (!result) this.at = start;
+    return result;
+  }
+
+  /** What `readRest(column)` gives after the column whose name stands next. Of several names, the longest wins. */
+  readAfterColumn(readRest) {
     const name = this.readQuoted();
-    if (name !== null) return this.peek(OPERATOR) && (this.findColumn(name) ?? this.refuseColumn(name));
+    if (name !== null) {
+      const column = this.findColumn(name);
+      return column ? readRest(column) : this.peek(OPERATOR) && this.refuseColumn(name);
+    }
+    const start = this.at;
     const ahead = this.text.slice(start, start + LONGEST_COLUMN_NAME);
-    for (const { index } of [...ahead.matchAll(/[=!<>:≠≤≥]/g)].reverse()) {
+    for (const { index } of [...ahead.matchAll(/[=!<>:≠≤≥\s)]|$/g)].reverse()) {
       const column = this.findColumn(ahead.slice(0, index));
       this.at = start + index;
-      if (column && this.peek(OPERATOR)) return column;
+      const result = column && readRest(column);
+      if (result) return result;
     }
     return null;
   }
 
   readCondition() {
-    const start = this.at;
-    const column = this.readColumn();
-    if (!column) {
-      this.at = start;
-      return null;
-    }
-    const [typed] = this.take(OPERATOR);
-    if (this.peek(/[=<>]\s|==|[=<>]$/y)) throw new QueryError("The operators are =, !=, <, <=, >, >= and :.");
+    const readTest = (column) => this.readComparison(column) ?? this.readWordedTest(column);
+    return this.attempt(() => this.readAfterColumn(readTest)) || this.attempt(() => this.readBoundFirst());
+  }
+
+  readValue(column, operator, pattern = BARE_VALUE) {
     const quoted = this.readQuoted();
-    const value = quoted ?? this.take(BARE_VALUE)?.[0];
-    if (value === undefined) throw new QueryError(`A value must follow ${quoteTyped(column.name + typed)}.`);
-    return { column, operator: OPERATORS[typed] ?? typed, value, isQuoted: quoted !== null };
+    const value = quoted ?? this.take(pattern)?.[0];
+    if (value === undefined) throw new QueryError(`A value must follow ${quoteTyped(`${column.name} ${operator}`)}.`);
+    return { column, operator, value, isQuoted: quoted !== null };
+  }
+
+  readComparison(column) {
+    const typed = this.take(OPERATOR)?.[0];
+    if (!typed) return null;
+    if (this.peek(/[=<>]\s|==|[=<>]$/y)) throw new QueryError("The operators are =, !=, <, <=, >, >= and :.");
+    return this.readValue(column, OPERATORS[typed] ?? typed);
+  }
+
+  /** Read `5 < x`, or `5 < x <= 10`. */
+  readBoundFirst() {
+    const [, value, typed] = this.take(/([-+\p{Sc}]*\d[^\s<>=≤≥]*)\s*([<>]=?|[≤≥])/uy) ?? [];
+    if (!value) return null;
+    const operator = (OPERATORS[typed] ?? typed).replace(/[<>]/, (sign) => (sign === "<" ? ">" : "<"));
+    return this.readAfterColumn((column) => ({
+      all: [{ column, operator, value, isQuoted: false }, this.readComparison(column)].filter(Boolean),
+    }));
+  }
+
+  /** Read what follows the column in `x is a or b`, `x is missing`, `x not in (a, b)` or `x under 5`. */
+  readWordedTest(column) {
+    if (column.isAdded && !this.peek(/(?:[a-z]+\s*){0,2}[([]?\d/iy)) return null; // as in "the cluster is down"
+    const hasVerb = this.take(/is(?=\s)/iy);
+    const isNegated = this.take(/not(?=\s)/iy);
+    let test = this.readList(column) ?? this.attempt(() => this.readRange(column));
+    if (!test && hasVerb) test = this.readAlternatives(column);
+    return test && isNegated ? { not: test } : test;
+  }
+
+  readList(column) {
+    if (!this.take(/in\s*[([]/iy)) return null;
+    const any = [];
+    do any.push(this.readValue(column, "=", LISTED_VALUE));
+    while (this.take(/,/y));
+    if (!this.take(/[)\]]/y)) throw new QueryError('Write a list as in town in (York, "New York").');
+    return { any };
+  }
+
+  readAlternatives(column) {
+    if (this.take(/(?:missing|null|empty|blank)(?=$|[\s)])/iy)) return { column, operator: "=", value: "" };
+    const any = [this.readValue(column, "=")];
+    const readNext = () =>
+      this.take(/or\s+(?![(\s-]|not\s)/iy) && !this.readCondition() && any.push(this.readValue(column, "="));
+    while (this.attempt(readNext));
+    return { any };
+  }
+
+  /** Read `under 5`, `above 0 and under 5`, `from 1 to under 5`, `between 1 and 5` or `5 or more`. */
+  readRange(column) {
+    const readBound = () => {
+      const words = this.take(WORDED_OPERATOR)?.[1];
+      return words && this.readValue(column, WORDED_OPERATORS[words.toLowerCase()]);
+    };
+    const first = readBound();
+    if (first) return { all: [first, this.attempt(() => this.take(/and\s/iy) && readBound())].filter(Boolean) };
+    const isSpan = this.take(/(?:from|between)(?=\s)/iy);
+    if (!this.peek(/[^\s()]/y)) return null;
+    const low = this.readValue(column, ">=");
+    if (isSpan) return this.take(/(?:to|and)(?=\s)/iy) && { all: [low, readBound() ?? this.readValue(column, "<=")] };
+    if (this.take(/or (?:more|later)\b/iy)) return low;
+    return this.take(/or (?:less|fewer|earlier)\b/iy) && { ...low, operator: "<=" };
   }
 
   readWords() {
@@ -153,11 +237,13 @@ class QueryParser {
     const misplaced = this.take(/(?:AND|OR)(?=$|[\s("])|&&|\|\|?|\)/y) ?? this.take(OPERATOR);
     if (misplaced) throw new QueryError(`Something is missing before ${quoteTyped(misplaced[0])}.`);
     const [text] = this.take(BARE_WORD);
-    if (this.findColumn(text) && WORDED_OPERATOR.test(this.text.slice(this.at)))
+    if (this.findColumn(text) && FOREIGN_OPERATOR.test(this.text.slice(this.at)))
       throw new QueryError("Compare a column with =, !=, <, <=, >, >= or :, and join conditions with AND or OR.");
     // An address or a time of day has a colon too.
     const name = this.peek(/[=<>≠≤≥]|!=/y) ? text : text.match(/^(\p{L}[\p{L}\p{N}_]*):[^/\\]/u)?.[1];
     if (name) this.refuseColumn(name);
+    if (this.findColumn(text) && this.peek(/\d/y))
+      this.notes.push(`${quoteTyped(text)} is searched as a word. To test the column, put = or > after it.`);
     return { text, isQuoted: false };
   }
 
@@ -177,7 +263,7 @@ class QueryParser {
   }
 }
 
-const parseQuery = (text, columns) => new QueryParser(text, columns).parse();
+const parseQuery = (text, columns, notes) => new QueryParser(text, columns, notes).parse();
 
 /** Return a 0 or 1 for each item. `markLeaf(node, isWanted)` gives a new array of those for a word or a condition. */
 async function evaluateQuery(node, markLeaf, isWanted = true) {
@@ -216,7 +302,7 @@ class SearchBox {
     if (turn !== this.turn) return; // more has been typed meanwhile
     this.hasFailed = outcome instanceof Error;
     this.input.ariaInvalid = this.hasFailed;
-    byId("search-message").textContent = this.hasFailed ? outcome.message : (outcome?.notes.join(" ") ?? "");
+    byId("search-message").textContent = this.hasFailed ? outcome.message : [...new Set(outcome?.notes)].join(" ");
     byId("search-message").classList.toggle("fault", this.hasFailed);
     this.onFound(this.hasFailed ? null : outcome);
     byId("workspace").ariaBusy = false;

@@ -6,7 +6,8 @@ function clusterScene(lattice, { clusters, labels }) {
     const { caption, colour, units } = clusters[number];
     return { unit, number, colour, text: caption, area: units.length };
   };
-  return { labels, borders: lattice.borders(labels), tags: lattice.anchors(labels, clusters.length).map(tag) };
+  const isTangled = lattice.size > 400 && lattice.countBorders(labels) > 0.6 * lattice.size;
+  return { labels, borders: lattice.borders(labels), isTangled, tags: lattice.anchors(labels, clusters.length).map(tag) };
 }
 
 /** The parts of a scene that follow from the selection, once `units` "replace", "add" to or "toggle" it. */

@@ -32,7 +32,7 @@ from somatlas.page.side_files import plan_row_files
 
 _STYLES = ("map.css", "atlas.css", "tree.css", "findings.css", "print.css")
 _SCRIPTS = (
-    *("map-view.js", "export.js", "profile.js", "shares.js", "heatmap.js", *SEARCH_SCRIPTS, *ROW_SCRIPTS),
+    *("map-view.js", "export.js", "profile.js", "shares.js", "heatmap.js", "address.js", *SEARCH_SCRIPTS, *ROW_SCRIPTS),
     *("tree-model.js", "tree-figures.js", "tree-drawing.js", "tree-scatter.js", "tree-inspector.js", "tree.js"),
 )
 # These keep the page small, and quick enough to place all of its rows anew while a cluster is dragged.

@@ -23,6 +23,7 @@ const searchBox =
     (found) => {
       view.matches = found;
       showRows(chosenNode());
+      address.update();
     },
   );
 const storage =
@@ -35,6 +36,18 @@ const storage =
       show();
     },
   );
+const address = new Address(
+  () => ({ q: searchBox?.query, clusters: writeRanges(view.labels), row: view.row < 0 ? "" : String(view.row) }),
+  restore,
+);
+
+async function restore({ q = "", clusters = "", row = "" }) {
+  view.labels = readRanges(clusters, model.state.names.length);
+  chooseRow(readRanges(row, model.count)[0] ?? -1);
+  if (!searchBox || q === searchBox.query) return;
+  byId("search").value = q;
+  await searchBox.run();
+}
 
 /** The lowest node that has all of the selected clusters which still exist. Without any, it is the root. */
 function chosenNode() {
@@ -93,6 +106,7 @@ function show() {
   showEdits();
   scatter?.show({ figures, theme, chosen, row });
   if (!model.draft) showTables(chosen);
+  address.update();
 }
 
 function showEdits() {
@@ -218,5 +232,5 @@ onThemeChange(() => {
 });
 addEventListener("resize", show);
 
-show();
+await address.follow();
 document.body.ariaBusy = false;
