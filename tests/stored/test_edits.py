@@ -58,3 +58,11 @@ def test_a_small_map_is_repeated_with_its_former_radius():
     atlas._rules_version = 1
     edits = atlas.fit(TABLES["penguins"])._report.edits.to_dict()
     assert (Atlas(SOM((3, 4)), edits=edits).fit(TABLES["penguins"]).labels_ == atlas.labels_).all()
+
+
+def test_a_model_without_a_layout_finds_its_names_in_a_row_of_numbers(tmp_path, rng):
+    """The first release took such a row for a header, and stored no layout."""
+    frame = pl.DataFrame(rng.random((40, 3)).round(2), ["0.31", "0.72", "0.15"])
+    frame.write_csv(tmp_path / "rows.csv")
+    atlas = Atlas(n_clusters=2).fit(frame)
+    assert atlas.assign(tmp_path / "rows.csv")["som_unit"].equals(atlas.rows_["som_unit"])

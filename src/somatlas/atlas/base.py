@@ -39,7 +39,9 @@ class TableModel(Storable, BaseEstimator):
         return read_table(paths, **self._with_layout(reading)) if paths else as_table(source)
 
     def _with_layout(self, reading: ReadOptions) -> ReadOptions:
-        return {**reading, "layout": self._layout}
+        # Without a layout, the model's names still show which row is the header, even if they look like data.
+        names = () if self._layout else tuple(getattr(getattr(self, "encoder_", None), "names", ()))
+        return {**reading, "layout": Layout(names, checksum=-1) if names else self._layout}
 
     def _assign(self, table: Table, decimal: str | None, dates: str | None) -> Assignment:
         raise NotImplementedError
