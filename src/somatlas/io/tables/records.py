@@ -72,7 +72,7 @@ def _parse(text: str, first_line: int) -> Rows:
         numbered = list(enumerate(_decode(text, first_line=1), start=1))
     else:
         lines = enumerate(io.StringIO(text, newline=None), start=first_line)
-        numbered = [(number, _decode(line.rstrip(), number)) for number, line in lines if line.strip()]
+        numbered = _decode_lines({number: line for number, line in lines if not line.isspace()})
     rows = []
     for number, record in numbered:
         if not isinstance(record, dict):
@@ -82,6 +82,14 @@ def _parse(text: str, first_line: int) -> Rows:
     check_cells(len(rows), len(keys))
     columns = [pl.Series(key, [row.get(key) for row in rows], dtype=pl.String) for key in keys]
     return pl.DataFrame(columns, height=len(rows)), np.array([number for number, _ in numbered], np.int64)
+
+
+def _decode_lines(lines: dict[int, str]) -> list[tuple[int, Any]]:
+    """Return each line's number and value. One call for all is quicker, and one for each finds a faulty line."""
+    try:
+        return list(zip(lines, _DECODER.decode(f"[{','.join(lines.values())}]"), strict=True))
+    except (ValueError, RecursionError):
+        return [(number, _decode(line.rstrip(), number)) for number, line in lines.items()]
 
 
 def _decode(text: str, first_line: int) -> Any:
