@@ -152,3 +152,16 @@ def test_nine_is_a_code_in_every_question_on_a_scale_that_has_it():
     assert np.isnan(assigned(prepared({"q2": skewed, "q1": even}), {"q2": [9], "q1": [1]})).all()
     assert prepared({"q1": even, "q2": skewed}, missing={"q2": "real:9"}).values[1][-1] == 9
     assert prepared({"q2": skewed}).values[0][-1] == 9
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "ID,Start time,Completion time,Email,Name,Q1,Q2",
+        "start,end,Q1,Q2,_uuid,_submission_time",
+        "Q1,Q2,Start Date (UTC),Submit Date (UTC),Network ID",
+    ],
+)
+def test_nor_is_what_other_tools_add(names):
+    table = pl.DataFrame(np.random.default_rng(0).random((30, names.count(",") + 1)), names.split(","))
+    assert prepared(table).preparation.names == ["Q1", "Q2"]

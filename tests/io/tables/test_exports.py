@@ -79,3 +79,24 @@ def test_an_ordered_categorical_keeps_its_order_in_parquet(tmp_path):
     pd.DataFrame({"cut": cut, "x": range(5, 35)}).to_parquet(tmp_path / "t.parquet")
     column = Atlas(n_clusters=2).fit(tmp_path / "t.parquet").encoder_.columns[0]
     assert (column.kind, column.levels) == ("ordered", tuple(cut.categories))
+
+
+def test_a_laboratory_sheet_has_limits_and_methods_above_its_samples(read_both_ways):
+    above = "sample,Pb,Cd\nUnits,mg/L,mg/L\nDetection limit,0.01,0.002\nLOQ,0.03,0.006\nMethod,EPA 200.8,EPA 200.8\n"
+    frame = read_both_ways(above + ROWS).frame
+    assert (frame.columns, frame.height) == (["sample", "Pb", "Cd"], 600)
+
+
+def test_statements_above_worded_answers_are_titles(read_both_ways):
+    table = read_both_ways("Q1,Q2,Q3\nI like it,I use it,It is cheap\n" + "Agree,Agree,No\nNeutral,Disagree,Yes\n" * 20)
+    assert (table.frame.height, table.declared["Q2"].title) == (40, "I use it")
+
+
+@pytest.mark.parametrize("first", ["NA,NA,NA", "s600,<0.5,ND", "s600,<LOD,2.25"])
+def test_a_first_row_without_numbers_may_be_data(read_both_ways, first):
+    assert read_both_ways(f"{first}\n{ROWS}").frame.height == 601
+
+
+def test_orange_with_one_row_of_names(read_both_ways):
+    table = read_both_ways("mS#id,C#a,cD#b\n" + ROWS)
+    assert (table.names, [*table.set_aside], table.declared["b"].kind) == (["id", "a", "b"], ["id", "b"], "category")

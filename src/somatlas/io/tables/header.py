@@ -39,7 +39,12 @@ _ORANGE_KINDS: dict[str, Literal["number", "category", "text", "date"]] = {
 }
 _ORANGE_ROLES = {"class": "class", "meta": "meta", "ignore": "ignore", "weight": "weight"}
 _ORANGE_ROLES |= {role[0]: role for role in _ORANGE_ROLES}
-_MAX_SUBHEADERS = 3
+_ORANGE_PREFIX = re.compile(r"(?!#)(?P<role>[cmiw]?)(?P<kind>[CDST]?)#(?P<name>\S.*)")  # in a header of one row
+_MAX_SUBHEADERS = 6
+_ABOUT_ANALYSES = re.compile(
+    r"(?i)(?:lo[dqr]|m[dr]l|pql|(?:method )?(?:detection|reporting) limits?|limit of \w+|method|cas n(?:o\.?|umber)):?"
+)
+_UNDETECTED = re.compile(r"< ?0[.,]\d+|<LO[DQ]|ND|BDL")
 _USUAL_NAME = re.compile(
     r"(?i)name|title|text|label|type|class|categor|group|descr|comment|subject|body|question|answer|word|term|author"
     r"|city|town|country|state|region|place|address|company|product|item|source|target|column|(?<![a-z])(?:id|key)\b"
@@ -145,6 +150,14 @@ def _has_axis(head: Head) -> bool:
     return len(numbers) >= 5 and _is_alone_in(head, _is_evenly_spaced)
 
 
+def _has_no_names(head: Head) -> bool:
+    """Whether the row is like ``NA,NA`` or ``<0.5,2.2``. A lone ``ND`` may be North Dakota, and ``Na`` sodium."""
+    limits = [j for j in head.misfits if _UNDETECTED.fullmatch(head.row[j])]
+    if limits:
+        return limits == head.misfits and not head.foreign and (len(head.row) > 1 or head.row[0].startswith("<"))
+    return bool(head.kinds) and len(head.row) > 1 and len(set(head.row)) == 1 and not kind_of(head.row[0])
+
+
 def _outline(cell: str) -> tuple[bool, bool, int]:
     return cell[0].isupper(), cell.isupper(), min(3, len(cell.split()))
 
@@ -168,6 +181,12 @@ class FirstRowRule(NamedTuple):
 
 FIRST_ROW_RULES = [
     FirstRowRule("the only row", "names", "a,b", lambda head: len(head.rows) == 1),
+    FirstRowRule(
+        "only values, missing ones and limits of detection",
+        "data",
+        "<0.5,NA,<0.5\n1.5,2,3\n2.5,4,1",
+        _has_no_names,
+    ),
     FirstRowRule(
         "mostly words above numbers or dates",
         "names",
@@ -262,6 +281,8 @@ def _is_orange_types(head: Head) -> bool:
 
 def _has_no_values(head: Head) -> bool:
     """Whether all the row's cells in typed columns are words, and not such as ``<0.5`` or ``refused``."""
+    if head.values:
+        return False
     n_filled = sum(kind_of(head.row[j]) is not None for j in head.kinds)
     is_censored = any(_CENSORED.fullmatch(head.row[j]) for j in head.misfits)
     return len(head.rows) > 1 and len(head.misfits) == n_filled and not is_censored
@@ -275,18 +296,28 @@ def _is_units(head: Head) -> bool:
 def _is_questions(head: Head) -> bool:
     """Most cells repeat their column's name, end in a question mark unlike the answers, or are a phrase on numbers."""
     assert head.above is not None
+    if not _has_no_values(head):
+        return False
     misfits, n_questions = set(head.misfits), 0
     for j, (name, cell) in enumerate(zip(head.above, head.row, strict=True)):
         asks = "?" in cell[1:] and 2 * sum("?" in other for other in head.columns[j]) < len(head.columns[j])
         repeats_name = name_key(cell) == name_key(name) and cell not in head.columns[j]
         n_questions += bool(cell) and (asks or repeats_name or (j in misfits and " " in cell))
     is_varied = len(set(head.row) - {""}) > 1 and head.row != head.above
-    return is_varied and _has_no_values(head) and 2 * n_questions > sum(map(bool, head.row))
+    return is_varied and 2 * n_questions > sum(map(bool, head.row))
 
 
 def _is_labels(head: Head) -> bool:
     n_labels = len({head.row[j] for j in head.misfits})
-    return _has_no_values(head) and n_labels >= (2 if len(head.foreign) > 1 else 3) and not head.familiar
+    n_phrases = len({head.row[j] for j in head.foreign if " " in head.row[j]})  # as statements above worded answers
+    has_enough = n_labels >= (2 if len(head.foreign) > 1 else 3) or n_phrases >= 3
+    return _has_no_values(head) and has_enough and not head.familiar
+
+
+def _is_about_analyses(head: Head) -> bool:
+    label = next((j for j, cell in enumerate(head.row) if cell), 0)
+    is_single = head.row[label] not in head.columns[label]
+    return bool(_ABOUT_ANALYSES.fullmatch(head.row[label])) and is_single
 
 
 def _names_the_index(head: Head) -> bool:
@@ -329,6 +360,7 @@ SUBHEADER_RULES = [
         lambda head: not _ORANGE_KINDS.keys().isdisjoint(head.above or ()) and _is_orange_flags(head.row),
     ),
     SubheaderRule("questions", "titles", "Q1,Q2\nDo you smoke?,What do you drink?\nyes,tea\nno,milk", _is_questions),
+    SubheaderRule("a laboratory's limits or methods", "nothing", "id,Pb\nLOD,0.1\nA,1.5\nB,2.5", _is_about_analyses),
     SubheaderRule("units below the header", "nothing", "site,depth,rain\n,m,mm\nA,1.5,3\nB,2.5,4", _is_units),
     SubheaderRule("the name of the index", "nothing", ",a,b\nsite,,\ns1,1,2\ns2,3,4", _names_the_index),
     SubheaderRule("labels", "titles", "v1,v2,v3,v4\nName,Age,Height,Weight\nAnn,30,170,60\nBob,40,180,80", _is_labels),
@@ -552,6 +584,11 @@ def _complete_header(top: CellGrid, head: Head, n_rows: int, names: list[str], l
     if end is not None and end > header.end:
         header.notes.append(f"Skipped {counted(end - header.end, 'row')} below row {header.end}.")
         header.end = end
+    prefixed = [*map(_ORANGE_PREFIX.fullmatch, names)]
+    if sum(map(bool, prefixed)) > 1 and any(match and match["role"] for match in prefixed):  # C#4 is a note
+        header.names = [match["name"] if match else name for match, name in zip(prefixed, names, strict=True)]
+        _declare(header, "types", [match["kind"].lower() if match else "" for match in prefixed])
+        _declare(header, "flags", [match["role"] if match else "" for match in prefixed])
     if names[0] in ("", "Unnamed: 0") and any(names[1:]) and _are_row_names(last):
         header.set_aside[0] = "the rows' names"
     return header

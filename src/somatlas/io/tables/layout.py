@@ -39,7 +39,7 @@ def read_grids(
     grid = next(grids)
     header = infer_header(grid, options, text_columns, is_split_safely)
     header_checksum = checksum(grid, header.end)
-    body = _Body(header, grid, text_columns)
+    body, no_rows = _Body(header, grid, text_columns), grid.widen(len(header.names)).cells.clear()
 
     def all_but_the_last() -> Iterator[Rows]:
         nonlocal grid
@@ -53,18 +53,19 @@ def read_grids(
         raise InputError("It has a header but no rows of data.")
 
     names, notes = _name_columns(header, body.is_used, options.get("layout") or Layout())
+
+    def name_cells(cells: pl.DataFrame) -> pl.DataFrame:
+        columns = cells.get_columns()
+        return make_frame([columns[j] for j in names], names.values())
+
     heading = Table(
-        pl.DataFrame(schema=dict.fromkeys(names.values(), pl.String)),
+        name_cells(no_rows),
         typed=False,
         notes=[*header.notes, *body.notes, *notes],
         set_aside={names[j]: reason for j, reason in header.set_aside.items() if j in names},
         declared={names[j]: info for j, info in header.declared.items() if j in names},
         layout=Layout(tuple(names.values()), header.first, header.end - header.first, header_checksum),
     )
-
-    def name_cells(cells: pl.DataFrame) -> pl.DataFrame:
-        columns = cells.get_columns()
-        return make_frame([columns[j] for j in names], names.values())
 
     return TableFile.from_pieces(heading, body.pieces, name_cells)
 
