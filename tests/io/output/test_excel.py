@@ -50,3 +50,11 @@ def test_a_run_writes_one_workbook_in_place_of_its_tables(run, tmp_path, rng, op
     assert sheets["rows"][-1] == pytest.approx(expected.row(-1), rel=1e-6)
     assert run("assign", tmp_path / "out", "t.csv", "--out", "placed.xlsx", *options).status == 0
     assert len(read_sheets("placed.xlsx")["rows"]) == 61
+
+
+def test_a_summary_has_room_for_its_text_and_shows_rates_as_percentages(tmp_path):
+    frame = pl.DataFrame({"description": ["word " * 40, "short"], "label_rate": [0.5, 0.2], "label_low": [0.4, 0.1]})
+    excel.write_workbook({"clusters": [frame]}, tmp_path / "a.xlsx")
+    sheet = load_workbook(tmp_path / "a.xlsx")["clusters"]
+    assert sheet.row_dimensions[2].height == 60
+    assert [sheet[cell].number_format for cell in ("B2", "C2")] == ["0.0%", "0.0%"]

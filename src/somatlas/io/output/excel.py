@@ -3,7 +3,8 @@
 import datetime
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
@@ -22,6 +23,7 @@ from somatlas.io.words import quoted
 MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 2**20 - 1, 2**14, 32_767  # Excel's limits, less the heading
 _FIRST_DAY = datetime.date(1900, 3, 1)  # Excel's calendar is wrong before it
 _MAX_WIDTH, _MEASURED_ROWS = 60, 200
+_LINE_HEIGHT, _MAX_HEIGHT = 15, 409  # points
 _SHARE = re.compile(r"(.*_)?(share|rate|precision|recall|stability|importance)|cluster_\d+")
 _TIME_FORMATS = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
 _HEADING = {"bold": True, "font_color": "#FFFFFF", "bg_color": "#2B4A7A", "valign": "top"}
@@ -49,7 +51,9 @@ def _write_table(book: Workbook, name: str, frames: Iterator[pl.DataFrame]) -> N
         raise _make_limit_error(f"{_MAX_COLUMNS:,} columns, and the table of {name} has {first.width:,}")
     head = first.head(_MEASURED_ROWS).get_columns()
     widths = [_measure_width(column) for column in head]
-    formats = [book.add_format(_choose_format(*pair, name != "rows")) for pair in zip(head, widths, strict=True)]
+    names = first.columns
+    styles = [_choose_format(*pair, name != "rows", names) for pair in zip(head, widths, strict=True)]
+    formats, wrapped = [*map(book.add_format, styles)], [j for j, style in enumerate(styles) if style["text_wrap"]]
     heading = book.add_format(_HEADING)
 
     def start_sheet(title: str) -> Worksheet:
@@ -67,6 +71,9 @@ def _write_table(book: Workbook, name: str, frames: Iterator[pl.DataFrame]) -> N
             n_sheets += 1
             sheet, row = start_sheet(f"{name} {n_sheets}"), 0
         row += 1
+        if wrapped:  # not every spreadsheet fits a row to its text
+            n_lines = max(len(textwrap.wrap(str(cells[j]), _MAX_WIDTH - 2)) for j in wrapped)
+            sheet.set_row(row, min(_LINE_HEIGHT * max(n_lines, 1), _MAX_HEIGHT))
         for j, cell in enumerate(cells):
             if cell is not None:
                 _write_cell(sheet, row, j, cell, formats[j])
@@ -110,13 +117,18 @@ def _measure_width(column: pl.Series) -> int:
     return min(max([len(column.name) + 2, *lengths]) + 2, _MAX_WIDTH)  # a heading has the filter's button
 
 
-def _choose_format(column: pl.Series, width: int, is_summary: bool) -> dict[str, object]:
+def _choose_format(column: pl.Series, width: int, is_summary: bool, names: Sequence[str]) -> dict[str, object]:
     style: dict[str, object] = {"valign": "top", "text_wrap": is_summary and width == _MAX_WIDTH}
     if (base := column.dtype.base_type()) in _TIME_FORMATS:
         style["num_format"] = _TIME_FORMATS[base]
+    elif is_summary and column.dtype == pl.String:
+        style["indent"] = 1  # or it would touch the number before it
+    elif is_summary and column.dtype.is_integer() and re.fullmatch(r"size|.*_(rows|hits)", column.name):
+        style["num_format"] = "#,##0"
     elif is_summary and column.dtype.is_float():
         largest = max((abs(cell) for cell in column if cell is not None and math.isfinite(cell)), default=0)
-        if largest <= 1 and _SHARE.fullmatch(column.name):
+        bounds_rate = column.name.endswith(("_low", "_high")) and f"{column.name.rpartition('_')[0]}_rate" in names
+        if largest <= 1 and (bounds_rate or _SHARE.fullmatch(column.name)):
             style["num_format"] = "0.0%"
         elif 1e-3 <= largest < 1e12:
             decimals = max(3 - math.floor(math.log10(largest)), 1)
