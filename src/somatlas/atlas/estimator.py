@@ -32,6 +32,7 @@ from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.selection import check_numbers, take_rows
 from somatlas.atlas.titles import TitlesSource
 from somatlas.atlas.view import page as view
+from somatlas.atlas.view.pooling import MIN_ROWS
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap, Location
 from somatlas.estimators.checks import check_choice, check_count
@@ -803,7 +804,7 @@ class Atlas(BaseAtlas):
             "preparation": self.encoder_.to_state(),
             "clustering": self.clustering_._to_state(),
             "hits": self.units_["som_hits"].to_numpy(),
-            "clusters": self.clusters_.select(*_STORED_CLUSTER_COLUMNS).to_dict(as_series=False),
+            "clusters": _hide_small_means(self.clusters_.select(*_STORED_CLUSTER_COLUMNS)).to_dict(as_series=False),
             "summary": self.summary_,
         }
 
@@ -855,6 +856,15 @@ def _check_edits(
     if edits is not None and edits.key != key:
         raise make_mismatch_error("map")
     return edits or MapEdits.unmerged(key, [""] * count)
+
+
+def _hide_small_means(clusters: pl.DataFrame) -> pl.DataFrame:
+    """Take the means out of what a model file says of small clusters. That of one row is its value."""
+    is_large = pl.col("size") >= MIN_ROWS
+    return clusters.with_columns(
+        pl.when(is_large).then("description").otherwise(pl.col("description").str.replace_all(r" \(mean [^)]*\)+", "")),
+        pl.when(is_large).then("evidence").otherwise(pl.lit("")),
+    )
 
 
 def _with_stability(clusters: pl.DataFrame, clustering: SOMClustering) -> pl.DataFrame:

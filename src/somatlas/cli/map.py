@@ -224,7 +224,8 @@ def _format_results(atlas: "Atlas") -> list[str]:
         ["" for _ in clusters] if atlas.stability_ is None else [f" {value:>7.0%}" for value in atlas.stability_]
     )
     steady = "" if atlas.stability_ is None else "  Steady"
-    lines = [*summarize_map(atlas.summary_), "", f"{noun} {rows:>10} {heading:>7}{steady}  What sets it apart"]
+    words = "What sets it apart" + ("" if "words" in atlas.summary_ else " (share of its rows against that of all)")
+    lines = [*summarize_map(atlas.summary_), "", f"{noun} {rows:>10} {heading:>7}{steady}  {words}"]
     for k, size, share, words in clusters:
         figures = f"{k:>7} {size:>10,} {share:>7.1%}{steadiness[k]}  "
         if "words" in atlas.summary_:  # a topic's name is the start of its description

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -169,3 +170,16 @@ def test_a_label_has_its_rate_or_mean_with_an_interval_and_a_lift(rng):
         if name != "spent":
             expected = adjusted_mutual_info_score(values, atlas.labels_)
             assert atlas.summary_["label"]["adjusted_mutual_information"] == pytest.approx(expected)
+
+
+def test_a_model_file_has_no_value_of_a_row_that_is_a_cluster_by_itself(rng, tmp_path):
+    rows = np.r_[rng.normal(size=(300, 2)), [[987.6, -543.2]]]
+    columns = {"a": rows[:, 0], "b": rows[:, 1], "secret": ["hush", "mum"] * 150 + ["hush"]}
+    atlas = Atlas(n_clusters=3, cluster_method="single", ignore="secret").fit(columns)
+    assert re.search("988|987|543", atlas.clusters_.filter(size=1)["evidence"].item())
+    atlas.save(tmp_path / "model.somatlas")
+    with zipfile.ZipFile(tmp_path / "model.somatlas") as archive:
+        arrays = [np.load(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")]
+        texts = " ".join(re.findall(r'"[^"]*"', archive.read("somatlas.json").decode()))
+    assert not re.search("988|987|543|hush", texts)
+    assert not any(np.isclose(array, value, rtol=1e-4).any() for array in arrays for value in rows[-1])

@@ -55,5 +55,5 @@ def _group_rows(data: ColumnData, weights: np.ndarray | None) -> tuple[list[str]
         return [*(column.levels[level] for level in kept), "all others"], groups[values]
     thresholds = choose_thresholds(column, values, weights, _MIN_ROWS, _N_BANDS)
     n_bands = len(thresholds.values) + 1
-    labels = [thresholds.spell_range(band, band + 1) for band in range(n_bands)] if n_bands > 1 else ["any value"]
-    return [label.removeprefix("is ") for label in labels], thresholds.find_bands(values)
+    labels = [thresholds.spell_span(band, band + 1) for band in range(n_bands)] if n_bands > 1 else ["any value"]
+    return labels, thresholds.find_bands(values)
