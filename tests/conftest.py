@@ -12,6 +12,8 @@ from browsing import audit, browser, chromium_only, save, unpack, visit, webkit 
 
 from somatlas.cli import main
 
+os.environ["SOMATLAS_VECTOR_CACHE"] = ""  # no test reads or fills the user's cache
+
 
 class Result(NamedTuple):
     status: int

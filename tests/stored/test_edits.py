@@ -66,3 +66,9 @@ def test_a_model_without_a_layout_finds_its_names_in_a_row_of_numbers(tmp_path, 
     frame.write_csv(tmp_path / "rows.csv")
     atlas = Atlas(n_clusters=2).fit(frame)
     assert atlas.assign(tmp_path / "rows.csv")["som_unit"].equals(atlas.rows_["som_unit"])
+
+
+def test_those_of_documents_get_the_former_words(run):
+    result = run("map", EDITS / "notes.csv", "--text", "text", "--edits", EDITS / "notes-map.json", "--out", "out")
+    assert result.status == 0, result.err
+    assert_same_clusters("out/rows.csv", "notes-map")

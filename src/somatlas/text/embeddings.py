@@ -21,6 +21,7 @@ from somatlas.text.models import TextModel, open_model
 from somatlas.text.vector_cache import VectorCache
 
 _PROBE = "The grain harvest was late this year, and the bank raised its rates."
+_PROBE_TOLERANCE = 0.045  # a distance, which is a cosine of 0.999
 _BATCH = 512  # texts
 _CHARACTERS_PER_TOKEN = 12  # no tokenizer makes tokens this long on average
 _SPARE_TOKENS = 8  # for a model's own marks, and for a word that is cut in two
@@ -56,7 +57,7 @@ class Embedder:
             return self._model
         model = _open(self.name, download=False) if name is None else Embedder.named(name).use()
         probe = model.embed([_PROBE], None)[0]
-        if probe.shape != self.probe.shape or not probe @ self.probe > 0.999:
+        if probe.shape != self.probe.shape or not np.linalg.norm(probe - self.probe) < _PROBE_TOLERANCE:
             raise InputError(f"The model {name or self.name} is not the one that the map was made with.")
         self._model = model
         return model

@@ -18,7 +18,8 @@ INSTALL = (
     "ONNX and static models, without PyTorch."
 )
 _LEAST_VERSION = 6
-_ONNX_BATCH, _USUAL_MAX_TOKENS = 32, 512
+_ONNX_BATCH = 32
+_USUAL_MAX_TOKENS = 256  # where a model does not say: many take 512, but few were trained on as many
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
 
@@ -73,6 +74,8 @@ class TorchModel:
                 logging.enable_progress_bar()
         limit = self.model.max_seq_length  # infinite for a static model
         self.max_tokens = int(limit) if limit and math.isfinite(limit) else None
+        if self.max_tokens is None and hasattr(self.model.tokenizer, "no_truncation"):
+            self.model.tokenizer.no_truncation()  # model2vec saves its tokenizers with a limit
         self.prompts: Mapping[str, str] = self.model.prompts
 
     def embed(self, texts: list[str], prompt: str | None) -> np.ndarray:
@@ -136,7 +139,7 @@ class StaticModel:
 
     def embed(self, texts: list[str], prompt: str | None) -> np.ndarray:
         start = self.prompts["default"] if prompt is None else prompt
-        vectors = self._model.encode([start + text for text in texts], max_length=None, use_multiprocessing=False)
+        vectors = self._model.encode([start + text for text in texts], max_length=None)
         return normalize_rows(vectors.astype(np.float32))
 
     def find_tokens(self, text: str) -> list[int]:

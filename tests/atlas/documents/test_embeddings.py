@@ -32,7 +32,7 @@ def embedded():
 
 @pytest.fixture(scope="module")
 def model_folder(embedded, tmp_path_factory):
-    embedded.encoder_.space._model.save(str(folder := tmp_path_factory.mktemp("model")))
+    embedded.encoder_.space._model.model.save(str(folder := tmp_path_factory.mktemp("model")))
     return folder
 
 
@@ -49,7 +49,7 @@ def test_texts_that_share_no_word_are_mapped_by_meaning(embedded):
     assert embedded.labels_.tolist() == [0, 0, 0, 0, 1, 1, 1, 1, -1, 0]
     found = embedded.search("a young dog", k=2)
     assert found["som_index"].to_list() == [0, 9]
-    first, second = embedded.encoder_.space._model.encode(["a young dog", TEXTS[0]], normalize_embeddings=True)
+    first, second = embedded.encoder_.space._model.model.encode(["a young dog", TEXTS[0]], normalize_embeddings=True)
     assert found["som_similarity"][0] == pytest.approx(first @ second, abs=1e-4)
 
 

@@ -93,14 +93,14 @@ class Corpus:
         return Searcher(self.encoder, self.vectors, self.counts)
 
     @cached_property
-    def _has_words(self) -> np.ndarray:
+    def has_words(self) -> np.ndarray:
         return np.any(self.vectors, axis=1)
 
     def make_training_weights(self) -> np.ndarray | None:
         """An empty document is never placed, but with a weight it would still move the map's start."""
-        if self._has_words.all():
+        if self.has_words.all():
             return self.weights
-        return self._has_words * (1.0 if self.weights is None else self.weights)
+        return self.has_words * (1.0 if self.weights is None else self.weights)
 
     def adapt_map(self, som: BaseMap | FrozenEstimator | None) -> BaseMap | FrozenEstimator:
         """Return the map with cosine distance, and with a shape and last radius for documents where it has none."""
@@ -109,7 +109,7 @@ class Corpus:
             return som
         changes: dict[str, object] = {"metric": "cosine"}
         if som.shape is None and isinstance(som.init, str):
-            count = int(np.count_nonzero(self._has_words))
+            count = int(np.count_nonzero(self.has_words))
             n_units = min(max(choose_n_units(count), count / _DOCUMENTS_PER_UNIT), _MAX_UNITS, max(4, count / 2))
             changes["shape"] = default_shape(n_units, _PROPORTION, som.topology, som.wrap)
         if isinstance(som, SOM) and som.sigma_end is None and som.neighborhood == "gaussian":

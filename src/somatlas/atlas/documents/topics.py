@@ -16,13 +16,14 @@ from somatlas.atlas.documents.encoder import fill_titles
 from somatlas.atlas.documents.regions import Regions, find_word_traits, make_caption, name_regions
 from somatlas.atlas.documents.timeline import tabulate_timeline
 from somatlas.estimators.base import Location
+from somatlas.estimators.clustering.consensus.partition import LEAST_POINTS
 from somatlas.estimators.clustering.cut import Levels
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.io.tables.table import make_frame
 from somatlas.text.latent import normalize_rows
 
 _LEAST_FIT = 0.35  # of the way from an outsider's likeness to a topic to that of its usual document
-_OUTSIDERS_QUANTILE, _SAMPLED_OUTSIDERS = 0.95, 4000
+_CHANCE_DEVIATIONS, _SAMPLED_OUTSIDERS = 3.5, 4000
 _LEAST_JUDGED = 200  # fewer documents do not show what is usual
 _N_TYPICAL = 3
 _FARTHEST = 3.0  # beyond any cosine distance
@@ -48,6 +49,8 @@ class Topics(NamedTuple):
 
 def fit_topics(clustering: SOMClustering, corpus: Corpus, relabel: Callable[[Levels], np.ndarray] | None) -> Topics:
     """Fit the `clustering` on the corpus, and name its parts. `relabel` applies a user's edits."""
+    if clustering.method == "consensus" and np.count_nonzero(corpus.has_words) < LEAST_POINTS:
+        clustering.set_params(method="ward")
     location = clustering._fit(
         corpus.vectors, corpus.make_training_weights(), locate=True, relabel=relabel, weigh_words=corpus.weigh_words
     )
@@ -81,7 +84,7 @@ def measure_typicality(vectors: np.ndarray, clusters: np.ndarray) -> tuple[np.nd
 def _measure_reach(clustering: SOMClustering, vectors: np.ndarray, location: Location) -> np.ndarray | None:
     """Return the distance from each unit beyond which a document fits no topic, shape (n_units,).
 
-    That is one whose cosine with its default topic's centre is what documents outside the topic often reach, and is
+    That is one whose cosine with its default topic's centre is what documents outside the topic may reach, and is
     less than `_LEAST_FIT` of the way from theirs to the median inside. On one unit, that cosine is about proportional
     to the cosine with the unit, so that new documents need only their distance.
     """
@@ -102,9 +105,12 @@ def _measure_reach(clustering: SOMClustering, vectors: np.ndarray, location: Loc
     background = np.nanmean(outside, axis=0)
     # A topic of leftovers is judged by how well documents usually fit theirs.
     usual = np.maximum(medians - background, np.median(cosines[placed] - background[topics[placed]]))
-    limits = background + _LEAST_FIT * usual, np.nanquantile(outside, _OUTSIDERS_QUANTILE, axis=0), 0.9 * medians
+    chance = background + _CHANCE_DEVIATIONS * np.nanstd(outside, axis=0)
+    limits = background + _LEAST_FIT * usual, chance, 0.9 * medians
     least = np.min(limits, axis=0)[unit_topics]
-    slopes = ratio(sum_by_group(units, n_units, 1 - location.distances), sum_by_group(units, n_units, cosines))
+    slopes = ratio(
+        sum_by_group(units, n_units, 1 - location.distances), sum_by_group(units, n_units, cosines.clip(1e-3))
+    )
     return np.clip(1 - least * np.nan_to_num(slopes, nan=1), -1, _FARTHEST)
 
 

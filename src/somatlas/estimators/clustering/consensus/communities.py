@@ -17,12 +17,14 @@ from somatlas.estimators.clustering.consensus.groups import Groups
 from somatlas.estimators.clustering.consensus.louvain import find_communities
 from somatlas.estimators.clustering.consensus.neighbors import Neighbors, find_neighbors
 from somatlas.estimators.clustering.consensus.votes import compare_votes
+from somatlas.estimators.clustering.patches import centres_of
 
 _N_NEIGHBORS, _N_VOTES = 40, 4
 _POINTS_AT_RESOLUTION_1, _RESOLUTION_FACTORS = 100, 1.6 ** np.arange(-4, 3)
 _CHANCE_AGREEMENT, _CLEAR_AGREEMENT = 0.2, 0.75  # between two votes, as an adjusted Rand index
 _TOLERANCE = 0.05  # of the resolutions that score within this share of the best, the finest is taken
 _LEAST_SUPPORT = 0.05  # for a link that every vote cuts
+_LEAST_COHERENCE = 0.15  # of the usual community's
 _SHARPENING = 1.4  # the votes weaken the links between clusters, so a lower resolution gives as many
 
 # Returns the TF-IDF rows of the documents with these indices, or None if their vectors are made of those.
@@ -30,9 +32,10 @@ WordWeigher: TypeAlias = Callable[[np.ndarray], csr_array | None]
 
 
 class Communities:
-    """The topics of `points`, shape (n_points, n_dims), in a random order. The attributes are as in `partition`.
+    """The topics of `points` of length 1, shape (n_points, n_dims), which are in a random order.
 
-    `words`, shape (n_points, n_terms), has a say in which neighbours are the nearest.
+    `words`, shape (n_points, n_terms), has a say in which neighbours are the nearest. The attributes are those of
+    `SampleClusters`.
     """
 
     groups: Groups | None = None
@@ -61,14 +64,28 @@ class Communities:
         # As in ensemble clustering for graphs (Poulin and Théberge), a link counts as often as the votes keep it.
         links = link_by_rank(neighbors, np.ones(n_points, bool))[0]
         sources, ballots = links.tocoo().row, votes[:, max(level - 1, 0) : level + 2].reshape(-1, n_points)
-        links.data *= _LEAST_SUPPORT + sum(labels[sources] == labels[links.indices] for labels in ballots) / len(
-            ballots
-        )
-        self.labels = find_communities(links, resolutions[level] / _SHARPENING)
+        support = sum(labels[sources] == labels[links.indices] for labels in ballots) / len(ballots)
+        links.data *= _LEAST_SUPPORT + support
+        self.labels = _dissolve_leftovers(find_communities(links, resolutions[level] / _SHARPENING), points)
         self.structure = "groups" if scores.max() > 0 else "continuum"
         self.leaves, self.stand_ins = np.full(n_points, -1), np.arange(n_points)
         self.parents = self.hosts = list(range(self.labels.max() + 1))
         self.resamples: list[tuple[np.ndarray, Resamples]] = [(np.arange(n_points), votes)]
+
+
+def _dissolve_leftovers(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the `labels` with -1 for a community of strays, which share only their distance from the rest.
+
+    Its coherence, the mean cosine inside it less that with the rest, is far below the usual one and within chance.
+    """
+    sizes = np.bincount(labels)
+    centres = centres_of(labels, points, np.ones(len(labels)), len(sizes))
+    own = sizes * np.square(centres).sum(axis=1)  # a point's summed cosines with its community, itself included
+    outside = (centres @ (sizes @ centres) - own) / np.maximum(len(labels) - sizes, 1)
+    coherence = (own - 1) / np.maximum(sizes - 1, 1) - outside
+    usual = np.median(coherence[labels])
+    is_kept = coherence >= min(usual, _LEAST_COHERENCE * usual, points.shape[1] ** -0.5)
+    return np.where(is_kept, np.cumsum(is_kept) - 1, -1)[labels]
 
 
 def rerank_by_words(neighbors: Neighbors, words: csr_array) -> np.ndarray:

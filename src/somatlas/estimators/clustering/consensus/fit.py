@@ -53,7 +53,7 @@ class Consensus:
         space = Space(sample.rows, som._metric, rng, reduce=weigh_words is None)
         partition: SampleClusters | Communities
         if weigh_words is not None:
-            partition = Communities(space.points, weigh_words(sample.indices), rng, som._threads())
+            partition = Communities(np.asarray(sample.rows), weigh_words(sample.indices), rng, som._threads())
         else:
             n_rows = rows.shape[0] if weights is None else np.count_nonzero(weights)
             partition = SampleClusters(sample, n_rows, space, labelled.winners, som.grid_, rng, som._threads())
