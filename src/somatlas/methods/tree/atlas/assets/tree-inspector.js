@@ -152,8 +152,8 @@ class Inspector {
   link(node, words) {
     const { cluster: label, colour, leaves } = this.figures.nodes[node];
     const mark = label < 0 ? element("i.badge", { style: { background: css(colour) } }) : badge(label, colour);
-    const ariaLabel = label < 0 ? `Fork of ${leaves.length} clusters` : `Cluster ${label}`;
-    return element("button.plain.mark", { ariaLabel, onclick: () => this.onChoose(node) }, mark, words);
+    const title = label < 0 ? `Fork of ${leaves.length} clusters` : `Cluster ${label}`;
+    return element("button.plain.mark", { title, onclick: () => this.onChoose(node) }, mark, words);
   }
 
   forkTable() {
