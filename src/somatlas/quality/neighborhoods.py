@@ -5,8 +5,6 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import eigsh
-from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.preprocessing import normalize
 
 from somatlas._core.search.top_k import select_top_k
 from somatlas.grid import FittedMap
@@ -46,6 +44,9 @@ def _measure_in_data(som: FittedMap, sample: Sample) -> np.ndarray:
 
 def _measure_sparse(rows: csr_array, cosine: bool) -> np.ndarray:
     """Return distances from the Gram matrix, of shape (n, n), rounded so that equal ones stay tied."""
+    from sklearn.metrics.pairwise import euclidean_distances  # slow to import, and a table's map does without
+    from sklearn.preprocessing import normalize
+
     rows = rows.astype(np.float64)
     rows = normalize(normalize(rows, "max")) if cosine else rows / (abs(rows).max() or 1)
     squares = euclidean_distances(rows, squared=True)

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import polars as pl
 from scipy.special import entr, ndtri, stdtrit
-from sklearn.metrics.cluster import expected_mutual_information
 
 from somatlas.atlas.describe.descriptions import name_column, spell_share
 from somatlas.atlas.describe.partition import RowBatch, ratio, sum_by_group
@@ -176,6 +175,8 @@ def compute_adjusted_mutual_information(weights: np.ndarray, n_rows: int) -> flo
     if min(table.shape) < 2:
         return 0.0
     if (total := int(table.sum())) <= _MAX_EXACT_ROWS:
+        from sklearn.metrics.cluster import expected_mutual_information  # slow to import, and only a label needs it
+
         expected = expected_mutual_information(table, total)
     else:  # the exact sum has a term for each row, and tends to the mean of a chi-squared statistic
         expected = (len(table) - 1) * (table.shape[1] - 1) / (2 * total)

@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.preprocessing import normalize
 
 from somatlas._core.simd.threads import map_in_threads
 from somatlas.estimators.clustering.consensus.agreement import Resamples, draw_halves
@@ -41,6 +40,8 @@ class Communities:
     groups: Groups | None = None
 
     def __init__(self, points: np.ndarray, words: csr_array | None, rng: np.random.Generator, n_threads: int) -> None:
+        from sklearn.preprocessing import normalize  # slow to import, and a table's map does without
+
         n_points = len(points)
         k, directions = min(_N_NEIGHBORS, n_points // 3), normalize(points - points.mean(axis=0))
         if words is None:
