@@ -29,8 +29,9 @@ _NAME_OF_ANALYTE = re.compile(
 )
 
 _NINES = [10.0**digits - 1 for digits in range(2, 11)]
-_DECIMAL_NINES = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99, 99999.9]
-_OF_FORMATS = [1e20, 1e30, 1e35, 9.96921e36, 9.969209968386869e36, 3.4028235e38]  # of climate files and rasters
+_DECIMAL_NINES = [99.9, 99.99, 99.999, 999.9, 999.99, 999.999, 9999.9, 9999.99, 9999.999, 99999.9, 99999.99]
+# Those of climate files and rasters.
+_OF_FORMATS = [1e20, 1e30, 1e31, 1e32, 1e34, 1e35, 1e36, 1e38, 9.96921e36, 9.969209968386869e36, 3.4028235e38]
 _FRACTIONAL = [*_DECIMAL_NINES, *_OF_FORMATS, *np.array(_DECIMAL_NINES + _OF_FORMATS, np.float32).tolist()]
 # One of these is enough, wherever it turns up.
 FILL_VALUES = sorted(
@@ -39,9 +40,8 @@ FILL_VALUES = sorted(
     | {-999.25, -32767.0, -32768.0, 32767.0, 65535.0, -(2.0**31), 2.0**31 - 1}
 )
 # "Refused" and "don't know" in surveys. All but the lowest count among whole numbers only.
-_SURVEY_CODES = frozenset(
-    [sign * code for code in (66, 77, 88, 97, 98, 777, 888, 997, 998, 7777, 8888, 9997, 9998) for sign in (-1, 1)]
-)
+_LONG_CODES = [code for nines in _NINES[1:] for code in (nines - 3, nines - 2, nines - 1, nines / 9 * 7, nines / 9 * 8)]
+_SURVEY_CODES = frozenset(sign * code for code in (66, 77, 88, 97, 98, *_LONG_CODES) for sign in (-1, 1))
 _ONE_DIGIT_CODES = frozenset([-9, -8, -7, -2, -1, 9])
 _CANDIDATES = frozenset(FILL_VALUES) | _SURVEY_CODES
 # In days since 1970: the years 1 and 1753, the first days of spreadsheets, and the start and end of 9999.

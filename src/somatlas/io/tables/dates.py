@@ -183,7 +183,10 @@ def _make_days(version: int) -> dict[str, pl.Expr]:
 
 def read_times(text: pl.Series, version: int = 2) -> np.ndarray:
     """Read cells like ``9:30`` and ``5:45 pm`` as hours. Only in `version` 1 of the rules may they pass 24:00."""
-    parts = text.str.to_lowercase().str.extract_groups(f"^{_CLOCK}$").struct.unnest()
+    text = text.str.to_lowercase()
+    if version > 1:  # 18.30.00, as in Italy and Finland
+        text = text.str.replace(r"^([0-9]{1,2})\.([0-5][0-9])\.([0-5][0-9])$", "${1}:${2}:${3}")
+    parts = text.str.extract_groups(f"^{_CLOCK}$").struct.unnest()
     hours = parts.select(pl.when(pl.col("hour").is_not_null()).then(_make_hours())).to_series().to_numpy()
     return hours if version == 1 else np.where(hours <= 24, hours, np.nan)
 

@@ -43,6 +43,8 @@ NUMBER_RULES = (
     NumberRule(rf"(.*?[0-9%\p{{L}}])(?: ?(?:{_FOOTNOTE}))+", "${1}", "46¹", 46),
     NumberRule(r"(?-i:(.*[0-9]) ?(?:J[-+]|[UNB]J|JB))", "${1} J", "2.1 J-", 2.1),  # a laboratory's estimates
     NumberRule(r"([0-9.,]+) (?:out )?of (?:5|7|10|100)", "${1}", "4 out of 5", 4),
+    NumberRule(r"(.*[0-9]) ?/([mμun]?l|mm3|hpf|min)", "${1} n/${2}", "5 x10^9/L", 5e9),  # a count in a volume or time
+    NumberRule(r"(.*[0-9] ?\p{L}+/\p{L}+) (?-i:HH?|LL?)", "${1}", "5.5 mmol/L H", 5.5),
     NumberRule(r"(\p{Sc}) ?\((.+)\)", "(${1}${2})", "$ (3.50)", -3.5),
     NumberRule(r"(\p{Sc}) ?-", "${1}0", "$ -", 0),  # as a spreadsheet's format for accounts shows 0
     NumberRule(r"(.*[0-9])[.,]-( .+)?", "${1}${2}", "65.- CHF", 65),
