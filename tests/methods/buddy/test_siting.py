@@ -21,6 +21,7 @@ DEMAND = {"town": ["p", "q", "r"], "x": [0, 10, 30], "y": [1, 1, 1], "people": [
 CANDIDATES = {"name": ["C", "D"], "x": [29, 15], "y": [0, 0]}
 TIMES = np.array([[1, 9, 30, 15], [9, 1, 20, 5], [30, 20, 50, 2]])  # a river lies between r and C
 WIDE = {"from": DEMAND["town"]} | dict(zip("ABCD", TIMES.T, strict=True))
+MISSPELT = {"from": [*"ppppqqqqrrrr"], "to": ["A.", *"BCDABCDABCD"], "minutes": TIMES.ravel()}
 
 
 @pytest.mark.parametrize("capacities", [False, True])
@@ -115,6 +116,7 @@ def test_unserved_demand_is_named():
     assert "Unserved demand" in plan.to_html()
     plan = Relocation("people", max_sites=0).fit(SITES, DEMAND, None, WIDE | {"A": [1, None, 3], "B": [1, None, 3]})
     assert plan.demand_["som_unit"].to_list() == [0, -1, 0]
+    assert "no route, for 2 of 6 pairs" in " ".join(plan.notes_)
     assert "For lack of a route, 6 of 19 cannot be served, at 1 place: 'q' (6)" in plan.notes_[-1]
 
 
@@ -194,6 +196,7 @@ def test_a_site_that_stands_at_a_candidate_goes_by_its_name():
         ({}, (CANDIDATES | {"name": ["C", "E"]}, WIDE), "does not name row 2 of the candidates"),
         ({}, (CANDIDATES | {"name": ["A", "B"]}, WIDE), "names both a site and a candidate"),
         ({}, (CANDIDATES, WIDE | {"from": ["p", "q", "s"]}), "does not name row 3 of the demand"),
+        ({}, (CANDIDATES, MISSPELT), r"No table has 'a\.', whose pairs are just those that 'a' lacks"),
         ({}, (CANDIDATES, WIDE | {"C": [1, -1, 2]}), "A time is a number of 0 or more"),
         ({}, (CANDIDATES, WIDE | {"A": ["1 min"] * 3, "C": ["1 km"] * 3}), "'A' is in 'min' and 'C' in 'km'"),
     ],

@@ -173,10 +173,8 @@ class Relocation(Workflow):
         """
         with checks.restore_on_failure(self):
             offered = None if candidates is None else load_table(candidates)
-            is_bare = travel_times is None or isinstance(travel_times, np.ndarray)
-            self._fit(
-                load_table(sites), load_table(demand), offered, travel_times if is_bare else load_table(travel_times)
-            )
+            times = travel_times if isinstance(travel_times, np.ndarray | None) else load_table(travel_times)
+            self._fit(load_table(sites), load_table(demand), offered, times)
         return self
 
     def assign(self, X: TableSource, *, decimal: str | None = None) -> TableSource:
@@ -258,7 +256,7 @@ class Relocation(Workflow):
             "polish": bool(self.polish),
             "before": tables.summarize(plan.before, np.zeros(0), Budget(0, 0, 0)),
             "plain_rule": None if plain is None else tables.summarize_plain_rule(plain),
-            "after": tables.summarize(plan.after, plan.moved, plan.count()),
+            "after": tables.summarize(plan.after, plan.moved, plan.count_changes()),
             "improvement": 1 - after / before if before else 0.0,
         }
         self.notes_ = [*inputs.notes, *site_notes, *demand_notes, *self._note_outcome(result)]
@@ -377,7 +375,7 @@ class Relocation(Workflow):
     def _to_state(self) -> State:
         check_is_fitted(self)
         names = None if self._names is None else self._names.to_list()
-        fitted = {"spherical": self._spherical, "names": names, "columns": list(self._columns)}
+        fitted: State = {"spherical": self._spherical, "names": names, "columns": list(self._columns)}
         fitted |= {"places": np.nan_to_num(self.places_), "closed": np.flatnonzero(np.isnan(self.places_[:, 0]))}
         fills = [[list(fill.values), list(fill.bounds)] for fill in self._fills]
         return super()._to_state() | fitted | {"fills": fills, "unit": self._unit, "summary": self.summary_}

@@ -152,6 +152,9 @@ def read_inputs(
         notes += [Message(f"{role}: ", note) for note in (*reader.table.notes, *reader.notes)]
     if isinstance(timer := readers.travel_times, CellReader):
         notes += [Message("Travel times: ", note) for note in (*timer.table.notes, *timer.notes)]
+    if times is not None and (n_routeless := np.count_nonzero(np.isinf(times)[weights > 0])):
+        n_pairs = np.count_nonzero(weights) * times.shape[1]
+        notes.append(f"Travel times: there is no time, and so no route, for {n_routeless:,} of {n_pairs:,} pairs.")
     if new_capacity is None:
         new_capacity = np.inf if capacities is None else float(np.median(capacities))
     is_free = candidates is None and times is None

@@ -55,7 +55,7 @@ class Plan(NamedTuple):
         is_changed = np.isin(np.arange(len(self.moved)), self.order)
         return np.select([is_new, is_closed, is_changed], ["open", "close", "move"], "stay")
 
-    def count(self) -> Budget:
+    def count_changes(self) -> Budget:
         """Return how many sites it moves, adds and closes."""
         return Budget(*(int((self.actions == action).sum()) for action in ("move", "open", "close")))
 

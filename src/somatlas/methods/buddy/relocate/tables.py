@@ -185,8 +185,8 @@ def list_unserved(result: RelocationResult, most: int) -> tuple[list[tuple[str, 
     count = int(np.count_nonzero(unserved))
     rows = np.argsort(-unserved, kind="stable")[: min(most, count)]
     names = [None] * len(rows) if demand.names is None else demand.names.gather(rows).to_list()
-    names = [name or demand.table.place(row) for name, row in zip(names, rows, strict=True)]
-    return list(zip(names, unserved[rows], result.inputs.weights[rows], strict=True)), count
+    titles = [name or demand.table.place(row) for name, row in zip(names, rows, strict=True)]
+    return list(zip(titles, unserved[rows], result.inputs.weights[rows], strict=True)), count
 
 
 def _find_dead(coverage: Coverage) -> np.ndarray:

@@ -23,6 +23,7 @@ from somatlas.io.words import match_key, quoted
 
 _TIME_WORDS = ({"time", "duration", "minutes", "mins", "min", "seconds", "hours"}, {"cost", "distance", "km"})
 _MAX_LONG_COLUMNS = 6
+_NEARLY_FULL = 0.8  # of the pairs; in a sparser table, two names may fill each other's gaps by chance
 _MAX_NOTES = 3  # on cells, since each of many columns may have the same one
 _SCORED_ROWS = 2000  # of a table, to choose the column that holds its names
 
@@ -33,6 +34,7 @@ class _Reading(NamedTuple):
     points: Sequence[str] | None  # None if its rows are the demand's, in their order
     places: Sequence[str]
     read_times: Callable[[np.ndarray], np.ndarray]  # for the places with these indices
+    pairs: tuple[np.ndarray, np.ndarray] | None = None  # in a long table, each row's index among `points` and `places`
 
 
 def read_travel_times(
@@ -58,10 +60,13 @@ def read_travel_times(
             failures.append((1 + (points >= 0).mean(), f"It does not name {demand.places(absent)} of the demand."))
             continue
         if len(np.unique(labels)) < len(labels):
-            shared = quoted(reading.places[np.bincount(labels).argmax()])
+            shared = quoted(reading.places[int(np.bincount(labels).argmax())])
             raise InputError(f"{shared} names both a site and a candidate that lies elsewhere. Rename one of them.")
         require_memory(24 * len(points) * len(labels), "The matrix of travel times", "Use fewer candidates.")
         times = reading.read_times(labels)[points]
+        if reading.pairs and reading.points and np.isfinite(times).mean() > _NEARLY_FULL:
+            _check_spellings(reading.points, points[points >= 0], *reading.pairs)
+            _check_spellings(reading.places, labels, *reading.pairs[::-1])
         return np.where(points[:, None] < 0, np.inf, times)
     is_bare = all(name in (str(j), f"column_{j + 1}") for j, name in enumerate(names))
     if is_bare and reader.table.frame.height == len(is_needed):
@@ -120,7 +125,9 @@ def _list_readings(reader: CellReader, names: list[str], n_points: int) -> Itera
         keys = [_factorize(reader.table, name) for name in names if name != time and name not in named]
         repeating = [key for key in keys if len(key[0]) < len(key[1])]  # any other numbers the pairs
         for points, places in permutations(repeating if len(repeating) > 1 else keys, 2):
-            yield _Reading(points[0], places[0], partial(_read_long, reader, time, points, places))
+            yield _Reading(
+                points[0], places[0], partial(_read_long, reader, time, points, places), (points[1], places[1])
+            )
 
 
 def _read_long(
@@ -140,10 +147,27 @@ def _read_long(
     return times[:, wanted]
 
 
+def _check_spellings(labels: Sequence[str], used: np.ndarray, own: np.ndarray, others: np.ndarray) -> None:
+    """Raise if a label that is not `used` has just the pairs that a used one lacks, which would pass for no route.
+
+    `own` is each row's index among the `labels`, and `others` its index among those of the other column.
+    """
+    is_present = np.zeros((len(labels), others.max() + 1), bool)
+    is_present[own, others] = True
+    lacking = {(~is_present[label]).tobytes(): label for label in used}
+    for label in np.setdiff1d(np.arange(len(labels)), used):
+        if (twin := lacking.get(is_present[label].tobytes())) is not None:
+            raise InputError(
+                f"No table has {quoted(labels[label])}, whose pairs are just those that {quoted(labels[twin])} lacks. "
+                "Spell them alike, or remove its rows."
+            )
+
+
 def _read_times(reader: CellReader, names: Sequence[str]) -> np.ndarray:
     """Return these columns, (n_rows, n_names), with infinity for a missing value."""
     reader.read_ahead(names)
-    columns, units, notes = [], {}, []
+    columns, notes = [], []
+    units: dict[str, str] = {}  # each with the first column that has it
     for name in names:
         parsed = reader.parse(Quantity(name, factor=1.0))
         if len(bad := np.r_[parsed.strays, np.flatnonzero(parsed.values < 0)]):

@@ -108,7 +108,7 @@ def _describe_assumptions(summary: State) -> str:
 
 def make_smaller_plans(result: RelocationResult) -> list[Plan]:
     """Return the plans for fewer moves; or if it has none, for fewer added sites; or else for fewer closed ones."""
-    counts = result.plan.count()
+    counts = result.plan.count_changes()
     field = next((name for name, count in counts._asdict().items() if count), "max_sites")
     total = getattr(counts, field)
     is_large = len(result.inputs.weights) > _LARGE_DEMAND
@@ -126,7 +126,7 @@ def make_smaller_plans(result: RelocationResult) -> list[Plan]:
     plans = map_in_threads(result.planner.make_plan, budgets, n_threads, cost=1e9)
     # One that does not use up its moves is no better than a smaller one.
     pairs = zip(budgets, plans, strict=True)
-    return [plan for budget, plan in pairs if getattr(plan.count(), field) == getattr(budget, field)]
+    return [plan for budget, plan in pairs if getattr(plan.count_changes(), field) == getattr(budget, field)]
 
 
 def _collect_data(result: RelocationResult) -> State:
