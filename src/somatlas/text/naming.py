@@ -1,18 +1,18 @@
 """Names for sets of texts: keywords ranked by their frequency in the set times their log-lift over the other texts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array
 
 from somatlas.text.collocations import Collocations
 from somatlas.text.tokens import UNSPACED, column_sums, find_indices
 from somatlas.text.unspaced import Completer
 
 NAME_SEPARATOR = " · "
-_CANDIDATES = 24
+_CANDIDATES, _MOST_PHRASES = 24, 12
 _DISCOUNT = 0.7  # of one text's weight, taken off every term: what only one text has may be chance
 _LEAST_LEAD = 0.25  # of the best score, for a keyword that most of the texts have to come first
 _VAGUE_PENALTY = 0.4
@@ -22,23 +22,13 @@ _SHORT_PENALTIES = {1: 0.3, 2: 0.4, 3: 0.8}  # abbreviations make poor names
 _NO_VOWEL = "(?i)^[b-df-hj-np-tv-xz]{3,}$"
 
 
-class Keywords(NamedTuple):
-    """For each set of texts, terms with the most telling first and -1 after the last, and how telling each is.
-
-    `collocations` has the one in which each term usually stands in the set's texts, or -1.
-    """
-
-    terms: np.ndarray
-    scores: np.ndarray
-    collocations: np.ndarray
-
-
 class Phrase(NamedTuple):
-    """A keyword as shown. `term` counts on into the collocations. Without spaces, it may reach beyond that."""
+    """A keyword as shown, how telling it is, and the shares of a set's texts and of all texts that hold it."""
 
     text: str
-    term: int
     score: float
+    share: float = 0.0
+    overall: float = 0.0
 
 
 class KeywordRanker:
@@ -74,12 +64,16 @@ class KeywordRanker:
         self.least = least
         members = members.astype(np.float32)
         self.sizes = members.sum(axis=1, dtype=np.float64)
-        self._text_counts = members @ _replace_data(counts, np.ones_like(counts.data))
+        self._total = float(self.sizes.sum())
+        # A term weighs more in a text that repeats it, up to a point, and in one that has it in its title. The real
+        # part is that weight, and the imaginary part counts the texts, so that one sparse product sums both.
+        self._tallies = members @ _replace_data(counts, np.minimum(0.5 + counts.data / 4, 1.5) + np.complex64(1j))
+        self._tallies += members @ _replace_data(titled, np.ones_like(titled.data))
+        totals = np.ones(len(self.sizes)) @ self._tallies
+        self._total_weights, self._total_holders = totals.real, totals.imag
         self._collocations, self._collocation_counts = collocations, members @ collocations.holds
-        # A term weighs more in a text that repeats it, up to a point, and in one that has it in its title.
-        weights = members @ _replace_data(counts, np.minimum(0.5 + counts.data / 4, 1.5))
-        self._weights = weights + members @ _replace_data(titled, np.ones_like(titled.data))
-        self._total_weights, self._total_text_counts = column_sums(self._weights), column_sums(self._text_counts)
+        self._total_collocated = column_sums(self._collocation_counts)
+        self._known: dict[bytes, list[Phrase]] = {}
         self._spellings: list[str] = spellings.to_list()
         self._families: list[int] = _group_word_forms(spellings).tolist()
         self._unspaced = spellings.str.contains(UNSPACED).to_numpy()
@@ -91,47 +85,61 @@ class KeywordRanker:
         self._is_vague = is_vague & ~is_whole
         self._factors = np.where(is_whole, 1.0, lengths * np.where(is_vague, _VAGUE_PENALTY, 1))
 
-    def keywords(self, sets: csr_array | None = None) -> Keywords:
-        """Rank the terms of each of the (sets, units), or of each unit."""
-        tables = self._weights, self._text_counts, self._collocation_counts, self.sizes
-        weights, text_counts, collocated, sizes = (
-            tables if sets is None else (sets.astype("f4") @ own for own in tables)
-        )
-        weights, text_counts = weights.sorted_indices(), text_counts.sorted_indices()  # they have the same entries
-        total, shape = self.sizes.sum(), (len(sizes), _CANDIDATES)
-        ranked = Keywords(np.full(shape, -1), np.zeros(shape), np.full(shape, -1))
-        for k in np.flatnonzero(sizes):
-            span = slice(weights.indptr[k], weights.indptr[k + 1])
-            terms, weight, holders = weights.indices[span], weights.data[span], text_counts.data[span]
-            if self.least > 1:
-                terms, weight, holders = (own[holders >= self.least] for own in (terms, weight, holders))
-            share = np.maximum(weight - _DISCOUNT, 0.01) / sizes[k]
-            if sizes[k] < total:
-                rest = (self._total_weights[terms] - weight + 1 + total / 2000) / (total - sizes[k] + 1)
-                scores = share * np.log(np.maximum(weight / sizes[k] / rest, 1 + 1e-6))
-                scores *= np.minimum(2 * holders / sizes[k], 1) ** 2  # a name is to be true of most of the texts
-            else:  # the whole has nothing to stand out from, so it gets the terms that many have and not all
-                scores = share * np.log((1 + total) / self._total_text_counts[terms])
-            scores *= self._factors[terms]
-            threshold = np.partition(scores, -_CANDIDATES)[-_CANDIDATES] if len(terms) > _CANDIDATES else 0
-            (best,) = np.nonzero(scores >= threshold)
-            best = best[np.lexsort((terms[best], -scores[best]))[:_CANDIDATES]]
-            terms, scores, holders = terms[best], scores[best], holders[best]
-            span = slice(collocated.indptr[k], collocated.indptr[k + 1])
-            found = self._collocate(terms, holders, sizes[k], collocated.indices[span], collocated.data[span])
-            scores[self._is_vague[terms] & (found >= 0)] /= _VAGUE_PENALTY  # "top" is vague, but "top up" is not
-            is_fit_to_lead = (2 * holders > sizes[k]) & (scores >= _LEAST_LEAD * scores.max(initial=0))
-            is_fit_to_lead &= ~self._is_vague[terms] | (found >= 0) | (scores == scores.max(initial=0))
-            lead = np.argmax(scores * is_fit_to_lead) if is_fit_to_lead.any() else -1
+    def rank(self, sets: csr_array) -> list[list[Phrase]]:
+        """Return the phrases of each of the (sets, units), the most telling first.
+
+        The levels of a hierarchy share most of their sets, so each is ranked only once.
+        """
+        keys = [units.tobytes() for units in np.split(sets.indices, sets.indptr[1:-1])]
+        new = [k for k, key in enumerate(keys) if key not in self._known]
+        if new:
+            sums = (sets[new].astype("f4") @ own for own in (self._tallies, self._collocation_counts, self.sizes))
+            self._known.update(zip([keys[k] for k in new], self._rank_rows(*sums), strict=True))
+        return [self._known[key] for key in keys]
+
+    def rank_units(self) -> list[list[Phrase]]:
+        """Return the phrases of each unit."""
+        return list(self._rank_rows(self._tallies, self._collocation_counts, self.sizes))
+
+    def _rank_rows(self, tallies: csr_array, collocated: csr_array, sizes: np.ndarray) -> Iterator[list[Phrase]]:
+        for k, size in enumerate(sizes.tolist()):
+            if not size:
+                yield []
+                continue
+            span = slice(*tallies.indptr[k : k + 2])
+            terms, scores, holders = self._score_terms(tallies.indices[span], tallies.data[span], size)
+            span = slice(*collocated.indptr[k : k + 2])
+            found, uses = self._collocate(terms, holders, size, collocated.indices[span], collocated.data[span])
+            is_vague = self._is_vague[terms]
+            scores[is_vague & (found >= 0)] /= _VAGUE_PENALTY  # "top" is vague, but "top up" is not
+            best = scores.max(initial=0)
+            may_lead = (2 * holders > size) & (scores >= np.where(is_vague & (found < 0), best, _LEAST_LEAD * best))
+            lead = np.argmax(scores * may_lead) if may_lead.any() else -1
             order = np.lexsort((-scores, np.arange(len(terms)) != lead))
-            for table, values in zip(ranked, (terms, scores, found), strict=True):
-                table[k, : len(order)] = values[order]
-        return ranked
+            columns = terms, scores, holders / size, found, uses / size
+            yield self._spell(zip(*(column[order].tolist() for column in columns), strict=True))
+
+    def _score_terms(self, terms: np.ndarray, tallies: np.ndarray, size: float) -> tuple[np.ndarray, ...]:
+        """Return the best of the `terms` of a set of `size` texts, their scores, and how many texts hold each."""
+        if self.least > 1:
+            terms, tallies = (own[tallies.imag >= self.least] for own in (terms, tallies))
+        weight, holders, total = tallies.real.astype(np.float64), tallies.imag, self._total
+        scores = np.maximum(weight - _DISCOUNT, 0.01) / size * self._factors[terms]
+        if size < total:
+            rest = (self._total_weights[terms] - weight + 1 + total / 2000) / (total - size + 1)
+            scores *= np.log(np.maximum(weight / size / rest, 1 + 1e-6))
+            scores *= np.minimum(2 * holders / size, 1) ** 2  # a name is to be true of most of the texts
+        else:  # the whole has nothing to stand out from, so it gets the terms that many have and not all
+            scores *= np.log((1 + total) / self._total_holders[terms])
+        threshold = np.partition(scores, -_CANDIDATES)[-_CANDIDATES] if len(terms) > _CANDIDATES else 0
+        (best,) = np.nonzero(scores >= threshold)
+        best = best[np.lexsort((terms[best], -scores[best]))[:_CANDIDATES]]
+        return terms[best], scores[best], holders[best]
 
     def _collocate(
         self, terms: np.ndarray, holders: np.ndarray, size: float, present: np.ndarray, counts: np.ndarray
-    ) -> np.ndarray:
-        """Return the commonest collocation that most `holders` of each term have, or -1.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the commonest collocation that most `holders` of each term have, or -1, and the texts that have it.
 
         Of the set's `size` texts, `counts` have each of the collocations that are `present`. A term that most of the
         texts have is not replaced by a collocation that most have not.
@@ -139,43 +147,39 @@ class KeywordRanker:
         needed = np.where(2 * holders > size, size / 2, _COLLOCATION_SHARE * holders)
         is_frequent = (counts > needed.min(initial=size)) & (counts >= max(self.least, _LEAST_COLLOCATED))
         if not is_frequent.any():
-            return np.full(len(terms), -1)
+            return np.full(len(terms), -1), holders
         present, counts = present[is_frequent], counts[is_frequent]
         order = np.lexsort((present, -counts))
         present, counts = present[order], counts[order]
         fits = (self._collocations.terms[present] == terms[:, None, None]).any(axis=2) & (counts > needed[:, None])
-        return np.where(fits.any(axis=1), present[fits.argmax(axis=1)], -1)
+        return np.where(fits.any(axis=1), present[fits.argmax(axis=1)], -1), counts[fits.argmax(axis=1)]
 
-    def shares(self, sets: csr_array, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share of each set's texts that hold each of its phrases' `terms`, and that among all texts."""
-        sets = sets.astype(np.float32)
-        counts = hstack([sets @ self._text_counts, sets @ self._collocation_counts], format="csr")
-        overall = np.r_[self._total_text_counts, column_sums(self._collocation_counts)]
-        inside = counts[np.arange(len(terms))[:, None], terms].toarray()
-        return inside / np.maximum(sets @ self.sizes, 1)[:, None], overall[terms] / self.sizes.sum()
+    def _spell(self, keywords: Iterable[tuple[int, float, float, int, float]]) -> list[Phrase]:
+        """Return the first few keywords as they are shown. No word comes twice.
 
-    def phrases(self, keywords: Keywords) -> list[list[Phrase]]:
-        """Return each set's keywords as they are shown. No word comes twice."""
-        phrases = []
-        for own in zip(*(array.tolist() for array in keywords), strict=True):
-            shown: list[Phrase] = []
-            said: set[int] = set()
-            for term, score, collocation in zip(*own, strict=True):
-                if term >= 0 and not self._unspaced[term]:
-                    parts = self._collocations.terms[collocation].tolist() if collocation >= 0 else ()
-                    if parts and said.isdisjoint(families := {self._families[part] for part in parts if part >= 0}):
-                        said |= families
-                        text = self._collocations.spellings[collocation]
-                        shown.append(Phrase(text, len(self._spellings) + collocation, score))
-                    elif self._families[term] not in said:
-                        said.add(self._families[term])
-                        shown.append(Phrase(self._spellings[term], term, score))
-                elif term >= 0:  # the other groups of letters in a word lead to that word again
-                    word = self._completer.word(self._spellings[term])
-                    if not any(word in earlier.text or earlier.text in word for earlier in shown):
-                        shown.append(Phrase(word, term, score))
-            phrases.append(shown)
-        return phrases
+        Each is a term, its score and its share, and then its collocation or -1, and that one's share.
+        """
+        shown: list[Phrase] = []
+        said: set[int] = set()
+        for term, score, share, collocation, collocated_share in keywords:
+            text, overall = self._spellings[term], self._total_holders[term]
+            if self._unspaced[term]:  # the other groups of letters in a word lead to that word again
+                text = self._completer.word(text)
+                if any(text in earlier.text or earlier.text in text for earlier in shown):
+                    continue
+            else:
+                parts = self._collocations.terms[collocation].tolist() if collocation >= 0 else ()
+                if parts and said.isdisjoint(families := {self._families[part] for part in parts if part >= 0}):
+                    said |= families
+                    text, share = self._collocations.spellings[collocation], collocated_share
+                    overall = self._total_collocated[collocation]
+                elif self._families[term] in said:
+                    continue
+                said.add(self._families[term])
+            shown.append(Phrase(text, score, share, overall / self._total))
+            if len(shown) == _MOST_PHRASES:
+                break
+        return shown
 
 
 def name_apart(
@@ -194,14 +198,14 @@ def name_apart(
     words: list[list[str]] = [[] for _ in range(count)]
     barred = [set(name.split(NAME_SEPARATOR)) for name in above] or [set() for _ in range(count)]
     for turn in range(n_words):  # every set gets a first word before any gets a second
-        claims = [(-score, k, text) for k in range(count) for text, _, score in phrases[k]]
+        claims = [(-own.score, k, own.text) for k in range(count) for own in phrases[k]]
         for negated_score, k, text in sorted(claims):
             if len(words[k]) == turn and text not in barred[k] and -negated_score > phrases[k][0].score / 8:
                 words[k].append(text)
                 for other in (k, *around[k]):
                     barred[other].add(text)
     for k in (k for k in range(count) if not words[k]):
-        texts = [text for text, _, _ in phrases[k]]
+        texts = [phrase.text for phrase in phrases[k]]
         pairs = (texts[:1] + texts[i : i + 1] for i in range(1, max(2, len(texts))))
         words[k] = next((pair for pair in pairs if all({*pair} != {*words[other]} for other in around[k])), [])
     return [NAME_SEPARATOR.join(name) for name in words]

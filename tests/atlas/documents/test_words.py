@@ -176,9 +176,7 @@ def test_the_vectorizer_gives_the_atlas_s_vectors_and_fits_a_pipeline(texts):
 
 def test_neighbours_never_share_a_name(rng):
     for _ in range(30):
-        phrases = [
-            [Phrase(f"w{term}", term, 1 / (1 + i)) for i, term in enumerate(rng.permutation(5))] for _ in range(12)
-        ]
+        phrases = [[Phrase(f"w{term}", 1 / (1 + i)) for i, term in enumerate(rng.permutation(5))] for _ in range(12)]
         touching = np.triu(rng.random((12, 12)) < 0.4, 1)
         names = name_apart(phrases, csr_array(touching | touching.T), 2)
         assert all(
@@ -189,7 +187,7 @@ def test_neighbours_never_share_a_name(rng):
 
 
 def test_a_word_goes_to_the_set_that_it_suits_best():
-    weak, strong = [Phrase("oil", 0, 2), Phrase("gas", 1, 1)], [Phrase("oil", 0, 3), Phrase("rig", 2, 2.5)]
+    weak, strong = [Phrase("oil", 2), Phrase("gas", 1)], [Phrase("oil", 3), Phrase("rig", 2.5)]
     assert name_apart([weak, strong], None, 1) == ["gas", "oil"]
     assert name_apart([weak, strong], None, 1, above=["", "oil"]) == ["oil", "rig"]
 

@@ -129,14 +129,14 @@ class Corpus:
         words, spellings, (bodies, titles, _) = self.counts
         terms, uses = self.vocabulary.terms_of(words), self.counts.uses()
         by_term = make_group_matrix(terms, len(self.vocabulary.stems))
-        in_bodies, in_titles = bodies @ by_term, titles @ by_term
+        in_titles = titles @ by_term
         commonest = np.zeros(len(self.vocabulary.stems) + 1, np.intp)
         rarest_first = np.argsort(uses, kind="stable")
         commonest[terms[rarest_first]] = rarest_first
         shown = strip_particles(spellings.gather(commonest[:-1]))
         members = membership_matrix(units, n_units)
         return KeywordRanker(
-            in_bodies + in_titles,
+            bodies @ by_term + in_titles,
             in_titles,
             members,
             shown,

@@ -134,10 +134,14 @@ def clean_parts(
 
 def fill_titles(titles: pl.Series, bodies: pl.Series) -> pl.Series:
     """A document without a title goes by its first words."""
-    starts = bodies.str.slice(0, 10 * _OPENING_LENGTH)
-    titles, opening = (text.str.replace_all(r"\s+", " ").str.strip_chars() for text in (titles, starts))
+    titles = _collapse_spaces(titles)
+    opening = _collapse_spaces(bodies.str.slice(0, 10 * _OPENING_LENGTH).zip_with(titles == "", titles))
     shortened = opening.str.slice(0, _OPENING_LENGTH).str.replace(r" \S{0,15}$", "") + "…"
     return titles.zip_with(titles != "", opening.zip_with(opening.str.len_chars() <= _OPENING_LENGTH, shortened))
+
+
+def _collapse_spaces(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_all(r"\s{2,}|[\s--[ ]]", " ").str.strip_chars()
 
 
 def as_prose(cells: pl.Series) -> pl.Series:

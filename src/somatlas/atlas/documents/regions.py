@@ -15,7 +15,7 @@ from somatlas.errors import InputError
 from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.clustering.patches import touching
 from somatlas.estimators.storage import read_array
-from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker, name_apart, name_distinctly
+from somatlas.text.naming import NAME_SEPARATOR, KeywordRanker, Phrase, name_apart, name_distinctly
 
 _WORDS = 6  # in a description
 _NAME_WORDS = 2
@@ -85,13 +85,13 @@ def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
     while count <= min(clustering.max_clusters_, int(np.count_nonzero(namer.sizes)) // 3):
         labels = clustering.unit_labels_for(count)
         fullest = np.lexsort((namer.sizes, labels))[np.cumsum(np.bincount(labels)) - 1]
-        phrases = namer.phrases(namer.keywords(membership_matrix(labels, count)))
+        phrases = namer.rank(membership_matrix(labels, count))
         names = name_apart(phrases, touching(labels, grid.adjacency), _NAME_WORDS, taken[fullest].tolist())
         levels.append(RegionLevel(labels, names))
         taken = taken + NAME_SEPARATOR + np.array(names, object)[labels]
         count *= _FINER
-    phrases = namer.phrases(namer.keywords())
-    (whole,) = namer.phrases(namer.keywords(csr_array(np.ones((1, grid.n_units)))))
+    phrases = namer.rank_units()
+    (whole,) = namer.rank(csr_array(np.ones((1, grid.n_units))))
     return Regions(
         [phrase.text for phrase in whole[:_WORDS]],
         levels,
@@ -102,21 +102,22 @@ def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
 
 def find_word_traits(namer: KeywordRanker, members: csr_array) -> list[list[Trait]]:
     """Return the words that set each row of (n_clusters, n_units) `members` apart. No two share their first two."""
-    phrases = [own[:_WORDS] for own in name_distinctly(namer.phrases(namer.keywords(members)))]
-    terms = np.array([[phrase.term for phrase in own] + [0] * (_WORDS - len(own)) for own in phrases])
+    phrases = [own[:_WORDS] for own in name_distinctly(namer.rank(members))]
     firsts = Counter(own[0].text for own in phrases if own)
-    traits = []
-    for own, inside, overall in zip(phrases, *namer.shares(members, terms), strict=True):
-        needs_second = len(own) > 1 and (inside[1] >= _LEAST_SECOND_SHARE or firsts[own[0].text] > 1)
-        traits.append(
-            [
-                Trait(
-                    text, f"{text} in {inside[i]:.0%} against {overall[i]:.0%}", tag=text if i <= needs_second else ""
-                )
-                for i, (text, _, _) in enumerate(own)
-            ]
-        )
-    return traits
+
+    def describe(own: list[Phrase]) -> list[Trait]:
+        needs_second = len(own) > 1 and (own[1].share >= _LEAST_SECOND_SHARE or firsts[own[0].text] > 1)
+        name = own[: 2 if needs_second else 1]
+        return [
+            Trait(
+                one.text,
+                f"{one.text} in {one.share:.0%} against {one.overall:.0%}",
+                tag=one.text if one in name else "",
+            )
+            for one in own
+        ]
+
+    return [*map(describe, phrases)]
 
 
 def make_caption(traits: Sequence[Trait]) -> str:
