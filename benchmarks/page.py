@@ -53,7 +53,7 @@ SEARCH = """async (query) => {
     while (document.getElementById("workspace").ariaBusy === "true");
     return (performance.now() - start) / 1000;
 }"""
-QUERIES = ("dep_delay > 120", "carrier = UA AND (dest = SFO OR dest = LAX)", "time_hour <= 2013-03-01", "N14228")
+QUERIES = ("dep_delay > 120", "carrier = UA AND (dest = SFO OR dest = LAX)", "month <= 3 AND NOT origin = JFK", "sfo")
 
 
 def python(*arguments):
