@@ -132,18 +132,20 @@ def drop_negligible(demand: Demand, limits: MoveLimits, targets: np.ndarray) -> 
 class MovePlanner:
     """Plans for sites that may stand anywhere, from the positions that the online rule has `trained`.
 
-    With a `seed` the plans are polished. The plan for a number of moves is the same whichever others were made before.
+    With an `rng` the plans are polished. The plan for a number of moves is the same whichever others were made before.
     """
 
-    def __init__(self, demand: Demand, limits: MoveLimits, trained: np.ndarray, seed: int | None) -> None:
-        self.demand, self.limits, self.seed = demand, limits, seed
+    def __init__(
+        self, demand: Demand, limits: MoveLimits, trained: np.ndarray, rng: np.random.Generator | None
+    ) -> None:
+        self.demand, self.limits = demand, limits
         geometry, origins = demand.geometry, limits.origins
         self._clipped = rematch(geometry, limits._replace(max_move=math.inf), trained)
         k_median.clip_moves(self._clipped, origins, limits.max_move, geometry.spherical)
         targets = self._clipped
-        if seed is not None:
-            polisher = Polisher(demand, limits, np.random.default_rng(seed))
-            targets = rematch(geometry, limits, polisher.polish(origins, self._clipped))
+        if rng is not None:
+            targets = rematch(geometry, limits, Polisher(demand, limits, rng).polish(origins, self._clipped))
+        self.seed = None if rng is None else int(rng.integers(2**63))
         self._unlimited = self._finish(targets)
 
     def make_plain(self, max_sites: int | None) -> np.ndarray:

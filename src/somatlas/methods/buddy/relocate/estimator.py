@@ -305,7 +305,7 @@ class Relocation(Workflow):
 
     def _make_planner(self, inputs: RelocationInputs, budget: Budget, max_move: float) -> FreePlanner | PlacePlanner:
         n_threads = checks.check_n_threads(self.n_threads)
-        seed = int(checks.check_generator(self.random_state).integers(2**63))
+        rng = checks.check_generator(self.random_state)
         if budget.add or budget.close or inputs.offer is not None or inputs.capacities is not None:
             unused = {"polish": not self.polish, "rule": self.rule != "buddy", "n_buddies": self.n_buddies != 1}
             for name in filter(unused.get, unused):
@@ -314,7 +314,7 @@ class Relocation(Workflow):
                     " is for the Buddy System, which only moves sites freely. It has no part in adding or closing "
                     "them, or in a plan with candidates, capacities or travel times.",
                 )
-            return PlacePlanner(inputs, max_move, seed, n_threads)
+            return PlacePlanner(inputs, max_move, int(rng.integers(2**63)), n_threads)
         som = BuddySOM(
             rule=self.rule,
             init=inputs.sites.coordinates,
@@ -324,7 +324,7 @@ class Relocation(Workflow):
             n_threads=n_threads,
             random_state=0,
         )
-        return FreePlanner(inputs, som, max_move, seed, bool(self.polish))
+        return FreePlanner(inputs, som, max_move, rng, bool(self.polish))
 
     def _note_outcome(self, result: tables.RelocationResult) -> list[str]:
         notes, sites = [], result.inputs.sites.table

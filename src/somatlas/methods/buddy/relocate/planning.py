@@ -63,17 +63,19 @@ class Plan(NamedTuple):
 class FreePlanner:
     """Trains `som` from the sites as they are, and plans from its result."""
 
-    def __init__(self, inputs: RelocationInputs, som: BuddySOM, max_move: float, seed: int, polish: bool) -> None:
+    def __init__(
+        self, inputs: RelocationInputs, som: BuddySOM, max_move: float, rng: np.random.Generator, polish: bool
+    ) -> None:
         geometry, starts = inputs.geometry, inputs.sites.coordinates
         self.inputs, self.som, self.n_threads = inputs, som, som.n_threads or 1
         self.points = geometry.to_positions(inputs.demand.coordinates)
         self.demand = Demand(geometry, self.points, inputs.weights, len(starts), self.n_threads)
         _check_enough_demand(len(starts), len(self.demand.points))
         coreset = self.demand.coreset
-        order = np.random.default_rng(seed).permutation(len(coreset.points))  # a table is often sorted by place
+        order = rng.permutation(len(coreset.points))  # a table is often sorted by place
         som.fit(geometry.to_coordinates(coreset.points[order]), sample_weight=coreset.weights[order])
         limits = make_limits(geometry, geometry.to_positions(starts), inputs.movable, max_move)
-        self.mover = MovePlanner(self.demand, limits, geometry.to_positions(som.codebook_), seed if polish else None)
+        self.mover = MovePlanner(self.demand, limits, geometry.to_positions(som.codebook_), rng if polish else None)
         self.before = self._measure(limits.origins)
 
     def make_plan(self, budget: Budget) -> Plan:
