@@ -27,7 +27,7 @@ from neural_tree import tree
 from online import online
 from siting import siting, siting_quality
 from sparse_rows import sparse
-from supervised import handover, supervised
+from supervised import handover, steering, supervised
 from wide import AREAS, wide
 
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
@@ -214,8 +214,11 @@ def gpu(options):
 
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
-OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, siting, siting_quality, supervised, handover
-SUITES = {suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, wide)}
+OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, siting, siting_quality
+OF_DECISIONS = supervised, handover, steering
+SUITES = {
+    suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, *OF_DECISIONS, wide)
+}
 
 
 def main():

@@ -1,6 +1,9 @@
 """The classifier and the regressor against five nearest neighbours, and layers on yeast."""
 
 import os
+import subprocess
+import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -133,3 +136,18 @@ def handover(options):
             best_time(partial(atlas._assign, table, None, None), 1),
         )
         report("placing with a drift check, in placings", seconds / placing, 1.5, at_most=True, note=f"{seconds:.2f} s")
+
+
+def steering(options):
+    """What --target adds to the whole command on flights as CSV."""
+    import polars as pl
+
+    if path := find("tables/nyc_flights.parquet"):
+        with tempfile.TemporaryDirectory() as folder:
+            pl.read_parquet(path).write_csv(table := f"{folder}/flights.csv")
+            command = [sys.executable, "-m", "somatlas", "map", table, "--out", f"{folder}/out"]
+            plain, steered = (
+                best_time(partial(subprocess.run, command + more, check=True, capture_output=True), 30, most=3)
+                for more in ([], ["--target", "arr_delay"])
+            )
+        report("flights with a target, in plain runs", steered / plain, 2, at_most=True, note=f"{steered:.1f} s")
