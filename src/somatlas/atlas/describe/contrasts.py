@@ -61,6 +61,7 @@ class Contrasts:
         self._levels: dict[int, np.ndarray] = {}  # (n_clusters, _MAX_LEVELS), padded with -1
         self._ranges: dict[int, np.ndarray] = {}  # (n_clusters, 2): the first band and the one after the last
         self._bin_shares: dict[int, np.ndarray] = {}  # (n_clusters + 1, n_bins), of each level or band
+        self._correlations: dict[tuple[object, ...], float] = {}
         self._signals: dict[tuple[int, ...], np.ndarray] = {}
         numeric = np.flatnonzero([not isinstance(histogram.column, Category) for histogram in histograms])
         for batch in batches(len(numeric), max(members.shape)):
@@ -124,39 +125,42 @@ class Contrasts:
             self._ranges[i][k] = start, stop
         return is_telling
 
-    def get_precision(self, k: int, i: int) -> float:
-        """Return cluster `k`'s part of all the rows in which what stands out holds."""
-        own, whole = self.get_share(k, i)
-        return own * self.sizes.item(k, i) / whole if whole else 0.0
-
     def is_twin(self, k: int, i: int, other: int) -> bool:
         """Whether two columns are nearly one, as minutes and the charge for them are."""
-        return abs(self._find_signal(k, i) @ self._find_signal(k, other)) >= _TWIN and self.repeats(k, i, other)
+        return self._correlate(k, i, other) >= _TWIN
 
     def repeats(self, k: int, i: int, other: int) -> bool:
-        """Whether what stands out about cluster `k` in two columns is one fact, by their correlation over the rows.
+        """Whether what stands out about cluster `k` in two columns is one fact."""
+        return self._correlate(k, i, other) > 0
+
+    def _correlate(self, k: int, i: int, other: int) -> float:
+        """Return the size of two facts' correlation over the rows if they are one fact, and otherwise 0.
 
         Two numbers also correlate where two groups differ in both, which is two facts. So they must go on doing so
         among the high rows and among the low ones.
         """
-        if any(self.is_about_missing[k, j] or self.has_answers[j] for j in (i, other)):
-            return abs(self._find_signal(k, i, True) @ self._find_signal(k, other, True)) >= _SAME_ROWS
-        first, second = self._find_signal(k, i), self._find_signal(k, other)
-        if abs(correlation := first @ second) < _REPEAT:
-            return False
-        pair = np.array([first, np.sign(correlation) * second])
-        is_high = pair.sum(axis=0) > 0
-        for half in (is_high, ~is_high):
-            pair[:, half] -= pair[:, half].mean(axis=1, keepdims=True)
-        products = pair @ pair.T
-        return bool(products[0, 1] >= _REPEAT_WITHIN * np.sqrt(products[0, 0] * products[1, 1]) - 1e-9)
+        levels = [(-1,) if self.is_about_missing[k, j] else tuple(self.get_levels(k, j)) for j in (i, other)]
+        if (key := (i, other, *levels)) in self._correlations:
+            return self._correlations[key]
+        as_answer = bool(any(levels) or self.has_answers[i] or self.has_answers[other])
+        first, second = self._find_signal(i, levels[0], as_answer), self._find_signal(other, levels[1], as_answer)
+        correlation = float(first @ second)
+        is_repeat = abs(correlation) >= (_SAME_ROWS if as_answer else _REPEAT)
+        if is_repeat and not as_answer:
+            pair = np.array([first, np.sign(correlation) * second])
+            is_high = pair.sum(axis=0) > 0
+            for half in (is_high, ~is_high):
+                pair[:, half] -= pair[:, half].mean(axis=1, keepdims=True)
+            products = pair @ pair.T
+            is_repeat = products[0, 1] >= _REPEAT_WITHIN * np.sqrt(products[0, 0] * products[1, 1]) - 1e-9
+        return self._correlations.setdefault(key, abs(correlation) if is_repeat else 0.0)
 
-    def _find_signal(self, k: int, i: int, as_answer: bool = False) -> np.ndarray:
-        """Return the probed rows' values, or whether they have the levels that stand out, centred and of length 1.
+    def _find_signal(self, i: int, levels: tuple[int, ...], as_answer: bool) -> np.ndarray:
+        """Return the probed rows' values, or whether they have the `levels` (-1 is missing), centred and of length 1.
 
         `as_answer`, a number that is often at its floor only tells whether it is, as messages tell of a mailbox.
         """
-        histogram, levels = self.histograms[i], [-1] if self.is_about_missing[k, i] else self.get_levels(k, i)
+        histogram = self.histograms[i]
         floor = histogram.thresholds.floor if as_answer and histogram.thresholds else np.nan
         if (key := (i, bool(np.isnan(floor)), *levels)) not in self._signals:
             values = histogram.probe

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ def name_answers(column: YesNo) -> tuple[str, str]:
 
 def name_column(column: Column) -> str:
     """Return what a reader calls a column: the start of its title if it has one, and otherwise its name."""
-    title = textwrap.shorten(column.title, _MAX_TITLE_LENGTH, placeholder="…")
+    title = _shorten(column.title, _MAX_TITLE_LENGTH)
     if not title.strip("…"):
         return column.name
     if title.endswith("…"):  # a survey's questions often start alike
@@ -131,20 +132,21 @@ def spell_share(share: float, digits: int = 0) -> str:
 
 def _choose_columns(contrasts: Contrasts, k: int) -> list[int]:
     """Return the columns that say most about cluster `k`, without one that repeats an earlier one."""
-    strengths = contrasts.strengths[k].round(6)
-    is_notable = strengths.max(initial=0) >= _NOTABLE
-    strongest = np.argsort(-strengths, kind="stable")[:_MAX_CANDIDATES].tolist()
-    candidates = [i for i in strongest if strengths[i] >= (_NOTABLE if is_notable else _SLIGHT)]
-    # Of columns that say the same, the one that weighs more in the map comes first. Of twins, all clusters take one.
-    factors = {i: _find_preference(contrasts, k, i) * contrasts.priorities[i] for i in candidates}
-    candidates.sort(key=lambda i: -strengths[i] * factors[i])
+    rounded = contrasts.strengths[k].round(6)
+    is_notable = rounded.max(initial=0) >= _NOTABLE
+    strongest = np.argsort(-rounded, kind="stable")[:_MAX_CANDIDATES].tolist()
+    strengths = {i: rounded.item(i) for i in strongest if rounded[i] >= (_NOTABLE if is_notable else _SLIGHT)}
     chosen: list[int] = []
-    for i in candidates:
-        if len(chosen) < (_MAX_TRAITS if is_notable else 2) and not any(contrasts.repeats(k, i, j) for j in chosen):
-            twins = [
-                j for j in candidates if abs(strengths[j] / strengths[i] - 1) < 0.05 and contrasts.is_twin(k, i, j)
-            ]
-            chosen.append(min(twins, key=lambda j: (-contrasts.priorities[j], j), default=i))
+    for i in sorted(
+        strengths, key=lambda i: -strengths[i] * _find_preference(contrasts, k, i) * contrasts.priorities[i]
+    ):
+        if len(chosen) == (_MAX_TRAITS if is_notable else 2):
+            break
+        if not any(contrasts.repeats(k, i, j) for j in chosen):
+            # Of two columns that are nearly one, all clusters name the same.
+            near = [j for j in strengths if j != i and abs(strengths[j] / strengths[i] - 1) < 0.05]
+            twins = [j for j in near if not contrasts.has_answers[j] and contrasts.is_twin(k, i, j)]
+            chosen.append(min([i, *twins], key=lambda j: (-contrasts.priorities[j], j)))
     return chosen
 
 
@@ -177,8 +179,8 @@ def _describe(contrasts: Contrasts, k: int, i: int) -> Trait:
         return Trait(f"{name} missing", figures, f"({shares})", f"{_spell_out(column)} missing")
     if answers := _list_answers(contrasts, k, i):
         share = contrasts.get_share(k, i)
-        is_defining = min(share.own, contrasts.get_precision(k, i)) >= _DEFINING
-        return _describe_answers(column, answers, share)._replace(is_defining=is_defining)
+        is_defining = share.own >= _DEFINING and share.own * contrasts.sizes[k, i] >= _DEFINING * share.whole
+        return _describe_answers(column, answers, share)._replace(is_defining=bool(is_defining))
     assert isinstance(column, Quantity)
     trait = _describe_mean(column, contrasts.effects.item(k, i), *contrasts.means[[k, -1], i].tolist())
     if histogram.thresholds is None or (bands := contrasts.get_range(k, i)) is None:
@@ -198,7 +200,7 @@ def _single_out(contrasts: Contrasts, k: int, others: np.ndarray) -> list[Trait]
     traits = {i: _describe(contrasts, k, i) for i in _choose_columns(contrasts, k)}
 
     def keep_alike(i: int, clusters: np.ndarray) -> np.ndarray:
-        shares = contrasts.measure_fact(k, i, np.append(clusters, k))
+        shares = contrasts.measure_fact(k, i, np.concatenate((clusters, [k])))
         return clusters[shares[:-1] >= _ALIKE * shares[-1]]
 
     needed = list(traits)[:1]
@@ -226,16 +228,17 @@ def _describe_difference(contrasts: Contrasts, k: int, other: int, chosen: list[
     """
     leads = contrasts.effects[k] - contrasts.effects[other]
     sizes = np.abs(leads) * (contrasts.strengths[k] != 0)
-    for i in np.flatnonzero(contrasts.has_answers | contrasts.is_about_missing[k]).tolist():
-        own, theirs = (
-            contrasts.measure_fact(k, i, np.array([k, other])) if contrasts.strengths[k, i] >= _SLIGHT else (0, 0)
-        )
-        sizes[i] = np.nan_to_num(compute_cohens_h(own, theirs)) * (own >= 0.5 and theirs < _ALIKE * own)
+    is_share = contrasts.has_answers | contrasts.is_about_missing[k]
+    sizes[is_share] = 0
+    for i in np.flatnonzero(is_share & (contrasts.strengths[k] >= _SLIGHT)).tolist():
+        own, theirs = contrasts.measure_fact(k, i, np.array([k, other]))
+        if own >= 0.5 and theirs < _ALIKE * own:
+            sizes[i] = compute_cohens_h(own, theirs)
     if not sizes.max(initial=0) >= _NOTABLE:
         return None
     i = int((sizes * contrasts.priorities).round(6).argmax())
     i = next((j for j in chosen if sizes[j] >= _NOTABLE and contrasts.repeats(k, i, j)), i)
-    if contrasts.has_answers[i] or contrasts.is_about_missing[k, i]:
+    if is_share[i]:
         return i, _describe(contrasts, k, i)
     is_cut, trait, histogram = contrasts.cut_against(k, i, other), _describe(contrasts, k, i), contrasts.histograms[i]
     column = histogram.column
@@ -250,7 +253,7 @@ def _describe_difference(contrasts: Contrasts, k: int, other: int, chosen: list[
 def _describe_answers(column: Column, answers: list[str], share: Share) -> Trait:
     shares, topic = _compare_shares(share), _spell_out(column)
     figures = f"{column.name} is {' or '.join(answers)} in {shares}"
-    levels = [textwrap.shorten(text, _MAX_LEVEL_LENGTH, placeholder="…").strip("…") or text for text in answers]
+    levels = [_shorten(text, _MAX_LEVEL_LENGTH).strip("…") or text for text in answers]
     level = " or ".join(levels)
     brief, often = "", "" if share.own >= 0.5 else "often " if share.own >= 0.125 else "at times "
     if isinstance(column, YesNo) and column.levels == ("0", "1"):
@@ -322,6 +325,11 @@ def _name_clusters(traits: Sequence[Sequence[Trait]]) -> list[str]:
     names = [name[0].upper() + name[1:] if name.partition(" ")[0].islower() else name for name in names]
     uses = Counter(names)
     return [name if uses[name] == 1 else f"{name} ({names[:k].count(name) + 1})" for k, name in enumerate(names)]
+
+
+@lru_cache(1024)
+def _shorten(text: str, length: int) -> str:
+    return textwrap.shorten(text, length, placeholder="…")
 
 
 def _compare_shares(share: Share) -> str:
