@@ -148,7 +148,7 @@ def plain_numbers(frame: pl.DataFrame, decimal: str | None) -> tuple[np.ndarray,
             parts.append((indices, *_read_plain_text(part, decimal)))
         elif kind in _NUMPY_TYPES:
             parts.append((indices, part.to_numpy().T.astype(np.float64, copy=False), np.ones(part.width, bool)))
-        elif kind.is_numeric():  # such as decimals, which NumPy would get as objects
+        elif part.dtypes[0].is_numeric():  # such as decimals, which NumPy would get as objects
             parts.append((indices, part.cast(pl.Float64).to_numpy().T, np.ones(part.width, bool)))
     if parts and len(parts[0][0]) == frame.width:
         return parts[0][1:]
