@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from somatlas import Forecast, load
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.errors import InputError
 from somatlas.io.archive import read_archive, write_archive
+from somatlas.methods.contradiction.forecast import smoothing
 from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, detect_season, find_spikes
-from somatlas.methods.contradiction.forecast.report import judge_methods
 from somatlas.methods.contradiction.forecast.series import load_series_table, read_series
 
 EXAMPLES = runpy.run_path("examples/series.py")
@@ -25,11 +26,13 @@ FIXED = {"lag": 2, "form": "differences", "beta": 10, "n_winners": 3, "shape": (
 
 
 def series(X, column=None, date=None):
-    return read_series(CellReader(load_series_table(X)), column, date)
+    source = read_series(CellReader(load_series_table(X)), column, date)
+    found = source.extract()
+    return replace(found, notes=source.notes + found.notes)
 
 
 @pytest.mark.parametrize(
-    ("name", "given", "most"), [("mackey_glass", [300], 0.5), ("sunspots", [], 0.75), ("random_walk", [200], 1.1)]
+    ("name", "given", "most"), [("mackey_glass", [300], 0.05), ("sunspots", [], 0.75), ("random_walk", [200], 1.1)]
 )
 def test_the_error_against_tomorrow_equals_today(name, given, most):
     values = EXAMPLES[name](*given)
@@ -40,15 +43,19 @@ def test_the_error_against_tomorrow_equals_today(name, given, most):
     assert forecast.summary_["rmse"] == pytest.approx(rmse)
     assert rmse["contradiction"] <= most * rmse["naive"]
     assert forecast.summary_["beats_naive"] == (most < 1)
+    assert forecast.summary_["method"] == (min(rmse, key=rmse.get) if most < 1 else "naive")
 
 
 def test_the_held_out_end_has_no_say(rng):
     values = 5 + np.sin(np.arange(60) / 2) + 0.1 * rng.normal(size=60)
-    first, second = (Forecast(beta=5, n_winners=3).fit(v) for v in (values, np.r_[values[:-11], 9 * values[-11:]]))
+    first, second = (
+        Forecast(beta=5, n_winners=3, held_out=0.2).fit(v) for v in (values, np.r_[values[:-11], 9 * values[-11:]])
+    )
     assert first.trials_.equals(second.trials_)
     # Only the last of these rests on a value that was changed.
-    same = [a == b for a, b in zip(*(f.predictions_["contradiction"][48:51] for f in (first, second)), strict=True)]
-    assert same == [True, True, False]
+    for method in ("contradiction", "ridge", "arima", "theta", "ets"):
+        same = first.predictions_[method][48:51] == second.predictions_[method][48:51]
+        assert same.to_list() == [True, True, False]
 
 
 def test_an_isolated_outlier_is_learned_as_a_missing_value_is(rng):
@@ -79,7 +86,7 @@ def test_a_row_holds_only_the_past(form):
         (["2023Q3", "2023-Q4", "2024 q2"], 4, "2024-07-01", 4),
         (["2023M11", "2023M12", "2024m2"], 4, "2024-03-01", 12),
         (["2020-W52", "2020-W53", "2021W2"], 4, "2021-01-18", 52),
-        (["2024-03-26", "2024-03-27", "2024-03-28", "2024-04-02", "2024-04-05"], 5, "2024-04-08", 5),
+        (["2024-03-26", "2024-03-27", "2024-03-28", "2024-04-02", "2024-04-05"], 9, "2024-04-08", 5),
         (["2024-03-04", "2024-03-05", "2024-03-06", "2024-03-07", "2024-03-08", "2024-03-18"], 11, "2024-03-19", 5),
         (["2024-03-04", "2024-03-05", "2024-03-06", "2025-03-07"], 4, "2025-03-10", None),
         ([20240105, 20240106, 20240107, 20240109], 5, "2024-01-10", 7),
@@ -171,17 +178,6 @@ def test_seasons(rng):
     assert [detect_season(values) for values in (steps * 1.0, np.ones(200), rng.normal(size=200))] == [None] * 3
 
 
-def test_verdicts(rng):
-    noise = rng.normal(size=(2, 60))
-    errors = dict.fromkeys(("contradiction", "som", "ridge", "forward"), 1.1 * noise[0]) | {"naive": noise[0]}
-    assert judge_methods(errors)[1].startswith('No model beats "tomorrow = today"')
-    lucky = noise[1] * 0.97 * np.linalg.norm(noise[0]) / np.linalg.norm(noise[1])
-    assert judge_methods(errors | {"som": lucky})[1].startswith("No model clearly beats")
-    assert judge_methods(errors | {"som": noise[0] / 2})[0] == "som"
-    assert judge_methods(errors | {"contradiction": noise[0] / 2, "som": noise[0] / 2.0001})[0] == "contradiction"
-    assert judge_methods(errors | {"contradiction": noise[0] / 2, "seasonal": noise[0] / 3})[0] == "seasonal"
-
-
 @pytest.mark.parametrize(
     ("values", "following"),
     [(np.full(30, 7.0), 7), (np.zeros(30), 0), (np.arange(30) * 1e-30, 30e-30), ([1e90, -1e90] * 15, 1e90)],
@@ -206,7 +202,15 @@ def test_odd_series(values, following):
         ({"a": [1, 2], "b": [1, 2]}, {}, "with column: one of 'a', 'b'"),
         ({"a": ["x", "y"]}, {}, "needs a column of numbers"),
         ({"a": [1, 2], "b": ["x", "y"]}, {"date": "b"}, "neither dates nor numbers"),
-        ({"a": [1, 2], "date": ["2024-01-01"] * 2}, {}, "is there again in row 2"),
+        ({"a": [1, 2], "date": ["2024-01-01"] * 2}, {}, "is there again in row 2.* apart with by"),
+        (np.arange(50), {"steps": 0}, "steps must be"),
+        (np.arange(50), {"level": 1}, "level must be"),
+        (np.arange(50), {"method": "oracle"}, "method must be"),
+        (np.arange(50), {"method": "seasonal"}, "shows no season"),
+        ({"a": [1, 2], "b": ["x", "y"]}, {"by": "b"}, "Every series is too short"),
+        ({"a": [1, 2], "b": ["x", "y"]}, {"by": "c"}, "'c'"),
+        ({"a": [1, 2], "b": ["x", "y"]}, {"column": "a", "by": "a"}, "cannot both"),
+        ({"a": [1, 2], "b": ["x", "x"], "date": ["2024-01-01"] * 2}, {"by": "b"}, "In the series 'x': "),
         ({"a": [1, 2], "date": ["01/02/2024", "02/03/2024"]}, {}, "two ways"),
     ],
 )
@@ -217,7 +221,7 @@ def test_bad_input(X, params, cause):
 
 def test_several_steps_and_the_model_file(tmp_path):
     wave = np.sin(np.arange(85) / 2)
-    forecast = Forecast(**FIXED | {"shape": (4, 5)}).fit(wave[:80])
+    forecast = Forecast(**FIXED | {"shape": (4, 5)}, method="contradiction").fit(wave[:80])
     assert_allclose(forecast.predict(steps=5), wave[80:], atol=0.01)
     assert forecast.predict()[0] == pytest.approx(forecast.next_)
     forecast.save(tmp_path / "model")
@@ -244,11 +248,11 @@ def test_the_command_and_assign(tmp_path, run):
     fixed = ["--lag", 2, "--beta", 10, "--winners", 3, "--form", "differences", "--out", tmp_path / "out"]
     code, out, err = run("forecast", tmp_path / "yen.csv", "--column", name, "--json", *fixed)
     summary, page = json.loads(out), (tmp_path / "out/forecast.html").read_text()
-    assert (code, summary["rows"], summary["next_time"], len(summary["rmse"])) == (0, 90, "2011-05-11", 6)
+    assert (code, summary["rows"], summary["next_time"], len(summary["rmse"])) == (0, 90, "2011-05-11", 10)
     assert "have been sorted" in err
     assert name not in page
     assert (page.count("<img"), plt.get_fignums()) == (6, figures)
-    assert pl.read_csv(tmp_path / "out/predictions.csv")["contradiction"].cast(float)[-1] == summary["next"]
+    assert pl.read_csv(tmp_path / "out/predictions.csv")[summary["method"]].cast(float)[-1] == summary["next"]
 
     code, out, _ = run("assign", tmp_path / "out", tmp_path / "yen.csv")
     rows = pl.read_csv(out.encode())
@@ -261,7 +265,7 @@ def test_a_missing_value_code_is_not_forecast(tmp_path, run):
     code, out, _ = run("forecast", CASES / "series-fill-value.csv", "--lag", 2, "--json", "--out", tmp_path / "out")
     summary = json.loads(out)
     assert (code, summary["rows"], summary["next_time"]) == (0, 193, "2023-07-17")
-    assert list(summary["next_by_method"].values()) == pytest.approx([17] * 6, abs=3)
+    assert list(summary["next_by_method"].values()) == pytest.approx([17] * 10, abs=3)
     assert any("-999" in note for note in summary["notes"])
 
 
@@ -296,3 +300,156 @@ def test_a_saved_model_skips_the_rows_that_its_own_file_began_with(tmp_path, run
     assert (code, model.summary_["rows"]) == (0, 40)
     assert "all 40 values of the column 'level', and holds no other column" in out
     assert model.predict(tmp_path / "gauge.csv")[0] == pytest.approx(model.summary_["next"])
+
+
+def make_monthly(rng, n_values=96):
+    steps = np.arange(n_values)
+    values = 100 * np.exp(0.005 * steps + 0.3 * np.sin(steps * np.pi / 6) + 0.03 * rng.normal(size=n_values))
+    return pl.DataFrame({"date": (np.datetime64("2010-01") + steps).astype("M8[D]"), "sales": values})
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "following", "low", "high"),
+    [
+        ("six-day-week", 180, "2024-07-29", 90, 110),
+        ("opening-hours", 420, "2024-05-01 08:00:00", 15, 25),
+        ("clock-change", 384, "2023-11-05 01:00:00", 102, 113),
+        ("at-zero", 193, "2023-07-13", 0, 60),
+    ],
+)
+def test_closures_clock_changes_and_zero(name, rows, following, low, high):
+    forecast = Forecast(steps=14).fit(CASES / f"series-{name}.csv")
+    assert (forecast.summary_["rows"], forecast.summary_["next_time"]) == (rows, following)
+    assert forecast.predictions_.height == rows + 14
+    assert low <= forecast.next_ <= high
+    assert min(forecast.forecast_["lower"].min(), forecast.errors_["next"].min()) >= 0
+
+
+HOURS = pd.date_range("2024-01-01", "2024-02-03 23:00", freq="h")
+DAYS, MONTHS = pd.date_range("2024-01-01", "2024-06-01"), pd.date_range("2015-01", "2023-12", freq="MS")
+
+
+@pytest.mark.parametrize(
+    ("times", "is_open", "following", "seasons"),
+    [
+        (DAYS, ~DAYS.weekday.isin([4, 5]), "2024-06-02", (5, 261)),
+        (DAYS, DAYS.weekday.isin([0, 2, 4]), "2024-06-03", (3, 157)),
+        (DAYS, DAYS.weekday.isin([1, 2, 3, 4]), "2024-06-04", (4, 209)),
+        (HOURS, HOURS.hour.isin(range(9, 17)) & (HOURS.weekday < 5), "2024-02-05 09:00:00", (8, 40)),
+        (HOURS, HOURS.hour.isin([9, 10, 11, 14, 15]), "2024-02-04 09:00:00", (5, 35)),
+        (
+            HOURS,
+            (HOURS.hour >= 9) & (HOURS.hour < np.repeat([17, 12, 0], [5, 1, 1])[HOURS.weekday]),
+            "2024-02-05 09:00:00",
+            (43,),
+        ),
+        (MONTHS, MONTHS.month.isin(range(4, 11)), "2024-04-01", (7,)),
+    ],
+)
+def test_any_regular_closure_with_absent_rows_or_empty_cells(times, is_open, following, seasons):
+    values = pd.Series(np.arange(len(times), dtype=float), times)
+    for given in (values[is_open], values.where(is_open)):
+        found = series(given)
+        assert_array_equal(found.values, values[is_open])
+        assert (found.index.format(-1), found.index.seasons) == (following, seasons)
+
+
+def test_a_holiday_keeps_the_season_in_step_and_a_rare_opening_is_named():
+    values = pd.Series(DAYS.weekday.astype(float), DAYS)
+    found = series(values[((DAYS.weekday < 6) | (DAYS == "2024-03-03")) & (DAYS != "2024-04-01")])
+    assert_array_equal(np.nan_to_num(found.values), np.arange(len(found.values)) % 6)
+    assert any("nearly always closed: row 55" in note for note in found.notes)
+
+
+def test_values_missing_at_random_are_no_closure(rng):
+    for times in 5 * [HOURS, DAYS, MONTHS]:
+        assert not series(pd.Series(1.0, times)[rng.random(len(times)) < 0.85]).index.closure
+
+
+def test_a_day_that_is_always_zero_stays_zero(rng):
+    values = np.where(DAYS.weekday == 6, 0, 100 + 3 * rng.normal(size=len(DAYS)).cumsum())
+    table = Forecast(steps=2, method="theta").fit(pd.Series(values, DAYS)).forecast_
+    assert table.row(0)[1:] == (0, 0, 0)
+    assert table["lower"][1] > 0
+
+
+@pytest.mark.parametrize("frequency", ["h", "15min"])
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Australia/Sydney"])
+def test_local_times_across_both_clock_changes(zone, frequency):
+    times = pd.date_range("2023-03-01", "2023-11-20", freq=frequency, tz=zone).tz_localize(None)
+    values = pd.Series(np.arange(len(times), dtype=float), times)
+    for given in (values[:-1], values[:-1][::-1]):
+        found = series(given)
+        assert_array_equal(found.values, values[:-1])
+        assert_array_equal(found.index.times, times)
+
+
+@pytest.mark.parametrize("method", [None, "contradiction", "forward", "theta", "ets", "combination", "seasonal"])
+def test_every_output_is_by_one_method(rng, tmp_path, method):
+    table = make_monthly(rng)
+    forecast = Forecast(steps=12, method=method, lag=2, beta=10, n_winners=3).fit(table)
+    used = method or forecast.errors_.sort("rmse")["method"][0]
+    expected = forecast.predictions_[used][-12:]
+    forecast.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (forecast.summary_["method"], forecast.next_) == (used, pytest.approx(expected[0]))
+    for found in (forecast.forecast_["forecast"], forecast.predict(), loaded.predict(table)):
+        assert_allclose(found, expected)
+    assert loaded.predict_interval(table).equals(forecast.forecast_)
+    assigned = loaded._assign(load_series_table(table), None, None)[0]["som_next"]
+    assert_allclose(assigned[[60, -1]], [loaded.predict(table[:61])[0], expected[0]])
+
+
+@pytest.mark.parametrize("has_library", [True, False])
+def test_a_year_ahead_beats_last_season_and_the_intervals_hold(rng, monkeypatch, has_library):
+    monkeypatch.setattr(smoothing, "can_fit_smoothing", lambda: has_library)
+    errors, held = [], []
+    for table in (make_monthly(rng, 108) for _ in range(8)):
+        forecast, values = Forecast(steps=12, lag=1).fit(table[:96]), table["sales"].to_numpy()
+        errors.append([forecast.predict() - values[96:], values[84:96] - values[96:]])
+        held.append((forecast.forecast_["lower"] < values[96:]) & (forecast.forecast_["upper"] > values[96:]))
+    ours, naive = np.sqrt(np.mean(np.square(errors), (0, 2)))
+    assert ours < 0.6 * naive
+    assert 0.8 < np.mean(held) < 0.98
+    assert ("ets" in forecast.summary_["rmse"]) == has_library
+    assert any(".[forecast]" in note for note in forecast.notes_) != has_library
+
+
+def test_smoothing_by_name_needs_its_library(monkeypatch):
+    monkeypatch.setattr(smoothing, "can_fit_smoothing", lambda: False)
+    with pytest.raises(InputError, match="Install the forecast extra"):
+        Forecast(method="ets").fit(np.arange(50))
+
+
+def test_random_walks_are_not_said_to_be_beaten():
+    summaries = [Forecast(steps=12, lag=1).fit(EXAMPLES["random_walk"](150, seed)).summary_ for seed in range(6)]
+    assert {(summary["method"], summary["beats_naive"]) for summary in summaries} == {("naive", False)}
+
+
+def test_several_series(rng, tmp_path, run):
+    parts = {"<i>a</i>": make_monthly(rng, 60), "b": make_monthly(rng, 72), "new": make_monthly(rng, 5)}
+    table = pl.concat(part.with_columns(shop=pl.lit(name)) for name, part in parts.items()).sort("date", "shop")
+    table.write_csv(tmp_path / "shops.csv")
+    code, out, err = run("forecast", tmp_path / "shops.csv", "--by", "shop", "--steps", 3, "--out", tmp_path / "out")
+    written, page = pl.read_csv(tmp_path / "out/forecast.csv"), (tmp_path / "out/forecast.html").read_text()
+    assert (code, written.columns) == (0, ["shop", "time", "forecast", "lower", "upper"])
+    assert "Forecasts of 2 series" in out
+    assert "Series 'new': No forecast" in err
+    assert (page.count('<path class="band"'), "<i>" in page) == (2, False)
+
+    alone = Forecast(steps=3).fit(parts["b"])
+    assert_allclose(written.filter(shop="b")[:, 2:], alone.forecast_[:, 1:])
+    with pytest.warns(UserWarning, match="not fitted to it"):
+        assert_allclose(load(tmp_path / "out/model.somatlas").predict(table)["b"], alone.predict())
+    rows = pl.read_csv(run("assign", tmp_path / "out", tmp_path / "shops.csv")[1].encode(), infer_schema_length=None)
+    assert rows["som_next"][-1] == pytest.approx(alone.next_)
+
+
+def test_the_command_writes_the_steps_and_draws_their_band(rng, tmp_path, run):
+    make_monthly(rng).write_csv(tmp_path / "sales.csv")
+    code, out, _ = run("forecast", tmp_path / "sales.csv", "--steps", 12, "--level", 80, "--out", tmp_path / "out")
+    written = pl.read_csv(tmp_path / "out/forecast.csv")
+    assert (code, written.columns, written["time"][-1]) == (0, ["time", "forecast", "lower", "upper"], "2018-12-01")
+    assert ((written["lower"] < written["forecast"]) & (written["forecast"] < written["upper"])).all()
+    assert "2018-12-01" in out
+    assert "80% interval" in (tmp_path / "out/forecast.html").read_text()

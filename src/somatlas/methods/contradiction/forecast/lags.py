@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import chdtrc
 
 from somatlas.errors import InputError, Parameter
 
 # From the most cautious to the least: a model of the values themselves knows nothing beyond those that it has seen.
 FORMS = {
+    "remainder": "what trend and season leave unexplained from the last remainders",
     "differences": "the next change from the last changes",
     "growth": "the next relative change from the last relative changes",
     "change": "the next change from the last values",
@@ -19,6 +21,8 @@ FORMS = {
 }
 _MAX_SEASON = 400
 _MIN_REVERSION = 60  # one in hundreds of random walks has a higher variance ratio
+_WALK_P = 0.025
+_SEASON_ERRORS = 3.5
 _SPIKE_RANGES = 20
 _MAX_DIP = 0.5  # at a season, the mean squared difference falls to this share of its peak so far
 
@@ -31,7 +35,11 @@ class LagEmbedding(NamedTuple):
 
     @property
     def holds_values(self) -> bool:
-        return self.form in ("change", "level")
+        return self.form in ("remainder", "change", "level")
+
+    @property
+    def predicts_values(self) -> bool:
+        return self.form in ("remainder", "level")
 
     @property
     def first_step(self) -> int:
@@ -44,13 +52,13 @@ class LagEmbedding(NamedTuple):
 
     def make_targets(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
         filled = self._transform(values)
-        return filled[steps] if self.form == "level" else filled[steps] - filled[steps - 1]
+        return filled[steps] if self.predicts_values else filled[steps] - filled[steps - 1]
 
     def invert_targets(self, values: np.ndarray, steps: np.ndarray, targets: np.ndarray) -> np.ndarray:
         previous = fill_forward(values)[steps - 1]
         if self.form == "growth":
             return previous * np.exp(np.clip(targets, -50, 50))
-        return targets if self.form == "level" else previous + targets
+        return targets if self.predicts_values else previous + targets
 
     def _transform(self, values: np.ndarray) -> np.ndarray:
         filled = fill_forward(values)
@@ -74,12 +82,11 @@ def find_spikes(values: np.ndarray) -> np.ndarray:
     return known[1:-1][(excess[1:-1] > _SPIKE_RANGES * (high - low)) & usual[:-2] & usual[2:]]
 
 
-def drop_spikes(values: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values with NaN for their spikes, one of which would decide a whole fit, and the other steps."""
-    spikes = find_spikes(values)
+def mask_spikes(values: np.ndarray) -> np.ndarray:
+    """Return the values with NaN for their spikes, one of which would decide a whole fit."""
     values = values.copy()
-    values[spikes] = np.nan
-    return values, np.setdiff1d(steps, spikes)
+    values[find_spikes(values)] = np.nan
+    return values
 
 
 def reverts_to_mean(values: np.ndarray) -> bool:
@@ -89,7 +96,44 @@ def reverts_to_mean(values: np.ndarray) -> bool:
     return bool(len(filled) * np.diff(filled).var() > _MIN_REVERSION * filled.var())
 
 
+def looks_like_walk(values: np.ndarray, season: int | None) -> bool:
+    """Whether the changes pass for white noise of mean zero, by Box and Pierce's test and a t-test, together at 5%."""
+    changes = _scale_changes(values)
+    if not changes.any():
+        return True
+    lags = [lag for lag in sorted({1, 2, 3, 4, season or 1}) if 2 * lag < len(changes)]
+    statistic = 0.0
+    for lag in lags:  # each autocorrelation over its own standard error, which allows for calm and wild times
+        products = changes[lag:] * changes[:-lag]
+        statistic += products.sum() ** 2 / max(products @ products, 1e-300)
+    drift = changes.sum() ** 2 / (changes @ changes)
+    return bool(min(chdtrc(len(lags), statistic), chdtrc(1, drift)) > _WALK_P and not reverts_to_mean(values))
+
+
+def _scale_changes(values: np.ndarray) -> np.ndarray:
+    changes = np.diff(fill_forward(values))
+    return changes / (np.abs(changes).max() or 1)
+
+
 def detect_season(values: np.ndarray) -> int | None:
+    """Return the season of a series whose times tell none, if it has one."""
+    return _find_variogram_dip(values) or _find_repeating_changes(values)
+
+
+def _find_repeating_changes(values: np.ndarray) -> int | None:
+    """Return the shift at which the changes have their highest autocorrelation, if that is no chance."""
+    changes = _scale_changes(values)
+    changes -= changes.mean()
+    shifts = np.arange(1, min(len(changes) // 2, _MAX_SEASON) + 1)
+    if len(shifts) < 3 or np.abs(changes).max() < 1e-9:
+        return None
+    correlations = np.array([changes[shift:] @ changes[:-shift] for shift in shifts]) / (changes @ changes)
+    best = int(correlations.argmax())
+    error = np.sqrt((1 + 2 * correlations[0] ** 2) / len(changes))  # Bartlett's
+    return int(shifts[best]) if best and correlations[best] > _SEASON_ERRORS * error else None
+
+
+def _find_variogram_dip(values: np.ndarray) -> int | None:
     """Return the first deep minimum of the detrended values' variogram, their mean squared difference at each shift."""
     max_shift, steps = min(len(values) // 5, _MAX_SEASON), np.arange(len(values))
     residuals = fill_forward(values) - values[0]

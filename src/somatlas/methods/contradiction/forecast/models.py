@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.frozen import FrozenEstimator
 
 from somatlas._core.data.initialization import choose_n_units
@@ -12,17 +13,18 @@ from somatlas._core.simd.threads import available_threads, map_in_threads, seria
 from somatlas.estimators.som import SOM
 from somatlas.grid import default_shape
 from somatlas.methods.contradiction.estimator import ContradictionSOM
-from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, reverts_to_mean
+from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, fill_forward, reverts_to_mean
+from somatlas.methods.contradiction.forecast.trend import MAX_FORECAST, TrendModel
 from somatlas.methods.contradiction.rbf.estimators import Centers, RBFRegressor
 
 BETAS = (1.0, 3.0, 5.0, 10.0, 15.0)
 MIN_GAIN = 0.999  # an error above this share of another is no lower
 _LAGS, _MAX_SEASONAL_LAG = (1, 2, 3, 4, 6, 9, 12, 18), 60
 _LAG_TOLERANCE = 1.02  # a longer lag must lower the error by more
-_WEAK_T, _CLEAR_T, _STRONG_T = 1.0, 2.0, 3.0  # standard errors
+_WEAK_T, _STRONG_T = 1.0, 3.0  # standard errors
 _MAX_UNITS, _ROWS_PER_UNIT, _MAX_CENTERS, _MAX_SEARCH_ROWS = 150, 4, 400, 2500
 _CAUTION = 2.0  # plain GCV now and then fits the noise of a short series, and its forecasts then diverge
-_TRIAL_SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
+SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
 _TRIAL_ROWS_PER_UNIT = 5
 _TRIAL_ROW_COST = 2e5  # multiply-adds
 _MIN_THREADED_ROWS = 150  # a trial on fewer is mostly Python, which threads cannot share
@@ -49,38 +51,66 @@ class ForecastSetting(NamedTuple):
 
 
 class LagModel(NamedTuple):
+    """An RBF layer on rows of lagged values, or of the remainders that a model of trend and season leaves."""
+
     embedding: LagEmbedding
     layer: RBFRegressor
+    trend: TrendModel | None = None  # for the form "remainder"
 
-    def predict(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Forecast the value at each of the `steps` from those before it."""
-        # Broad Gaussians act like a polynomial, which soon diverges beyond the rows that it was fitted to.
-        rows = self.layer._clip_to_range(self.embedding.make_rows(values, steps))
-        return self.embedding.invert_targets(values, steps, self.layer.predict(rows))
+    @property
+    def first_step(self) -> int:
+        return max(self.embedding.first_step, self.trend.first_step if self.trend else 0)
+
+    def forecast(self, values: np.ndarray, origins: np.ndarray, horizon: int) -> np.ndarray:
+        """Return the forecasts from each origin, of shape (n_origins, horizon). Each builds on the earlier ones."""
+        width = self.embedding.first_step
+        paths = np.empty((len(origins), width + horizon))
+        paths[:, :width] = sliding_window_view(fill_forward(self.find_inputs(values)), width)[origins - width]
+        ends = width * np.arange(1, len(origins) + 1)
+        for step in range(horizon):
+            windows = paths[:, step : step + width].ravel()
+            # Broad Gaussians act like a polynomial, which soon diverges beyond the rows that it was fitted to.
+            rows = self.layer._clip_to_range(self.embedding.make_rows(windows, ends))
+            following = self.embedding.invert_targets(windows, ends, self.layer.predict(rows))
+            paths[:, width + step] = np.minimum(following, MAX_FORECAST)
+        return self.trend.forecast(values, origins, horizon, paths[:, width:]) if self.trend else paths[:, width:]
+
+    def find_inputs(self, values: np.ndarray) -> np.ndarray:
+        """Return the series that the rows are made of."""
+        return self.trend.find_remainders(values) if self.trend else values
 
     def find_units(self, values: np.ndarray) -> np.ndarray:
         """Return the best-matching unit of each step's row, and of the next step's; -1 for those that have none."""
-        first = self.embedding.first_step
-        rows = self.embedding.make_rows(values, np.arange(first, len(values) + 1))
+        first = self.first_step
+        rows = self.embedding.make_rows(self.find_inputs(values), np.arange(first, len(values) + 1))
         return np.append(np.full(first, -1), self.layer.som_.predict(rows))
 
 
+class TrainingSeries(NamedTuple):
+    """What a lag model learns from."""
+
+    values: np.ndarray
+    steps: np.ndarray  # those whose values are targets
+    trend: TrendModel
+
+    def make_examples(self, embedding: LagEmbedding) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows and the targets of those steps that have a row."""
+        inputs, steps = self.values, self.steps[self.steps >= embedding.first_step]
+        if embedding.form == "remainder":
+            inputs = self.trend.find_remainders(self.values)
+            steps = steps[steps >= min(self.trend.first_step, np.median(steps))]
+        return embedding.make_rows(inputs, steps), embedding.make_targets(inputs, steps)
+
+
 def fit_lag_model(
-    centers: Centers,
-    embedding: LagEmbedding,
-    values: np.ndarray,
-    steps: np.ndarray,
-    seed: int,
-    spread: float | Sequence[float] | None = None,
+    centers: Centers, embedding: LagEmbedding, series: TrainingSeries, seed: int, spread: float | Sequence[float] | None
 ) -> LagModel:
-    """Learn the values at those of the `steps` that have a row."""
-    steps = steps[steps >= embedding.first_step]
-    targets = embedding.make_targets(values, steps)
+    rows, targets = series.make_examples(embedding)
     # Far from its centres the layer expects no change, or the mean change if that is significant.
-    drifts = embedding.form != "level" and abs(targets.mean()) * np.sqrt(len(targets)) > _STRONG_T * targets.std()
+    drifts = not embedding.predicts_values and abs(targets.mean()) * np.sqrt(len(targets)) > _STRONG_T * targets.std()
     layer = RBFRegressor(centers, spread=spread, caution=_CAUTION, center_targets=bool(drifts), random_state=seed)
     layer.set_params(max_centers=_MAX_CENTERS, max_rows=_MAX_SEARCH_ROWS)
-    return LagModel(embedding, layer.fit(embedding.make_rows(values, steps), targets))
+    return LagModel(embedding, layer.fit(rows, targets), series.trend if embedding.form == "remainder" else None)
 
 
 def choose_shape(n_rows: int) -> tuple[int, int]:
@@ -103,20 +133,14 @@ def compute_paired_t(errors: np.ndarray, others: np.ndarray) -> float:
     return float(gains.mean() * np.sqrt(len(gains) - 1) / max(gains.std(), 1e-12))
 
 
-def is_clearly_lower(errors: np.ndarray, others: np.ndarray) -> bool:
-    """Whether `errors` are lower by more than chance, and by enough to matter."""
-    return compute_paired_t(errors, others) > _CLEAR_T and compute_rmse(errors) < MIN_GAIN * compute_rmse(others)
-
-
 class SettingSearch:
-    """A coordinate search on training `values` alone: fitted on four fifths of their `steps`, validated on the last."""
+    """A coordinate search on a training series alone: fitted on four fifths of its steps, validated on the last."""
 
-    def __init__(self, values: np.ndarray, steps: np.ndarray, seed: int) -> None:
-        self._values = values
+    def __init__(self, series: TrainingSeries, seed: int) -> None:
         self._seed = seed
-        steps = steps[-_MAX_SEARCH_ROWS:]
-        self._training, self._validation = np.split(steps, [-max(1, len(steps) // 5)])
-        self._shuffled = np.random.default_rng(seed).permutation(self._training)
+        steps = series.steps[-_MAX_SEARCH_ROWS:]
+        training, self._validation = np.split(steps, [-max(1, len(steps) // 5)])
+        self._training = series._replace(steps=training)
         self.errors: dict[ForecastSetting, np.ndarray] = {}  # on the validation steps
 
     def run(
@@ -129,7 +153,9 @@ class SettingSearch:
     ) -> ForecastSetting:
         """Choose the form and the lag, with the rest as in `start`; then beta, and then the number of winners."""
         # In a random walk, a pattern is most likely chance, and costs the most.
-        is_walk = not reverts_to_mean(self._values)
+        is_walk = not reverts_to_mean(self._training.values)
+        if not self._is_worth_searching(start, forms, lags):
+            return start
         chosen, *others = (
             self._choose_lag([start._replace(form=form, lag=lag) for lag in lags], is_walk)
             for form in FORMS
@@ -141,6 +167,16 @@ class SettingSearch:
                 chosen = other
         chosen = self._improve(chosen, [chosen._replace(beta=beta) for beta in betas])
         return self._improve(chosen, [chosen._replace(n_winners=count) for count in winners])
+
+    def _is_worth_searching(self, start: ForecastSetting, forms: Sequence[str], lags: Sequence[int]) -> bool:
+        """Whether a few trials, at a short and a long lag, show the map to add anything to trend and season."""
+        if start.form != "remainder":
+            return True
+        probed = [form for form in forms if form in ("remainder", "change")]
+        probes = [start._replace(form=form, lag=lag) for form in probed for lag in (lags[len(lags) // 3], lags[-1])]
+        self._find_best([start, *probes])
+        of_trend = self._measure(self._training.trend)
+        return any(compute_paired_t(self.errors[probe], of_trend) > _WEAK_T for probe in probes)
 
     def _improve(self, default: ForecastSetting, others: Sequence[ForecastSetting]) -> ForecastSetting:
         """Where all do alike, the `default` stays, whose map is the better ordered."""
@@ -158,18 +194,22 @@ class SettingSearch:
         )
 
     def _find_best(self, settings: Sequence[ForecastSetting]) -> ForecastSetting:
-        untried = [setting for setting in settings if setting not in self.errors]
-        n_threads = available_threads() if len(self._training) > _MIN_THREADED_ROWS else 1
+        untried = [setting for setting in dict.fromkeys(settings) if setting not in self.errors]
+        n_threads = available_threads() if len(self._training.steps) > _MIN_THREADED_ROWS else 1
         with serial_blas():  # once, and not in every step of every trial
-            errors = map_in_threads(self._validate, untried, n_threads, _TRIAL_ROW_COST * len(self._training))
+            errors = map_in_threads(self._validate, untried, n_threads, _TRIAL_ROW_COST * len(self._training.steps))
         self.errors.update(zip(untried, errors, strict=True))
         return min(settings, key=lambda setting: compute_rmse(self.errors[setting]))
 
     def _validate(self, setting: ForecastSetting) -> np.ndarray:
         """Return the validation errors. The map is needed only as centres, so it skips the long ordering phase."""
-        values, embedding = self._values, setting.embedding
-        usable = self._shuffled[self._shuffled >= embedding.first_step]
-        som = setting.make_map().set_params(sigma_start=2.0, n_epochs=14, random_state=self._seed)
-        som.fit(embedding.make_rows(values, usable[: _TRIAL_ROWS_PER_UNIT * math.prod(setting.shape)]))
-        model = fit_lag_model(FrozenEstimator(som), embedding, values, self._training, self._seed, _TRIAL_SPREADS)
-        return model.predict(values, self._validation) - values[self._validation]
+        rows = self._training.make_examples(setting.embedding)[0]
+        sample = np.random.default_rng(self._seed).permutation(rows)[: _TRIAL_ROWS_PER_UNIT * math.prod(setting.shape)]
+        som = setting.make_map().set_params(sigma_start=2.0, n_epochs=14, random_state=self._seed).fit(sample)
+        return self._measure(
+            fit_lag_model(FrozenEstimator(som), setting.embedding, self._training, self._seed, SPREADS)
+        )
+
+    def _measure(self, model: LagModel | TrendModel) -> np.ndarray:
+        values = self._training.values
+        return model.forecast(values, self._validation, 1)[:, 0] - values[self._validation]

@@ -1,7 +1,6 @@
 """A forecast's page. Of the table, it holds the series and its times."""
 
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -10,72 +9,120 @@ from somatlas.estimators.base import BaseMap
 from somatlas.io.words import counted
 from somatlas.methods.contradiction.estimator import ContradictionSOM
 from somatlas.methods.contradiction.forecast import report
-from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding
+from somatlas.methods.contradiction.forecast.backtest import METHODS
+from somatlas.methods.contradiction.forecast.chart import Chart, make_chart
+from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, mask_spikes
 from somatlas.methods.contradiction.forecast.models import BETAS
 from somatlas.methods.contradiction.forecast.report import ForecastRun
 from somatlas.methods.contradiction.plot import output_weights, u_matrices
-from somatlas.page.report import Picture, Section, Sheet, render_report
+from somatlas.page.html_file import render_document
+from somatlas.page.report import Picture, Section, Sheet
 from somatlas.plot import canvas
-from somatlas.plot.canvas import BLUE, ORANGE
+from somatlas.plot.canvas import ORANGE
 
 _CLOSE_UP_STEPS, _TRAJECTORY_STEPS, _MAX_PERIODS, _MAX_COMPARED_ROWS = 120, 30, 13, 2500
+_MIN_HISTORY, _MAX_LISTED_STEPS, _MAX_CHARTS, _MAX_VALUE_LAG = 30, 60, 200, 24
+_MAP_INCHES = 4.2  # at which a map's labels can be read on a phone
 
 
-def render_forecast(run: ForecastRun, title: str | None, source: str, command: str) -> str:
+def render_forecast(run: ForecastRun, notes: list[str], title: str, source: str, command: str) -> str:
     series, summary = run.series, run.summarize()
-    header, *rows = report.tabulate_errors(summary)
-    caption = (
-        f"Errors one step ahead on the last {counted(summary['held_out_rows'], 'value')}, which no model had seen. "
-        'The ratio is to "tomorrow = today". For the next value, the models were fitted again to the whole series.'
+    header, *rows = report.tabulate_ahead(summary, _MAX_LISTED_STEPS)
+    ahead = Sheet(
+        header, rows, (1, 2, 3), caption=f"The intervals are meant to hold {100 * run.level:g}% of the values."
     )
-    errors = Sheet(header, rows, (1, 2, 3), [list(report.METHODS).index(summary["best"])], caption)
+    header, *rows = report.tabulate_errors(summary)
+    caption = f'{report.describe_errors(summary)} The ratio is to "tomorrow = today".'
+    errors = Sheet(header, rows, (1, 2, 3), [list(METHODS).index(run.method)], caption)
     chosen = "Settings that were not given were chosen on the last fifth of the training rows."
     sections = [
-        Section("Forecast", [summary["verdict"], report.describe_next_value(summary), errors]),
-        Section("Series", [_draw_series(run)]),
+        Section("Forecast and methods", [(ahead, errors)]),
         Section("Map", _draw_maps(run)),
         Section("Settings", [f"{report.describe_setting(summary)} {chosen}", _list_trials(run), _draw_betas(run)]),
     ]
-    if series.notes:
-        sections.append(Section("Notes", series.notes))
-    span = f"{counted(summary['rows'], 'value')}, {series.index.format(0)} to {series.index.format(-2)}"
-    subtitle = f"{source}: {span}" if source else span
-    return render_report(title or f"Forecast of {summary['column']}", subtitle, sections, command)
+    n_steps = len(series.values)
+    whole = make_chart(series.index, range(n_steps), {("values", "Values"): series.values}, None, "The whole series")
+    charts = [[_chart_forecast(run, series.column.name)], [whole, _chart_held_out(run)]]
+    span = f"{counted(summary['rows'], 'value')}, {series.index.format(0)} to {series.index.format(n_steps - 1)}"
+    sentences = [summary["verdict"], report.describe_next_value(summary)]
+    return _render(title, f"{source}: {span}" if source else span, sentences, charts, sections, notes, command)
 
 
-def _draw_series(run: ForecastRun) -> Picture:
-    index, first_held = run.series.index, run.held_out[0]
-    times, values = index.times, np.append(run.series.values, np.nan)
-    predicted = np.full(len(times), np.nan)
-    predicted[np.append(run.held_out, -1)] = run.forecasts["contradiction"]
-    figure = Figure((11, 5.8), layout="constrained")
-    whole, close = figure.subplots(2)
-    whole.axvspan(times[first_held], times[-1], color="0.5", alpha=0.12, linewidth=0, label="Held out")
-    whole.plot(times, values, color=BLUE, linewidth=1, label="Values")
-    shown = slice(max(first_held, len(times) - 1 - _CLOSE_UP_STEPS), -1)
-    close.plot(times[shown], values[shown], ".-", color=BLUE, linewidth=1.3, label="Values")
-    close.plot(times[shown], predicted[shown], color=ORANGE, linewidth=1.3, label="Contradiction resolution")
-    for ax, title in [(whole, run.series.column.name), (close, "The held-out end, one step ahead")]:
-        ax.plot(times[-1:], predicted[-1:], "D", color=ORANGE, markersize=6, label="Next value")
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.margins(x=0.01)
-        ax.grid(axis="y", color="0.92")
-        ax.ticklabel_format(axis="y" if index.has_dates else "both", useOffset=False)
-        legend = ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
-        legend.set_in_layout(False)
-        if index.has_dates:
-            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
-        canvas.set_title(ax, title)
-    return Picture.of(figure, "A forecast that follows the values one step late is no better than repeating the last.")
+def render_groups(runs: dict[str, ForecastRun], notes: list[str], title: str, source: str, command: str) -> str:
+    summaries = {name: run.summarize() for name, run in runs.items()}
+    header, *rows = report.tabulate_series(summaries)
+    sections = [Section("Next values", [Sheet(header, rows, (2, 3, 4))])]
+    shown = list(runs)[:_MAX_CHARTS]
+    charts = [_chart_forecast(runs[name], name)._replace(caption=summaries[name]["verdict"]) for name in shown]
+    sentences = [report.write_group_verdict(summaries)]
+    if len(shown) < len(runs):
+        sentences.append(f"The first {len(shown):,} are drawn, and the table below has all.")
+    span = f"{len(runs):,} series"
+    return _render(title, f"{source}: {span}" if source else span, sentences, [charts], sections, notes, command)
+
+
+def _render(
+    title: str,
+    subtitle: str,
+    sentences: list[str],
+    charts: list[list[Chart]],
+    sections: list[Section],
+    notes: list[str],
+    command: str,
+) -> str:
+    return render_document(
+        "forecast.html",
+        title,
+        ["report.css", "forecast.css"],
+        package=__package__,
+        subtitle=subtitle,
+        sentences=sentences,
+        charts=charts,
+        sections=[*sections, Section("Notes", notes)] if notes else sections,
+        command=command,
+    )
+
+
+def _chart_forecast(run: ForecastRun, title: str) -> Chart:
+    """Draw the latest values, and from the last one on the forecast, its band, and contradiction resolution."""
+    values, horizon = run.series.values, run.backtest.horizon
+
+    def join(ahead: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.full(len(values) - 1, np.nan), values[-1:], ahead])
+
+    lines = {
+        ("values", "Values"): np.append(mask_spikes(values), np.full(horizon, np.nan)),
+        ("forecast", f"Forecast: {METHODS[run.method]}"): join(run.interval["forecast"]),
+    }
+    if run.method != "contradiction":
+        lines["rival", METHODS["contradiction"]] = join(run.ahead["contradiction"])
+    band = f"{100 * run.level:g}% interval", join(run.interval["lower"]), join(run.interval["upper"])
+    history = max(_MIN_HISTORY, 3 * horizon, min(3 * (run.season or 0), _CLOSE_UP_STEPS))
+    return make_chart(run.series.index, range(max(0, len(values) - history), len(values) + horizon), lines, band, title)
+
+
+def _chart_held_out(run: ForecastRun) -> Chart:
+    """Draw the forecasts from some origins whose steps do not overlap."""
+    values, backtest = run.series.values, run.backtest
+    first = max(backtest.origins[0], len(values) - max(_CLOSE_UP_STEPS, backtest.horizon))
+    first = min(first, backtest.origins[-1])
+    predicted = np.full(len(values) + backtest.horizon, np.nan)
+    for origin, forecasts in zip(backtest.origins, backtest.forecasts[run.method], strict=True):
+        if origin >= first and np.isnan(predicted[origin]):
+            predicted[origin : origin + backtest.horizon] = forecasts
+    lines = {("values", "Values"): mask_spikes(values), ("forecast", METHODS[run.method]): predicted[: len(values)]}
+    title = f"The held-out end, {counted(backtest.horizon, 'step')} at a time"
+    return make_chart(run.series.index, range(first - 1, len(values)), lines, None, title)
 
 
 def _draw_maps(run: ForecastRun) -> list[str | tuple[Picture, Picture]]:
-    """Draw the model's map and, if that is one of changes, a map of the values too."""
-    values, (embedding, layer) = run.series.values, run.model
-    steps = np.arange(embedding.first_step, len(values) + 1)
+    """Draw the model's map and, unless that is one of values, a map of the values too."""
+    values, model = mask_spikes(run.series.values), run.model.lag_model
+    embedding, layer = model.embedding, model.layer
+    steps = np.arange(model.first_step, len(values) + 1)
     steps = steps[~np.isnan(values[steps - 1])]  # a period without values is not on the map
     periods = run.series.index.name_periods(_MAX_PERIODS)[steps - 1]
-    width, height = canvas.size_in_inches(layer.som_.grid_, 6.5)
+    width, height = canvas.size_in_inches(layer.som_.grid_, _MAP_INCHES)
 
     def new_axes() -> Axes:
         return Figure((max(width, 3) + 0.9, max(height, 1.5) + 0.6), layout="constrained").add_subplot()
@@ -92,19 +139,22 @@ def _draw_maps(run: ForecastRun) -> list[str | tuple[Picture, Picture]]:
     parts: list[str | tuple[Picture, Picture]] = [
         f"The model's map places each step by its last {noun if embedding.lag == 1 else counted(embedding.lag, noun)}.",
         (
-            draw_periods(layer.som_, embedding.make_rows(values, steps)),
-            Picture.of(weights, "The forecast rests on the sum of the units' Gaussians, each times its weight."),
+            draw_periods(layer.som_, embedding.make_rows(model.find_inputs(values), steps)),
+            Picture.of(
+                weights, "Contradiction resolution forecasts by the sum of the units' Gaussians, each times its weight."
+            ),
         ),
     ]
-    if embedding.holds_values:
+    if embedding.form in ("change", "level"):
         return parts
-    rows = LagEmbedding("level", embedding.first_step).make_rows(values, steps)
+    lag = min(model.first_step, _MAX_VALUE_LAG)
+    rows = LagEmbedding("level", lag).make_rows(values, steps)
     som = ContradictionSOM(run.setting.shape, random_state=0, verbose=False).fit(rows)
     latest = rows[-_TRAJECTORY_STEPS:]
     path = plot.trajectory(som, latest, title="The latest steps", ax=new_axes()).figure
     return [
         *parts,
-        f"A second map, of the last {embedding.first_step} values themselves, shows which periods were alike.",
+        f"A second map, of the last {counted(lag, 'value')}, shows which periods were alike.",
         (draw_periods(som, rows), Picture.of(path, f"The path of the last {len(latest)} steps.")),
     ]
 
@@ -123,12 +173,19 @@ def _list_trials(run: ForecastRun) -> Sheet:
     return Sheet(header, list(shown.values()), (1, 2, 3, 4), [list(shown).index(run.setting.form)], caption)
 
 
-def _draw_betas(run: ForecastRun) -> Picture:
-    embedding, beta = run.model.embedding, run.setting.beta
-    steps = np.arange(embedding.first_step, run.held_out[0])[-_MAX_COMPARED_ROWS:]
+def _draw_betas(run: ForecastRun) -> tuple[Picture, ...]:
+    """Draw six U-matrices, in two pictures that a phone can stack."""
+    model, beta = run.model.lag_model, run.setting.beta
+    steps = np.arange(model.embedding.first_step, run.backtest.origins[0])[-_MAX_COMPARED_ROWS:]
+    rows = model.embedding.make_rows(model.find_inputs(mask_spikes(run.series.values)), steps)
     som = run.setting.make_map().set_params(random_state=0)
     betas = sorted({*BETAS, 30.0 if beta in BETAS else beta})
-    width, height = canvas.size_in_inches(run.model.layer.som_.grid_, 2.8)
-    figure = Figure((3 * (max(width, 1.6) + 0.9), 2 * (max(height, 0.9) + 0.7)), layout="constrained")
-    u_matrices(som, embedding.make_rows(run.series.values, steps), betas, ax=figure.subplots(2, 3))
-    return Picture.of(figure, "U-matrices of the training rows across beta, with quantization and topographic errors.")
+    width, height = canvas.size_in_inches(model.layer.som_.grid_, 1.6)
+    pictures = []
+    for some in (betas[:4], betas[4:]):
+        n_rows = len(some) // 2
+        figure = Figure((2 * (max(width, 1.6) + 0.9), n_rows * (max(height, 0.9) + 0.7)), layout="constrained")
+        u_matrices(som, rows, some, ax=figure.subplots(n_rows, 2))
+        caption = "U-matrices of the training rows across beta, with quantization and topographic errors."
+        pictures.append(Picture.of(figure, caption))
+    return tuple(pictures)

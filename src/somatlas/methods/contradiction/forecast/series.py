@@ -1,5 +1,6 @@
-"""Reads a time series from a table: finds its column of times, puts the rows in order, and marks missing steps."""
+"""Reads time series from a table: finds the column of times, puts the rows in order, and marks missing steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,7 +21,12 @@ from somatlas.io.tables.schema import Layout
 from somatlas.io.tables.table import Table, as_table
 from somatlas.io.words import counted, listed, quoted
 from somatlas.methods.contradiction.forecast.lags import find_spikes
-from somatlas.methods.contradiction.forecast.time_index import TimeIndex, infer_time_index
+from somatlas.methods.contradiction.forecast.time_index import (
+    TimeIndex,
+    infer_time_index,
+    restore_clock,
+    undo_clock_changes,
+)
 
 _MAX_VALUE = 1e100  # errors are squared
 _TIME_WORDS = {"date", "time", "timestamp", "datetime", "year", "month", "quarter", "week", "day", "period"}
@@ -36,7 +42,12 @@ _PERIODS = {
 }
 _FIRST_SERIAL, _LAST_SERIAL = 18_264, 73_051  # a spreadsheet's numbers for the days from 1950 to 2100
 _N_LABEL_COLUMNS = 3  # the first ones, in which a row's period may stand under any name
-_DATE, _NO_DATE = Parameter("date"), Parameter("date", False)
+_DATE, _NO_DATE, _BY = Parameter("date"), Parameter("date", False), Parameter("by")
+SeriesKey = tuple[str, ...]  # a series' cells in the columns that tell the series apart
+
+
+class ShortSeriesError(InputError):
+    """A series has too few values. Among several, it is left out."""
 
 
 @dataclass
@@ -76,59 +87,148 @@ def load_series_table(X: MatrixLike, layout: Layout | None = None) -> Table:
     return Table(times.to_frame().hstack(table.frame)) if gives_time else table
 
 
-def read_series(reader: CellReader, column: str | Quantity | None, date: str | Quantity | bool | None) -> TimeSeries:
+def read_series(
+    reader: CellReader,
+    column: str | Quantity | None,
+    date: str | Quantity | bool | None,
+    by: Sequence[str] = (),
+) -> "SeriesTable":
     """Read a column in the order of `date`, or if that is False of the rows. None looks for either in the table."""
+    by = [reader.table.require(name, _BY) for name in by]
     if isinstance(column, Quantity):
         column = replace(column, name=reader.table.require(column.name, "the forecast"))
     elif column is not None:
         column = _make_series_column(reader, reader.table.require(str(column), Parameter("column")))
-    others = [name for name in reader.table.names if column is None or name != column.name]
+    if column is not None and column.name in by:
+        raise InputError(f"The column {quoted(column.name)} cannot both hold the series and name them.")
+    names = [name for name in reader.table.names if name not in by]
+    if not names:
+        raise InputError("The table has no column to forecast beside those of ", _BY, ".")
+    groups = _group_rows(reader, by)
+    sample = max(groups.values(), key=len)  # the rows of one series, in which no time comes twice
+    others = [name for name in names if column is None or name != column.name]
     if date is None:
-        times = _find_times(reader, others, may_use_all=column is not None)
+        times = _find_times(reader, others, sample, may_use_all=column is not None)
     else:
         times = None if date is False else _read_named_times(reader, date, others)
-    times = times and _add_time_of_day(reader, times, others)
-    parsed = reader.parse(column or _find_numeric_column(reader, times))
+    times = times and _add_time_of_day(reader, times, others, sample)
+    parsed = reader.parse(column or _find_numeric_column(reader, names, times))
     if date is None and times is None:
         advice = " if it numbers the times, or else write dates like 2024-01-31. If the latest row is the last, pass "
-        refuse_reverse_order(reader, parsed.column, Message("Pass it as ", _DATE, advice, _NO_DATE, "."))
-    name = quoted(parsed.column.name)
+        labels = [name for name in names if name != parsed.column.name]
+        refuse_reverse_order(reader, labels, sample, Message("Pass it as ", _DATE, advice, _NO_DATE, "."))
     if len(parsed.strays) > parsed.n_read:
         raise InputError(reader.stray_report(parsed), ". A forecast needs a column of numbers.")
     cells = reader.accept(parsed)
     if len(huge := np.flatnonzero(np.abs(cells) > _MAX_VALUE)):
-        raise InputError(f"In the column {name}, {reader.cell(parsed.column.name, huge[0])} is beyond {_MAX_VALUE:g}.")
+        cell = reader.cell(parsed.column.name, huge[0])
+        raise InputError(f"In the column {quoted(parsed.column.name)}, {cell} is beyond {_MAX_VALUE:g}.")
+    if times is not None:
+        _note_untimed_rows(reader, times, cells)
+    return SeriesTable(reader, parsed.column, cells, times, by, groups, [*reader.table.notes, *reader.notes])
 
-    rows = np.arange(len(cells)) if times is None else _sort_rows(reader, times, cells)
-    known = np.flatnonzero(~np.isnan(cells[rows]))
-    if len(known) < 2:
-        raise InputError(f"The column {name} has {counted(len(known), 'value')}, which is no series.")
-    if n_outside := len(rows) - (known[-1] + 1 - known[0]):
-        reader.notes.append(f"Left out {counted(n_outside, 'row')} before the first value of {name} or after its last.")
-    rows = rows[known[0] : known[-1] + 1]
-    index = infer_time_index(times.values[rows], times.are_dates) if times else infer_time_index(rows + 1.0, False)
-    values = np.full(len(index.times) - 1, np.nan)
-    values[index.steps] = cells[rows]
-    notes = [*reader.table.notes, *reader.notes, *_note_irregularities(values, index)]
-    return TimeSeries(parsed.column, times.column if times else None, values, index, rows, notes)
+
+@dataclass
+class SeriesTable:
+    """The cells and the times of a table of one series or several."""
+
+    reader: CellReader
+    column: Quantity
+    cells: np.ndarray  # (n_rows,)
+    times: TimeColumn | None
+    by: list[str]
+    groups: dict[SeriesKey, np.ndarray]  # each series' rows, in the order in which they first appear
+    notes: list[str]
+
+    def extract(self, key: SeriesKey = (), n_ahead: int = 1, has_calendar: bool = True) -> TimeSeries:
+        """Return one series. Without `has_calendar`, weekends and holidays are the only closures."""
+        name, times, notes = quoted(self.column.name), self.times, []
+        rows = self.groups[key]
+        positions, shifts = np.arange(1.0, len(rows) + 1), np.zeros(len(rows))
+        if times is not None:
+            rows, shifts = self._sort_rows(rows[~np.isnan(times.values[rows])], times, has_calendar)
+            positions = times.values[rows] + shifts / 24
+            if (np.diff(rows) < 0).any():
+                notes.append(
+                    f"The rows were not in the order of {quoted(times.column.name)}, and have been sorted by it."
+                )
+        known = np.flatnonzero(~np.isnan(self.cells[rows]))
+        if len(known) < 2:
+            raise ShortSeriesError(f"The column {name} has {counted(len(known), 'value')}, which is no series.")
+        if n_outside := len(rows) - (known[-1] + 1 - known[0]):
+            notes.append(f"Left out {counted(n_outside, 'row')} before the first value of {name} or after its last.")
+        rows, positions, shifts = (array[known[0] : known[-1] + 1] for array in (rows, positions, shifts))
+        is_known = ~np.isnan(self.cells[rows])
+        index = infer_time_index(
+            positions, bool(times and times.are_dates), n_ahead, is_known if has_calendar else None
+        )
+        index = restore_clock(index, shifts) if shifts.any() else index
+        is_open = index.steps >= 0
+        if index.closure:
+            notes.append(f"Only {index.closure} have values. The others count as closed, and get no forecast.")
+        if len(exceptions := rows[is_known & ~is_open]):
+            notes.append(f"Left out, as those times are nearly always closed: {self.reader.table.places(exceptions)}.")
+        rows, index = rows[is_open], index._replace(steps=index.steps[is_open])
+        values = np.full(len(index.times) - n_ahead, np.nan)
+        values[index.steps] = self.cells[rows]
+        notes += _note_irregularities(values, index)
+        return TimeSeries(self.column, times.column if times else None, values, index, rows, notes)
+
+    def _sort_rows(self, rows: np.ndarray, times: TimeColumn, has_calendar: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows in the order of their times, and the hours by which clocks have gone back before each."""
+        order, shifts = np.argsort(times.values[rows], kind="stable"), np.zeros(len(rows))
+        if has_calendar and times.are_dates and len(rows) > 2:
+            order, shifts = undo_clock_changes(times.values[rows])
+        rows = rows[order]
+        if len(repeats := np.flatnonzero(np.diff(times.values[rows] + shifts / 24) == 0)):
+            name, (first, second) = times.column.name, np.sort(rows[repeats[0] : repeats[0] + 2])
+            cause = f"In the column {quoted(name)}, {self.reader.cell(name, first)} is there again in "
+            advice = " A series has one value at each time: name the column that tells the series apart with "
+            place = self.reader.table.place(second)
+            raise InputError(f"{cause}{place}.", advice, _BY, ", or pass ", _NO_DATE, " to keep the order of the rows.")
+        return rows, shifts
+
+
+def name_series(key: SeriesKey) -> str:
+    return " / ".join(part or "(blank)" for part in key)
+
+
+def _group_rows(reader: CellReader, by: list[str]) -> dict[SeriesKey, np.ndarray]:
+    rows = np.arange(reader.table.frame.height)
+    if not by or not len(rows):
+        return {(): rows}
+    keys = [as_text(reader.table.cells(name)).fill_null("").str.strip_chars() for name in by]
+    frame = pl.DataFrame({str(position): cells for position, cells in enumerate([*keys, rows])})
+    grouped = frame.group_by(frame.columns[:-1], maintain_order=True).all()
+    return {tuple(key): np.array(members) for *key, members in grouped.iter_rows()}
+
+
+def _note_untimed_rows(reader: CellReader, times: TimeColumn, values: np.ndarray) -> None:
+    if len(untimed := np.flatnonzero(np.isnan(times.values) & ~np.isnan(values))):
+        name, where = quoted(times.column.name), reader.table.places(untimed)
+        if len(untimed) > max(1, 0.1 * len(values)):
+            raise InputError(f"The column {name} gives no time for {where}.")
+        reader.notes.append(f"Left out, as {name} gives no time there: {where}.")
 
 
 def _note_irregularities(values: np.ndarray, index: TimeIndex) -> list[str]:
     notes = [] if index.regular else ["The times are not evenly spaced. Each row counts as one step all the same."]
+    if changes := index.clock_changes:
+        which = listed([index.format(step) for step in changes[:3]], total=len(changes))
+        notes.append(f"The clocks seem to have changed before {which}. The steps follow the time that has passed.")
     if len(missing := np.flatnonzero(np.isnan(values))):
         which = listed([index.format(step) for step in missing[:3]], total=len(missing))
         notes.append(
-            f"No value at {counted(len(missing), 'step')}: {which}. Such a step is neither learned nor scored, "
-            "and as an input it repeats the value before it."
+            f"No value at {counted(len(missing), 'step')}: {which}. Such a step is neither learned nor scored."
         )
     if len(spikes := find_spikes(values)):
         which = listed([f"{values[step]:g} at {index.format(step)}" for step in spikes[:3]], total=len(spikes))
-        notes.append(f"Not learned from, as isolated outliers: {which}.")
+        notes.append(f"Neither learned nor scored, as isolated outliers: {which}.")
     return notes
 
 
-def _find_numeric_column(reader: CellReader, times: TimeColumn | None) -> Quantity:
-    names = [name for name in reader.table.names if times is None or name not in (times.column.name, times.hours)]
+def _find_numeric_column(reader: CellReader, names: list[str], times: TimeColumn | None) -> Quantity:
+    names = [name for name in names if times is None or name not in (times.column.name, times.hours)]
     kinds = {name: _infer_kind(reader, name) for name in names}
     numbers, durations = ([name for name in names if kinds[name] == kind] for kind in ("number", "duration"))
     names = numbers or durations or names
@@ -147,14 +247,14 @@ def _infer_kind(reader: CellReader, name: str) -> str | None:
     return parsed.column.kind if parsed else None
 
 
-def _find_times(reader: CellReader, names: list[str], may_use_all: bool) -> TimeColumn | None:
+def _find_times(reader: CellReader, names: list[str], sample: np.ndarray, may_use_all: bool) -> TimeColumn | None:
     """Look among `names` for the one column of dates, or else for one that is named like a time and never restarts."""
     dates = [name for name in names if _read_periods(reader, name) is not None or _infer_kind(reader, name) == "date"]
     if len(dates) > 1:
         raise InputError(f"There are dates in {listed(list(map(quoted, dates)))}. Name one of them with ", _DATE, ".")
     for name in dates or [name for name in names if (may_use_all or len(names) > 1) and _is_time_name(name)]:
         times = _read_times(reader, name)
-        if times and (dates or not _is_cyclic(times)):
+        if times and (dates or not _is_cyclic(times._replace(values=times.values[sample]))):
             reader.notes.append(f"The column {quoted(name)} gives the time.")
             return times
     reader.notes.append("No column of dates was found, so the rows are taken in their order, the latest last.")
@@ -208,9 +308,9 @@ def _read_periods(reader: CellReader, name: str) -> np.ndarray | None:
     return None
 
 
-def _add_time_of_day(reader: CellReader, times: TimeColumn, names: list[str]) -> TimeColumn:
+def _add_time_of_day(reader: CellReader, times: TimeColumn, names: list[str], sample: np.ndarray) -> TimeColumn:
     """Add to dates that repeat the hours that one of the columns `names` gives."""
-    if not times.are_dates or not _has_repeats(times.values) or (times.values % 1 > 0).any():
+    if not times.are_dates or not _has_repeats(times.values[sample]) or (times.values % 1 > 0).any():
         return times
     for name in names:
         parsed = as_quantity(reader, name)
@@ -240,29 +340,11 @@ def _is_time_name(name: str) -> bool:
     return _TIME_WORDS.issuperset(name_words(name))
 
 
-def _sort_rows(reader: CellReader, times: TimeColumn, values: np.ndarray) -> np.ndarray:
-    """Return the rows that have a time, sorted by it."""
-    name, has_time = times.column.name, ~np.isnan(times.values)
-    if len(untimed := np.flatnonzero(~has_time & ~np.isnan(values))):
-        where = reader.table.places(untimed)
-        if len(untimed) > max(1, 0.1 * len(values)):
-            raise InputError(f"The column {quoted(name)} gives no time for {where}.")
-        reader.notes.append(f"Left out, as {quoted(name)} gives no time there: {where}.")
-    rows = np.flatnonzero(has_time)[np.argsort(times.values[has_time], kind="stable")]
-    if len(repeats := np.flatnonzero(np.diff(times.values[rows]) == 0)):
-        first, second = reader.cell(name, rows[repeats[0]]), reader.table.place(rows[repeats[0] + 1])
-        cause = f"In the column {quoted(name)}, {first} is there again in {second}."
-        advice = " A series has one value at each time: keep the rows of one series, or pass "
-        raise InputError(cause, advice, _NO_DATE, " to keep their order.")
-    if (np.diff(rows) < 0).any():
-        reader.notes.append(f"The rows were not in the order of {quoted(name)}, and have been sorted by it.")
-    return rows
-
-
-def refuse_reverse_order(reader: CellReader, column: Quantity, advice: str) -> None:
-    """Raise if a column beside the series counts down, as those of a table do whose latest row comes first."""
-    for position, name in enumerate(name for name in reader.table.names if name != column.name):
-        if (position < _N_LABEL_COLUMNS or _is_time_name(name)) and _counts_down(as_text(reader.table.cells(name))):
+def refuse_reverse_order(reader: CellReader, names: list[str], rows: np.ndarray, advice: str) -> None:
+    """Raise if one of the columns `names` counts down in `rows`, as in a table whose latest row comes first."""
+    for position, name in enumerate(names):
+        is_label = position < _N_LABEL_COLUMNS or _is_time_name(name)
+        if is_label and _counts_down(as_text(reader.table.cells(name).gather(rows))):
             raise InputError(f"By the column {quoted(name)} the latest row seems to come first. ", advice)
 
 

@@ -1,25 +1,36 @@
-"""The time index of a series: its frequency, the steps that have no value, its season, and how a time is written."""
+"""The time index of a series: its frequency, its regular closures and clock changes, and how a time is written."""
 
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import bdtr
 
-_DAY_SECONDS = 86_400
+_DAY_SECONDS, _HOUR_SECONDS = 86_400, 3600
 _DAY, _MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
+_WEEKS_PER_YEAR = 365.25 / 7
 _MAX_MISSING = 0.5  # of the steps. With more, the times are irregular rather than a grid with holes
 _MAX_HOLIDAYS = 4  # weekdays in a row
-_MONTHLY_SEASONS = {1: 12, 3: 4, 6: 2}
-_DAILY_SEASONS = {_DAY_SECONDS: 7, 7 * _DAY_SECONDS: 52}
+_MAX_OPENINGS = 0.2  # the share of its turns at which a closed time may have a value all the same
+_MAX_CHANCE = 0.05  # that values which are missing at random would look like a closure
+_MAX_SPARSITY = 200  # ticks for each given time, up to which a grid is laid out to look for closures
+_MIN_CLOCK_DAYS = 300  # between two changes in the same direction
+_CLOCK_MONTHS, _CLOCK_HOURS = (3, 4, 9, 10, 11), (23, 0, 1, 2, 3)  # in which clocks change, on a weekend
 
 
 class TimeIndex(NamedTuple):
-    """The time of each step of a series, and of the step after its last."""
+    """The time of each step of a series, and of some steps after its last."""
 
-    times: np.ndarray  # (n_steps + 1,): datetime64, or numbers
-    steps: np.ndarray  # (n_given,): the step of each given time
-    regular: bool  # if not, the given times count as one step apart, and the next time is a guess
-    season: int | None = None  # the steps in a year, a week or a day
+    times: np.ndarray  # (n_steps + n_ahead,): datetime64, or numbers
+    steps: np.ndarray  # (n_given,): the step of each given time, or -1 if it falls in a closure
+    regular: bool  # if not, the given times count as one step apart, and the next times are a guess
+    seasons: tuple[int, ...] = ()  # the steps in a day, a week or a year, rising
+    closure: str = ""  # the regular closure in words, if there is one
+    clock_changes: tuple[int, ...] = ()  # the first steps after them
+
+    @property
+    def season(self) -> int | None:
+        return self.seasons[0] if self.seasons else None
 
     @property
     def has_dates(self) -> bool:
@@ -51,65 +62,204 @@ class TimeIndex(NamedTuple):
         return np.array([f"{start * width:.12g}+" for start in starts], object)[index]
 
 
-def infer_time_index(times: np.ndarray, are_dates: bool) -> TimeIndex:
-    """Infer the frequency of sorted, distinct `times`: days since 1970 if `are_dates`, and otherwise any numbers."""
+class _Grid(NamedTuple):
+    """The even grid that some times lie on."""
+
+    times: np.ndarray
+    ticks: np.ndarray  # (n_times,): whole intervals since the first time
+    interval: float
+
+    def locate(self, ticks: np.ndarray) -> np.ndarray:
+        """Return the times of any ticks from the first on."""
+        return np.interp(ticks, self.ticks, self.times) + np.maximum(ticks - self.ticks[-1], 0) * self.interval
+
+
+def infer_time_index(times: np.ndarray, are_dates: bool, n_ahead: int, known: np.ndarray | None) -> TimeIndex:
+    """Infer the frequency of sorted, distinct `times`: days since 1970 if `are_dates`, and otherwise any numbers.
+
+    Closures are told from the times that have a `known` value. With None, they are as model files without a
+    calendar have them: only weekends and up to four holidays in a row.
+    """
     if not are_dates:
-        ticks, steps, interval = _fit_grid(times, 0.02)
+        ticks, steps, interval = _fit_grid(times, 0.02, n_ahead)
         ticks = np.array([float(f"{tick:.12g}") for tick in ticks]) if (ticks % 1).any() else ticks
         return TimeIndex(ticks, steps, interval is not None)
-    moments = np.round(times * _DAY_SECONDS * 1000).astype(np.int64).astype("M8[ms]")
+    moments = _to_moments(times * _DAY_SECONDS)
     months, days = moments.astype("M8[M]"), moments.astype("M8[D]")
     if np.diff(times).min() > 26 and (months[1:] > months[:-1]).all():
-        index = _index_months(months, days)
+        index = _index_months(months, days, n_ahead, known)
+    elif known is not None and (closed := _index_closures(moments, n_ahead, known)):
+        index = closed
     elif np.is_busday(days).all() and (days[1:] > days[:-1]).all() and np.mean(np.diff(times) < 1.5) >= 0.5:
-        index = _index_weekdays(moments, days)
+        index = _index_weekdays(moments, days, n_ahead, _MAX_HOLIDAYS if known is None else 0)
     else:
-        index = _index_seconds(moments)
-    index.times[index.steps] = moments
+        seconds, steps, interval = _fit_grid(moments.astype(np.float64) / 1000, 0.05, n_ahead)  # summer time moves days
+        index = TimeIndex(_to_moments(seconds), steps, interval is not None, _list_seasons(interval))
+    index.times[index.steps[index.steps >= 0]] = moments[index.steps >= 0]
     return index
 
 
-def _index_months(months: np.ndarray, days: np.ndarray) -> TimeIndex:
+def undo_clock_changes(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order of local `times`, in days, and in that order the hours to add to each for the time elapsed.
+
+    Clocks go back where one hour of a weekend night in spring or autumn comes twice, and forward where it is absent.
+    Of two equal times, the first is the one that is nearer to the earliest in the given order.
+    """
+    seconds, positions = np.round(times * _DAY_SECONDS), np.arange(len(times))
+    order = np.lexsort([positions if (np.diff(seconds) >= 0).mean() >= 0.5 else -positions, seconds])
+    seconds, shifts = seconds[order], np.zeros(len(times))
+    gaps = np.diff(seconds)
+    interval = np.median(gaps[gaps > 0]) if gaps.any() else 0
+    if not interval or _HOUR_SECONDS % interval:
+        return order, shifts
+    hours, per_hour = seconds // _HOUR_SECONDS, round(_HOUR_SECONDS / interval)
+    repeats = 1 + np.flatnonzero(gaps == 0)
+    for hour in np.unique(hours[repeats]):
+        again = repeats[hours[repeats] == hour]
+        if _may_change_clocks(hour) and len(again) <= per_hour and np.sum(hours == hour) > per_hour:
+            shifts[again] += 1
+            shifts[hours > hour] += 1
+    skips = np.flatnonzero((gaps == _HOUR_SECONDS + interval) & (np.diff(hours) == 2))
+    skips = np.array([before for before in skips if _may_change_clocks(hours[before] + 1)], np.intp)
+    if (np.diff(seconds[skips]) > _MIN_CLOCK_DAYS * _DAY_SECONDS).all():  # or else rows are just missing
+        for before in skips:
+            shifts[before + 1 :] -= 1
+    elapsed = np.argsort(seconds + _HOUR_SECONDS * shifts, kind="stable")
+    return order[elapsed], shifts[elapsed]
+
+
+def restore_clock(index: TimeIndex, shifts: np.ndarray) -> TimeIndex:
+    """Return an index of elapsed times in local time again. `shifts` are those of `undo_clock_changes`."""
+    steps, shifts = index.steps[index.steps >= 0], shifts[index.steps >= 0]
+    hours = shifts[np.maximum(np.searchsorted(steps, np.arange(len(index.times)), "right") - 1, 0)]
+    changes = tuple((1 + np.flatnonzero(np.diff(hours))).tolist())
+    return index._replace(times=index.times - hours.astype(np.int64).astype("m8[h]"), clock_changes=changes)
+
+
+def _may_change_clocks(hour: float) -> bool:
+    moment = np.datetime64(int(hour), "h")
+    month = moment.astype("M8[M]").astype(np.int64) % 12 + 1
+    return month in _CLOCK_MONTHS and hour % 24 in _CLOCK_HOURS and not np.is_busday(moment.astype("M8[D]"))
+
+
+def _to_moments(seconds: np.ndarray) -> np.ndarray:
+    return np.round(seconds * 1000).astype(np.int64).astype("M8[ms]")
+
+
+def _list_seasons(interval: float | None) -> tuple[int, ...]:
+    if interval and 60 <= interval < _DAY_SECONDS and not _DAY_SECONDS % interval:
+        return round(_DAY_SECONDS / interval), round(7 * _DAY_SECONDS / interval)
+    return {_DAY_SECONDS: (7, 365), 7 * _DAY_SECONDS: (52,)}.get(round(interval or 0), ())
+
+
+def _index_months(months: np.ndarray, days: np.ndarray, n_ahead: int, known: np.ndarray | None) -> TimeIndex:
     """A step without a value lies on the last time's day of the month, or at its end if most times do."""
-    ticks, steps, interval = _fit_grid(months.astype(np.float64), 0)
+    numbers, closure = months.astype(np.float64), ""
+    ticks, steps, interval = _fit_grid(numbers, 0, n_ahead)
+    season = round(12 / interval) if interval in (1, 3, 6) else 0
+    grid = _find_grid(numbers, 0)
+    if known is not None and grid and grid.interval in (1, 3):
+        is_open = _find_openings(grid.ticks[known], round(12 / grid.interval))
+        if layout := _skip_closures(grid, is_open, n_ahead, known):
+            (ticks, steps), interval, season = layout, grid.interval, int(is_open.sum())
+            closure = f"{season} of the {len(is_open)} {'months' if interval == 1 else 'quarters'} of a year"
     starts = np.round(ticks).astype(np.int64).astype("M8[M]")
     times = (starts + _MONTH).astype("M8[D]") - _DAY
     if ((days + _DAY).astype("M8[M]") > months).mean() <= 0.5:
         times = np.minimum(starts + (days[-1] - months[-1].astype("M8[D]")), times)
-    return TimeIndex(times.astype("M8[ms]"), steps, interval is not None, _MONTHLY_SEASONS.get(round(interval or 0)))
+    return TimeIndex(times.astype("M8[ms]"), steps, interval is not None, (season,) if season > 1 else (), closure)
 
 
-def _index_weekdays(moments: np.ndarray, days: np.ndarray) -> TimeIndex:
-    """Markets and offices close on holidays too, so only a longer absence counts as missing steps."""
+def _index_weekdays(moments: np.ndarray, days: np.ndarray, n_ahead: int, max_holidays: int) -> TimeIndex:
+    """Only an absence of more than `max_holidays` weekdays counts as missing steps."""
     skipped = np.busday_count(days[:-1], days[1:]) - 1
-    steps = np.append(0, np.cumsum(1 + np.where(skipped > _MAX_HOLIDAYS, skipped, 0)))
+    steps = np.append(0, np.cumsum(1 + np.where(skipped > max_holidays, skipped, 0)))
     regular = bool(len(days) >= (1 - _MAX_MISSING) * (steps[-1] + 1))
     steps = steps if regular else np.arange(len(days))
-    all_steps = np.arange(steps[-1] + 2)
+    all_steps = np.arange(steps[-1] + 1 + n_ahead)
     last = np.searchsorted(steps, all_steps, "right") - 1
     times = moments[last] + (np.busday_offset(days[last], all_steps - steps[last]) - days[last])
-    return TimeIndex(times, steps, regular, 5 if regular else None)
+    return TimeIndex(times, steps, regular, (5,) if regular else ())
 
 
-def _index_seconds(moments: np.ndarray) -> TimeIndex:
-    ticks, steps, interval = _fit_grid(moments.astype(np.float64) / 1000, 0.05)  # summer time moves days by an hour
-    season = _DAILY_SEASONS.get(round(interval or 0))
-    if interval and 60 <= interval < _DAY_SECONDS and not _DAY_SECONDS % interval:
-        season = round(_DAY_SECONDS / interval)
-    return TimeIndex(np.round(ticks * 1000).astype(np.int64).astype("M8[ms]"), steps, interval is not None, season)
+def _index_closures(moments: np.ndarray, n_ahead: int, known: np.ndarray) -> TimeIndex | None:
+    """Return the index without the times of the day or the week that have no values, if there are such."""
+    seconds = moments.astype(np.float64) / 1000
+    grid = _find_grid(seconds, 0.05) or _find_grid(seconds, 0.05, _DAY_SECONDS)
+    if grid is None or grid.interval < 60 or _DAY_SECONDS % grid.interval:
+        return None
+    per_day, ticks = round(_DAY_SECONDS / grid.interval), grid.ticks[known]
+    is_open = _find_openings(ticks, 7 * per_day) & np.tile(_find_openings(ticks, per_day), 7)
+    layout = _skip_closures(grid, is_open, n_ahead, known)
+    if layout is None:
+        return None
+    per_week, times_of_day = int(is_open.sum()), np.flatnonzero(is_open) % per_day
+    daily = len(np.unique(times_of_day))
+    if per_day == 1:
+        seasons, closure = [per_week, round(per_week * _WEEKS_PER_YEAR)], f"{per_week} of the 7 days of a week"
+    else:
+        days_are_alike = not per_week % daily and (times_of_day[daily:] == times_of_day[:-daily]).all()
+        seasons = [daily, per_week] if days_are_alike else [per_week]
+        closure = f"{per_week:,} of the {len(is_open):,} times of a week"
+        closure = f"{daily:,} of the {per_day:,} times of a day" if per_week == 7 * daily else closure
+    return TimeIndex(_to_moments(layout[0]), layout[1], True, tuple(sorted(set(seasons) - {1})), closure)
 
 
-def _fit_grid(times: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray, float | None]:
-    """Return the ticks of the even grid that the times lie on, and one more; each time's tick; and the interval.
+def _find_openings(ticks: np.ndarray, cycle: int) -> np.ndarray:
+    """Return which phases of a cycle are open, of shape (cycle,), from the `ticks` that have values.
 
-    The interval is the median one, and a time may miss its tick by `tolerance` intervals. Without such a grid, the
-    ticks are the times themselves and the interval is None.
+    A closed one has values so seldom that a binomial test rules out chance, and has not had any at its last two turns.
     """
+    phases = np.arange(cycle)
+    turns = (ticks[-1] - phases) // cycle + 1
+    counts = np.bincount(ticks % cycle, minlength=cycle)
+    latest = np.bincount(ticks[ticks > ticks[-1] - 2 * cycle] % cycle, minlength=cycle)
+    is_rare = (turns >= 2) & (counts <= _MAX_OPENINGS * turns) & (latest < 2)
+    usual = (counts[~is_rare].sum() + 1) / (turns[~is_rare].sum() + 2)
+    return ~is_rare | (bdtr(counts, turns, usual) * cycle > _MAX_CHANCE)
+
+
+def _skip_closures(
+    grid: _Grid, is_open: np.ndarray, n_ahead: int, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return the open times and each given time's step among them; None if none is closed, or most are missing."""
+    if is_open.all() or not is_open.any() or grid.ticks[-1] > _MAX_SPARSITY * len(grid.ticks):
+        return None
+    cycle, phases = len(is_open), np.flatnonzero(is_open)
+    is_kept = is_open[grid.ticks % cycle]
+    counts = grid.ticks // cycle * len(phases) + np.searchsorted(phases, grid.ticks % cycle)  # of open ticks before
+    first, last = counts[is_kept & known][[0, -1]] if (is_kept & known).any() else (0, 0)
+    n_kept = np.sum(is_kept & known)
+    if n_kept < max(2, (1 - _MAX_MISSING) * (last + 1 - first), (1 - _MAX_OPENINGS) * known.sum()):
+        return None
+    cycles, positions = np.divmod(np.arange(first, last + 1 + n_ahead), len(phases))
+    steps = np.where(is_kept & (first <= counts) & (counts <= last), counts - first, -1)
+    return grid.locate(cycles * cycle + phases[positions]), steps
+
+
+def _find_grid(times: np.ndarray, tolerance: float, interval: float | None = None) -> _Grid | None:
+    """The interval is by default the median one, and a time may miss its tick by `tolerance` intervals."""
     differences = np.diff(times)
-    interval = float(np.quantile(differences, 0.5, method="lower"))
+    interval = interval or _find_usual_interval(times)
     counts = np.round(differences / (interval or np.inf))  # times within a millisecond are no steps apart
-    even = counts.min() >= 1 and (np.abs(differences / interval - counts) <= tolerance + 1e-9 * counts).all()
-    if not even or len(times) < (1 - _MAX_MISSING) * (counts.sum() + 1):
-        return np.append(times, times[-1] + interval), np.arange(len(times)), None
-    steps = np.append(0, np.cumsum(counts)).astype(np.intp)
-    return np.append(np.interp(np.arange(steps[-1] + 1), steps, times), times[-1] + interval), steps, interval
+    if not 1 <= counts.min() <= counts.sum() < 2**53:
+        return None
+    if not (np.abs(differences / interval - counts) <= tolerance + 1e-9 * counts).all():
+        return None
+    return _Grid(times, np.append(0, np.cumsum(counts)).astype(np.intp), interval)
+
+
+def _find_usual_interval(times: np.ndarray) -> float:
+    return float(np.quantile(np.diff(times), 0.5, method="lower"))
+
+
+def _fit_grid(times: np.ndarray, tolerance: float, n_ahead: int) -> tuple[np.ndarray, np.ndarray, float | None]:
+    """Return the times of all steps of the even grid and of `n_ahead` more; each given time's step; and the interval.
+
+    Without such a grid, the steps are the given times themselves and the interval is None.
+    """
+    grid = _find_grid(times, tolerance)
+    if grid is None or len(times) < (1 - _MAX_MISSING) * (grid.ticks[-1] + 1):
+        ahead = times[-1] + _find_usual_interval(times) * np.arange(1, n_ahead + 1)
+        return np.append(times, ahead), np.arange(len(times)), None
+    return grid.locate(np.arange(grid.ticks[-1] + 1 + n_ahead)), grid.ticks, grid.interval
