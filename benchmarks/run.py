@@ -22,6 +22,7 @@ from cognitive import cognitive, learned
 from contenders import PEERS, Job
 from contradiction import contradiction
 from documents import documents
+from forecast import forecast
 from measure import Result, best_time, errors, isolated, report
 from neural_tree import tree
 from online import online
@@ -214,7 +215,7 @@ def gpu(options):
 
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
-OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, siting, siting_quality
+OF_METHODS = documents, cognitive, learned, contradiction, forecast, tree, buddy, siting, siting_quality
 OF_DECISIONS = supervised, handover, steering
 SUITES = {
     suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, *OF_DECISIONS, wide)

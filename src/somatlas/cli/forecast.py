@@ -61,7 +61,6 @@ def forecast(
         raise InputError("Pass --date or --no-date, not both.")
     map_shape = options.parse_shape(shape)
     results = Results(context, [file])
-    results.expect("forecast")
 
     from somatlas.io.read import read_table
 
@@ -90,7 +89,7 @@ def forecast(
     ).fit(table)
     model.notes_ = [*map(terminal.spell, model.notes_)]  # for the page
     page = model._page(None, results.title, spell_command(context))
-    results.write(model, page, {f"forecast.{results.file_format}": results.table(model.forecast_)})
+    results.write(model, page)
     terminal.note(*model.notes_)
     results.report(model, partial(_format_results, model.summary_), model._describe_page())
 

@@ -83,7 +83,7 @@ _FILES = {
     "relocate": ResultFiles(
         "plan", "plan.html", ("sites", "moves", "demand", "flows"), ("sites.geojson", "moves.geojson")
     ),
-    "forecast": ResultFiles("forecast", "forecast.html", ("predictions", "errors", "trials"), ("forecast.*",)),
+    "forecast": ResultFiles("forecast", "forecast.html", ("forecast", "predictions", "errors", "trials")),
     "study": ResultFiles("study", "study.html", ("results", "alternatives", "sweep", "runs")),
 }
 

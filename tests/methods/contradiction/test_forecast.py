@@ -332,14 +332,14 @@ DAYS, MONTHS = pd.date_range("2024-01-01", "2024-06-01"), pd.date_range("2015-01
 @pytest.mark.parametrize(
     ("times", "is_open", "following", "seasons"),
     [
-        (DAYS, ~DAYS.weekday.isin([4, 5]), "2024-06-02", (5, 261)),
-        (DAYS, DAYS.weekday.isin([0, 2, 4]), "2024-06-03", (3, 157)),
-        (DAYS, DAYS.weekday.isin([1, 2, 3, 4]), "2024-06-04", (4, 209)),
-        (HOURS, HOURS.hour.isin(range(9, 17)) & (HOURS.weekday < 5), "2024-02-05 09:00:00", (8, 40)),
+        (DAYS, ~DAYS.day_of_week.isin([4, 5]), "2024-06-02", (5, 261)),
+        (DAYS, DAYS.day_of_week.isin([0, 2, 4]), "2024-06-03", (3, 157)),
+        (DAYS, DAYS.day_of_week.isin([1, 2, 3, 4]), "2024-06-04", (4, 209)),
+        (HOURS, HOURS.hour.isin(range(9, 17)) & (HOURS.day_of_week < 5), "2024-02-05 09:00:00", (8, 40)),
         (HOURS, HOURS.hour.isin([9, 10, 11, 14, 15]), "2024-02-04 09:00:00", (5, 35)),
         (
             HOURS,
-            (HOURS.hour >= 9) & (HOURS.hour < np.repeat([17, 12, 0], [5, 1, 1])[HOURS.weekday]),
+            (HOURS.hour >= 9) & (HOURS.hour < np.repeat([17, 12, 0], [5, 1, 1])[HOURS.day_of_week]),
             "2024-02-05 09:00:00",
             (43,),
         ),
@@ -355,8 +355,8 @@ def test_any_regular_closure_with_absent_rows_or_empty_cells(times, is_open, fol
 
 
 def test_a_holiday_keeps_the_season_in_step_and_a_rare_opening_is_named():
-    values = pd.Series(DAYS.weekday.astype(float), DAYS)
-    found = series(values[((DAYS.weekday < 6) | (DAYS == "2024-03-03")) & (DAYS != "2024-04-01")])
+    values = pd.Series(DAYS.day_of_week.astype(float), DAYS)
+    found = series(values[((DAYS.day_of_week < 6) | (DAYS == "2024-03-03")) & (DAYS != "2024-04-01")])
     assert_array_equal(np.nan_to_num(found.values), np.arange(len(found.values)) % 6)
     assert any("nearly always closed: row 55" in note for note in found.notes)
 
@@ -367,7 +367,7 @@ def test_values_missing_at_random_are_no_closure(rng):
 
 
 def test_a_day_that_is_always_zero_stays_zero(rng):
-    values = np.where(DAYS.weekday == 6, 0, 100 + 3 * rng.normal(size=len(DAYS)).cumsum())
+    values = np.where(DAYS.day_of_week == 6, 0, 100 + 3 * rng.normal(size=len(DAYS)).cumsum())
     table = Forecast(steps=2, method="theta").fit(pd.Series(values, DAYS)).forecast_
     assert table.row(0)[1:] == (0, 0, 0)
     assert table["lower"][1] > 0

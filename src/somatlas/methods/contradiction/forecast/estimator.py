@@ -333,9 +333,9 @@ class Forecast(Workflow):
                 continue
             with _name_failing_series(key, skipped):
                 series = source.extract(key, 1 if model.widths is None else len(model.widths), model.has_calendar)
-                if len(series.values) < model.first_step:
+                if len(series.values) < (needed := max(model.first_step, model.min_steps)):
                     cause = f"The series has {counted(len(series.values), 'value')}, and the model needs the last"
-                    raise ShortSeriesError(f"{cause} {model.first_step}.")
+                    raise ShortSeriesError(f"{cause} {needed:,}.")
                 found[key] = series
         if not found:
             raise InputError(f"No series can be forecast. {_merge_notes(skipped)[0]}")

@@ -51,11 +51,11 @@ class SeriesModel(NamedTuple):
     bounds: Bounds = Bounds()
     scale: Scale = Scale()  # of the `widths`
     widths: np.ndarray | None = None  # (n_steps_ahead,): half of each interval. Older model files have none
-    min_steps: int = 1  # that a series needs to show its season and its closures
+    min_steps: int = 1  # that a series needs to show its closures
 
     @property
     def first_step(self) -> int:
-        return max(self.min_steps, self.lag_model.first_step, *(member.first_step for _, member in self.members))
+        return max(self.lag_model.first_step, *(member.first_step for _, member in self.members))
 
     @property
     def has_calendar(self) -> bool:

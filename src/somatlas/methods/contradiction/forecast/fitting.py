@@ -80,7 +80,7 @@ def fit_series(series: TimeSeries, options: FitOptions) -> ForecastRun:
     widths = backtest.measure_widths(replayed, whole.trend.scale, growth, options.level)
     weights = backtest.weights if method == "combination" else {method: 1.0}
     chosen = [(weight, members[name]) for name, weight in weights.items()]
-    min_steps = min(3 * seasons[0] if series.index.closure and seasons else 1, len(values))
+    min_steps = min(series.index.count_steps_to_show_closure(), len(values))
     model = SeriesModel(layers["contradiction"], chosen, bounds, whole.trend.scale, widths, min_steps)
 
     trials = [(*tried[:4], models.compute_rmse(errors)) for tried, errors in search.errors.items()]

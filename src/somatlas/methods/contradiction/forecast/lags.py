@@ -13,7 +13,7 @@ from somatlas.errors import InputError, Parameter
 
 # From the most cautious to the least: a model of the values themselves knows nothing beyond those that it has seen.
 FORMS = {
-    "remainder": "what trend and season leave unexplained from the last remainders",
+    "remainder": "the next remainder, after trend and season, from the last remainders",
     "differences": "the next change from the last changes",
     "growth": "the next relative change from the last relative changes",
     "change": "the next change from the last values",

@@ -51,7 +51,7 @@ def render_forecast(run: ForecastRun, notes: list[str], title: str, source: str,
 def render_groups(runs: dict[str, ForecastRun], notes: list[str], title: str, source: str, command: str) -> str:
     summaries = {name: run.summarize() for name, run in runs.items()}
     header, *rows = report.tabulate_series(summaries)
-    sections = [Section("Next values", [Sheet(header, rows, (2, 3, 4))])]
+    sections = [Section("Next values", [Sheet(header, rows, (2, 3, 4, 5))])]
     shown = list(runs)[:_MAX_CHARTS]
     charts = [_chart_forecast(runs[name], name)._replace(caption=summaries[name]["verdict"]) for name in shown]
     sentences = [report.write_group_verdict(summaries)]

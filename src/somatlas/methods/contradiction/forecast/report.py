@@ -11,7 +11,7 @@ from somatlas.io.words import counted, listed
 from somatlas.methods.contradiction.forecast.backtest import METHODS, NAIVE, Backtest
 from somatlas.methods.contradiction.forecast.fitted import SeriesModel
 from somatlas.methods.contradiction.forecast.lags import FORMS
-from somatlas.methods.contradiction.forecast.models import ForecastSetting, compute_rmse
+from somatlas.methods.contradiction.forecast.models import MIN_GAIN, ForecastSetting, compute_rmse
 from somatlas.methods.contradiction.forecast.series import TimeSeries
 
 Summary = dict[str, Any]  # JSON
@@ -105,7 +105,7 @@ def write_verdict(summary: Summary) -> str:
     rmse, method, best = summary["rmse"], summary["method"], summary["best"]
     naive = min((name for name in NAIVE if name in rmse), key=rmse.__getitem__)
     if method == best and method in NAIVE:
-        clearly = "" if min(rmse.values()) >= 0.999 * rmse[method] else "clearly "
+        clearly = "" if min(rmse.values()) >= MIN_GAIN * rmse[method] else "clearly "
         return f"No model {clearly}beats {name_method(method)} on the held-out values, so that is the forecast."
     if method != best:
         choice = f"The forecast is by {name_method(method)}, as asked; {name_method(best)} would be chosen otherwise."
@@ -114,7 +114,8 @@ def write_verdict(summary: Summary) -> str:
     if method in NAIVE:
         return choice
     share = summary["expected_rmse"] / rmse[naive] if rmse[naive] else math.inf
-    subject = "It" if method != best or summary["expected_rmse"] == rmse[method] else "Choosing so at each origin"
+    is_replayed = method == best and summary["expected_rmse"] != rmse[method]
+    subject = "Chosen without hindsight, such a forecast" if is_replayed else "It"
     if share >= 1:
         return f"{choice} {subject} does not beat {name_method(naive)}."
     margin = "over 99%" if share < 0.01 else format(1 - share, ".1%" if share > 0.9 else ".0%")
@@ -137,10 +138,13 @@ def describe_next_value(summary: Summary) -> str:
 
 
 def describe_setting(summary: Summary) -> str:
+    rmse = summary["rmse"]
+    adds_nothing = summary["form"] == "remainder" and rmse["contradiction"] >= MIN_GAIN * rmse["arima"]
     return (
         f"Contradiction resolution predicts {FORMS[summary['form']]}, with a lag of {summary['lag']}, "
         f"beta {summary['beta']:g} and {counted(summary['n_winners'], 'winner')} on a "
         f"{summary['shape'][0]}x{summary['shape'][1]} map."
+        f"{' Here that does not improve on trend and season alone.' if adds_nothing else ''}"
     )
 
 
@@ -179,9 +183,12 @@ def tabulate_ahead(summary: Summary, max_rows: int) -> TextTable:
 
 
 def tabulate_series(summaries: dict[str, Summary]) -> TextTable:
-    """Return a row for each series, with its method and its next value."""
-    rows = [(name, METHODS[summary["method"]], *_format_step(summary, 0)) for name, summary in summaries.items()]
-    return [("Series", "Method", "Next value", "Lower", "Upper"), *rows]
+    """Return a row for each series, with its method and its next value, and that by contradiction resolution."""
+    rows: TextTable = [("Series", "Method", "Next value", "Lower", "Upper", "By contradiction")]
+    for name, summary in summaries.items():
+        rival = _format_value(summary["next_by_method"]["contradiction"], summary["expected_rmse"])
+        rows.append((name, METHODS[summary["method"]], *_format_step(summary, 0), rival))
+    return rows
 
 
 def _format_step(summary: Summary, step: int) -> list[str]:

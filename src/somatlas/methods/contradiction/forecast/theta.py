@@ -23,6 +23,11 @@ class Theta(NamedTuple):
         adjusted = recent - estimate_seasonal(recent, seasons, 0)
         return cls(fit_arima(adjusted, ArimaOrder(0, (1,), (1,))), tuple(seasons))
 
+    @property
+    def first_step(self) -> int:
+        """The first step with enough values before it for the indices of the shortest season."""
+        return 2 * self.seasons[0] if self.seasons else 1
+
     def forecast(self, values: np.ndarray, origins: np.ndarray, horizon: int) -> np.ndarray:
         """Return the forecasts from each origin, of shape (n_origins, horizon). Each has indices of its own."""
         return np.array([self._extend(_take_context(values[:origin], self.seasons), horizon) for origin in origins])

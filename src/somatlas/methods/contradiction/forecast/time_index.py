@@ -36,6 +36,11 @@ class TimeIndex(NamedTuple):
     def has_dates(self) -> bool:
         return self.times.dtype.kind == "M"
 
+    def count_steps_to_show_closure(self) -> int:
+        """Return how many steps another such series needs for its closure to be found. Weekends need none."""
+        is_weekdays = self.season == 5 and np.is_busday(self.times.astype("M8[D]")).all()
+        return 3 * self.seasons[0] if self.closure and self.seasons and not is_weekdays else 1
+
     def to_column(self) -> pl.Series:
         """Return the times as dates or whole numbers where that loses nothing."""
         if self.has_dates:

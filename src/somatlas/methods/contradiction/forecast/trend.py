@@ -61,7 +61,7 @@ class TrendModel(NamedTuple):
 
     @property
     def first_step(self) -> int:
-        return self.model.first_step if isinstance(self.model, Arima) else 1
+        return self.model.first_step
 
     @property
     def arima(self) -> Arima:
