@@ -66,18 +66,19 @@ def test_logarithms_go_on_below_their_floor():
     assert_allclose(Scale(2.0).invert(Scale(2.0).apply(values)), values, atol=1e-12)
 
 
-def make_backtest(rng, **sizes):
+def make_backtest(rng, walk_p=0, **sizes):
     forecasts = {method: size * rng.normal(size=(200, 3)) for method, size in sizes.items()}
-    return Backtest(np.zeros(210), np.arange(10, 210), forecasts)
+    return Backtest(np.zeros(210), np.arange(10, 210), forecasts, walk_p)
 
 
 def test_the_lowest_error_wins_but_in_a_walk_only_by_a_wide_lead(rng):
-    backtest = make_backtest(rng, naive=1, theta=1.5, ridge=0.5)
-    assert (backtest.choose_method(False), backtest.choose_method(True)) == ("ridge", "ridge")
+    backtest = make_backtest(rng, walk_p=0.5, naive=1, theta=1.5, ridge=0.5)
+    assert backtest.choose_method() == "ridge"
     assert backtest.beats_naive(backtest.replayed)
     naive, lucky = (backtest.forecasts[method] / backtest.rmse[method] for method in ("naive", "ridge"))
-    close = Backtest(np.zeros(210), backtest.origins, {"naive": naive, "theta": naive, "ridge": 0.98 * lucky})
-    assert (close.choose_method(False), close.choose_method(True)) == ("ridge", "naive")
+    forecasts = {"naive": naive, "theta": naive, "ridge": 0.98 * lucky}
+    close, walk = (Backtest(np.zeros(210), backtest.origins, forecasts, walk_p) for walk_p in (0, 0.5))
+    assert (close.choose_method(), walk.choose_method()) == ("ridge", "naive")
     assert not close.beats_naive(0.98 * lucky)
 
 
@@ -87,7 +88,7 @@ def test_the_weights_are_inverse_to_the_squared_errors_unless_one_method_then_do
     shared = 3 * backtest.forecasts["theta"]
     errors = {"theta": shared, "naive": 0.9 * shared + backtest.forecasts["naive"]}
     tilted = Backtest(np.zeros(210), backtest.origins, errors)
-    assert tilted.choose_method(False) == "combination"
+    assert tilted.choose_method() == "combination"
     assert tilted.weights["theta"] > 0.6
 
 

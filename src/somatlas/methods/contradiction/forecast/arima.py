@@ -1,6 +1,7 @@
 """Trend and season as a seasonal ARIMA: an exact filter, and the choice of its orders by likelihood.
 
-Theta and exponential smoothing reduce to such a model too, so they forecast through the same filter.
+Theta and exponential smoothing reduce to such a model too, so they forecast through the same filter. It is not that of
+statsmodels, whose step costs the square of the season or more, and which a model file could not do without.
 """
 
 from collections.abc import Sequence
@@ -192,11 +193,15 @@ def fit_arima(values: np.ndarray, order: ArimaOrder) -> Arima:
 
 
 def choose_arima(values: np.ndarray, orders: Sequence[ArimaOrder]) -> tuple[Arima, float]:
-    """Return the fit with the lowest AIC over the steps that all `orders` can forecast, and that AIC."""
-    fits = []
+    """Return the fit with the lowest BIC over the steps that all `orders` can forecast, and that BIC.
+
+    AIC would often take a drift that a short series shows by chance, and every step ahead pays for that again.
+    """
+    first, fits = count_unscored(orders), []
+    penalty = np.log(max(len(_find_scored_steps(values, first)), 1))
     for order in orders:
         model, n_parameters = fit_arima(values, order), order.n_ar + len(order.ma_lags) + order.has_mean
-        fits.append((model, compute_deviance(model, values, count_unscored(orders)) + 2 * n_parameters))
+        fits.append((model, compute_deviance(model, values, first) + penalty * n_parameters))
     return min(fits, key=lambda fit: fit[1])
 
 

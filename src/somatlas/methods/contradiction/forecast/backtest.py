@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 from somatlas.methods.contradiction.forecast.models import MIN_GAIN, compute_rmse
 from somatlas.methods.contradiction.forecast.trend import Scale
@@ -23,6 +23,7 @@ METHODS = {
 }
 NAIVE = ("naive", "seasonal")
 _CLEAR_T, _WALK_T = 2.0, 3.0  # standard errors
+_LIKELY_WALK_P, _POSSIBLE_WALK_P = 0.05, 0.001
 _COMBINED = ("contradiction", "theta", "ets", "naive", "seasonal")
 _PENALTIES = (1e4, *np.geomspace(30, 0.003, 25))  # on the weights' distance from their prior, falling
 _N_REPLAYS = 16
@@ -68,11 +69,15 @@ def _choose_weights(errors: dict[str, np.ndarray]) -> Weights:
 class Backtest:
     """Forecasts of shape (n_origins, horizon), each made from the values before its origin, and their errors.
 
-    The combination is added to the `forecasts` of the single methods.
+    The combination is added to the `forecasts` of the single methods. `walk_p` is the p-value of a random walk.
     """
 
-    def __init__(self, values: np.ndarray, origins: np.ndarray, forecasts: dict[str, np.ndarray]) -> None:
+    def __init__(
+        self, values: np.ndarray, origins: np.ndarray, forecasts: dict[str, np.ndarray], walk_p: float = 0.0
+    ) -> None:
         self.origins = origins
+        self.is_walk = walk_p > _LIKELY_WALK_P
+        self._may_be_walk = walk_p > _POSSIBLE_WALK_P
         self.horizon = forecasts["naive"].shape[1]
         self.targets = origins[:, None] + np.arange(self.horizon)
         self.actual = np.append(values, np.full(self.horizon, np.nan))[self.targets]
@@ -94,9 +99,9 @@ class Backtest:
     def find_errors(self, forecasts: np.ndarray) -> np.ndarray:
         return (forecasts - self.actual)[self.is_scored]
 
-    def choose_method(self, is_walk: bool) -> str:
+    def choose_method(self) -> str:
         """Return the method with the lowest error. In a walk a lead is most likely chance, so it must be a wide one."""
-        if is_walk and self._compute_lead(self.replayed, "naive") < _WALK_T:
+        if self.is_walk and self._compute_lead(self.replayed, "naive") < _WALK_T:
             return "naive"
         best = min(self.rmse, key=self.rmse.__getitem__)
         return best if self.rmse[best] < MIN_GAIN * self.rmse[self.best_naive] else self.best_naive
@@ -119,16 +124,21 @@ class Backtest:
     def beats_naive(self, forecasts: np.ndarray) -> bool:
         """Whether `forecasts` have a lower error than the better naive one, by more than chance."""
         is_lower = compute_rmse(self.find_errors(forecasts)) < MIN_GAIN * self.rmse[self.best_naive]
-        return is_lower and self._compute_lead(forecasts, self.best_naive) > _CLEAR_T
+        needed = _WALK_T if self._may_be_walk else _CLEAR_T
+        return is_lower and self._compute_lead(forecasts, self.best_naive) > needed
 
     def _compute_lead(self, forecasts: np.ndarray, rival: str) -> float:
-        """The Diebold-Mariano statistic, with the Newey-West variance for origins whose forecasts overlap."""
+        """The Diebold-Mariano statistic, with the Newey-West variance for origins whose forecasts overlap.
+
+        With few origins apart it follows Student's t, so it is returned as the normal deviate that is as likely.
+        """
         errors = np.nan_to_num(np.array([self.forecasts[rival], forecasts]) - self.actual)
         squares = np.square(errors / (np.abs(errors).max() or 1)).sum(2) / np.maximum(self.is_scored.sum(1), 1)
         gains = squares[0] - squares[1]
         overlap = min(self._count_overlapping(), len(gains))
         variance = np.square(np.convolve(gains - gains.mean(), np.ones(overlap))).sum() / overlap / len(gains)
-        return float(gains.mean() * np.sqrt(len(gains) - overlap) / max(np.sqrt(variance), 1e-12))
+        statistic = gains.mean() * np.sqrt(len(gains) - overlap) / max(np.sqrt(variance), 1e-12)
+        return -float(ndtri(stdtr(len(gains) / overlap, -statistic)))
 
     def _count_overlapping(self) -> int:
         return int(np.searchsorted(self.origins, self.origins[0] + self.horizon))

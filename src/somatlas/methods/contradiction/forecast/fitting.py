@@ -14,7 +14,7 @@ from somatlas.methods.contradiction.estimator import count_default_winners
 from somatlas.methods.contradiction.forecast import models
 from somatlas.methods.contradiction.forecast.backtest import NAIVE, Backtest
 from somatlas.methods.contradiction.forecast.fitted import Bounds, Member, SeriesModel
-from somatlas.methods.contradiction.forecast.lags import FORMS, detect_season, looks_like_walk, mask_spikes
+from somatlas.methods.contradiction.forecast.lags import FORMS, compute_walk_p, detect_season, mask_spikes
 from somatlas.methods.contradiction.forecast.models import ForecastSetting, SettingSearch, TrainingSeries, fit_lag_model
 from somatlas.methods.contradiction.forecast.report import ForecastRun
 from somatlas.methods.contradiction.forecast.series import ShortSeriesError, TimeSeries
@@ -61,9 +61,9 @@ def fit_series(series: TimeSeries, options: FitOptions) -> ForecastRun:
     layers = {name: fit_lag_model(centers[name], setting.embedding, training, options.seed, None) for name in centers}
     naive = {name: NaiveModel(season) for name, season in zip(NAIVE, (1, *seasons), strict=False)}
     origins = held_out[:: math.ceil(len(held_out) / min(_MAX_ORIGINS, _MAX_SCORED // options.steps))]
-    backtest = Backtest(values, origins, _forecast_all(layers | trends | naive, bounds, values, origins, options.steps))
-    is_walk = looks_like_walk(values, seasons[0] if seasons else None)
-    best = backtest.choose_method(is_walk)
+    forecasts = _forecast_all(layers | trends | naive, bounds, values, origins, options.steps)
+    backtest = Backtest(values, origins, forecasts, compute_walk_p(values, seasons[0] if seasons else None))
+    best = backtest.choose_method()
 
     trends = fit_trend_models(values, seasons, options.with_smoothing)
     whole = TrainingSeries(values, _find_target_steps(values), trends["arima"])
@@ -74,7 +74,7 @@ def fit_series(series: TimeSeries, options: FitOptions) -> ForecastRun:
     ahead = _forecast_all(members, bounds, values, np.array([len(values)]), options.steps)
 
     method = options.method or best
-    is_fixed = method != "combination" and (options.method is not None or (is_walk and method == "naive"))
+    is_fixed = method != "combination" and (options.method is not None or (backtest.is_walk and method == "naive"))
     replayed = backtest.forecasts[method] if is_fixed else backtest.replayed
     growth = np.sqrt(np.cumsum(np.square(whole.trend.arima.compute_responses(options.steps))))
     widths = backtest.measure_widths(replayed, whole.trend.scale, growth, options.level)

@@ -21,7 +21,6 @@ FORMS = {
 }
 _MAX_SEASON = 400
 _MIN_REVERSION = 60  # one in hundreds of random walks has a higher variance ratio
-_WALK_P = 0.025
 _SEASON_ERRORS = 3.5
 _SPIKE_RANGES = 20
 _MAX_DIP = 0.5  # at a season, the mean squared difference falls to this share of its peak so far
@@ -96,18 +95,20 @@ def reverts_to_mean(values: np.ndarray) -> bool:
     return bool(len(filled) * np.diff(filled).var() > _MIN_REVERSION * filled.var())
 
 
-def looks_like_walk(values: np.ndarray, season: int | None) -> bool:
-    """Whether the changes pass for white noise of mean zero, by Box and Pierce's test and a t-test, together at 5%."""
+def compute_walk_p(values: np.ndarray, season: int | None) -> float:
+    """The p-value of a random walk: that the changes are white noise of mean zero, by Box and Pierce's and a t-test."""
     changes = _scale_changes(values)
     if not changes.any():
-        return True
+        return 1.0
+    if reverts_to_mean(values):
+        return 0.0
     lags = [lag for lag in sorted({1, 2, 3, 4, season or 1}) if 2 * lag < len(changes)]
     statistic = 0.0
     for lag in lags:  # each autocorrelation over its own standard error, which allows for calm and wild times
         products = changes[lag:] * changes[:-lag]
         statistic += products.sum() ** 2 / max(products @ products, 1e-300)
     drift = changes.sum() ** 2 / (changes @ changes)
-    return bool(min(chdtrc(len(lags), statistic), chdtrc(1, drift)) > _WALK_P and not reverts_to_mean(values))
+    return min(1.0, 2 * float(min(chdtrc(len(lags), statistic), chdtrc(1, drift))))
 
 
 def _scale_changes(values: np.ndarray) -> np.ndarray:

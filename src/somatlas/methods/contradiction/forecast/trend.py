@@ -94,16 +94,16 @@ class TrendModel(NamedTuple):
 
 
 def fit_trend_models(values: np.ndarray, seasons: Sequence[int], with_smoothing: bool) -> dict[str, TrendModel]:
-    """Return "arima", "theta" and perhaps "ets". All take logarithms if the ARIMA's AIC is lower with them."""
+    """Return "arima", "theta" and perhaps "ets". All take logarithms if the ARIMA's BIC is lower with them."""
     seasons = [season for season in seasons if 2 * season <= len(values)]
     longest = max(seasons, default=0)
     recent = take_latest(values, min(max(_MIN_FITTED, _FITTED_SEASONS * longest), max(_MAX_FITTED, 3 * longest)))
     orders = list_orders(seasons, len(recent))
-    scale, (arima, aic) = Scale(), choose_arima(recent, orders)
+    scale, (arima, bic) = Scale(), choose_arima(recent, orders)
     if (lowest := float(np.nanmin(recent))) > 1e-300:
-        of_logs, log_aic = choose_arima(np.log(recent), orders)
+        of_logs, log_bic = choose_arima(np.log(recent), orders)
         jacobian = 2 * np.nansum(np.log(recent[count_unscored(orders) :]))
-        if log_aic + jacobian < aic:
+        if log_bic + jacobian < bic:
             scale, arima = Scale(lowest / 2), of_logs
     models = {"arima": TrendModel(scale, arima), "theta": TrendModel(scale, Theta.fit(scale.apply(values), seasons))}
     if with_smoothing:
