@@ -3,12 +3,14 @@
 import importlib.util
 import os
 import time
+import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from measure import report
+from measure import best_time, report
 
 STEPS, N_ORIGINS = 12, 5
 SEASONS = {
@@ -106,6 +108,26 @@ def time_many_series():
     report("100 monthly series, in seconds", time.perf_counter() - start, SECONDS_TARGET, at_most=True)
 
 
+def time_filter():
+    """One fit of the airline model. A forecast makes 36 fits of such orders for a monthly series."""
+    from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+    from somatlas.methods.contradiction.forecast.arima import ArimaOrder, fit_arima
+
+    rng = np.random.default_rng(0)
+    for season, n_values in ((12, 120), (52, 208)):
+        values = np.resize(rng.normal(size=season), n_values) + rng.normal(0, 0.1, n_values).cumsum()
+        values += rng.normal(0, 0.2, n_values)
+        peer = SARIMAX(
+            values, order=(0, 1, 1), seasonal_order=(0, 1, 1, season), simple_differencing=True, concentrate_scale=True
+        )
+        ours = best_time(partial(fit_arima, values, ArimaOrder(0, (1, season), (1, season))))
+        with warnings.catch_warnings(action="ignore"):  # of its starting values
+            theirs = best_time(partial(peer.fit, disp=False, return_params=True), 1)
+        note = f"{ours:.4f} s, {theirs:.3f} s"
+        report(f"a season of {season}, times faster than SARIMAX", theirs / ours, note=note)
+
+
 def forecast(options):
     """Forecasts of 12 steps from five origins, against automatic ETS and the seasonal naive forecast."""
     print("eight seasonal series")
@@ -113,3 +135,4 @@ def forecast(options):
     print("six other series")
     compare(load_other_series(), has_targets=False)
     time_many_series()
+    time_filter()

@@ -446,6 +446,15 @@ def test_several_series(rng, tmp_path, run):
     assert rows["som_next"][-1] == pytest.approx(alone.next_)
 
 
+def test_spellings_of_a_name_are_one_series_unless_they_share_a_time(rng):
+    table = make_monthly(rng, 30).with_columns(shop=pl.Series(["S\u00dcD", "Su\u0308d.", *28 * ["S\u00fcd"]]))
+    forecast = Forecast(by="shop", **FIXED).fit(table)
+    assert {name: own["rows"] for name, own in forecast.summary_["series"].items()} == {"S\u00fcd": 30}
+    assert list(forecast.predict(table.with_columns(shop=pl.lit("s\u00fcd")))) == ["S\u00fcd"]
+    twins = load_series_table({"shop": list("aAaA"), "year": [2001, 2001, 2002, 2002], "y": range(4)})
+    assert list(read_series(CellReader(twins), "y", "year", ["shop"]).groups) == [("a",), ("A",)]
+
+
 def test_the_command_writes_the_steps_and_draws_their_band(rng, tmp_path, run):
     make_monthly(rng).write_csv(tmp_path / "sales.csv")
     code, out, _ = run("forecast", tmp_path / "sales.csv", "--steps", 12, "--level", 80, "--out", tmp_path / "out")
@@ -454,3 +463,25 @@ def test_the_command_writes_the_steps_and_draws_their_band(rng, tmp_path, run):
     assert ((written["lower"] < written["forecast"]) & (written["forecast"] < written["upper"])).all()
     assert "2018-12-01" in out
     assert "80% interval" in (tmp_path / "out/forecast.html").read_text()
+
+
+def test_a_workbook_holds_the_forecast_beside_the_other_tables(rng, tmp_path, run):
+    make_monthly(rng, 48).write_csv(tmp_path / "sales.csv")
+    assert run("forecast", tmp_path / "sales.csv", "--steps", 2, "--format", "xlsx", "--out", tmp_path / "out")[0] == 0
+    sheets = pd.read_excel(tmp_path / "out/forecast.xlsx", sheet_name=None)
+    assert (sorted(sheets), len(sheets["forecast"])) == (["errors", "forecast", "predictions", "trials"], 2)
+
+
+def test_a_series_too_short_for_the_model_s_season_is_refused(rng):
+    table = make_monthly(rng, 60)
+    with pytest.raises(InputError, match="has 20 values, and the model needs the last 24"):
+        Forecast(method="theta", lag=1).fit(table).predict(table[-20:])
+
+
+def test_the_page_fits_a_phone_and_is_accessible(rng, visit, audit):
+    document = Forecast(steps=6, lag=1).fit(make_monthly(rng, 48)).to_html()
+    page = visit(document, ready=False, viewport={"width": 390, "height": 800})
+    boxes = [shape.bounding_box() for shape in page.locator("path.band, img, table").all()]
+    assert min(boxes[0]["width"], boxes[0]["height"]) > 10
+    assert max(box["x"] + box["width"] for box in boxes) <= 390
+    assert not audit(page)

@@ -130,7 +130,7 @@ class Backtest:
     def _compute_lead(self, forecasts: np.ndarray, rival: str) -> float:
         """The Diebold-Mariano statistic, with the Newey-West variance for origins whose forecasts overlap.
 
-        With few origins apart it follows Student's t, so it is returned as the normal deviate that is as likely.
+        A walk's few origins apart give it the tails of Student's t. It is then the normal deviate that is as likely.
         """
         errors = np.nan_to_num(np.array([self.forecasts[rival], forecasts]) - self.actual)
         squares = np.square(errors / (np.abs(errors).max() or 1)).sum(2) / np.maximum(self.is_scored.sum(1), 1)
@@ -138,7 +138,7 @@ class Backtest:
         overlap = min(self._count_overlapping(), len(gains))
         variance = np.square(np.convolve(gains - gains.mean(), np.ones(overlap))).sum() / overlap / len(gains)
         statistic = gains.mean() * np.sqrt(len(gains) - overlap) / max(np.sqrt(variance), 1e-12)
-        return -float(ndtri(stdtr(len(gains) / overlap, -statistic)))
+        return float(-ndtri(stdtr(len(gains) / overlap, -statistic)) if self._may_be_walk else statistic)
 
     def _count_overlapping(self) -> int:
         return int(np.searchsorted(self.origins, self.origins[0] + self.horizon))

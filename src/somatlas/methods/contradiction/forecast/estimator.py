@@ -322,6 +322,7 @@ class Forecast(Workflow):
             source = read_series(reader, replace(self._column, name=table.names[0]), False)
         else:
             source = read_series(reader, self._column, self._date or False, self._by)
+            source.respell(self._models)
         if self.date is None and self._date is None:
             labels = [name for name in table.names if name not in (source.column.name, *source.by)]
             refuse_reverse_order(reader, labels, max(source.groups.values(), key=len), "Put the latest row last.")

@@ -1,6 +1,7 @@
 """Reads time series from a table: finds the column of times, puts the rows in order, and marks missing steps."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from narwhals.dependencies import is_pandas_like_series
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity
 from somatlas.atlas.encode.inference import as_quantity
-from somatlas.atlas.encode.levels import name_words
+from somatlas.atlas.encode.levels import level_key, level_text, name_words
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.estimators.checks import MatrixLike, as_input_error
 from somatlas.io.output.write import as_text
@@ -125,6 +126,7 @@ def read_series(
         raise InputError(f"In the column {quoted(parsed.column.name)}, {cell} is beyond {_MAX_VALUE:g}.")
     if times is not None:
         _note_untimed_rows(reader, times, cells)
+        groups = _merge_spellings(reader, groups, times)
     return SeriesTable(reader, parsed.column, cells, times, by, groups, [*reader.table.notes, *reader.notes])
 
 
@@ -174,6 +176,13 @@ class SeriesTable:
         notes += _note_irregularities(values, index)
         return TimeSeries(self.column, times.column if times else None, values, index, rows, notes)
 
+    def respell(self, keys: Collection[SeriesKey]) -> None:
+        """Give each series the spelling that it has among `keys`, unless the table holds that one too."""
+        absent = {_fold_key(key): key for key in keys if key not in self.groups}
+        self.groups = {
+            key if key in keys else absent.pop(_fold_key(key), key): rows for key, rows in self.groups.items()
+        }
+
     def _sort_rows(self, rows: np.ndarray, times: TimeColumn, has_calendar: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows in the order of their times, and the hours by which clocks have gone back before each."""
         order, shifts = np.argsort(times.values[rows], kind="stable"), np.zeros(len(rows))
@@ -197,10 +206,34 @@ def _group_rows(reader: CellReader, by: list[str]) -> dict[SeriesKey, np.ndarray
     rows = np.arange(reader.table.frame.height)
     if not by or not len(rows):
         return {(): rows}
-    keys = [as_text(reader.table.cells(name)).fill_null("").str.strip_chars() for name in by]
+    keys = [as_text(reader.table.cells(name)).fill_null("") for name in by]
+    keys = [cells.replace({text: level_text(text) for text in cells.unique()}) for cells in keys]
     frame = pl.DataFrame({str(position): cells for position, cells in enumerate([*keys, rows])})
     grouped = frame.group_by(frame.columns[:-1], maintain_order=True).all()
     return {tuple(key): np.array(members) for *key, members in grouped.iter_rows()}
+
+
+def _fold_key(key: SeriesKey) -> SeriesKey:
+    return tuple(map(level_key, key))
+
+
+def _merge_spellings(
+    reader: CellReader, groups: dict[SeriesKey, np.ndarray], times: TimeColumn
+) -> dict[SeriesKey, np.ndarray]:
+    """Join series such as "North" and "NORTH" under the commonest spelling, unless they share a time."""
+    spellings = defaultdict(list)
+    for key in groups:
+        spellings[_fold_key(key)].append(key)
+    merged = {}
+    for keys in spellings.values():
+        moments = [np.unique(times.values[groups[key]]) for key in keys]
+        if len(keys) == 1 or len(np.unique(np.concatenate(moments), equal_nan=False)) < sum(map(len, moments)):
+            merged |= {key: groups[key] for key in keys}
+        else:
+            commonest = max(keys, key=lambda key: len(groups[key]))
+            merged[commonest] = np.sort(np.concatenate([groups[key] for key in keys]))
+            reader.notes.append(f"{listed([quoted(name_series(key)) for key in keys], 5)} are taken as one series.")
+    return merged
 
 
 def _note_untimed_rows(reader: CellReader, times: TimeColumn, values: np.ndarray) -> None:
