@@ -468,7 +468,7 @@ def test_the_command_writes_the_steps_and_draws_their_band(rng, tmp_path, run):
 def test_a_workbook_holds_the_forecast_beside_the_other_tables(rng, tmp_path, run):
     make_monthly(rng, 48).write_csv(tmp_path / "sales.csv")
     assert run("forecast", tmp_path / "sales.csv", "--steps", 2, "--format", "xlsx", "--out", tmp_path / "out")[0] == 0
-    sheets = pd.read_excel(tmp_path / "out/forecast.xlsx", sheet_name=None)
+    sheets = pd.read_excel(tmp_path / "out/forecast.xlsx", sheet_name=None, engine="calamine")
     assert (sorted(sheets), len(sheets["forecast"])) == (["errors", "forecast", "predictions", "trials"], 2)
 
 
