@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs, make_circles, make_moons
@@ -110,10 +111,14 @@ def layers(rng, n_rows, n_features, gap):
     return np.c_[gap * (truth + 0.03 * rng.normal(size=n_rows)), rng.normal(size=(n_rows, n_features))], truth
 
 
-def test_groups_that_are_closer_than_a_cell_is_wide_hold_for_new_rows(rng):
+def test_groups_that_are_closer_than_a_cell_is_wide_get_regions_that_hold_for_new_rows(rng):
     rows, truth = layers(rng, 12_000, 5, 1.0)
     clustering = fit(rows[:8000])
     assert adjusted_rand_score(truth[8000:], clustering.predict(rows[8000:])) > 0.75
+    for cluster in range(clustering.n_clusters_):
+        inside = clustering.unit_labels_ == cluster
+        regions = connected_components(clustering.som_.grid_.adjacency[inside][:, inside])[1]
+        assert np.bincount(regions).max() > 0.9 * inside.sum()
 
 
 def test_the_stated_stability_of_a_large_table_is_what_another_seed_gives_back(data_dir):

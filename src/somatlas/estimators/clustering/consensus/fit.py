@@ -16,6 +16,7 @@ from somatlas.estimators.clustering.consensus.partition import LEAST_POINTS, Sam
 from somatlas.estimators.clustering.consensus.sample import DistinctRows, draw_sample
 from somatlas.estimators.clustering.consensus.space import Rows, Space
 from somatlas.estimators.clustering.hierarchy import Hierarchy
+from somatlas.estimators.som import SOM
 
 # Every resample follows this seed and not the map's, so that the same rows give the same clusters on any map.
 _PLAN = 0
@@ -60,9 +61,11 @@ class Consensus:
         self._weights = sample.weights * space.influence
         labelled.label_units(space, self._weights, partition.labels, partition.leaves)
         if fine_tune:
+            if isinstance(som, SOM) and isinstance(som.init, str):  # a given start is to keep its orientation
+                labelled.gather_clusters(som)
             # Topics touch, as segments do. But the exact borders in a small part of the documents are not worth it.
             has_close_borders = weigh_words is not None and rows.shape[0] <= 2 * _MOST_DOCUMENTS
-            labelled.fine_tune(has_close_borders or partition.structure != "groups", partition.groups is not None)
+            labelled.fine_tune(is_precise=has_close_borders or partition.structure != "groups")
 
         self.codebook, self.structure = labelled.codebook, partition.structure
         self._partition, self._adjacency, self._points = partition, som.grid_.adjacency, space.points

@@ -5,8 +5,10 @@ the map is fine-tuned by learning vector quantization. As in Kohonen's LVQ2.1, a
 wins, or nearly wins, pushes that unit away and pulls the nearest one of its own cluster closer.
 """
 
+from functools import cached_property
+
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
 from somatlas._core.point_index import PointIndex
 from somatlas._core.search.metrics import Metric
@@ -14,16 +16,18 @@ from somatlas._core.simd.jit import inlined, kernel
 from somatlas._core.simd.vectors import LANES, fma, load, store, total, zeros_like
 from somatlas.estimators.base import BaseMap
 from somatlas.estimators.clustering.consensus.agreement import cross_tabulate
+from somatlas.estimators.clustering.consensus.regions import SupervisedMap, measure_scattering
 from somatlas.estimators.clustering.consensus.space import Rows, Space
+from somatlas.estimators.som import SOM
 
 _N_CANDIDATES, _N_CANDIDATES_IF_PRECISE = 4, 10
 _MARGIN = 0.04  # a row's own unit is to be nearer by this share of the squared distance
 _LARGEST_RATE = 0.05
+_SCATTERED = 0.1  # with a larger share of the rows outside their clusters' main regions, the map is trained again
 _EPOCHS = 10  # in each round, between two searches
 _MOST_ROUNDS, _MOST_ROUNDS_IF_PRECISE = 3, 6
 _MOST_SEARCHED_VALUES = 2**22  # rows with more get one round, unless they are to be precise
 _TOLERATED = 0.005  # the share of the rows that may stay in other clusters' cells
-_MIXED = 0.05  # with more than this share in them, the units first move to their own clusters' rows
 
 
 class LabelledMap:
@@ -44,6 +48,7 @@ class LabelledMap:
 
     def __init__(self, som: BaseMap, rows: Rows) -> None:
         self._grid, self._metric, self._n_threads, self._rows = som.grid_, som._metric, som._threads(), rows
+        self._is_movable = self._metric.kind in ("euclidean", "cosine") or self._metric.whitening is not None
         self._search(som.codebook_)
 
     def label_units(self, space: Space, weights: np.ndarray, labels: np.ndarray, leaves: np.ndarray) -> None:
@@ -57,45 +62,48 @@ class LabelledMap:
             self._distances, self.winners = self._distances[known], self.winners[known]
             weights, labels, leaves = weights[known], labels[known], leaves[known]
         self._weights, self._labels, self._leaves = weights, labels, leaves
+        self._vote(self._candidates, space.place(self.codebook))
+
+    def gather_clusters(self, som: SOM) -> None:
+        """If the clusters lie scattered over the map, replace `codebook` by one on which each has a region."""
+        scattering = measure_scattering(self.unit_labels, self.winners, self._weights, self._grid)
+        if not self._is_movable or scattering <= _SCATTERED:
+            return
+        supervised = SupervisedMap(som, self._points, self._weights, self._labels, _N_CANDIDATES)
+        self._vote(supervised.candidates, supervised.codebook)
+        old, new = self._space.place(self.codebook), supervised.compute_prototypes(self.unit_labels)
+        # Each starts from the nearest former unit, which has the features that the points leave out.
+        nearest = PointIndex(old, Metric(), self._n_threads, self._grid.shape).units(new)[:, 0]
+        self._search(self._move(self.codebook[nearest], new - old[nearest]))
+
+    def _vote(self, candidates: np.ndarray, prototypes: np.ndarray) -> None:
+        """Label the units that are some row's `candidates`, and the others as the nearest of their `prototypes`."""
         # A row also votes a little for the next nearest units, which may win no row.
-        k = self._candidates.shape[1]
-        units, votes = self._candidates.ravel(), np.outer(weights, 0.05 ** np.arange(k).clip(max=2)).ravel()
-        labels, leaves = labels.repeat(k), leaves.repeat(k)
+        k = candidates.shape[1]
+        units, votes = candidates.ravel(), np.outer(self._weights, 0.05 ** np.arange(k).clip(max=2)).ravel()
+        labels, leaves = self._labels.repeat(k), self._leaves.repeat(k)
         self.unit_labels = self._find_majorities(units, labels, votes)
         self.unit_leaves = self._find_majorities(units, leaves, votes * (labels == self.unit_labels[units]))
         if not (has_label := self.unit_labels >= 0).all():
-            prototypes = space.place(self.codebook)
             nearest = PointIndex(prototypes[has_label], Metric()).units(prototypes[~has_label])[:, 0]
             self.unit_labels[~has_label] = self.unit_labels[has_label][nearest]
 
-    def fine_tune(self, is_precise: bool, has_groups: bool = False) -> None:
+    def fine_tune(self, is_precise: bool) -> None:
         """Replace `codebook` by one whose cells follow the borders, if the metric is Euclidean between some images.
 
         The first round also serves the borders between leaves. `is_precise` is for segments, which have more rows
-        near their borders than groups, and lose compactness with each that strays. `has_groups` allows a larger
-        first step. No unit leaves the data's range.
+        near their borders than groups, and lose compactness with each that strays. No unit leaves the data's range.
         """
-        if self._metric.kind not in ("euclidean", "cosine") and self._metric.whitening is None:
+        if not self._is_movable:
             return
         rows, space = self._rows, self._space
-        if isinstance(rows, csr_array):
-            low, high = rows.min(axis=0).toarray(), rows.max(axis=0).toarray()
-        else:
-            low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
-        low, high = np.fmin(low, self.codebook.min(0)), np.fmax(high, self.codebook.max(0))
-
-        def move_units(steps: np.ndarray) -> np.ndarray:
-            return space.move(self.codebook, steps).clip(low, high).astype(self.codebook.dtype)
-
         self._recruit_units()
-        if has_groups and self._measure_strays() > _MIXED:
-            self._search(move_units(self._find_steps_to_own_rows()))
 
         padding = (0, 0), (0, -space.points.shape[1] % LANES)
         n_rounds = _MOST_ROUNDS_IF_PRECISE if is_precise else 1 if rows.size > _MOST_SEARCHED_VALUES else _MOST_ROUNDS
         for round_number in range(n_rounds):
             if round_number:
-                if self._measure_strays() <= _TOLERATED:
+                if np.mean(self.unit_labels[self.winners] != self._labels) <= _TOLERATED:
                     return
                 self._search(self.codebook, _N_CANDIDATES_IF_PRECISE if is_precise else _N_CANDIDATES)
             is_own = self.unit_labels[self._candidates] == self._labels[:, None]
@@ -109,12 +117,24 @@ class LabelledMap:
             _learn(
                 np.pad(self._points[contested], padding), self._candidates[contested], is_own[contested], squares, units
             )
-            self.codebook = move_units(units[:, : start.shape[1]] - start)
+            self.codebook = self._move(self.codebook, units[:, : start.shape[1]] - start)
             self.winners = self._index().units(rows)[:, 0]
 
     def find_winners(self, rows: Rows) -> np.ndarray:
         """Return the best-matching unit of each of the `rows` that it was made with, labelled or not."""
         return self.winners if rows is self._rows else self._index().units(rows)[:, 0]
+
+    @cached_property
+    def _limits(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = self._rows
+        if isinstance(rows, csr_array):
+            low, high = rows.min(axis=0).toarray(), rows.max(axis=0).toarray()
+        else:
+            low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        return np.fmin(low, self.codebook.min(0)), np.fmax(high, self.codebook.max(0))
+
+    def _move(self, codebook: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return self._space.move(codebook, steps).clip(*self._limits).astype(codebook.dtype)
 
     def _index(self) -> PointIndex:
         return PointIndex(self.codebook, self._metric, self._n_threads, self._grid.shape)
@@ -128,26 +148,6 @@ class LabelledMap:
         """Return the label that has the most `votes` in each unit, or -1 where there is none."""
         table = cross_tabulate(units, labels + 1, votes * (labels >= 0), (self._grid.n_units, labels.max() + 2))
         return table.argmax(1) - 1
-
-    def _measure_strays(self) -> float:
-        """Return the share of the rows that lie in a cell of another cluster."""
-        return float(np.mean(self.unit_labels[self.winners] != self._labels))
-
-    def _find_steps_to_own_rows(self) -> np.ndarray:
-        """Return, for each unit, the offset of its own cluster's rows among those near it: shape (n_units, n_dims).
-
-        Where clusters lie closer than a cell is wide, every unit is a blend of them. This step undoes the blend, and
-        holds for new rows, where the small steps of LVQ would only learn the given ones by heart.
-        """
-        (n_points, k), units = self._candidates.shape, self._space.place(self.codebook)
-
-        def average(weights: np.ndarray) -> np.ndarray:
-            entries = weights.astype(np.float32).ravel(), self._candidates.ravel(), np.arange(n_points + 1) * k
-            members = csc_array(entries, (len(units), n_points))
-            return (members @ self._points + units) / (members.sum(1)[:, None] + 1)  # the unit counts as one more row
-
-        weights = np.outer(self._weights / self._weights.mean(), np.ones(k))
-        return average(weights * (self.unit_labels[self._candidates] == self._labels[:, None])) - average(weights)
 
     def _recruit_units(self) -> None:
         """Move a nearby unit that wins few rows to each cluster that has lost most of its own."""
