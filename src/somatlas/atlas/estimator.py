@@ -199,6 +199,7 @@ class Atlas(BaseAtlas):
     """
 
     units_: pl.DataFrame
+    timeline_: pl.DataFrame | None
     som_: BaseMap
     clustering_: SOMClustering
     regions_: "Regions | None"  # only a map of documents has them
@@ -657,7 +658,7 @@ class Atlas(BaseAtlas):
         self.structure_, self.stability_ = clustering.structure_, clustering.stability_
         self.cluster_names_, self.regions_ = tuple(names), regions
         self._report = self._corpus = None
-        self.timeline_: pl.DataFrame | None = None
+        self.timeline_ = None
         columns = placement.tabulate_units(self.som_.grid_, clustering.unit_labels_, hits)
         if isinstance(encoder, TableEncoder):
             columns += placement.tabulate_prototypes(encoder, self.som_.codebook_)

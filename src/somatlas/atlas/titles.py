@@ -28,7 +28,8 @@ def read_titles(source: TitlesSource) -> dict[str, str]:
             raise InputError(Parameter("names"), f" cannot read {source} as JSON: {error}.") from error
     elif isinstance(source, str | os.PathLike):
         table = read_table(source) if Path(source).suffix.lower() == ".parquet" else read_table(source, header_row=0)
-        pairs = [row[:2] for row in table.frame.rows() if len(row) > 1 and None not in row[:2]]
+        filled = [column for column in table.frame if column.count()][:2]
+        pairs = [pair for pair in zip(*filled, strict=True) if len(pair) == 2 and None not in pair]
         has_heading = bool(pairs) and str(pairs[0][1]).strip().casefold() in _HEADINGS
         titles = {str(name): str(title) for name, title in pairs[has_heading:]}
     if not (isinstance(titles, Mapping) and titles and all(isinstance(title, str) for title in titles.values())):

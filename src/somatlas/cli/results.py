@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -29,7 +30,8 @@ Writer = Callable[[Path], object]
 _LONG_TABLES = ("rows", "units", "nodes", "demand", "flows")  # the last sheets of a workbook
 
 
-class TableWriter(NamedTuple):
+@dataclass(frozen=True)
+class TableWriter:
     """Writes a table as a file of its own. A workbook takes its frames instead."""
 
     file_format: Format

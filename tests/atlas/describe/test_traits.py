@@ -137,12 +137,16 @@ def test_thresholds_are_written_exactly_and_leave_rows_on_both_sides(rng, kind):
     assert len(set(words)) == len(words)
 
 
-@pytest.mark.parametrize("form", ["dict", "csv", "headless.csv", "json"])
+@pytest.mark.parametrize("form", ["dict", "csv", "headless.csv", "spaced.csv", "json"])
 def test_titles_stand_for_the_columns_names(rng, tmp_path, form):
     group, columns = make_customers(rng, 300)
     titles, path = {"Senior Citizen": "Over 65", "gone": "Gone"}, tmp_path / f"names.{form}"
     lines = "Senior Citizen,Over 65\ngone,Gone\n"
-    path.write_text({"json": json.dumps(titles), "csv": "column,title\n" + lines}.get(form, lines))
+    path.write_text(
+        {"json": json.dumps(titles), "csv": "column,title\n" + lines, "spaced.csv": lines.replace(",", ",,")}.get(
+            form, lines
+        )
+    )
     atlas = TreeAtlas(3, names=titles if form == "dict" else path).fit(columns)
     assert "Over 65 is yes" in describe_groups(atlas, group)[1]["description"]
     assert atlas.notes_ == ["There are titles for columns that the table lacks: 'gone'."]
