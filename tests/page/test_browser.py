@@ -180,7 +180,7 @@ def test_the_map_pans_zooms_and_selects_by_mouse_and_keyboard(visit, penguins):
     assert page.inner_text("#selection-title") == "2 units"
     page.keyboard.press("Escape")
     assert page.is_visible("#cluster-list")
-    assert unit_at(far, y) == home + 2
+    assert (unit_at(x, y), unit_at(far, y)) == (home, home + 2)
 
 
 def test_edits_apply_with_the_sizes_that_the_page_showed(visit, save, tmp_path, monkeypatch):
@@ -270,6 +270,7 @@ def test_users_text_stays_text_everywhere(visit, save, rng):
     assert {line[-1] for line in lines} == {HOSTILE, "'=2+2", ""}
 
     page.select_option("#colour", label=HOSTILE)
+    page.locator("#map").scroll_into_view_if_needed()
     page.mouse.click(*point_of(page, atlas, atlas.rows_["som_unit"][0]))
     for button in ("#toolbar", "#columns", "#groups"):
         svg = save(page, f"{button} [data-format=svg]")
@@ -302,6 +303,7 @@ def test_a_notebook_shows_a_working_page(visit, save, penguins):
     frame.locator("#select-2").click()
     assert frame.locator("#selection-size").inner_text().startswith(f"{penguins.clusters_['size'][2]} rows")
     frame.locator("#selected a").click()
+    frame.locator("#rows:focus").wait_for()
     assert pl.read_csv(save(page, "#save-rows", frame)).height == penguins.clusters_["size"][2]
 
 

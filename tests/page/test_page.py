@@ -92,7 +92,7 @@ def test_a_sample_has_rows_of_every_unit_and_says_so(penguins, unpack, monkeypat
 
 def test_the_flights_page_is_under_ten_megabytes(data_dir):
     document = Atlas().fit(data_dir / "tables" / "nyc_flights.parquet").to_html()
-    assert "Holds a sample of 50,000 rows" in document
+    assert "Holds a sample of 40,000 rows" in document
     assert len(document.encode()) < 10_000_000
 
 

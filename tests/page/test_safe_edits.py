@@ -69,6 +69,7 @@ def test_unmerging_gives_the_names_back_also_in_the_next_page(page, visit, save,
     assert (headings(page)[0], focused(page)) == ("C + A", "rename-0")
     edited = Atlas(**penguins.get_params() | {"edits": save(page, "#save-edits")}).fit(penguins_csv)
     for own in (page, visit(edited.to_html())):
+        own.bring_to_front()
         own.focus("#split-0")
         own.keyboard.press("Enter")
         assert headings(own) == before

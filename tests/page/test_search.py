@@ -4,6 +4,7 @@ import operator
 import re
 import shutil
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import pytest
 
 from somatlas import Atlas, TreeAtlas
 from somatlas.atlas.view import excerpt
+from somatlas.io.streaming import large
 from somatlas.page import side_files
 
 N_ROWS = 400
@@ -306,3 +308,16 @@ def test_a_tree_has_the_same_search(visit, orders, tmp_path, monkeypatch):
     page.wait_for_selector(f"#rows-count >> text={wanted.height} rows that match the search, in the selected cluster")
     page.evaluate("history.back()")
     page.wait_for_selector("#node-words >> text=The whole tree")
+
+
+def test_all_rows_of_a_streamed_table_are_searched(visit, run, orders, monkeypatch):
+    monkeypatch.setattr(excerpt, "MAX_ROWS", 50)
+    monkeypatch.setattr(excerpt, "_CELLS_PER_PASS", 3 * N_ROWS)
+    monkeypatch.setattr(large, "SAMPLE_ROWS", 100)
+    assert not run("map", orders, "--stream", "--clusters", 4, "--show", "fee", "--show", "sent", "--show", "id").status
+    rng = np.random.default_rng(2)
+    queries = dict(draw_query(rng) for _ in range(30))
+    rows = pl.read_csv("orders-map/rows.csv", infer_schema=False)
+    answers = visit(Path("orders-map/atlas.html").resolve()).evaluate(ASK, list(queries))
+    for (query, test), answer in zip(queries.items(), answers, strict=True):
+        assert answer["keys"] == rows.filter(test)["key"].to_list(), query

@@ -621,6 +621,8 @@ class Atlas(BaseAtlas):
                 f"Streamed {counted(table.height, 'row')}. The map and all its figures count them all. The columns' "
                 f"scales and the clusters' borders are from a sample of {sample.frame.height:,}."
             )
+        assert self._report is not None
+        self._report.stream = stream
         return RowWriter(table, lambda piece: self._append_location(piece, stream.locate_piece(piece), True))
 
     def _read_edits(self) -> MapEdits | None:

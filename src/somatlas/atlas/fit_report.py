@@ -1,6 +1,6 @@
 """What a fit keeps of its rows beyond the model, for its tables and its page."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ import polars as pl
 
 from somatlas.atlas.describe.outcome import OutcomeFigures
 from somatlas.atlas.describe.profile import TableProfile
+from somatlas.atlas.encode.columns import ColumnData
 from somatlas.atlas.encode.features import ColumnStatus
 from somatlas.io.tables.table import Table
 from somatlas.io.words import quoted
@@ -21,6 +22,16 @@ class SavedEdits(Protocol):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of their file."""
+
+
+class StreamedRows(Protocol):
+    """All rows of a streamed table, for as long as it is open."""
+
+    def read_places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each row's number, unit and distance."""
+
+    def read_columns(self, sampled: Mapping[str, ColumnData | None]) -> dict[str, tuple[pl.Series, ColumnData | None]]:
+        """Return the cells of the named columns, with their values if the sample's are given."""
 
 
 class FitReport:
@@ -47,11 +58,14 @@ class FitReport:
         The label in each cluster, or the target in its held-out rows.
     steering : Steering or None
         What was learned from a target.
+    stream : StreamedRows or None
+        The table of which the `rows` are a sample.
     """
 
     unit_labels: np.ndarray
     outcome: OutcomeFigures | None = None
     steering: "Steering | None" = None
+    stream: StreamedRows | None = None
 
     def __init__(
         self,

@@ -83,6 +83,7 @@ class HistogramAxis:
     first: float = 0.0
     last: float = 0.0
     values: np.ndarray | None = None
+    answer: str = ""  # in a column of yes and no, the one whose share the mean is
 
 
 @dataclass
@@ -142,6 +143,7 @@ class CodedColumn:
     cells: pl.Series
     codes: np.ndarray | None
     values: ParsedCells | None
+    blanks: Sequence[str]
 
 
 class WholeTable(Protocol):
@@ -163,7 +165,7 @@ class WholeTable(Protocol):
 class PageRows:
     """The rows that the page holds, out of `total`. `names`, `cells` and `values` have an entry for each column.
 
-    `blanks` has, by a column's index, the cells other than empty ones that were read as missing.
+    So has `blanks`: the cells other than empty ones that were read as missing.
     """
 
     names: Sequence[str]
@@ -173,7 +175,7 @@ class PageRows:
     units: np.ndarray
     distances: np.ndarray
     total: int
-    blanks: Mapping[int, Sequence[str]]
+    blanks: Sequence[Sequence[str]]
     whole: WholeTable | None = field(default=None, metadata={"stays_out": True})
 
 

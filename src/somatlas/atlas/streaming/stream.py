@@ -5,15 +5,17 @@ drawn on samples, the last of which is calibrated so that each unit has exactly 
 from all rows.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from somatlas.atlas.describe.partition import Partition, RowBatch, sum_by_group
 from somatlas.atlas.describe.profile import list_columns
-from somatlas.atlas.encode.columns import Quantity
+from somatlas.atlas.encode.cells import CellReader
+from somatlas.atlas.encode.columns import ColumnData, Quantity
 from somatlas.atlas.encode.encoder import EncodedTable, read_piece
 from somatlas.atlas.encode.features import describe_treatment
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
@@ -91,6 +93,27 @@ class EncodedStream:
         assert piece.part is not None
         records = self._locations.read(piece.part.indices[0], piece.part.indices[-1] + 1)
         return Location(records["unit"], records["distance"], records["position"], records["unit"])
+
+    def read_places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each row's number, and the unit and the distance that `place` found."""
+        records = self._locations.read(0, self._table.height)
+        numbers = np.concatenate([*self._table.each(lambda piece, _: piece.numbers())])
+        return numbers, records["unit"], records["distance"]
+
+    def read_columns(self, sampled: Mapping[str, ColumnData | None]) -> dict[str, tuple[pl.Series, ColumnData | None]]:
+        """Return all cells of the named columns. Those that have values in the sample are read as they were there."""
+        columns = {name: data.column for name, data in sampled.items() if data}
+
+        def read(piece: Table, _: int) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
+            reader = CellReader(piece, self._options.decimal, self._options.dates, missing=self._choices.missing)
+            values = {name: reader.read(column, name) for name, column in columns.items()}
+            return piece.frame[:, [piece.names.index(name) for name in sampled]], values
+
+        frames, values = zip(*self._table.each(read), strict=True)
+        whole = {
+            name: ColumnData(own, np.concatenate([part[name] for part in values])) for name, own in columns.items()
+        }
+        return {name: (cells, whole.get(name)) for name, cells in zip(sampled, pl.concat(frames), strict=True)}
 
     def _read(self, piece: Table) -> EncodedTable:
         return read_piece(self._fitted, piece, self._options, self._choices)

@@ -1,7 +1,6 @@
 """The rows that go into the page: all of them or a sample, and the most unusual with their reasons."""
 
 import hashlib
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,7 +19,8 @@ from somatlas.page.content import CodedColumn, PageRows, ParsedCells, UnusualRow
 
 MAX_ROWS, MAX_BYTES = 50_000, 5_000_000
 MAX_ROWS_BESIDE, MAX_CELLS_BESIDE = 2_000_000, 100_000_000  # in the files beside the page
-_SAMPLE_SHARE = 0.92  # of MAX_BYTES, for a table that does not fit whole
+MAX_STREAMED_BESIDE, _CELLS_PER_PASS = 2**20, 2**23  # rows and cells, which bound what that costs a stream
+_MAX_SAMPLED_ROWS, _SAMPLE_SHARE = 40_000, 0.92  # rows, and a share of MAX_BYTES, for a table that does not fit whole
 MAX_UNUSUAL, _MAX_REASONS = 25, 3
 _MIN_REASON_SHARE = 0.15  # of the squared distance, for a column after the first to count as a reason
 
@@ -46,6 +46,7 @@ class Excerpt:
         units, distances = report.rows["som_unit"].to_numpy(), report.rows["som_distance"].to_numpy()
         farthest = _find_farthest(distances)
         n_drawn = min(n_rows, MAX_ROWS, max(1, MAX_BYTES // (2 * len(names))))  # a cell and a separator take 2 bytes
+        n_drawn = n_drawn if n_drawn == n_total else min(n_drawn, _MAX_SAMPLED_ROWS)
         one_each = np.full(units.max() + 2, -1)
         one_each[units] = np.arange(n_rows)
         required = np.concatenate([farthest, one_each[one_each >= 0]])
@@ -71,7 +72,7 @@ class Excerpt:
         reader = CellReader(replace(report.table, frame=report.cells))
         cells: list[pl.Series] = []
         parsed: list[ParsedCells | None] = []
-        blanks: dict[int, list[str]] = {}
+        blanks: list[list[str]] = []
         for block_names, text in blocks:
             text = text.gather((n_drawn * np.arange(len(block_names))[:, None] + order).ravel())
             cells += split(text, len(block_names))
@@ -79,14 +80,16 @@ class Excerpt:
             is_worded = np.isnan(plain) & (text != "").to_numpy().reshape(plain.shape)
             for name, numbers, has_words in zip(block_names, plain, is_worded.any(axis=1), strict=True):
                 data = known.get(name) or (_read_quantity(reader, name) if has_words else None)
-                if data and (spellings := _list_blanks(data, report.cells, name)):
-                    blanks[len(parsed)] = spellings
+                if data is not None:
+                    known[name] = data
+                blanks.append(_list_blanks(data, report.cells[name]) if data else [])
                 parsed.append(data and _describe_values(data, held, numbers))
         values = [column and replace(column, numbers=column.numbers[held]) for column in parsed]
         numbers, distances = report.row_numbers[held], distances[held].astype(np.float32)
         self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total, blanks)
-        if len(held) < n_rows == n_total <= min(MAX_ROWS_BESIDE, MAX_CELLS_BESIDE // len(names)):
-            self.rows.whole = _AllRows(report, parsed, known)
+        most_beside = MAX_STREAMED_BESIDE if report.stream else MAX_ROWS_BESIDE if n_rows == n_total else 0
+        if len(held) < n_total <= min(most_beside, MAX_CELLS_BESIDE // len(names)):
+            self.rows.whole = _AllRows(report, known)
 
     def encode(self, encoder: TableEncoder, held: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the features of the held rows, or of some of them."""
@@ -115,32 +118,46 @@ class Excerpt:
 
 
 class _AllRows:
-    """The `WholeTable` of a fit. A column is encoded only when its file is written."""
+    """The `WholeTable` of a fit. A column is encoded only when its file is written.
 
-    def __init__(self, report: FitReport, parsed: Sequence[ParsedCells | None], known: dict[str, ColumnData]) -> None:
-        self._cells, self._parsed, self._known = report.cells, parsed, known
+    `read` has the values of the columns that have any, in the report's rows.
+    """
+
+    def __init__(self, report: FitReport, read: dict[str, ColumnData]) -> None:
+        self._cells, self._read, self._stream = report.cells, read, report.stream
+        self._loaded: dict[str, tuple[pl.Series, ColumnData | None]] = {}
         self.width = report.cells.width
-        self.numbers = report.row_numbers
-        self.units = report.rows["som_unit"].to_numpy()
-        self.distances = report.rows["som_distance"].to_numpy().astype(np.float32)
+        places = report.row_numbers, report.rows["som_unit"].to_numpy(), report.rows["som_distance"].to_numpy()
+        self.numbers, self.units, distances = self._stream.read_places() if self._stream else places
+        self.distances = distances.astype(np.float32)
 
     def encode_column(self, j: int) -> CodedColumn:
-        column = self._cells.to_series(j)
-        text, values = as_text(column).fill_null(""), self._parsed[j]
+        column, data = self._load_column(j)
+        text = as_text(column).fill_null("")
         first = text.arg_unique().to_numpy()
         cells = text.gather(first)
-        if values is None and (data := self._known.get(column.name)):  # the sample may have had only plain cells
-            values = _describe_values(data, first, cells.cast(pl.Float64, strict=False).to_numpy())
+        values = data and _describe_values(data, first, cells.cast(pl.Float64, strict=False).to_numpy())
+        blanks = _list_blanks(data, text) if data else []
         if 2 * len(first) > len(text):
-            return CodedColumn(text, None, values)
+            return CodedColumn(text, None, values, blanks)
         codes = text.cast(pl.Enum(cells)).to_physical().to_numpy()
-        return CodedColumn(cells, codes, values and replace(values, numbers=values.numbers[first]))
+        return CodedColumn(cells, codes, values and replace(values, numbers=values.numbers[first]), blanks)
 
     def make_key(self) -> str:
-        digest = hashlib.sha256(repr(self._cells.columns).encode() + self.units.tobytes())
+        digest = hashlib.sha256(repr(self._cells.columns).encode() + self.units.tobytes() + self.distances.tobytes())
         for column in self._cells:
             digest.update(as_text(column).hash().to_numpy().tobytes())
         return digest.hexdigest()[:16]
+
+    def _load_column(self, j: int) -> tuple[pl.Series, ColumnData | None]:
+        names = self._cells.columns
+        if self._stream is None:
+            return self._cells.to_series(j), self._read.get(names[j])
+        if names[j] not in self._loaded:  # a pass over a stream reads the next few columns too
+            self._loaded.clear()
+            some = names[j : j + max(1, _CELLS_PER_PASS // len(self.units))]
+            self._loaded = self._stream.read_columns({name: self._read.get(name) for name in some})
+        return self._loaded[names[j]]
 
 
 def spell_prototype(column: Column, features: np.ndarray) -> str:
@@ -165,12 +182,12 @@ def _read_quantity(reader: CellReader, name: str) -> ColumnData | None:
     return None
 
 
-def _list_blanks(data: ColumnData, cells: pl.DataFrame, name: str) -> list[str]:
+def _list_blanks(data: ColumnData, cells: pl.Series) -> list[str]:
     """Return the ways in which a column spells a missing value, other than by an empty cell."""
     is_missing = data.values < 0 if isinstance(data.column, Category) else np.isnan(data.values)
     if not is_missing.any():
         return []
-    return sorted(filter(None, as_text(cells[name].filter(is_missing)).unique()))
+    return sorted(filter(None, as_text(cells.filter(is_missing)).unique()))
 
 
 def _describe_values(data: ColumnData, rows: np.ndarray, plain: np.ndarray) -> ParsedCells | None:

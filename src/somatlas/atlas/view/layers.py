@@ -81,6 +81,7 @@ def make_distribution(histogram: UnitHistogram, answer_bars: bool = True) -> Dis
     else:
         mean = histogram.mean if np.isfinite(histogram.mean) else None
         distribution.axis = HistogramAxis(_label_ends(histogram, column), histogram.means(), mean, **get_format(column))
+        distribution.axis.answer = name_answers(column)[1] if isinstance(column, YesNo) else ""
     return distribution
 
 

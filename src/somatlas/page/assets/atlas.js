@@ -106,11 +106,12 @@ function showSelection() {
   const { units, k, cluster } = selected(selection, clustering);
   const [size, weight] = [data.hits, data.weights].map((amounts) => sum(units.map((unit) => amounts[unit])));
   const title = cluster
-    ? cluster.name || cluster.description
+    ? cluster.caption
     : units.length > 1
       ? counted(units.length, "unit")
       : `Unit ${units[0]}`;
   rebuild(byId("selection-title"), [cluster && badge(k, cluster.colour), title]);
+  byId("selection-words").textContent = cluster && cluster.description !== title ? cluster.description : "";
   const facts = [counted(size, "row"), percent(weight / sum(data.weights), 1), labelLine(data.label, units)];
   byId("selection-size").textContent = facts.filter(Boolean).join(" · ");
   const profile = [data.groups ? [data.groups.distribution] : [], data.distributions]

@@ -29,10 +29,8 @@ class ClusterList {
 
   show() {
     const { clustering, slider } = this;
-    rebuild(
-      byId("cluster-list"),
-      clustering.clusters.map((cluster, k) => this.card(cluster, k)),
-    );
+    this.cards = clustering.clusters.map((cluster, k) => this.card(cluster, k));
+    rebuild(byId("cluster-list"), this.cards);
     if (!slider) return;
     const { state, past, future } = clustering;
     const count = clustering.cut.descriptions.length;
@@ -57,11 +55,15 @@ class ClusterList {
     if (state !== clustering.first || past.length || future.length) this.storage.write({ state, past, future });
   }
 
-  /** Say how many matches each cluster has, given those of each unit, and leave out the clusters without any. */
+  /** Say how many matches each cluster has, given those of each unit, and list those with any, the most first. */
   showMatches(counts) {
-    const cards = [...byId("cluster-list").children];
-    this.clustering.clusters.forEach(({ units }, k) => {
-      const count = counts ? sum(units.map((unit) => counts[unit])) : 0;
+    const [{ cards }, list] = [this, byId("cluster-list")];
+    const found = this.clustering.clusters.map(({ units }) => (counts ? sum(units.map((unit) => counts[unit])) : 0));
+    const sorted = range(cards.length)
+      .sort((a, b) => found[b] - found[a])
+      .map((k) => cards[k]);
+    if (sorted.some((card, i) => card !== list.children[i])) rebuild(list, sorted);
+    found.forEach((count, k) => {
       cards[k].querySelector(".matches").textContent = count ? `${WHOLE.format(count)} found of ` : "";
       cards[k].hidden = Boolean(counts) && !count;
     });
@@ -84,12 +86,10 @@ class ClusterList {
     const label = labelLine(this.data.label, units);
     if (label) facts.append(` · ${label}`);
     const profile = profileOf(this.data.distributions, units).filter(({ own }) => sum(own.totals));
-    // The charts show the columns that the words name, before any others.
-    const place = ({ distribution }) => `; ${evidence}`.indexOf(`; ${distribution.title} `) >>> 0;
-    const charts = profile
-      .sort((a, b) => place(a) - place(b))
-      .slice(0, CHARTS_PER_CLUSTER)
-      .map(chart);
+    // The charts show the columns that the words name, or without any those that differ most.
+    const place = ({ distribution }) => `; ${evidence}`.indexOf(`; ${distribution.title} `);
+    const named = profile.filter((own) => place(own) >= 0).sort((a, b) => place(a) - place(b));
+    const charts = (named.length ? named : profile).slice(0, CHARTS_PER_CLUSTER).map(chart);
     const onclick = () => this.onSelect(units);
     const select = element("button.link", { id: `select-${k}`, ariaLabel: `Inspect cluster ${k}`, onclick }, "Inspect");
     const actions = element("div.actions", {}, select, ...(this.slider ? this.editors(cluster, k) : []));

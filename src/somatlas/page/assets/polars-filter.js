@@ -38,7 +38,8 @@ function writeCondition(column, condition) {
   const { parts, span, exact } = planCondition(column, condition);
   const operator = condition.operator === "!=" ? "=" : condition.operator;
   const tests = parts ? [writeTextTest(column.name, parts)] : [];
-  if (!condition.value && column.blanks) tests.push(`pl.col(${writeLiteral(column.name)}).is_in(${writeLiteral(column.blanks)}).fill_null(False)`);
+  if (!condition.value && column.blanks?.length)
+    tests.push(`pl.col(${writeLiteral(column.name)}).is_in(${writeLiteral(column.blanks)}).fill_null(False)`);
   if (span) {
     const isLong = exact !== null;
     const values = isLong ? `pl.col(${writeLiteral(column.name)}).cast(pl.Int128, strict=False)` : writeValues(column);

@@ -2,25 +2,25 @@
 
 class RowStore {
   /** `rows` has each row's `units`, `numbers` and `distances`. `loadColumn(j)` gives a column, as conditions take it. */
-  constructor({ names, blanks, units, numbers, distances }, loadColumn) {
+  constructor({ names, units, numbers, distances }, loadColumn) {
     Object.assign(this, { names, units, numbers, distances, size: units.length });
     const loaded = [];
-    const load = async (j) => Object.assign(await loadColumn(j), { blanks: blanks[j] });
-    this.columns = names.map((name, j) => ({ name, load: () => (loaded[j] ??= load(j)) }));
+    this.columns = names.map((name, j) => ({ name, load: () => (loaded[j] ??= loadColumn(j)) }));
   }
 
   static ofPage(rows) {
-    const store = new RowStore(rows, (j) => describeColumn(rows.names[j], rows.cells[j](), rows.values[j]));
+    const { names, cells, values, blanks } = rows;
+    const store = new RowStore(rows, (j) => ({ ...describeColumn(names[j], cells[j](), values[j]), blanks: blanks[j] }));
     return Object.assign(store, { isSample: rows.units.length < rows.total });
   }
 
   /** File 0 has the rows' places, and `files.homes` the file of each column. */
-  static async ofFiles({ names, blanks }, files) {
+  static async ofFiles(names, files) {
     const blocks = [];
-    return new RowStore({ names, blanks, ...(await loadSideFile(files, 0)) }, async (j) => {
+    return new RowStore({ names, ...(await loadSideFile(files, 0)) }, async (j) => {
       const home = files.homes[j];
-      const { cells, codes, values } = (await (blocks[home] ??= loadSideFile(files, home)))[j];
-      return { ...describeColumn(names[j], cells(), values), codes };
+      const { cells, codes, values, blanks } = (await (blocks[home] ??= loadSideFile(files, home)))[j];
+      return { ...describeColumn(names[j], cells(), values), codes, blanks };
     });
   }
 

@@ -16,7 +16,7 @@ class RowTable {
   async withAllRows(work) {
     if (!this.usesFiles || this.fault) return work(this.held);
     try {
-      return await work(await (this.whole ??= RowStore.ofFiles(this.data.rows, this.data.rowFiles)));
+      return await work(await (this.whole ??= RowStore.ofFiles(this.held.names, this.data.rowFiles)));
     } catch (error) {
       if (!(error instanceof SideFileError)) throw error;
       this.fault = error.message;

@@ -51,6 +51,7 @@ function tallied(original, places, values, { nodes, units }, rowWeights) {
 function briefly(distribution, own, other) {
   const { axis, names, size } = distribution;
   if (!own.known || own.gaps > 0.5) return `${percent(own.gaps)} missing`;
+  if (axis?.answer) return `${spellMean(own.mean, axis)} ${axis.answer}`;
   if (axis) return `mean ${spellMean(own.mean, axis, Math.abs(own.mean - other.mean) || Infinity)}`;
   const lead = (level) => own.shares[level] - other.shares[level] + 1e-6 * own.shares[level];
   const top = range(size).reduce((a, b) => (lead(b) > lead(a) ? b : a));

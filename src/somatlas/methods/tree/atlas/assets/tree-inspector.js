@@ -19,15 +19,15 @@ class Inspector {
     const { label, cluster, colour, members: leaves, parent } = figures.nodes[node];
     const [description, evidence] = figures.words(node);
     const name =
-      label >= 0 ? figures.state.names[cluster] : parent < 0 ? "The whole tree" : `A fork of ${counted(clustersUnder(figures.nodes, node).length, "cluster")}`;
+      label >= 0 ? figures.caption(node) : parent < 0 ? "The whole tree" : `A fork of ${counted(clustersUnder(figures.nodes, node).length, "cluster")}`;
     const growth = figures.growth(node);
     rebuild(byId("node-words"), [
       label >= 0 ? badge(cluster, colour) : element("i.badge", { style: { background: css(colour) } }),
       element(
         "div.words",
         {},
-        element("h3", { id: "node-title", title: evidence }, name || description),
-        name && parent >= 0 && element("p", { title: evidence }, description),
+        element("h3", { id: "node-title", title: evidence }, name),
+        name !== description && parent >= 0 && element("p", { title: evidence }, description),
         element(
           "p.size",
           { role: "status" },

@@ -17,6 +17,7 @@ function ticksOf({ distribution: { axis, names, size }, low, high }, count) {
       .filter((level) => level % Math.ceil(size / count / 3) === 0)
       .map((level) => [level + 0.5, names[level]]);
   const reach = (high - low) / Math.max(count, 2);
+  if (axis.answer) return axis.ends.map((text, i) => [i + 0.5, text]).filter(([place]) => place >= low && place <= high);
   const [least, middle, most] = [low, (low + high) / 2, high].map((place) => valueAt(axis, place));
   if (axis.kind !== "date" && Math.abs(least + most - 2 * middle) < 1e-3 * (most - least)) {
     const rough = (most - least) / (count + 1);
