@@ -136,7 +136,7 @@ def search(folder):
     from playwright.sync_api import sync_playwright
 
     path = make_map(flights(folder))[2]
-    report("page, MB", path.stat().st_size / 1e6, 10, at_most=True)
+    report("page, MB", path.stat().st_size / 1e6, 2.9, at_most=True)
     report("files beside it, MB", sum(file.stat().st_size for file in path.parent.glob("atlas-texts/*.js")) / 1e6)
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])

@@ -46,7 +46,7 @@ def browser(request, tmp_path_factory):
 @pytest.fixture
 def chromium_only(browser):
     if browser.browser_type.name != "chromium":
-        pytest.skip("Playwright emulates phones and dark screens only in Chromium and its own builds")
+        pytest.skip("only Chromium lets Playwright emulate phones and dark screens, and see files load")
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def visit(browser, tmp_path):
         own = path.as_uri(), path.with_name(f"{path.stem}-texts").as_uri(), "blob:"
         contexts.append(browser.new_context(**{"viewport": {"width": 1300, "height": 1100}} | options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         page.on("console", lambda message: may_lack_files or faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.message))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))

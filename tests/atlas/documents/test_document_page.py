@@ -42,7 +42,10 @@ def names_on_screen(page):
 
 def test_click_a_unit_read_a_document_and_those_like_it(visit, atlas):
     page = visit(atlas.to_html())
-    page.click("#map", position={"x": 200, "y": 300})
+    for x in range(200, 500, 50):  # a unit may be empty
+        page.click("#map", position={"x": x, "y": 300})
+        if page.locator("#document-list li").count():
+            break
     unit = int(re.search(r"unit (\d+)", page.inner_text("#selection-size"))[1])
     own = atlas.rows_.filter(som_unit=unit).sort("som_distance", maintain_order=True)
     assert page.locator("#document-list b[dir]").all_inner_texts() == own["title"].to_list() != []
@@ -182,7 +185,7 @@ def test_search_in_other_scripts_and_text_stays_text(visit):
     assert read(page) == page.inner_text("#reader-title") == page.inner_text("h1") == odd
 
 
-def test_texts_beside_the_page_load_on_a_click(browser, atlas, news, tmp_path, monkeypatch):
+def test_texts_beside_the_page_load_on_a_click(browser, chromium_only, atlas, news, tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "MAX_TEXT_BYTES", 20_000)
     monkeypatch.setattr(documents, "_TEXT_BLOCK_BYTES", 5000)
     atlas.to_html(path := tmp_path / "my map #1.html")

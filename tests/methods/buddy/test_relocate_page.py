@@ -59,7 +59,7 @@ def test_the_page_follows_the_number_of_moves(show, save):
     assert save(page, "#save-picture").read_bytes().startswith(b"\x89PNG")
 
 
-def test_added_and_closed_sites_by_touch_on_a_phone(show, save):
+def test_added_and_closed_sites_by_touch_on_a_phone(chromium_only, show, save):
     sites = {"name": ["Lyon", "Brest"], "lat": [45.76, 48.39], "lon": [4.84, -4.49], "beds": [5, 1]}
     demand = {"town": ["Lyon", "Lille"], "lat": [45.76, 50.63], "lon": [4.84, 3.06], "people": [5, 9]}
     plan = Relocation("people", add=1, close=1, capacity="beds").fit(sites, demand)

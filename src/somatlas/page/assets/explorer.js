@@ -21,6 +21,7 @@ class Explorer extends MapView {
     frame.addEventListener("keydown", (event) => this.key(event));
     frame.addEventListener("focus", () => frame.matches(":focus-visible") && onPoint(this.cursor));
     frame.addEventListener("blur", () => onPoint(-1));
+    addEventListener("resize", () => onPoint(-1)); // or the tip would stay beyond the edge of a narrowed page
   }
 
   /** Zoom so that the point `fixed`, in grid steps, stays where it is on the screen. */
