@@ -59,7 +59,8 @@ def write_pptx(path, title, body):
 
 def write_html(path, title, body):
     head = f'<title>{title}</title><meta name="author" content="{AUTHOR}"><meta name="date" content="{DATE}">'
-    path.write_text(f"<html><head>{head}<style>p {{margin: 0}}</style></head><h1>{title}</h1><p>{html.escape(body)}")
+    paragraphs = "".join(f"<p>{html.escape(line)}" for line in body.split("\n"))
+    path.write_text(f"<html><head>{head}<style>p {{margin: 0}}</style></head><h1>{title}</h1>{paragraphs}")
 
 
 def write_md(path, title, body):

@@ -17,6 +17,7 @@ import polars as pl
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.extraction.content import Content
 from somatlas.io.extraction.formats import FORMATS
+from somatlas.io.extraction.hyphens import resolve_hyphens
 from somatlas.io.read import list_paths, read_table
 from somatlas.io.tables import limits
 from somatlas.io.tables.decoding import decode, read_bytes
@@ -215,6 +216,7 @@ def _tabulate(documents: Sequence[tuple[Path, str, Content]]) -> pl.DataFrame:
         pl.Series(name, [cell and printable(cell) for cell in cells], pl.String)
         for name, cells in zip(distinct_names([FILE, FOLDER, TITLE, TEXT, *map(printable, keys)]), columns, strict=True)
     )
+    frame = frame.with_columns(resolve_hyphens(frame[TEXT]))
     if "date" in keys:
         frame = frame.with_columns(_parse_dates(frame["date"]))
     return frame if any(folders) else frame.drop(FOLDER)

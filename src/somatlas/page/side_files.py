@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from somatlas._core.simd.threads import available_threads, map_in_threads
 from somatlas.io.words import counted
 from somatlas.page.content import CodedColumn, Contents, FileWriter, PageRows
 from somatlas.page.pack import pack
 
-_CELLS_PER_FILE = 300_000
+_CELLS_PER_FILE, _PACKED_AT_ONCE = 300_000, 8
 
 
 @dataclass
@@ -26,8 +27,14 @@ class RowFiles:
 def make_writers(key: str, blocks: Sequence[Callable[[], object]]) -> dict[str, FileWriter]:
     """Return a writer for each block of data. The `key` tells these files from those that another run has left."""
 
+    packed: dict[int, str] = {}
+
     def write_block(i: int, target: Path) -> None:
-        target.write_text(f'somatlasBlock("{key}-{i}", "{pack(blocks[i]())}");\n', encoding="ascii")
+        if i not in packed:  # compressing takes the time, so the next few blocks share the cores
+            batch = range(i, min(i + _PACKED_AT_ONCE, len(blocks)))
+            texts = map_in_threads(lambda j: pack(blocks[j]()), batch, available_threads(), cost=1e8)
+            packed.update(zip(batch, texts, strict=True))
+        target.write_text(f'somatlasBlock("{key}-{i}", "{packed.pop(i)}");\n', encoding="ascii")
 
     return {f"{i}.js": partial(write_block, i) for i in range(len(blocks))}
 

@@ -95,8 +95,8 @@ def count_groups(texts: pl.Series, groups_of: Callable[[pl.Series], np.ndarray],
 
 
 def column_sums(matrix: csr_array) -> np.ndarray:
-    """In float64. SciPy's in_script method, from 1.18 on, sorts the indices in place, and Polars' are read-only."""
-    return np.bincount(matrix.indices, matrix.data, matrix.shape[1]).astype(np.float64, copy=False)
+    """In float64. SciPy's own method, from 1.18 on, sorts the indices in place, and Polars' are read-only."""
+    return np.ones(matrix.shape[0]) @ matrix
 
 
 def make_group_matrix(groups: np.ndarray, n_groups: int) -> csr_array:

@@ -57,6 +57,12 @@ def test_a_file_that_cannot_be_read_keeps_its_row_and_is_named(tmp_path):
     assert table.frame.drop_nulls("title").select("title", "text").rows() == [("good", "A late harvest")]
 
 
+def test_a_hyphen_at_a_line_s_end_stays_only_in_a_compound(tmp_path):
+    files.write_pdf(tmp_path / "a.pdf", "A", "A short-\nterm har-\nvest of bar-\nley")
+    files.write_pdf(tmp_path / "b.pdf", "B", "A short harvest this term")
+    assert read_documents([tmp_path]).frame["text"][0] == "A short-term harvest of barley"
+
+
 @pytest.mark.parametrize(("limit", "cause"), [("MAX_SECONDS", "takes longer"), ("MAX_MEMORY_BYTES", "needs more")])
 def test_a_file_beyond_a_limit_is_stopped(tmp_path, monkeypatch, limit, cause):
     (tmp_path / "long.html").write_text("<p>word" * 500_000)

@@ -1,6 +1,7 @@
 """Documents that are ready for training, and what a fit keeps of them."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -202,16 +203,18 @@ def read_corpus(
         )
 
     space: TextSpace
-    if given is not None:
-        space, vectors = GivenVectors(given.shape[1]), given
-    elif embedder is not None:
-        space, vectors = embedder, embedder.encode(join_parts([titles, bodies]), verbose)
-    else:
-        (terms,) = vocabulary.count(counts._replace(matrices=[words]))
-        del words
-        seed = int(check_generator(random_state).integers(2**63))
-        space = fit_latent_space(vocabulary, terms, seed, 1 if is_former else TOPIC_IDF_POWER)
-        vectors = space.project(terms)
+    with ThreadPoolExecutor(1) as aside:  # the SVD leaves the other cores idle
+        collocations = aside.submit(find_collocations, [bodies, titles], vocabulary.terms_of, counts.spell)
+        if given is not None:
+            space, vectors = GivenVectors(given.shape[1]), given
+        elif embedder is not None:
+            space, vectors = embedder, embedder.encode(join_parts([titles, bodies]), verbose)
+        else:
+            (terms,) = vocabulary.count(counts._replace(matrices=[words]))
+            del words
+            seed = int(check_generator(random_state).integers(2**63))
+            space = fit_latent_space(vocabulary, terms, seed, 1 if is_former else TOPIC_IDF_POWER)
+            vectors = space.project(terms)
     placeable = normalize_rows(vectors)[vectors.any(axis=1)]
     if not len(placeable) or not np.ptp(placeable, axis=0).any():
         raise InputError("A map needs at least two documents that differ.")
@@ -226,7 +229,7 @@ def read_corpus(
         vectors=vectors,
         counts=counts,
         vocabulary=vocabulary,
-        collocations=find_collocations([bodies, titles], vocabulary.terms_of, counts.spell),
+        collocations=collocations.result(),
         stop_words=stop_words,
         facets=facets,
         shown=[use.name for use in uses if not use.used and _is_shown(use.name, choices)],

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
+LINE_END_HYPHEN = "\ufffe"  # stands for one that may belong to the word, or may only have broken it
+
 
 class Content(NamedTuple):
     """A document's text, its `fields` such as title, author and date, and the `fault` that kept it from being read."""

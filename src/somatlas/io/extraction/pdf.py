@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from datetime import datetime
 
 from somatlas.errors import InputError
-from somatlas.io.extraction.content import Content, make_content
+from somatlas.io.extraction.content import LINE_END_HYPHEN, Content, make_content
 
 _DATE = re.compile(r"(?:D:)?(\d{4})(\d\d)(\d\d)(\d\d)?(\d\d)?(\d\d)?")
 
@@ -27,7 +27,7 @@ def read_pdf(data: bytes) -> Content:
                 pages.append(page.get_textpage().get_text_range())
         title, author, created = map(document.get_metadata_value, ("Title", "Author", "CreationDate"))
     # PDFium puts a mark in place of a hyphen that ends a line.
-    text = "\n\n".join(pages).replace("\r\n", "\n").replace("\ufffe", "").replace("\x02", "")
+    text = "\n\n".join(pages).replace("\r\n", "\n").replace("\ufffe", LINE_END_HYPHEN).replace("\x02", LINE_END_HYPHEN)
     content = make_content(text, title, author, _parse_date(created))
     return content if content.text else content._replace(fault="It has no text. If it is a scan, it needs OCR first.")
 
