@@ -98,7 +98,7 @@ def banking():
         report(f"accuracy in percent, {label}", 100 * unit_accuracy(units, classes, is_train), target)
 
 
-def bertopic_recipe(texts, vectors):
+def bertopic_recipe(texts, vectors, min_cluster_size=10):
     """UMAP, HDBSCAN and class-based TF-IDF, with BERTopic's default settings. Returns the labels and their words."""
     from hdbscan import HDBSCAN
     from scipy.sparse import csr_array
@@ -106,7 +106,7 @@ def bertopic_recipe(texts, vectors):
     from umap import UMAP
 
     points = UMAP(n_neighbors=15, n_components=5, min_dist=0.0, metric="cosine").fit_transform(vectors)
-    labels = HDBSCAN(min_cluster_size=10).fit_predict(points)
+    labels = HDBSCAN(min_cluster_size=min_cluster_size).fit_predict(points)
     members = csr_array((np.ones(len(labels)), (labels + 1, np.arange(len(labels)))))
     counts = (members @ CountVectorizer().fit_transform(texts)).toarray()
     weights = counts / counts.sum(1, keepdims=True).clip(1) * np.log1p(counts.sum(1).mean() / counts.sum(0))
@@ -148,6 +148,7 @@ def topics():
     labels, _ = bertopic_recipe(texts, vectors)
     peer = time.perf_counter() - start
     report_topics("BERTopic's recipe", classes, labels)
+    report_topics("with clusters of 0.5% or more", classes, bertopic_recipe(texts, vectors, len(texts) // 200)[0])
     report(
         "time over BERTopic's recipe", seconds / peer, 0.2, at_most=True, note=f"{seconds:.1f} s against {peer:.1f} s"
     )

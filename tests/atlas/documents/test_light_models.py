@@ -5,11 +5,13 @@ from importlib.util import find_spec
 import numpy as np
 import polars as pl
 import pytest
+from huggingface_hub import hf_hub_download
 
 from somatlas import Atlas, load
 from somatlas.text import models
 from somatlas.text.embeddings import Embedder
 
+ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
 WORDS = ["[UNK]", "cat", "dog", "oil", "gas", "query", "passage"]
 TEXTS = ["cat dog", "dog", "cat cat dog", "oil gas", "gas", "oil oil gas"]
 
@@ -70,7 +72,11 @@ def test_a_second_run_embeds_only_new_texts(static_model, without_torch, monkeyp
 
 
 def test_an_onnx_model_embeds_the_end_of_a_long_text(without_torch):
-    embedder = Embedder.named("Xenova/all-MiniLM-L6-v2")
+    try:
+        hf_hub_download(ONNX_MODEL, "config.json")
+    except OSError:
+        pytest.skip("the hub cannot be reached")
+    embedder = Embedder.named(ONNX_MODEL)
     start, end = "The bank raised its interest rates again this week. " * 52, "The puppy barked at a cat. " * 35
     short, long, ending = embedder.encode(pl.Series([start, start + end, end]))
     assert long @ ending > short @ ending + 0.2
