@@ -1,0 +1,84 @@
+"""Sums over groups of rows, which are read a block at a time, from memory or from Dask."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from somatlas.atlas.describe.partition import membership_matrix
+
+_BLOCK_VALUES = 2**21
+
+
+def iterate_blocks(rows: Any) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield spans of the rows, each with a float64 copy of its values. Each of Dask's chunks is computed once."""
+    length, first = max(1, _BLOCK_VALUES // rows.shape[1]), 0
+    for count in getattr(rows, "chunks", [[len(rows)]])[0]:
+        chunk = np.asarray(rows[first : first + count])
+        for start in range(0, count, length):
+            block = chunk[start : start + length].astype(np.float64)
+            yield slice(first + start, first + start + len(block)), block
+        first += count
+
+
+class Moments(NamedTuple):
+    """For each group and feature, the count of the observed values, and their sums as offsets from `origin`."""
+
+    origin: np.ndarray  # (n_features,): a value of each, so that the squares do not cancel
+    counts: np.ndarray  # (n_groups, n_features), as are the sums
+    sums: np.ndarray
+    squares: np.ndarray
+    lagged: np.ndarray  # (3, n_features): over pairs of successive rows, their count, product and sum
+
+    @classmethod
+    def of(cls, rows: Any, groups: np.ndarray, n_groups: int, follows: np.ndarray | None = None) -> Self:
+        """A row of group -1 is left out. `follows` marks each row that succeeds the one before it in time."""
+        origin, lagged = np.full(rows.shape[1], np.nan), np.zeros((3, rows.shape[1]))
+        counts, sums, squares = np.zeros((3, n_groups, rows.shape[1]))
+        previous = origin.copy()
+        for span, block in iterate_blocks(rows):
+            if np.isnan(origin).any():
+                origin = np.where(np.isnan(origin), np.fmax.reduce(block), origin)
+            block -= origin
+            if follows is not None:
+                earlier, previous = np.vstack([previous, block[:-1]]), block[-1].copy()
+                products = np.where(follows[span, None], earlier * block, np.nan)
+                is_pair = ~np.isnan(products)
+                lagged += is_pair.sum(0), products.sum(0, where=is_pair), (earlier + block).sum(0, where=is_pair)
+            present, indices = np.unique(groups[span], return_inverse=True)
+            members, is_missing = membership_matrix(indices, len(present))[present >= 0], np.isnan(block)
+            present = present[present >= 0]
+            block[is_missing] = 0
+            counts[present] += members @ ~is_missing
+            sums[present] += members @ block
+            squares[present] += members @ np.square(block, out=block)
+        return cls(origin, counts, sums, squares, lagged)
+
+    def pool(self) -> Self:
+        """Return the moments of all the groups as one."""
+        return type(self)(self.origin, *(each.sum(0, keepdims=True) for each in self[1:4]), self.lagged)
+
+    def complement(self) -> Self:
+        """Return, for each group, the moments of all the others."""
+        return type(self)(self.origin, *(each.sum(0) - each for each in self[1:4]), self.lagged)
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.origin + divide(self.sums, self.counts)
+
+    @property
+    def variances(self) -> np.ndarray:
+        """The unbiased ones, and NaN for fewer than two values."""
+        return divide(self.squares - divide(self.sums**2, self.counts), self.counts - 1).clip(0)
+
+    def autocorrelate(self) -> np.ndarray:
+        """Return each feature's correlation with itself one step later, or 0 where that is not known."""
+        whole, (n_pairs, products, sums) = self.pool(), self.lagged
+        mean = divide(whole.sums[0], whole.counts[0])
+        covariances = divide(products - mean * sums, n_pairs) + mean**2
+        return np.nan_to_num(divide(covariances, whole.variances[0])).clip(-1, 1)
+
+
+def divide(dividend: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+    """Return the quotient, and NaN wherever the divisor is not positive."""
+    return dividend / np.where(divisor > 0, divisor, np.nan)

@@ -1,0 +1,95 @@
+"""Hartigan's moves for a map of few rows, with a price on the topographic error.
+
+With few rows and many features, each row pulls its own unit so close that the batch rule never moves it again. Trying
+one row at a time in another unit, with both prototypes following, finds better maps. Everything is worked out from the
+rows' inner products, so the number of features costs nothing.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from somatlas.fields.arrays.moments import divide
+from somatlas.grid import Grid
+
+MOST_ROWS, _MOST_UNITS = 512, 64  # with more rows for each unit the gain fades, and with more units the time grows
+_ORDER_PRICE = 0.4  # 1% of the rows out of order costs as much as 0.4% of the quantization error
+_TRIED_MOVES, _MOST_SWEEPS = 128, 12
+_BLOCK_FEATURES = 4096
+
+
+def suits(n_rows: int, grid: Grid) -> bool:
+    return n_rows <= MOST_ROWS and 2 <= grid.n_units <= min(_MOST_UNITS, n_rows)
+
+
+def compute_gram(rows: np.ndarray, mean: np.ndarray, feature_weights: np.ndarray) -> np.ndarray:
+    """Return the weighted inner products of the centred rows, (n_rows, n_rows). A missing value counts as the mean."""
+    gram = np.zeros((len(rows), len(rows)))
+    for start in range(0, rows.shape[1], _BLOCK_FEATURES):
+        span = slice(start, start + _BLOCK_FEATURES)
+        points = np.nan_to_num((rows[:, span] - mean[span]) * np.sqrt(feature_weights[span]), copy=False)
+        gram += points @ points.T
+    return gram
+
+
+class _Sums(NamedTuple):
+    """Each unit's neighbourhood-weighted sum of rows, as its products with every row and with itself."""
+
+    products: np.ndarray  # (n_rows, n_units)
+    squares: np.ndarray  # (n_units,)
+    weights: np.ndarray  # (n_units,)
+
+    @classmethod
+    def of(cls, gram: np.ndarray, pulls: np.ndarray) -> Self:
+        products = gram @ pulls
+        return cls(products, (pulls * products).sum(0), pulls.sum(0))
+
+    def move(self, gram: np.ndarray, row: int, change: np.ndarray) -> Self:
+        """Return the sums after the `change`, (n_units,), in a row's pulls."""
+        squares = self.squares + change * (2 * self.products[row] + change * gram[row, row])
+        return type(self)(self.products + np.outer(gram[row], change), squares, self.weights + change)
+
+
+def refine(gram: np.ndarray, winners: np.ndarray, grid: Grid, sigma: float) -> np.ndarray:
+    """Return better units for the rows, starting from their `winners`, as the rows' pulls on them: (n_rows, n_units)."""
+    units, rows = np.arange(grid.n_units), np.arange(len(gram))
+
+    # The floor keeps a unit far from all rows at their mean, and its weight clear of the rounding of the moves.
+    kernel = np.exp(-0.5 * grid.squared_distances(grid.positions, grid.positions) / sigma**2).clip(1e-6)
+    is_apart, norms, winners = grid.apart(units[:, None], units), gram.diagonal(), winners.copy()
+
+    def measure_cost(sums: _Sums) -> float:
+        squares = sums.squares / sums.weights**2 - sums.products * (2 / sums.weights)
+        best = squares.argmin(1)
+        error = np.sqrt((squares[rows, best] + norms).clip(0)).mean()
+        squares[rows, best] = np.inf
+        return error * np.exp(_ORDER_PRICE * is_apart[best, squares.argmin(1)].mean())
+
+    for _ in range(_MOST_SWEEPS):
+        sums = _Sums.of(gram, kernel[winners])
+        cost = start = measure_cost(sums)
+        for row, unit in _list_promising_moves(sums, kernel, winners, norms):
+            moved = sums.move(gram, row, kernel[unit] - kernel[winners[row]])
+            if (new_cost := measure_cost(moved)) < cost * (1 - 1e-6):
+                sums, cost, winners[row] = moved, new_cost, unit
+        if cost == start:
+            break
+    return kernel[winners]
+
+
+def _list_promising_moves(sums: _Sums, kernel: np.ndarray, winners: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """Return the pairs of a row and a unit that lower the map's squared error most, or raise it least."""
+    changes = kernel - kernel[winners][:, None]
+    squares = sums.squares + changes * (2 * sums.products[:, None] + changes * norms[:, None, None])
+    gains = (squares / (sums.weights + changes)).sum(2)
+    gains[np.arange(len(winners)), winners] = -np.inf
+    return np.c_[np.unravel_index(np.argsort(-gains, axis=None, kind="stable")[:_TRIED_MOVES], gains.shape)]
+
+
+def average_rows(rows: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """Return each unit's mean of the observed values by the `pulls`, (n_rows, n_units); NaN where there are none."""
+    means = np.empty((pulls.shape[1], rows.shape[1]), np.result_type(rows.dtype, np.float32))
+    for start in range(0, rows.shape[1], _BLOCK_FEATURES):
+        block = rows[:, start : start + _BLOCK_FEATURES]
+        means[:, start : start + _BLOCK_FEATURES] = divide(pulls.T @ np.nan_to_num(block), pulls.T @ ~np.isnan(block))
+    return means
