@@ -26,7 +26,9 @@ _for_fields = partial(options.text_option, section="NetCDF fields")
 Variable = Annotated[list[str] | None, _for_fields("A,B", "The variables to map. [default: the only one]")]
 SampleDim = Annotated[list[str] | None, _for_fields("DIM", "The dimension of the samples. [default: time]")]
 Deseasonalize = Annotated[bool, _for_fields("", "Map the anomalies from the seasonal cycle.", "--deseasonalize")]
-Composite = Annotated[list[str] | None, _for_fields("A,B", "Variables to average over each pattern's samples, and test.")]
+Composite = Annotated[
+    list[str] | None, _for_fields("A,B", "Variables to average over each pattern's samples, and test.")
+]
 
 _OF_FIELDS = ("variable", "sample_dim", "deseasonalize", "composite")
 _FOR_FIELDS = (*_OF_FIELDS, "shape", "topology", "scale", "sigma_end", "seed", "threads", "file_format")
@@ -55,7 +57,8 @@ def map_fields(context: typer.Context, files: list[Path]) -> None:
     dataset, sample_dims = netcdf.open_fields(files), _split_names(given["sample_dim"]) or None
     others = netcdf.pick_variables(dataset, _split_names(given["composite"]), "composite")
     if not (names := _split_names(given["variable"])):
-        names = list(select_variables(dataset.drop_vars(others.data_vars) or dataset, sample_dims)[0])
+        names = list(select_variables(dataset, sample_dims)[0])
+        names = [name for name in names if name not in others] or names
         if len(names) > 1:
             raise InputError(f"Choose what to map with --variable. There are {listed([*map(quoted, names)], 20)}.")
     field = netcdf.pick_variables(dataset, names, "variable")
@@ -133,7 +136,9 @@ def map_scene(context: typer.Context, files: list[Path]) -> None:
         tables = {"clusters": results.table(counts.hstack(described)), "units": results.table(units)}
         results.write(atlas, page.html, placed.writers, **tables)
     assert atlas._report is not None
-    terminal.note_columns(list_treatments([use for use in atlas._report.statuses if use.name in atlas.bands_]), atlas.notes_)
+    terminal.note_columns(
+        list_treatments([use for use in atlas._report.statuses if use.name in atlas.bands_]), atlas.notes_
+    )
     lines = [*summarize_map(atlas.summary_), "", *_format_counts(atlas, counts)]
     results.report(atlas, lambda: lines, page.contents.summary, pixels=int(placed.hits.sum()), bands=atlas.bands_)
 
@@ -164,7 +169,9 @@ def assign_arrays(context: typer.Context, model_path: Path, files: list[Path]) -
     context.with_resource(announce_compiling())
     model, wanted = load(model_path), "PatternMap" if kind is NETCDF else "RasterAtlas"
     if type(model).__name__ != wanted:
-        raise InputError(f"{model_path} holds a {type(model).__name__}, and {kind.name} need a model that was made of such.")
+        raise InputError(
+            f"{model_path} holds a {type(model).__name__}, and {kind.name} need a model that was made of such."
+        )
     given = context.params
     out = Path(given["out"] or f"{files[0].stem}-assigned")
     is_file = out.suffix.lower() in ((".nc", ".nc4") if kind is NETCDF else (".tif", ".tiff"))
@@ -212,7 +219,11 @@ def _assign_scene(atlas: "RasterAtlas", files: list[Path], folder: OutputFolder,
         folder.write(dict(zip(names, placed.writers.values(), strict=True)))
     _note_if_far(placed.mean_distance, atlas.summary_["quantization_error"], "pixels")
     counts = atlas._count_clusters(placed)
-    summary = {"pixels": int(placed.hits.sum()), "quantization_error": placed.mean_distance, "clusters": counts.to_dicts()}
+    summary = {
+        "pixels": int(placed.hits.sum()),
+        "quantization_error": placed.mean_distance,
+        "clusters": counts.to_dicts(),
+    }
     return names, summary, _format_counts(atlas, counts)
 
 
@@ -237,4 +248,6 @@ def _parse_nodata(entries: list[str] | None) -> list[float] | None:
     try:
         return [float(code) for code in _split_names(entries)] or None
     except ValueError:
-        raise InputError(f"For rasters, --missing takes numbers, such as 0. It got {quoted(','.join(entries or ()))}.") from None
+        raise InputError(
+            f"For rasters, --missing takes numbers, such as 0. It got {quoted(','.join(entries or ()))}."
+        ) from None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from somatlas.cli import options, streams, terminal
+from somatlas.cli.arrays import assign_arrays
 from somatlas.cli.compiling import announce_compiling
 from somatlas.cli.options import Format, text_option
 from somatlas.cli.results import MODEL, TableWriter
@@ -25,8 +26,11 @@ _DRIFTED = 3  # an exit status
 def assign(
     context: typer.Context,
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.somatlas, or the folder that holds it.")],
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A table with the columns that the model uses, or documents.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE", help="A table with the model's columns, documents, a field, or a scene's bands."
+        ),
     ],
     out: Annotated[Path | None, text_option("FILE", "Where to write the rows. [default: stdout]")] = None,
     file_format: Annotated[
@@ -59,6 +63,12 @@ def assign(
     Takes the model of any other command. Writes every row of FILE, followed by columns such as som_unit. For a
     map or a tree, it also says how the rows differ from the training rows.
     """
+    model = model / MODEL if model.is_dir() else model
+    if assign_arrays(context, model, files):
+        return
+    file, *more = files
+    if more:
+        raise InputError(f"assign takes one table at a time, and {more[0]} is a second file.")
     file_format = file_format or next((each for each in Format if out and out.suffix.lower() == f".{each}"), Format.csv)
     if out is None and file_format is not Format.csv:
         raise InputError(f"--format {file_format} needs --out FILE.")
@@ -71,7 +81,6 @@ def assign(
     from somatlas.atlas.encode.encoder import TableEncoder
     from somatlas.io.output.write import encode_csv
 
-    model = model / MODEL if model.is_dir() else model
     if out is not None:
         folder = OutputFolder(out.parent, inputs=[model, file, *filter(None, [vectors, edits])], force=force)
         folder.check([out.name])

@@ -8,7 +8,7 @@ import typer
 
 from somatlas.errors import InputError
 
-_OF_EVERY_KIND = ("files", "file", "model", "out", "force", "as_json")
+_OF_EVERY_KIND = ("files", "model", "out", "force", "as_json")
 
 
 class FileKind(NamedTuple):

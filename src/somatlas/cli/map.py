@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from somatlas.cli import options, streams, terminal
+from somatlas.cli import arrays, options, streams, terminal
 from somatlas.cli.fields import FileKind, take_over
 from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from somatlas.io.tables.schema import ReadOptions
     from somatlas.io.tables.table import Table
 
-_FILE_KINDS: list[FileKind] = []
+_FILE_KINDS: list[FileKind] = [arrays.NETCDF, arrays.RASTERS]
 
 
 def make_map(
@@ -37,7 +37,7 @@ def make_map(
         list[Path],
         typer.Argument(
             metavar="FILE",
-            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata and others; or a folder of Parquet files, or of "
+            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata, NetCDF, GeoTIFF and others; or a folder of Parquet files, or of "
             "text, PDF, Word, PowerPoint, HTML or e-mail files.",
         ),
     ],
@@ -95,6 +95,10 @@ def make_map(
     seed: options.Seed = 0,
     device: Annotated[str, for_training("NAME", "Where the batch method trains: cpu, cuda or mps.")] = "cpu",
     threads: options.Threads = None,
+    variable: arrays.Variable = None,
+    sample_dim: arrays.SampleDim = None,
+    deseasonalize: arrays.Deseasonalize = False,
+    composite: arrays.Composite = None,
     stream: options.Stream = None,
     scratch: options.Scratch = None,
     scheduler: Annotated[str | None, for_large_tables("ADDRESS", "Stream, and train on this Dask cluster.")] = None,

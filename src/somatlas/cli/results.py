@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from somatlas.atlas.base_atlas import BaseAtlas
     from somatlas.atlas.estimator import Atlas
     from somatlas.atlas.streaming.writer import RowWriter
+    from somatlas.fields.arrays.patterns import PatternMap
 
 MODEL, QUERY = "model.somatlas", "segments.sql"
 COMPARISON = ("comparison", "comparison_medians", "sample_medians")  # tables
@@ -79,6 +80,8 @@ _FILES = {
         ("rows", "units", "clusters", "drivers", "groups", "timeline", *COMPARISON),
         (QUERY, "atlas-texts/*.js"),
     ),
+    "patterns": ResultFiles("map", "atlas.html", ("rows", "units", "shapes"), ("patterns.nc",)),
+    "scene": ResultFiles("map", "atlas.html", ("units", "clusters"), ("clusters.tif", "units.tif", "distances.tif")),
     "tree": ResultFiles(
         "tree", "tree.html", ("rows", "nodes", "clusters", "drivers", "groups"), (QUERY, "tree-texts/*.js")
     ),
@@ -95,6 +98,7 @@ class Results:
 
     A folder that will not do is refused at once, before any long work. The first of the `sources` gives it its
     default name. Neither they nor the `other_inputs` are ever replaced. Only some runs write the `optional` tables.
+    A `kind` of input may have other files than its command's.
     """
 
     def __init__(
@@ -103,8 +107,9 @@ class Results:
         sources: Sequence[Path],
         other_inputs: Iterable[Path | None] = (),
         optional: Sequence[str] = (),
+        kind: str | None = None,
     ) -> None:
-        given, self.files = context.params, _FILES[context.info_name or ""]
+        given, self.files = context.params, _FILES[kind or context.info_name or ""]
         self.file_format, self._as_json = Format(given["file_format"]), given["as_json"]
         self.title = listed([(file.resolve() if file.is_dir() else file).name for file in sources], 3)
         out = given["out"] or f"{_find_stem(sources[0])}-{self.files.suffix}"
@@ -124,7 +129,11 @@ class Results:
         return TableWriter.of(frame, self.file_format, typed)
 
     def write(
-        self, model: "TableModel", page: str, others: Mapping[str, Writer] | None = None, **tables: TableWriter
+        self,
+        model: "TableModel | PatternMap",
+        page: str,
+        others: Mapping[str, Writer] | None = None,
+        **tables: TableWriter,
     ) -> None:
         """Write all the files or none. A table that is not among `tables` is the `model`'s attribute, as ``units_``."""
         writers: dict[str, Writer] = {self.files.page: partial(Path.write_bytes, data=page.encode())}
@@ -145,7 +154,9 @@ class Results:
         self.folder.write(writers, superseded=earlier)
         self._written = [str(self.folder.path / name) for name in writers]
 
-    def report(self, model: "TableModel", lines: Callable[[], Iterable[str]], contents: str, **more: object) -> None:
+    def report(
+        self, model: "TableModel | PatternMap", lines: Callable[[], Iterable[str]], contents: str, **more: object
+    ) -> None:
         """Print the `lines` and the page's `contents`, or as JSON the `model`'s summary and `more`."""
         if self._as_json:
             notes = [*map(terminal.spell, model.notes_)]

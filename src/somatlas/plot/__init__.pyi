@@ -6,6 +6,8 @@ from .classes import labels as labels
 from .classes import pies as pies
 from .curves import training_curve as training_curve
 from .curves import trajectory as trajectory
+from .fields import patterns as patterns
+from .fields import scene as scene
 from .methods import output_weights as output_weights
 from .methods import tree as tree
 from .methods import u_matrices as u_matrices
@@ -14,3 +16,4 @@ from .planes import components as components
 from .planes import hits as hits
 from .planes import u_matrix as u_matrix
 from .planes import unit_values as unit_values
+from .projection import sammon as sammon

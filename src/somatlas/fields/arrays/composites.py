@@ -77,9 +77,13 @@ def _autocorrelate_membership(units: np.ndarray, follows: np.ndarray, n_units: i
 
 def _test_welch(inside: Moments, outside: Moments, effective_share: np.ndarray) -> np.ndarray:
     """Return the two-sided p-values of Welch's test, in which each sample counts as `effective_share` of one."""
-    sizes = [np.where(each.counts >= _LEAST_SAMPLES, each.counts * effective_share, np.nan) for each in (inside, outside)]
+    sizes = [
+        np.where(each.counts >= _LEAST_SAMPLES, each.counts * effective_share, np.nan) for each in (inside, outside)
+    ]
     terms = [each.variances / size for each, size in zip((inside, outside), sizes, strict=True)]
-    freedom = divide(sum(terms) ** 2, sum(term**2 / (size - 1).clip(1) for term, size in zip(terms, sizes, strict=True)))
+    freedom = divide(
+        sum(terms) ** 2, sum(term**2 / (size - 1).clip(1) for term, size in zip(terms, sizes, strict=True))
+    )
     return 2 * stdtr(freedom, -divide(np.abs(inside.means - outside.means), np.sqrt(sum(terms))))
 
 

@@ -86,7 +86,9 @@ class Variable:
         one = X.drop_vars(varying).isel(dict.fromkeys(sample_dims, 0)).squeeze()
         if taken := {UNIT, "unit_row", "unit_col"} & {*one.dims, *one.coords}:
             raise InputError(f"The name {quoted(min(taken))} is needed for the map's units. Rename that coordinate.")
-        coords = {key: each.variable.compute() for key, each in one.coords.items() if each.ndim or each.dtype.kind in "iuf"}
+        coords = {
+            key: each.variable.compute() for key, each in one.coords.items() if each.ndim or each.dtype.kind in "iuf"
+        }
         coords = {key: (each.dims, each.values, _keep_attrs(each)) for key, each in coords.items()}
         empty = np.broadcast_to(np.float32(0), one.shape)
         return cls(name, import_extra("xarray").DataArray(empty, coords, one.dims, name, _keep_attrs(X)))

@@ -105,7 +105,9 @@ def describe_samples(labels: DataArray, distances: DataArray, shape: tuple[int, 
             variables[f"frequency_by_{period}"] = shares.rename({period: f"of_{period}"})
     for name, array in sequence.measure_persistence(labels, shape).items():
         variables["persistence" if name == "probability" else name] = array
-    return variables | {f"transition_{name}": array for name, array in sequence.count_transitions(labels, shape).items()}
+    return variables | {
+        f"transition_{name}": array for name, array in sequence.count_transitions(labels, shape).items()
+    }
 
 
 def to_dataset(variables: Mapping[str, DataArray]) -> Any:
@@ -115,6 +117,19 @@ def to_dataset(variables: Mapping[str, DataArray]) -> Any:
         variable.attrs = {key: value for key, value in variable.attrs.items() if key != "bounds"}
         variable.encoding = {key: value for key, value in variable.encoding.items() if key in ("units", "calendar")}
     return dataset
+
+
+def add_composites(results: Any, composites: Mapping[str, Any]) -> Any:
+    """Return the `results` with each variable's composites, under names such as ``rain_composite_mean``."""
+    named = {f"{name}_composite_{part}": array for name, own in composites.items() for part, array in own.items()}
+    return to_dataset(dict(results.data_vars) | named).assign_attrs(results.attrs)
+
+
+def write_netcdf(dataset: Any, path: Path) -> None:
+    try:
+        dataset.to_netcdf(path, engine="netcdf4")
+    except RuntimeError as error:  # the library's, as on a full disk
+        raise OSError(f"Cannot write {path.name}: {error}.") from error
 
 
 def name_quantity(array: DataArray) -> str:

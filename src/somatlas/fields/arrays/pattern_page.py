@@ -212,7 +212,10 @@ def _describe_quality(som: SOM, summary: Mapping[str, Any], shapes: pl.DataFrame
 def format_shapes(shapes: pl.DataFrame) -> list[list[str]]:
     """Return the table of sizes as text, under its header."""
     rows = [
-        [row["shape"], *("" if row[key] is None else format(row[key], form) for key, (_, form) in _SHAPE_COLUMNS.items())]
+        [
+            row["shape"],
+            *("" if row[key] is None else format(row[key], form) for key, (_, form) in _SHAPE_COLUMNS.items()),
+        ]
         for row in shapes.iter_rows(named=True)
     ]
     return [["Shape", *(title for title, _ in _SHAPE_COLUMNS.values())], *rows]

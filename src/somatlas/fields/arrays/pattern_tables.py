@@ -25,7 +25,9 @@ def tabulate_samples(results: Any, shape: tuple[int, int]) -> pl.DataFrame:
 def tabulate_units(results: Any) -> pl.DataFrame:
     """Return each unit's place, frequency and persistence, and its share of each season."""
     columns = {"som_unit": results[UNIT], "som_row": results["unit_row"], "som_col": results["unit_col"]}
-    columns |= {name: results[name] for name in ("frequency", "spells", "mean_duration", "longest_duration", "persistence")}
+    columns |= {
+        name: results[name] for name in ("frequency", "spells", "mean_duration", "longest_duration", "persistence")
+    }
     if "frequency_by_season" in results:
         columns |= {f"frequency_{shares['of_season'].item()}": shares for shares in results["frequency_by_season"]}
     return pl.DataFrame({name: each.values for name, each in columns.items()}, nan_to_null=True)

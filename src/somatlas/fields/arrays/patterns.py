@@ -252,7 +252,9 @@ class PatternMap(Storable, BaseEstimator):
         points = training.reduce_rows(samples.rows, model._mean, np.asarray(som.feature_weights))
         if shapes is None:
             fitting = (shape for shape in training.SHAPES if 2 * shape[0] * shape[1] <= len(points))
-            shapes = sorted({*fitting, Grid(self.shape, self.topology, None).shape}, key=lambda each: (np.prod(each), each))
+            shapes = sorted(
+                {*fitting, Grid(self.shape, self.topology, None).shape}, key=lambda each: (np.prod(each), each)
+            )
         return training.compare_shapes(som, points, shapes)
 
     def to_dataset(self) -> Any:

@@ -67,7 +67,9 @@ class Pictures:
         if len(dims) == 2 and y.ndim == 1 and y.dtype.kind in "iuf":
             order[dims[0]] = np.argsort(y, kind="stable")
             y = y[order[dims[0]]]
-        values, stippled = (each if each is None else each.isel(order).transpose(UNIT, *dims).values for each in (array, marks))
+        values, stippled = (
+            each if each is None else each.isel(order).transpose(UNIT, *dims).values for each in (array, marks)
+        )
         across, down = array[dims[-1]], array[dims[0]]
         x_label = name_quantity(across) + (f" ({across.attrs['units']})" if across.attrs.get("units") else "")
         rises = dims[0] in array.coords and down.dtype.kind == "f" and down.attrs.get("positive") != "down"
@@ -81,7 +83,9 @@ class Pictures:
         x = np.arange(row_shape[-1]) if x is None else np.asarray(x)
         if x.shape != row_shape[-1:]:
             raise InputError(Parameter("x"), f" must have {row_shape[-1]:,} values; got the shape {x.shape}.")
-        return cls(codebook.reshape(-1, *row_shape), "curve" if len(row_shape) == 1 else "image", x, is_anomaly=is_anomaly)
+        return cls(
+            codebook.reshape(-1, *row_shape), "curve" if len(row_shape) == 1 else "image", x, is_anomaly=is_anomaly
+        )
 
     @cached_property
     def scale(self) -> ScalarMappable:
@@ -119,7 +123,9 @@ class Pictures:
         elif self._is_smooth:
             ax.pcolormesh(self.x, self.y, values, shading="nearest", rasterized=True, **style)
         else:
-            ax.scatter(self.x, self.y, max(1, 30_000 / values.size), values, "s", linewidths=0, rasterized=True, **style)
+            ax.scatter(
+                self.x, self.y, max(1, 30_000 / values.size), values, "s", linewidths=0, rasterized=True, **style
+            )
         if self.kind != "image":
             ax.add_collection(LineCollection(self._coasts, colors=INK, linewidths=0.45), autolim=False)
             ax.set(xlim=self._extent[0], ylim=self._extent[1])
@@ -143,9 +149,20 @@ class Pictures:
 
     def _stipple(self, ax: Axes, marks: np.ndarray) -> None:
         most = _MOST_DOTS / max(1, self.proportion), _MOST_DOTS * min(1, self.proportion)
-        steps = tuple(slice(None, None, max(1, round(size / count))) for size, count in zip(marks.shape, most, strict=True))
+        steps = tuple(
+            slice(None, None, max(1, round(size / count))) for size, count in zip(marks.shape, most, strict=True)
+        )
         x, y = np.indices(marks.shape)[::-1] if self.kind == "image" else self._positions
-        ax.plot(x[steps][marks[steps]], y[steps][marks[steps]], ".", color=INK, markersize=1.6, mew=0, scalex=False, scaley=False)
+        ax.plot(
+            x[steps][marks[steps]],
+            y[steps][marks[steps]],
+            ".",
+            color=INK,
+            markersize=1.6,
+            mew=0,
+            scalex=False,
+            scaley=False,
+        )
 
     @property
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:

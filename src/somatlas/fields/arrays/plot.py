@@ -94,7 +94,9 @@ def patterns(
         own.tick_params(labelleft=unit % n_cols == 0, labelbottom=unit // n_cols == n_rows - 1)
     drawings = [Drawing(own, each) for own, each in zip(axes, pictures.values, strict=True)]
     if pictures.kind != "curve":
-        bar = drawings[0].figure.colorbar(pictures.scale, ax=axes, location="bottom", shrink=0.5, aspect=40, extend="both")
+        bar = drawings[0].figure.colorbar(
+            pictures.scale, ax=axes, location="bottom", shrink=0.5, aspect=40, extend="both"
+        )
         bar.set_label(pictures.label, **LITERAL)
         for drawing in drawings:
             drawing.colorbar = bar
@@ -122,7 +124,9 @@ def _choose_pictures(model: Any, values: Any, variable: str | None, anomaly: boo
         return Pictures.of_array(values, bool(values.min() < 0 < values.max()) if anomaly is None else anomaly)
     if "significant" not in values:
         raise InputError(Parameter("values"), " must be one DataArray, or what composite returned.")
-    return Pictures.of_array(values["mean" if anomaly is False else "anomaly"], anomaly is not False, values["significant"])
+    return Pictures.of_array(
+        values["mean" if anomaly is False else "anomaly"], anomaly is not False, values["significant"]
+    )
 
 
 def scene(atlas: Any, *, ax: Sequence[Axes] | None = None) -> list[Drawing]:
@@ -151,7 +155,9 @@ def scene(atlas: Any, *, ax: Sequence[Axes] | None = None) -> list[Drawing]:
         own.set_title(title, loc="left", fontsize=10, **LITERAL)
         own.set_axis_off()
     named = zip(palette, atlas._name_clusters(), atlas.clusters_["share"], strict=True)
-    keys = [Patch(color=colour, label=f"{k}  {name[:40]}, {share:.0%}") for k, (colour, name, share) in enumerate(named)]
+    keys = [
+        Patch(color=colour, label=f"{k}  {name[:40]}, {share:.0%}") for k, (colour, name, share) in enumerate(named)
+    ]
     legend = ax[1].legend(handles=keys[:24], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set(**LITERAL)

@@ -22,7 +22,10 @@ _CLUSTER_COLOURS = bytes.fromhex(
 
 def make_palette(n_clusters: int) -> np.ndarray:
     """Return each cluster's red, green, blue and opacity, from 0 to 255. Every twenty, the hues repeat paler."""
-    hues, (rounds, indices) = np.frombuffer(_CLUSTER_COLOURS, np.uint8).reshape(-1, 3), divmod(np.arange(n_clusters), 20)
+    hues, (rounds, indices) = (
+        np.frombuffer(_CLUSTER_COLOURS, np.uint8).reshape(-1, 3),
+        divmod(np.arange(n_clusters), 20),
+    )
     colours = hues[indices] + (255 - hues[indices]) * 0.2 * (rounds % 3)[:, None]
     return np.c_[colours.round(), np.full(n_clusters, 255)].astype(np.uint8)
 

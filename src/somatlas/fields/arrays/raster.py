@@ -220,7 +220,11 @@ class RasterAtlas(Atlas):
         """Return each unit's count of pixels, and the sum of their distances. Unit -1 wraps to the type's nodata."""
         n_units, palette = self.som_.grid_.n_units, self._make_palette()
         cluster_type, unit_type = (np.min_scalar_type(count).type for count in (len(palette), n_units))
-        labels, hits, total = np.append(self.clustering_.unit_labels_, -1).astype(cluster_type), np.zeros(n_units, int), 0.0
+        labels, hits, total = (
+            np.append(self.clustering_.unit_labels_, -1).astype(cluster_type),
+            np.zeros(n_units, int),
+            0.0,
+        )
         layers = (cluster_type, int(labels[-1]), "cluster"), (unit_type, np.iinfo(unit_type).max, "unit")
         with ExitStack() as files:
             clusters_file, units_file, distances_file = (

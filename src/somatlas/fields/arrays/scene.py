@@ -55,7 +55,9 @@ def open_scene(paths: Sequence[Path], nodata: Sequence[float] = ()) -> Iterator[
         for path in sorted(dict.fromkeys(paths), key=lambda path: _sort_naturally(path.name)):
             path.stat()
             with _report_damage(path):
-                datasets.append(files.enter_context(rasterio.open(path.resolve(), driver=_DRIVERS.get(path.suffix.lower()))))
+                datasets.append(
+                    files.enter_context(rasterio.open(path.resolve(), driver=_DRIVERS.get(path.suffix.lower())))
+                )
         yield Scene(datasets, nodata)
 
 
@@ -109,14 +111,18 @@ class Scene:
         kept = np.s_[-window.row_off % step :: step, -window.col_off % step :: step]
         values = np.empty((len(self._bands), *np.broadcast_to(0, (window.height, window.width))[kept].shape))
         for dataset in dict.fromkeys(band.dataset for band in self._bands):
-            places, numbers = zip(*((i, band.number) for i, band in enumerate(self._bands) if band.dataset is dataset), strict=True)
+            places, numbers = zip(
+                *((i, band.number) for i, band in enumerate(self._bands) if band.dataset is dataset), strict=True
+            )
             with _report_damage(dataset.name):
                 cells = dataset.read(list(numbers), window=window)  # together, as a tile may hold all the bands
                 has_mask = any(flag.name == "per_dataset" for flag in dataset.mask_flag_enums[numbers[0] - 1])
                 is_masked = dataset.read_masks(numbers[0], window=window)[kept] == 0 if has_mask else False
             for place, number, raw in zip(places, numbers, cells, strict=True):
                 raw, own = raw[kept], dataset.nodatavals[number - 1]
-                is_missing = is_masked | (~(np.abs(raw) < np.float64(_LARGEST_VALUE)) if raw.dtype.kind == "f" else False)
+                is_missing = is_masked | (
+                    ~(np.abs(raw) < np.float64(_LARGEST_VALUE)) if raw.dtype.kind == "f" else False
+                )
                 for code in (*self._nodata, -9999 if own is None else own):
                     is_missing = is_missing | (raw == float(code))
                 np.multiply(raw, dataset.scales[number - 1], out=values[place], dtype=np.float64)
@@ -192,7 +198,9 @@ def _check_values(dataset: Any) -> None:
     if any(dtype.startswith("complex") for dtype in dataset.dtypes):
         raise InputError(f"{name} holds complex numbers. Map their amplitudes.")
     if any(colour.name == "palette" for colour in dataset.colorinterp):
-        raise InputError(f"{name} holds the codes of a palette, and no measurements. Leave it out, or expand it to RGB.")
+        raise InputError(
+            f"{name} holds the codes of a palette, and no measurements. Leave it out, or expand it to RGB."
+        )
 
 
 def _name_bands(bands: Sequence[Band], datasets: Sequence[Any]) -> list[str]:
@@ -206,5 +214,7 @@ def _name_bands(bands: Sequence[Band], datasets: Sequence[Any]) -> list[str]:
     for dataset, number in bands:
         colour = dataset.colorinterp[number - 1].name
         own = dataset.descriptions[number - 1] or (colour if colour in _COLOURS else f"band_{number}")
-        names.append(prefixes[dataset] if dataset.count == 1 and prefixes[dataset] else f"{prefixes[dataset]}_{own}".lstrip("_"))
+        names.append(
+            prefixes[dataset] if dataset.count == 1 and prefixes[dataset] else f"{prefixes[dataset]}_{own}".lstrip("_")
+        )
     return names

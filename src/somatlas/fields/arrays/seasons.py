@@ -86,7 +86,9 @@ class Climatology:
         times = measure_times(samples.labels)
         step = find_usual_step(times)
         if np.ptp(times) + step < _LEAST_DAYS:
-            raise InputError(parameter, f" needs about two years or more, and the samples span {np.ptp(times):.0f} days.")
+            raise InputError(
+                parameter, f" needs about two years or more, and the samples span {np.ptp(times):.0f} days."
+            )
         n_bins = 12 if step >= _MONTHLY_STEP else _DAYS
         moments = Moments.of(samples.rows, _find_bins(samples.labels, n_bins), n_bins)
         means = moments.means if n_bins == 12 else moments.origin + _smooth_days(moments.sums, moments.counts)
