@@ -31,6 +31,7 @@ from somatlas.atlas.encode.options import ColumnOptions, Missing, Names, Resolve
 from somatlas.atlas.fit_report import FitReport
 from somatlas.atlas.selection import check_numbers, take_rows
 from somatlas.atlas.titles import TitlesSource
+from somatlas.atlas.uncertainty import ErrorColumns, ErrorNames
 from somatlas.atlas.view import page as view
 from somatlas.atlas.view.pooling import MIN_ROWS
 from somatlas.errors import InputError, Parameter
@@ -149,6 +150,9 @@ class Atlas(BaseAtlas):
         The decimal mark, for text in which it cannot be told.
     dates : {"day-first", "month-first"}, optional
         The order in dates such as 01/02/2024, for text in which it cannot be told.
+    errors : dict, str or list of str, optional
+        The columns of other columns' standard errors, as ``{"mag": "mag_err"}``, or as ``"*_err"`` where their names
+        tell. Winners are then by chi-squared, and prototypes are means by inverse variance. New rows need them too.
     edits : path or dict, optional
         The file that the page's "Save edits" wrote, or its content. It sets the number of clusters, and merges and
         names them. Edits to any other map are refused.
@@ -212,6 +216,8 @@ class Atlas(BaseAtlas):
     _comparison: "Comparison | None" = None
     _pandas_rows: Any = None  # the frame that it was fitted on, whose index the widget gives back
 
+    _error_columns: ErrorColumns | None = None
+
     _REPORT = "som_"
 
     def __init__(
@@ -244,6 +250,7 @@ class Atlas(BaseAtlas):
         scale: str = "standard",
         decimal: str | None = None,
         dates: str | None = None,
+        errors: ErrorNames | None = None,
         edits: EditsSource | None = None,
         random_state: RandomState = None,
     ) -> None:
@@ -274,6 +281,7 @@ class Atlas(BaseAtlas):
         self.scale = scale
         self.decimal = decimal
         self.dates = dates
+        self.errors = errors
         self.edits = edits
         self.random_state = random_state
 
@@ -302,6 +310,7 @@ class Atlas(BaseAtlas):
             table = load_table(X)
             if design := self._read_design(lambda: table):
                 table = design.join(table)
+            table = self._find_error_columns(table)
             clustering, is_positional = self._make_clustering(self.som, edits), _has_positional_parameters(self.som)
             discounts_repeats = clustering.method == "consensus" and not is_positional
             self._fit_table(table, self._prepare(table, is_positional, discounts_repeats), clustering, edits)
@@ -362,7 +371,8 @@ class Atlas(BaseAtlas):
         ndarray of shape (n,)
             -1 for a row that cannot be placed, and for a document that fits no topic.
         """
-        features, _ = self._encode(self._read_rows(X))
+        features, _ = self._encode(table := self._read_rows(X))
+        features = self._attach_errors(table, self.encoder_, features, [], None)
         if self.regions_ is not None:
             places = placement.tabulate_location(self.som_.grid_, self.clustering_.unit_labels_, self._locate(features))
             return self.regions_.set_apart(places)["som_cluster"].to_numpy()
@@ -500,8 +510,9 @@ class Atlas(BaseAtlas):
             trained = clustering._fitted_map(features, weights, SOM(), classes)
             consensus = self._cut_by_target(clustering, trained)
             clustering.set_params(som=FrozenEstimator(trained))
+        measured = self._attach_errors(table, encoder, features, encoded.notes, self.decimal)
         location = clustering._fit(
-            features, weights, locate=True, y=classes, relabel=edits.relabel if edits else None, consensus=consensus
+            measured, weights, locate=True, y=classes, relabel=edits.relabel if edits else None, consensus=consensus
         )
         assert location is not None
         som = clustering.som_
@@ -511,8 +522,9 @@ class Atlas(BaseAtlas):
         columns = list_columns(encoded.features, encoded.label, encoded.groups)
         rows = all_rows or Partition.of(columns, location.units, som.grid_.n_units, weights)
         edits = _check_edits(edits, clustering, encoder.names, rows.counts.sizes)
-        self.quality_ = quality.summary(som, features, sample_weight=weights, location=location)
-        del features
+        by_values = location if measured is features else None  # its baselines know no errors
+        self.quality_ = quality.summary(som, features, sample_weight=weights, location=by_values)
+        del features, measured
 
         charted = view.choose_charted_columns(encoder, som.codebook_)
         profile = TableProfile(rows, encoded.label is not None, encoded.groups is not None, charted)
@@ -533,6 +545,8 @@ class Atlas(BaseAtlas):
 
     def _collect_column_options(self) -> ColumnOptions:
         options = super()._collect_column_options()
+        if self._error_columns is not None:
+            options = self._error_columns.keep_linear(options)
         return options if self._design is None else replace(options, by=self._design.samples.name)
 
     def _compare_conditions(self, rows: Partition) -> None:
@@ -550,6 +564,25 @@ class Atlas(BaseAtlas):
             self.summary_["comparison"] = own.summarize()
             self.notes_ += own.list_notes()
 
+    def _find_error_columns(self, table: Table) -> Table:
+        """Return the table with the columns of `errors` set aside."""
+        self._error_columns = (
+            None if self.errors is None else ErrorColumns.of(self.errors, table, ColumnOptions.of(self))
+        )
+        if self._error_columns is not None and self.target is not None:
+            raise InputError(Parameter("errors"), " cannot steer by a ", Parameter("target"), ". Make it the label.")
+        return table if self._error_columns is None else self._error_columns.set_aside(table)
+
+    def _attach_errors(
+        self, table: Table, encoder: Any, features: np.ndarray, notes: list[str], decimal: str | None
+    ) -> Any:
+        """Return the `features`, with their errors if the map has any, and add to the `notes`."""
+        if self._error_columns is None or not len(features):
+            return features
+        measured, more = self._error_columns.attach(table, encoder, features, decimal)
+        notes += more
+        return measured
+
     def _cuts_by_target(self, clustering: SOMClustering) -> bool:
         return clustering.method == "consensus" and self._steering is not None and bool(self._steering.drivers)
 
@@ -564,7 +597,7 @@ class Atlas(BaseAtlas):
         from somatlas.atlas.documents import corpus as documents
         from somatlas.atlas.documents.topics import fit_topics
 
-        for name in ("target", "names", "samples", "compare", "paired", "reference"):
+        for name in ("errors", "target", "names", "samples", "compare", "paired", "reference"):
             if getattr(self, name) is not None:
                 raise InputError(
                     Parameter(name), " applies to a map of a table's columns, and this is one of documents."
@@ -737,6 +770,7 @@ class Atlas(BaseAtlas):
         embed: PathLike | None = None,
     ) -> Assignment:
         features, cell_notes = self._encode(table, decimal, dates, vectors, embed)
+        features = self._attach_errors(table, self.encoder_, features, cell_notes, decimal)
         rows, row_notes = self._append_location(table, self._locate(features))
         return rows, [*table.notes, *cell_notes, *row_notes]
 
@@ -745,7 +779,9 @@ class Atlas(BaseAtlas):
             return Location(np.empty(0, np.intp), np.empty(0), np.empty((0, 2)), np.empty(0, np.intp))
         location = self.som_.locate(features)
         if isinstance(self.encoder_, TableEncoder):
-            return placement.correct_distances(location, self.som_, self.encoder_, features)
+            return placement.correct_distances(
+                location, self.som_, self.encoder_, getattr(features, "values", features)
+            )
         return location
 
     def _get_prototypes(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -794,6 +830,8 @@ class Atlas(BaseAtlas):
         state = super()._to_state()
         self._store_params(state["params"], self._report)
         state["params"]["samples"] = None  # a sheet may tell much about the subjects
+        if (own := self._error_columns) is not None:
+            state["params"]["errors"], state["typical_error"] = own.pairs, own.typical
         if self.regions_ is not None:
             state["regions"] = self.regions_.to_state()
             state["params"] |= {  # plain data, which holds nothing of any one document
@@ -846,6 +884,8 @@ class Atlas(BaseAtlas):
         atlas._set_model(encoder, clustering, read_array(state, "hits", (n_units,), 2**62), names, regions)
         atlas.clusters_ = _with_stability(placement.with_names(pl.DataFrame(columns), names), clustering)
         atlas.summary_ = state["summary"]
+        if atlas.errors is not None:
+            atlas._error_columns = ErrorColumns.from_state(state)
         atlas._restore_baseline(state)
         return atlas
 

@@ -112,7 +112,7 @@ def assign(
             monitor.add(table, rows["som_cluster"].to_numpy())
         return rows, notes
 
-    can_stream = isinstance(getattr(atlas, "encoder_", None), TableEncoder)
+    can_stream = isinstance(getattr(atlas, "encoder_", None), TableEncoder) and not getattr(atlas, "errors", None)
     if streams.should_stream([file], stream, None, None if can_stream else f"The rows for the model in {model}"):
         from somatlas.atlas.streaming.writer import RowWriter
 

@@ -37,8 +37,8 @@ def make_map(
         list[Path],
         typer.Argument(
             metavar="FILE",
-            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata, NetCDF, GeoTIFF and others; or a folder of Parquet files, or of "
-            "text, PDF, Word, PowerPoint, HTML or e-mail files.",
+            help="CSV, xlsx, Parquet, JSON Lines, SPSS, Stata, NetCDF, GeoTIFF and others; or a folder of "
+            "Parquet files, or of text, PDF, Word, PowerPoint, HTML or e-mail files.",
         ),
     ],
     out: Annotated[Path | None, options.out_option("map")] = None,
@@ -68,6 +68,9 @@ def make_map(
     compare: options.Compare = None,
     paired: options.Paired = None,
     reference: options.Reference = None,
+    errors: Annotated[
+        list[str] | None, options.for_columns("A=A_ERR,..", "Columns of standard errors, or a pattern such as '*_err'.")
+    ] = None,
     types: options.Types = None,
     missing: options.Missing = None,
     column_weights: options.ColumnWeights = None,
@@ -147,6 +150,7 @@ def make_map(
         raise InputError("Documents are compared by cosine distance, so --metric does not apply.")
     obstacles = {
         "Documents": documents,
+        "The rows for --errors": bool(errors),
         "The rows for --where": bool(where),
         f"The rows for --method {method}": method is Method.online,
         "The rows for --metric learned": metric == "learned",
@@ -183,6 +187,7 @@ def make_map(
         compare=compare,
         paired=paired,
         reference=reference,
+        errors=errors or None,
         edits=edits,
         random_state=seed,
         **options.collect_column_options(context),

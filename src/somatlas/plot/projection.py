@@ -44,7 +44,9 @@ def sammon(som: Any, *, ax: Axes | None = None) -> Drawing:
         raise InputError(f"Sammon's mapping takes at most {_MOST_UNITS:,} units, and this map has {n_units:,}.")
     places, stress = place_by_sammon(index_points(som).distances(som.codebook_), som.grid_.positions)
     ax = ax or new_figure(5.6, 4.4).add_subplot()
-    net = LineCollection(list(places[np.c_[som.grid_.adjacency.nonzero()]]), colors="#8d93a0", linewidths=0.8)
+    pairs, positions = np.c_[som.grid_.adjacency.nonzero()], som.grid_.positions
+    pairs = pairs[np.square(som.grid_.displacement(*positions[pairs.T])).sum(1) < 1.5]  # no diagonals, which cross
+    net = LineCollection(list(places[pairs]), colors="#8d93a0", linewidths=0.8)
     ax.add_collection(net)
     is_numbered = n_units <= _MOST_NUMBERED
     ax.scatter(*places.T, 210 if is_numbered else 6, "white" if is_numbered else BLUE, edgecolors=BLUE, zorder=2)
@@ -54,7 +56,7 @@ def sammon(som: Any, *, ax: Axes | None = None) -> Drawing:
     ax.margins(0.08)
     ax.invert_yaxis()
     ax.set_axis_off()
-    ax.set_title(f"Sammon's mapping, stress {stress:.3f}", loc="left")
+    ax.set_title(f"Sammon's mapping, stress {stress:.3f}", loc="left", fontsize=10)
     return Drawing(ax, places, path=net, texts=texts)
 
 

@@ -88,7 +88,7 @@ def _test_welch(inside: Moments, outside: Moments, effective_share: np.ndarray) 
 
 
 def mark_discoveries(p_values: np.ndarray, alpha: float) -> np.ndarray:
-    """Return the cells that the Benjamini-Hochberg procedure keeps in each row, at a false discovery rate of `alpha`."""
+    """Return the cells of each row that Benjamini and Hochberg keep at a false discovery rate of `alpha`."""
     ranked, n_tests = np.sort(p_values), np.count_nonzero(~np.isnan(p_values), axis=1, keepdims=True)
     passes = ranked * n_tests <= alpha * np.arange(1, p_values.shape[1] + 1)
     return p_values <= ranked.max(1, where=passes, initial=-1, keepdims=True)

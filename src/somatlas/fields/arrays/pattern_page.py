@@ -194,7 +194,7 @@ def _describe_quality(som: SOM, summary: Mapping[str, Any], shapes: pl.DataFrame
         f"For {summary['topographic_error']:.1%} of the samples, the two nearest patterns are not neighbours."
     ]
     if 1 < som.grid_.n_units <= MOST_PICTURES:
-        figure = Figure((5, 3.4), layout="constrained")
+        figure = Figure((6, 2.9), layout="constrained")
         sammon(som, ax=figure.add_subplot())
         caption = "The patterns as far apart as they differ, with lines between neighbours. A flat net is in order."
         parts.append(Picture.of(figure, caption))

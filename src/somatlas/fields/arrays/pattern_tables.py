@@ -10,7 +10,7 @@ from somatlas.fields.arrays.layout import UNIT
 
 
 def tabulate_samples(results: Any, shape: tuple[int, int]) -> pl.DataFrame:
-    """Return each sample's coordinates, unit and distance. Dates are text, as only that holds those of every calendar."""
+    """Return each sample's coordinates, unit and distance. Dates are text, which holds any calendar."""
     labels, columns = results["labels"], {}
     for dim in labels.dims:
         values = labels[dim].dt.strftime("%Y-%m-%dT%H:%M:%S") if is_time(labels[dim]) else labels[dim]

@@ -33,7 +33,7 @@ def patterns(
 ) -> list[Drawing]:
     """Draw each unit as its own picture, in the map's rows and columns, on one scale and with its frequency.
 
-    A field with a latitude and a longitude is drawn with coastlines, another matrix as an image, and a vector as a curve.
+    A field with a latitude and a longitude gets coastlines. Another matrix is an image, and a vector a curve.
 
     Parameters
     ----------

@@ -17,12 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas._limits import require_memory
 from somatlas.atlas.base import PathLike
 from somatlas.atlas.base_atlas import RandomState
-from somatlas.atlas.edits import EditsSource
-from somatlas.atlas.encode.encoder import TableEncoder
+from somatlas.atlas.edits import EditsSource, MapEdits
+from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
 from somatlas.atlas.encode.options import Names
 from somatlas.atlas.estimator import Atlas
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap
+from somatlas.estimators.clustering.estimator import SOMClustering
+from somatlas.estimators.som import SOM
 from somatlas.fields.arrays.preview import Preview, make_palette
 from somatlas.fields.arrays.scene import Scene, list_raster_paths, open_scene
 from somatlas.io.archive import State
@@ -31,8 +33,9 @@ from somatlas.io.tables.table import Table
 from somatlas.page.content import FileWriter, Page
 
 LAYERS = ("clusters.tif", "units.tif", "distances.tif")
-_SAMPLED_PIXELS, _SAMPLED_VALUES = 2**20, 2**22
+_SAMPLED_PIXELS, _SAMPLED_VALUES = 2**20, 2**21
 _PLACED_PIXELS = 2**18  # at a time
+_NOISE_FACTOR = 3  # on the usual distance from a pixel to the most alike of its neighbours
 _POSITION = "a pixel's position"
 
 
@@ -49,8 +52,9 @@ class RasterAtlas(Atlas):
     """The clusters of a scene's pixels, as rasters that overlay it. It needs the extra ``arrays``.
 
     Each band is a column, with its scale and offset applied. A pixel that is nodata in every band has no cluster, and
-    one that lacks some bands is placed by the others. A scene of any size is read in windows. One of more than about a
-    million pixels is fitted and described on an even sample of them.
+    one that lacks some bands is placed by the others. A scene of any size is read in windows. One of more than two
+    million values is fitted and described on an even sample of its pixels. For the training alone, each pixel is
+    averaged with those of its neighbours that are like it, so that the sensor's noise makes no clusters.
 
     Parameters
     ----------
@@ -119,9 +123,11 @@ class RasterAtlas(Atlas):
             raise InputError("Every pixel of the scene is nodata.")
         positions = transform @ (pixels.cols + 0.5, pixels.rows + 0.5)
         frame = pl.DataFrame(dict(zip(["x", "y", *names], [*positions, *pixels.values], strict=True)), nan_to_null=True)
-        super().fit(Table(frame, set_aside=dict.fromkeys("xy", _POSITION)))
-        if not set(self.encoder_.names) <= set(names):
-            raise InputError(Parameter("columns"), " takes bands, and x and y are a pixel's position.")
+        self._neighbors = dict(zip(names, pixels.neighbors.swapaxes(0, 1), strict=True))
+        try:
+            super().fit(Table(frame, set_aside=dict.fromkeys("xy", _POSITION)))
+        finally:
+            del self._neighbors
         self.bands_, self._step = names, step
         self._preview = Preview.of(shape, pixels, step, names, self.rows_["som_unit"].to_numpy())
         if step > 1:
@@ -170,6 +176,22 @@ class RasterAtlas(Atlas):
             results.write(placed.writers)
         return self._count_clusters(placed)
 
+    def _fit_table(
+        self, table: Table, encoded: EncodedTable, clustering: SOMClustering, edits: MapEdits | None, *_: Any
+    ) -> None:
+        """Train and cluster on denoised pixels. They are placed and described as they are."""
+        encoder, consensus = encoded.preparation, None
+        if not set(encoder.names) <= set(self._neighbors):
+            raise InputError(Parameter("columns"), " takes bands, and x and y are a pixel's position.")
+        if not isinstance(clustering.som, FrozenEstimator):
+            around = zip(*(self._neighbors[column.name] for column in encoder.columns), strict=True)
+            features = _denoise(encoder.encode(encoded.values), [_encode_pixels(encoder, each) for each in around])
+            som = clustering._fitted_map(features, None, SOM())
+            consensus = clustering._find_consensus(som, features, None)
+            clustering.set_params(som=FrozenEstimator(som))
+        super()._fit_table(table, encoded, clustering, edits, None, consensus)
+        self.som_.__dict__.pop("labels_", None)  # those of the denoised pixels
+
     def _open(self, X: Any) -> Any:
         if not (paths := list_raster_paths(X)):
             raise InputError("A scene is the path of a raster, such as a GeoTIFF, or a list of those of its bands.")
@@ -198,9 +220,7 @@ class RasterAtlas(Atlas):
                 is_valid = ~np.isnan(values[:, span]).all(0)
                 if is_valid.any():
                     kept = slice(None) if is_valid.all() else is_valid
-                    with np.errstate(invalid="ignore", divide="ignore"):  # a value without a logarithm is missing
-                        features = self.encoder_.encode([band[span][kept] for band in values])
-                    matches = self.som_._match(np.where(np.isinf(features), np.nan, features))
+                    matches = self.som_._match(_encode_pixels(self.encoder_, [band[span][kept] for band in values]))
                     units[span][kept], distances[span][kept] = matches.units[:, 0], matches.distances[:, 0]
             del values  # before the next window is read
             yield window, units.reshape(window.height, -1), distances.reshape(window.height, -1)
@@ -269,3 +289,25 @@ class RasterAtlas(Atlas):
         if not isinstance(atlas.encoder_, TableEncoder) or atlas.encoder_.codes or "name" not in atlas.clusters_:
             raise ValueError("its columns are not bands")
         return atlas
+
+
+def _encode_pixels(encoder: TableEncoder, bands: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the features of the bands' values. One that has no logarithm is missing."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        features = encoder.encode(list(bands))
+    features[np.isinf(features)] = np.nan
+    return features
+
+
+def _denoise(features: np.ndarray, neighbors: Sequence[np.ndarray]) -> np.ndarray:
+    """Return each pixel's mean with those of its neighbours that differ from it only by noise: Lee's sigma filter.
+
+    That keeps the edges. It also fills the gaps between a band's few whole numbers, each of which would otherwise pass
+    for a cluster.
+    """
+    squares = np.stack([np.square(each - features).sum(1) for each in neighbors])
+    closest = np.where(squares > 0, squares, np.inf).min(0)
+    limit = _NOISE_FACTOR**2 * np.median(closest[closest < np.inf]) if (closest < np.inf).any() else 0
+    is_alike = (squares <= limit)[..., None]
+    total = features + sum(np.where(alike, each, 0) for alike, each in zip(is_alike, neighbors, strict=True))
+    return (total / (1 + is_alike.sum(0))).astype(features.dtype)

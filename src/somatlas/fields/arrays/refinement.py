@@ -51,7 +51,7 @@ class _Sums(NamedTuple):
 
 
 def refine(gram: np.ndarray, winners: np.ndarray, grid: Grid, sigma: float) -> np.ndarray:
-    """Return better units for the rows, starting from their `winners`, as the rows' pulls on them: (n_rows, n_units)."""
+    """Return better units for the rows, from their `winners` on, as the rows' pulls on them: (n_rows, n_units)."""
     units, rows = np.arange(grid.n_units), np.arange(len(gram))
 
     # The floor keeps a unit far from all rows at their mean, and its weight clear of the rounding of the moves.

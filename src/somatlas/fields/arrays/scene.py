@@ -20,6 +20,7 @@ _WINDOW_VALUES = 2**24
 _CACHE_BYTES = 2**27  # GDAL's own cache would grow to a twentieth of the machine's memory
 _DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
 _SUFFIXES = (*_DRIVERS, ".img", ".vrt")
+_AROUND = np.delete(np.mgrid[-1:2, -1:2].reshape(2, 9, 1), 4, axis=1)  # the steps down and across to 8 neighbours
 _COLOURS = ("red", "green", "blue")
 _LARGEST_VALUE = 1e38  # beyond it lies the usual nodata of float32, which many files do not declare
 
@@ -43,6 +44,7 @@ class Pixels(NamedTuple):
     rows: np.ndarray
     cols: np.ndarray
     values: np.ndarray  # (n_bands, n_pixels)
+    neighbors: np.ndarray  # (8, n_bands, n_pixels): the values around them, which repeat at a window's edge
 
 
 @contextmanager
@@ -106,10 +108,9 @@ class Scene:
             for left in range(0, width, across):
                 yield make_window(left, top, min(across, width - left), min(down, height - top))
 
-    def read(self, window: Any, step: int = 1) -> np.ndarray:
-        """Return a window's pixels in every `step`-th row and column of the scene: (n_bands, n_rows, n_cols)."""
-        kept = np.s_[-window.row_off % step :: step, -window.col_off % step :: step]
-        values = np.empty((len(self._bands), *np.broadcast_to(0, (window.height, window.width))[kept].shape))
+    def read(self, window: Any) -> np.ndarray:
+        """Return a window's values, of shape (n_bands, n_rows, n_cols)."""
+        values = np.empty((len(self._bands), window.height, window.width))
         for dataset in dict.fromkeys(band.dataset for band in self._bands):
             places, numbers = zip(
                 *((i, band.number) for i, band in enumerate(self._bands) if band.dataset is dataset), strict=True
@@ -117,9 +118,9 @@ class Scene:
             with _report_damage(dataset.name):
                 cells = dataset.read(list(numbers), window=window)  # together, as a tile may hold all the bands
                 has_mask = any(flag.name == "per_dataset" for flag in dataset.mask_flag_enums[numbers[0] - 1])
-                is_masked = dataset.read_masks(numbers[0], window=window)[kept] == 0 if has_mask else False
+                is_masked = dataset.read_masks(numbers[0], window=window) == 0 if has_mask else False
             for place, number, raw in zip(places, numbers, cells, strict=True):
-                raw, own = raw[kept], dataset.nodatavals[number - 1]
+                own = dataset.nodatavals[number - 1]
                 is_missing = is_masked | (
                     ~(np.abs(raw) < np.float64(_LARGEST_VALUE)) if raw.dtype.kind == "f" else False
                 )
@@ -142,10 +143,12 @@ class Scene:
     def _read_every(self, step: int) -> Pixels:
         parts = []
         for window in self.iterate_windows():
-            values = self.read(window, step)
-            rows, cols = np.nonzero(~np.isnan(values).all(0))
-            top, left = (-(-offset // step) for offset in (window.row_off, window.col_off))
-            parts.append(Pixels((top + rows) * step, (left + cols) * step, values[:, rows, cols]))
+            values, top, left = self.read(window), -window.row_off % step, -window.col_off % step
+            rows, cols = np.nonzero(~np.isnan(values[:, top::step, left::step]).all(0))
+            rows, cols = top + rows * step, left + cols * step
+            around = (rows + _AROUND[0]).clip(0, window.height - 1), (cols + _AROUND[1]).clip(0, window.width - 1)
+            neighbors = np.stack([band[around].astype(np.float32) for band in values], axis=1)
+            parts.append(Pixels(window.row_off + rows, window.col_off + cols, values[:, rows, cols], neighbors))
         return Pixels(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
 
     def measure_pixel_area(self) -> float | None:

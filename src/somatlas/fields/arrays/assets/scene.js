@@ -34,8 +34,7 @@ registerExtension("scene", (own, atlas) => {
   }
 
   function nameCluster(k) {
-    const { name, caption } = latest.clusters[k];
-    return `${k} ${shortenWords(name || caption || "", 40)}`;
+    return `${k}: ${shortenWords(latest.clusters[k].caption, 40)}`;
   }
 
   function unitAt({ target, offsetX, offsetY }) {
