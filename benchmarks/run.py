@@ -15,6 +15,7 @@ from pathlib import Path
 
 import contenders
 import inputs
+from arrays import arrays, large_field, large_scene
 from beyond import beyond
 from buddy import buddy
 from clusters import cluster_speed, clusters, segments
@@ -220,6 +221,9 @@ OF_DECISIONS = supervised, handover, steering
 SUITES = {
     suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, *OF_DECISIONS, wide)
 }
+OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, siting, siting_quality, supervised, handover
+SUITES = {suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, wide)}
+SUITES |= {suite.__name__: suite for suite in (arrays, large_field, large_scene)}
 
 
 def main():

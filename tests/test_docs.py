@@ -123,6 +123,11 @@ def test_the_pictures_of_the_parameters_are_those_in_the_manual(run_example, clo
     assert {path.name for path in clone.glob("*.png")} == {path.name for path in ROOT.glob("docs/images/parameter-*")}
 
 
+def test_the_pictures_of_arrays_are_those_in_the_manual(run_example, clone):
+    run_example("arrays.py")
+    assert {path.name for path in clone.glob("*.png")} == {path.name for path in ROOT.glob("docs/images/arrays-*")}
+
+
 def test_the_yen_example(run_example, clone):
     out = run_example("yen.py")
     gaps = [float(gap) for gap in re.findall(r"\(([-+][\d.]+)%\)", out)]

@@ -50,7 +50,10 @@ def test_a_pass_takes_means_by_inverse_variance():
 
 def test_equal_errors_only_scale_the_distance():
     rows = measure(2000)[0]
-    plain, measured = SOM((6, 6), random_state=0).fit(rows), SOM((6, 6), random_state=0).fit(rows, errors=0.5)
+    plain, measured = (
+        SOM((6, 6), sigma_end=0.3, random_state=0).fit(rows),
+        SOM((6, 6), random_state=0).fit(rows, errors=0.5),
+    )
     assert measured.quantization_error(rows, errors=0.5) == pytest.approx(2 * plain.quantization_error(rows), rel=0.01)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from somatlas._core.batch.loop import TrainingState, train
 from somatlas._core.batch.plan import make_full_passes, plan_passes
 from somatlas._core.data.engines.choice import make_device
+from somatlas._core.data.engines.measured import MeasuredEngine
 from somatlas._core.devices.protocol import Device, Pass
 from somatlas.estimators import checks
 from somatlas.estimators.base import BaseMap, Matches
@@ -23,6 +24,7 @@ from somatlas.io.archive import report_damage
 from somatlas.schedules import NEIGHBORHOODS
 
 _MOST_PASSES, _FALLING_PASSES = 200, 20  # with `tol`
+_MEASURED_LAST_SIGMA = 0.3  # with errors: at a wider radius, a neighbour's precise rows outweigh a unit's own
 
 
 class SOM(TrainedMap):
@@ -57,7 +59,7 @@ class SOM(TrainedMap):
         Gaussian (less on a small map), and half of it otherwise.
     sigma_end : float, optional
         The last radius. By default 0.7, or 1 for "cut_gaussian" and "bubble". For a given shape of fewer than 49
-        units, the Gaussian's is smaller: 0.3 up to 20 units.
+        units, the Gaussian's is smaller: 0.3 up to 20 units. It is 0.3 with `errors` too.
     n_epochs : int, optional
         That many full passes, the radius falling geometrically from `sigma_start` to `sigma_end`. By default the
         passes are planned for speed: wide ones use a sample, a coarse grid and a few principal components, and the
@@ -226,7 +228,9 @@ class SOM(TrainedMap):
         tol = None if self.tol is None else checks.check_positive(self.tol, "tol")
         neighborhood = NEIGHBORHOODS[self.neighborhood]
         factor = 1.0 if neighborhood.cut or self.sigma_end is not None else self._shrink_radii(setup.grid)
-        first, last = self._radii(setup.grid, neighborhood.last_sigma * factor, cut=neighborhood.cut)
+        is_measured = isinstance(setup.engine, MeasuredEngine) and not neighborhood.cut
+        default_last = _MEASURED_LAST_SIGMA if is_measured else neighborhood.last_sigma * factor
+        first, last = self._radii(setup.grid, default_last, cut=neighborhood.cut)
         if self.sigma_start is None and isinstance(self.init, str) and self.init == "pca":
             first = max(last, first * factor)  # a wider one would pull the plane's inner units off their rows
         if self.n_epochs is None:

@@ -181,7 +181,7 @@ def test_refinement_lowers_the_error_that_a_plain_search_measures():
     )
     refined = SOM.from_codebook(refinement.average_rows(rows, pulls), (3, 4), topology="rectangular")
     before, after = (
-        each.quantization_error(rows) * np.exp(0.4 * each.topographic_error(rows)) for each in (som, refined)
+        each.quantization_error(rows) * np.exp(0.25 * each.topographic_error(rows)) for each in (som, refined)
     )
     assert after < 0.99 * before
 

@@ -87,7 +87,7 @@ def test_windows_and_a_sample_place_every_pixel(tmp_path, monkeypatch):
     monkeypatch.setattr(raster, "_SAMPLED_PIXELS", 1100)
     atlas = RasterAtlas().fit(path := write(tmp_path / "scene.tif", bands))
     cols, rows = np.array(~TRANSFORM @ tuple(atlas.rows_.select("x", "y").to_numpy().T), int)
-    assert_array_equal(atlas.rows_["band_1"], bands[0, ::3, ::3][covers[::3, ::3] >= 0])
+    assert_array_equal(atlas.rows_["band_1"][np.lexsort((cols, rows))], bands[0, ::3, ::3][covers[::3, ::3] >= 0])
     assert_array_equal(atlas.rows_["band_1"], bands[0, rows, cols])
     assert adjusted_rand_score(covers.ravel(), atlas.predict(path).ravel()) == 1
     assert atlas.to_geotiff(path, tmp_path / "out")["size"].sum() == (covers >= 0).sum()
@@ -130,7 +130,11 @@ def test_the_command_and_its_page(run, visit, path, tmp_path):
     assert pl.read_csv("out/clusters.csv")["size"].to_list() == np.bincount(clusters.ravel())[:3].tolist()
 
     page = visit(tmp_path / "out" / "atlas.html")
-    read = "([x, y]) => [...document.getElementById('scene-clusters').getContext('2d').getImageData(x, y, 1, 1).data]"
+    read = """([x, y]) => {
+        const copy = new OffscreenCanvas(1, 1).getContext("2d");
+        copy.drawImage(document.getElementById("scene-clusters"), -x, -y);
+        return [...copy.getImageData(0, 0, 1, 1).data];
+    }"""
     assert [tuple(page.evaluate(read, [x, 20])) for x in (5, 30, 55)] == [palette[k] for k in clusters[20, [5, 30, 55]]]
     page.click("#scene-colours")
     assert [page.evaluate(read, xy)[3] for xy in ([30, 20], [55, 20], [0, 0])] == [255, 50, 0]

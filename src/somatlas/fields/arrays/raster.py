@@ -35,7 +35,7 @@ from somatlas.page.content import FileWriter, Page
 LAYERS = ("clusters.tif", "units.tif", "distances.tif")
 _SAMPLED_PIXELS, _SAMPLED_VALUES = 2**20, 2**21
 _PLACED_PIXELS = 2**18  # at a time
-_NOISE_FACTOR = 3  # on the usual distance from a pixel to the most alike of its neighbours
+_NOISE_FACTOR = 5  # on the usual distance from a pixel to the most alike of its neighbours
 _POSITION = "a pixel's position"
 
 
@@ -280,7 +280,9 @@ class RasterAtlas(Atlas):
             page.extensions.append(self._preview.to_extension(note))
 
     def _to_state(self) -> State:
-        return super()._to_state() | {"bands": self.bands_}
+        state = super()._to_state()
+        params = {name: state["params"][name] for name in self.get_params(deep=False)}
+        return state | {"params": params, "bands": self.bands_}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:

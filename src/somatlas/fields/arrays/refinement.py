@@ -5,6 +5,7 @@ one row at a time in another unit, with both prototypes following, finds better 
 rows' inner products, so the number of features costs nothing.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from somatlas.fields.arrays.moments import divide
 from somatlas.grid import Grid
 
 MOST_ROWS, _MOST_UNITS = 512, 64  # with more rows for each unit the gain fades, and with more units the time grows
-_ORDER_PRICE = 0.4  # 1% of the rows out of order costs as much as 0.4% of the quantization error
-_TRIED_MOVES, _MOST_SWEEPS = 128, 12
+_ORDER_PRICE = 0.25  # 4% of the rows out of order cost as much as 1% of the quantization error
+_TRIED_MOVES, _MOST_SWEEPS, _MOST_PASSES = 128, 12, 50
+_LEAST_GAIN = 5e-4  # of a sweep, for another to follow
+_WIDER_RADII = 1.5, 2.2, 3.3  # in last radii
 _BLOCK_FEATURES = 4096
 
 
@@ -44,6 +47,10 @@ class _Sums(NamedTuple):
         products = gram @ pulls
         return cls(products, (pulls * products).sum(0), pulls.sum(0))
 
+    def measure(self) -> np.ndarray:
+        """Return the squared distances from the rows to the prototypes, less the rows' own squared lengths."""
+        return self.squares / self.weights**2 - self.products * (2 / self.weights)
+
     def move(self, gram: np.ndarray, row: int, change: np.ndarray) -> Self:
         """Return the sums after the `change`, (n_units,), in a row's pulls."""
         squares = self.squares + change * (2 * self.products[row] + change * gram[row, row])
@@ -51,30 +58,58 @@ class _Sums(NamedTuple):
 
 
 def refine(gram: np.ndarray, winners: np.ndarray, grid: Grid, sigma: float) -> np.ndarray:
-    """Return better units for the rows, from their `winners` on, as the rows' pulls on them: (n_rows, n_units)."""
-    units, rows = np.arange(grid.n_units), np.arange(len(gram))
+    """Return better units for the rows than their `winners`, as the rows' pulls on them: (n_rows, n_units).
 
+    The moves start from those winners, and from what wider radii make of them. The best result is kept.
+    """
+    units, steps = np.arange(grid.n_units), grid.squared_distances(grid.positions, grid.positions)
     # The floor keeps a unit far from all rows at their mean, and its weight clear of the rounding of the moves.
-    kernel = np.exp(-0.5 * grid.squared_distances(grid.positions, grid.positions) / sigma**2).clip(1e-6)
-    is_apart, norms, winners = grid.apart(units[:, None], units), gram.diagonal(), winners.copy()
+    kernel, *wider = (np.exp(-0.5 * steps / (factor * sigma) ** 2).clip(1e-6) for factor in (1, *_WIDER_RADII))
+    results = []
+    for n_wider in range(len(wider) + 1):
+        start = winners.copy()
+        for each in wider[:n_wider][::-1]:
+            _settle(gram, each, start)
+        results.append((_descend(gram, kernel, grid.apart(units[:, None], units), start), start))
+    return kernel[min(results, key=lambda result: result[0])[1]]
+
+
+def _descend(gram: np.ndarray, kernel: np.ndarray, is_apart: np.ndarray, winners: np.ndarray) -> float:
+    """Change the `winners` in place while a move lowers their cost, and return that."""
+    rows, norms = np.arange(len(gram)), gram.diagonal()
 
     def measure_cost(sums: _Sums) -> float:
-        squares = sums.squares / sums.weights**2 - sums.products * (2 / sums.weights)
+        squares = sums.measure()
         best = squares.argmin(1)
-        error = np.sqrt((squares[rows, best] + norms).clip(0)).mean()
+        error = np.sqrt((squares[rows, best] + norms).clip(0)).sum()
         squares[rows, best] = np.inf
-        return error * np.exp(_ORDER_PRICE * is_apart[best, squares.argmin(1)].mean())
+        # A row must also be nearest to the unit that it pulls, or the prototypes would not be their rows' means.
+        n_faults = np.count_nonzero(is_apart[best, squares.argmin(1)]) + np.count_nonzero(best != winners)
+        return error * math.exp(_ORDER_PRICE * n_faults / len(rows))
 
     for _ in range(_MOST_SWEEPS):
-        sums = _Sums.of(gram, kernel[winners])
+        sums = _settle(gram, kernel, winners)
         cost = start = measure_cost(sums)
         for row, unit in _list_promising_moves(sums, kernel, winners, norms):
-            moved = sums.move(gram, row, kernel[unit] - kernel[winners[row]])
+            former, winners[row] = winners[row], unit
+            moved = sums.move(gram, row, kernel[unit] - kernel[former])
             if (new_cost := measure_cost(moved)) < cost * (1 - 1e-6):
-                sums, cost, winners[row] = moved, new_cost, unit
-        if cost == start:
+                sums, cost = moved, new_cost
+            else:
+                winners[row] = former
+        if cost > start * (1 - _LEAST_GAIN):
             break
-    return kernel[winners]
+    return measure_cost(_settle(gram, kernel, winners))
+
+
+def _settle(gram: np.ndarray, kernel: np.ndarray, winners: np.ndarray) -> _Sums:
+    """Make batch passes until the `winners`, which change in place, are the nearest units. Returns their sums."""
+    sums = _Sums.of(gram, kernel[winners])
+    for _ in range(_MOST_PASSES):
+        if ((nearest := sums.measure().argmin(1)) == winners).all():
+            break
+        winners[:], sums = nearest, _Sums.of(gram, kernel[nearest])
+    return sums
 
 
 def _list_promising_moves(sums: _Sums, kernel: np.ndarray, winners: np.ndarray, norms: np.ndarray) -> np.ndarray:
