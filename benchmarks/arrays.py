@@ -1,15 +1,16 @@
 """Fields, scenes and measurements with errors."""
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 from measure import best_time, report
 
 FIELDS = [("hgt_djf", "z", False), ("ostia_monthly", "surface_temperature", False)]
@@ -207,14 +208,11 @@ def large_scene(_):
     with tempfile.TemporaryDirectory() as folder:
         write_scene(scene := Path(folder, "scene.tif"))
         start = time.perf_counter()
-        command = subprocess.Popen([sys.executable, "-m", "somatlas", "map", scene, "--out", Path(folder, "out")])
-        _, status, usage = os.wait4(command.pid, 0)
-        assert status == 0
-        note = f"{time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of processor time"
-        report(
-            "peak memory in GB",
-            usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-            1.5,
-            at_most=True,
-            note=note,
-        )
+        command = psutil.Popen([sys.executable, "-m", "somatlas", "map", scene, "--out", Path(folder, "out")])
+        peak = 0  # it is watched, since the system's own figure for a child starts at its parent's
+        while command.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, command.memory_info().rss)
+            time.sleep(0.005)
+        assert command.returncode == 0
+        report("peak memory in GB", peak / 1e9, 1.5, at_most=True, note=f"{time.perf_counter() - start:.0f} s")

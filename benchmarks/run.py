@@ -221,8 +221,6 @@ OF_DECISIONS = supervised, handover, steering
 SUITES = {
     suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, *OF_DECISIONS, wide)
 }
-OF_METHODS = documents, cognitive, learned, contradiction, tree, buddy, siting, siting_quality, supervised, handover
-SUITES = {suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, wide)}
 SUITES |= {suite.__name__: suite for suite in (arrays, large_field, large_scene)}
 
 
