@@ -22,6 +22,7 @@ from clusters import cluster_speed, clusters, segments
 from cognitive import cognitive, learned
 from contenders import PEERS, Job
 from contradiction import contradiction
+from cytometry import cytometry, cytometry_memory, cytometry_speed
 from documents import documents
 from forecast import forecast
 from measure import Result, best_time, errors, isolated, report
@@ -216,12 +217,11 @@ def gpu(options):
 
 
 OF_MAPS = fit, variants, online, search, sparse, scale, beyond, startup, gpu
+OF_CLUSTERS = clusters, cluster_speed, segments
 OF_METHODS = documents, cognitive, learned, contradiction, forecast, tree, buddy, siting, siting_quality
 OF_DECISIONS = supervised, handover, steering
-SUITES = {
-    suite.__name__: suite for suite in (*OF_MAPS, clusters, cluster_speed, segments, *OF_METHODS, *OF_DECISIONS, wide)
-}
-SUITES |= {suite.__name__: suite for suite in (arrays, large_field, large_scene)}
+OF_FIELDS = arrays, large_field, large_scene, cytometry, cytometry_speed, cytometry_memory
+SUITES = {suite.__name__: suite for suite in (*OF_MAPS, *OF_CLUSTERS, *OF_METHODS, *OF_DECISIONS, *OF_FIELDS, wide)}
 
 
 def main():

@@ -13,6 +13,7 @@ from .estimators.supervised.layered import LayeredSOM as LayeredSOM
 from .estimators.supervised.regressor import SOMRegressor as SOMRegressor
 from .fields.arrays.patterns import PatternMap as PatternMap
 from .fields.arrays.raster import RasterAtlas as RasterAtlas
+from .fields.cytometry.estimator import CytometryAtlas as CytometryAtlas
 from .methods.buddy.estimator import BuddySOM as BuddySOM
 from .methods.buddy.relocate.estimator import Relocation as Relocation
 from .methods.cognitive.estimator import CognitiveMap as CognitiveMap

@@ -462,15 +462,7 @@ class Atlas(BaseAtlas):
         True
         """
         report = self._require_rows("a map of some of them")
-        if clusters is not None and units is None:
-            column, wanted = "som_cluster", check_numbers(clusters, self.clustering_.n_clusters_, "clusters")
-        elif units is not None and clusters is None:
-            column, wanted = "som_unit", check_numbers(units, self.units_.height, "units")
-        else:
-            raise InputError("Give either ", Parameter("clusters"), " or ", Parameter("units"), ".")
-        (rows,) = np.nonzero(np.isin(report.rows[column].to_numpy(), wanted))
-        if not len(rows):
-            raise InputError("No row lies there, so there is nothing to map.")
+        rows = self._select_rows(report.rows, clusters, units)
         fresh: dict[str, object] = {"n_clusters": "auto", "edits": None}
         if _has_positional_parameters(self.som):  # these rows may have other features
             fresh["som"] = None
@@ -479,6 +471,19 @@ class Atlas(BaseAtlas):
         inner: Self = clone(self).set_params(**fresh | params).fit(take_rows(report.table, rows))
         inner._pandas_rows = None if self._pandas_rows is None else self._pandas_rows.iloc[rows]
         return inner
+
+    def _select_rows(self, placed: pl.DataFrame, clusters: ArrayLike | None, units: ArrayLike | None) -> np.ndarray:
+        """Return the indices of the `placed` rows that lie in these clusters, or in these units."""
+        if clusters is not None and units is None:
+            column, wanted = "som_cluster", check_numbers(clusters, self.clustering_.n_clusters_, "clusters")
+        elif units is not None and clusters is None:
+            column, wanted = "som_unit", check_numbers(units, self.units_.height, "units")
+        else:
+            raise InputError("Give either ", Parameter("clusters"), " or ", Parameter("units"), ".")
+        (rows,) = np.nonzero(np.isin(placed[column].to_numpy(), wanted))
+        if not len(rows):
+            raise InputError("No row lies there, so there is nothing to map.")
+        return rows
 
     def _require_rows(self, purpose: str) -> FitReport:
         check_is_fitted(self)
@@ -644,11 +649,7 @@ class Atlas(BaseAtlas):
         sample, encoded, all_rows, exact = stream.place(som)
         self._fit_table(sample, encoded, clustering.set_params(som=FrozenEstimator(som)), edits, all_rows, consensus)
 
-        self.summary_ |= exact
-        measures = self.quality_.measures
-        measures = measures | {name: measures[name]._replace(value=exact[name]) for name in exact if name in measures}
-        n_unplaced = int(exact["unplaced_rows"])
-        self.quality_ = replace(self.quality_, measures=measures, rows=table.height, unplaced_rows=n_unplaced)
+        self._count_all_rows(exact)
         if sample.frame.height < table.height:
             self.notes_.append(
                 f"Streamed {counted(table.height, 'row')}. The map and all its figures count them all. The columns' "
@@ -657,6 +658,14 @@ class Atlas(BaseAtlas):
         assert self._report is not None
         self._report.stream = stream
         return RowWriter(table, lambda piece: self._append_location(piece, stream.locate_piece(piece), True))
+
+    def _count_all_rows(self, exact: Mapping[str, float]) -> None:
+        """Put a stream's `exact` figures in place of its sample's."""
+        self.summary_ |= exact
+        measures = self.quality_.measures
+        measures = measures | {name: measures[name]._replace(value=exact[name]) for name in exact if name in measures}
+        n_rows, n_unplaced = int(exact["rows"]), int(exact["unplaced_rows"])
+        self.quality_ = replace(self.quality_, measures=measures, rows=n_rows, unplaced_rows=n_unplaced)
 
     def _read_edits(self) -> MapEdits | None:
         """Also check what would otherwise be found wrong only after the training."""
@@ -714,7 +723,7 @@ class Atlas(BaseAtlas):
         rows, row_notes = self._append_location(table, location, True)
         if profile.rows.read_all is not None:  # a stream has listed the unplaced rows of the whole table
             row_notes = [note for note in row_notes if not isinstance(note, Listing)]
-        ignored = ResolvedOptions(ColumnOptions.of(self), table).ignored
+        ignored = ResolvedOptions(self._collect_column_options(), table).ignored
         self._report = FitReport(table, rows, profile, data.uses, data.notes + row_notes, ignored, edits)
         scores = self._set_results(table, self._report, self.clustering_.unit_labels_, traits)
         self.clusters_ = _with_stability(self.clusters_, self.clustering_)

@@ -1,13 +1,14 @@
 """`somatlas assign`."""
 
 import json
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from somatlas.cli import options, streams, terminal
+from somatlas.cli import cytometry, options, streams, terminal
 from somatlas.cli.arrays import assign_arrays
 from somatlas.cli.compiling import announce_compiling
 from somatlas.cli.options import Format, text_option
@@ -29,7 +30,7 @@ def assign(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE", help="A table with the model's columns, documents, a field, or a scene's bands."
+            metavar="FILE", help="A table with the model's columns, documents, FCS files, a field, or a scene's bands."
         ),
     ],
     out: Annotated[Path | None, text_option("FILE", "Where to write the rows. [default: stdout]")] = None,
@@ -48,6 +49,7 @@ def assign(
         str | None, options.for_documents("MODEL", "The model that the map was made with, to allow its download.")
     ] = None,
     vectors: options.Vectors = None,
+    write_fcs: cytometry.WriteFcs = False,
     stream: options.Stream = None,
     scratch: options.Scratch = None,
     sheet: options.Sheet = None,
@@ -66,9 +68,6 @@ def assign(
     model = model / MODEL if model.is_dir() else model
     if assign_arrays(context, model, files):
         return
-    file, *more = files
-    if more:
-        raise InputError(f"assign takes one table at a time, and {more[0]} is a second file.")
     file_format = file_format or next((each for each in Format if out and out.suffix.lower() == f".{each}"), Format.csv)
     if out is None and file_format is not Format.csv:
         raise InputError(f"--format {file_format} needs --out FILE.")
@@ -82,7 +81,8 @@ def assign(
     from somatlas.io.output.write import encode_csv
 
     if out is not None:
-        folder = OutputFolder(out.parent, inputs=[model, file, *filter(None, [vectors, edits])], force=force)
+        inside = [path for file in files for path in cytometry.list_fcs_files(file)]
+        folder = OutputFolder(out.parent, inputs=[model, *files, *inside, *filter(None, [vectors, edits])], force=force)
         folder.check([out.name])
     context.with_resource(announce_compiling())
     atlas = load(model)
@@ -98,7 +98,7 @@ def assign(
     if edits is not None:
         from somatlas.cli.stored_edits import edit_stored_model
 
-        edit_stored_model(atlas, edits, partial(atlas._read_rows, file, **reading))
+        edit_stored_model(atlas, edits, partial(atlas._read_rows, files, **reading))
     assign_table = partial(atlas._assign, decimal=decimal, dates=dates)
     if isinstance(atlas, Atlas):
         assign_table = partial(atlas._assign, decimal=decimal, dates=dates, vectors=vectors, embed=embed)
@@ -113,20 +113,27 @@ def assign(
         return rows, notes
 
     can_stream = isinstance(getattr(atlas, "encoder_", None), TableEncoder) and not getattr(atlas, "errors", None)
-    if streams.should_stream([file], stream, None, None if can_stream else f"The rows for the model in {model}"):
+    cells = cytometry.open_cells(atlas, files, out, write_fcs)
+    if not cells and len(files) > 1:
+        raise InputError(f"assign takes one table at a time, and {files[1]} is a second file.")
+    unstreamable = None if can_stream else f"The rows for the model in {model}"
+    if cells or streams.should_stream(files, stream, None, unstreamable):
         from somatlas.atlas.streaming.writer import RowWriter
 
-        with streams.open_table([file], scratch, out and out.parent, atlas._with_layout(reading)) as table:
-            assign_table(table.sample())  # settles how the pieces are read, and refuses a column that has changed
+        opening = streams.open_table(files, scratch, out and out.parent, atlas._with_layout(reading))
+        with nullcontext(cells) if cells else opening as table:
+            if not cells:
+                assign_table(table.sample())  # settles how the pieces are read, and refuses a column that has changed
             writer = RowWriter(table, assign_and_count)
             if out is None:
                 terminal.write_blocks(writer.encode_csv())
             else:
-                folder.write({out.name: TableWriter.of_stream(writer, file_format)})
+                copies = cytometry.list_copies(atlas, cells, out, write_fcs) if cells else {}
+                folder.write({out.name: TableWriter.of_stream(writer, file_format)} | copies)
         terminal.note(*writer.notes)
         n_rows, notes = table.height, writer.notes
     else:
-        whole = atlas._read_rows(file, **reading)
+        whole = atlas._read_rows(files, **reading)
         rows, notes = assign_and_count(whole)
         terminal.note(*notes)
         if out is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from somatlas.cli import arrays, options, streams, terminal
+from somatlas.cli import arrays, cytometry, options, streams, terminal
 from somatlas.cli.fields import FileKind, take_over
 from somatlas.cli.method import Method, check_map_parameters, make_map_estimator
 from somatlas.cli.options import Format, for_large_tables, for_training, text_option
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from somatlas.io.tables.schema import ReadOptions
     from somatlas.io.tables.table import Table
 
-_FILE_KINDS: list[FileKind] = [arrays.NETCDF, arrays.RASTERS]
+_FILE_KINDS: list[FileKind] = [cytometry.KIND, arrays.NETCDF, arrays.RASTERS]
 
 
 def make_map(
@@ -76,6 +76,14 @@ def make_map(
     column_weights: options.ColumnWeights = None,
     transforms: options.Transforms = None,
     scale: options.Scale = "standard",
+    panel: cytometry.Panel = None,
+    compensate: cytometry.Compensate = None,
+    spillover: cytometry.Spillover = None,
+    data_set: cytometry.DataSet = None,
+    layer: cytometry.Layer = None,
+    representation: cytometry.Representation = None,
+    write_fcs: cytometry.WriteFcs = False,
+    write_h5ad: cytometry.WriteH5ad = False,
     clusters: Annotated[str, typer.Option(metavar="K", help="The number of clusters.")] = "auto",
     cluster_method: Annotated[
         str, typer.Option(metavar="NAME", help="consensus, ward, kmeans, average or single.")

@@ -78,7 +78,7 @@ _FILES = {
         "map",
         "atlas.html",
         ("rows", "units", "clusters", "drivers", "groups", "timeline", *COMPARISON),
-        (QUERY, "atlas-texts/*.js"),
+        (QUERY, "fcs/*.fcs", "cells.h5ad", "atlas-texts/*.js"),
     ),
     "patterns": ResultFiles("map", "atlas.html", ("rows", "units", "shapes"), ("patterns.nc",)),
     "scene": ResultFiles("map", "atlas.html", ("units", "clusters"), ("clusters.tif", "units.tif", "distances.tif")),

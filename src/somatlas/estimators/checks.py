@@ -30,6 +30,7 @@ from somatlas._core.simd.threads import available_threads
 from somatlas._limits import require_memory
 from somatlas.errors import InputError, InputTypeError, Message, Parameter
 from somatlas.estimators.labelled import broadcast_to, is_labelled, unlabel
+from somatlas.io.annotated import is_anndata, read_values
 
 # Rows as users give them: an array, a list, a data frame, a sparse matrix, a tensor, a lazy collection or a path.
 MatrixLike: TypeAlias = Any
@@ -62,6 +63,8 @@ def check_rows(estimator: BaseEstimator, X: MatrixLike, *, reset: bool, chunks: 
     if reset:
         vars(estimator).pop("row_shape_", None)
         vars(estimator).pop("_axes", None)
+    if is_anndata(X):
+        X = read_values(X, keeps_sparse=True)
     if is_labelled(X):
         X = _check_labelled(estimator, X, reset)
     elif reset and isinstance(X, np.ndarray):

@@ -6,8 +6,11 @@ from .classes import labels as labels
 from .classes import pies as pies
 from .curves import training_curve as training_curve
 from .curves import trajectory as trajectory
+from .fields import marker_heatmap as marker_heatmap
+from .fields import marker_scatter as marker_scatter
 from .fields import patterns as patterns
 from .fields import scene as scene
+from .fields import star_tree as star_tree
 from .methods import output_weights as output_weights
 from .methods import tree as tree
 from .methods import u_matrices as u_matrices

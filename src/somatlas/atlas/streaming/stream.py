@@ -70,7 +70,7 @@ class EncodedStream:
             location = correct_distances(som.locate(features), som, self._fitted.preparation, features)
             return location, self.features.read_weights(span)
 
-        totals = _RunningTotals(som.grid_)
+        totals = RunningTotals(som.grid_)
         for location, weights in map_in_order(locate, self.features.spans()):
             totals.add(location, weights)
             units, distances, positions, _ = location
@@ -170,7 +170,7 @@ class EncodedStream:
         return map(read, self.features.spans())
 
 
-class _RunningTotals:
+class RunningTotals:
     """Sums over the placed rows, chunk by chunk. Slot 0 is for rows without a unit, and slot u + 1 for unit u."""
 
     def __init__(self, grid: Grid) -> None:

@@ -44,7 +44,7 @@ FORMATS = [
     FileFormat("a Feather or Arrow file", rb"ARROW1\0|FEA1\0", ".feather .arrow .arrows .ipc", _SAVE),
     FileFormat("an Avro file", rb"Obj\x01", "", _SAVE),
     FileFormat("an ORC file", rb"ORC[\x00-\x08]", ".orc", _SAVE),
-    FileFormat("a cytometry file (FCS)", rb"FCS\d\.\d {4}", "", _SAVE),
+    FileFormat("a cytometry file (FCS)", rb"FCS\d\.\d {4}", "", "The command map and somatlas.CytometryAtlas read it."),
     FileFormat("a FITS file", rb"SIMPLE  = +T", "", _SAVE),
     FileFormat("a GRIB file", rb"GRIB...[\x01\x02]", "", _SAVE),
     FileFormat("a JMP table", None, ".jmp", _SAVE),

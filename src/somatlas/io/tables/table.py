@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.errors import InputError, InputTypeError, Parameter
+from somatlas.io.annotated import annotate, is_anndata, read_annotations, read_values
 from somatlas.io.tables.batches import batches, group_indices, split
 from somatlas.io.tables.limits import check_columns
 from somatlas.io.tables.schema import ColumnInfo, Layout
@@ -250,6 +251,10 @@ def as_table(data: Any) -> Table:
     require_own_polars()
     if isinstance(data, Table):
         return data
+    if is_anndata(data):
+        values, obs = as_table(read_values(data, keeps_sparse=False)), as_table(read_annotations(data))
+        frame = make_frame([*values.frame, *obs.frame])
+        return Table(frame, set_aside=dict.fromkeys(frame.columns[values.frame.width :], "an annotation in obs"))
     if isinstance(data, dict):
         try:
             frame = pl.DataFrame(data, strict=False)
@@ -271,6 +276,8 @@ def as_table(data: Any) -> Table:
 
 def like(original: Any, frame: pl.DataFrame) -> Any:
     """Return `frame` in the library of `original`, whose columns it starts with, in their order."""
+    if is_anndata(original):
+        return annotate(original, (column for column in frame if column.name.startswith("som_")))
     if nw.dependencies.is_pandas_like_dataframe(original):
         width = original.shape[1]
         unchanged = list(map(str, original.columns.tolist())) == frame.columns[:width]
