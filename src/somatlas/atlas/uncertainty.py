@@ -83,7 +83,7 @@ class ErrorColumns:
                 raise InputError(_ERRORS, f" is for columns of plain numbers, and {quoted(column.name)} is not one.")
             source = table.require(self.pairs[column.name], _ERRORS)
             values, own = column.decode(features[:, span]), _read_errors(reader, source, features[:, span.start])
-            if n_lacking := np.count_nonzero(np.isnan(own) & ~np.isnan(values)):
+            if n_lacking := int(np.count_nonzero(np.isnan(own) & ~np.isnan(values))):
                 notes.append(
                     f"{counted(n_lacking, 'value')} of {quoted(column.name)} without an error count as missing."
                 )

@@ -55,7 +55,8 @@ def plan_row_files(
         return {j: table.encode_column(j) for j in np.flatnonzero(homes == home).tolist()}
 
     places = {"numbers": table.numbers, "units": table.units, "distances": table.distances}
-    blocks = [places.copy, *(partial(encode_file, home) for home in range(1, homes[-1] + 1))]
+    blocks: list[Callable[[], object]] = [places.copy]
+    blocks += [partial(encode_file, home) for home in range(1, homes[-1] + 1)]
     key = table.make_key()
     size = counted(rows.total, "row")
     summary = f"{contents.summary} The folder {folder} beside it holds all {size}, for searches and downloads."

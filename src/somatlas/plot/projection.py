@@ -49,7 +49,8 @@ def sammon(som: Any, *, ax: Axes | None = None) -> Drawing:
     net = LineCollection(list(places[pairs]), colors="#8d93a0", linewidths=0.8)
     ax.add_collection(net)
     is_numbered = n_units <= _MOST_NUMBERED
-    ax.scatter(*places.T, 210 if is_numbered else 6, "white" if is_numbered else BLUE, edgecolors=BLUE, zorder=2)
+    size, colour = (210, "white") if is_numbered else (6, BLUE)
+    ax.scatter(places[:, 0], places[:, 1], size, colour, edgecolors=BLUE, zorder=2)
     style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "fontsize": 8, "color": INK}
     texts = [ax.text(x, y, str(unit), **style) for unit, (x, y) in enumerate(places) if is_numbered]
     ax.set_aspect("equal")

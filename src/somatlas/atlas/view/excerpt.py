@@ -83,7 +83,7 @@ class Excerpt:
                 if data is not None:
                     known[name] = data
                 blanks.append(_list_blanks(data, report.cells[name]) if data else [])
-                parsed.append(data and _describe_values(data, held, numbers))
+                parsed.append(_describe_values(data, held, numbers) if data else None)
         values = [column and replace(column, numbers=column.numbers[held]) for column in parsed]
         numbers, distances = report.row_numbers[held], distances[held].astype(np.float32)
         self.rows = PageRows(names, cells, values, numbers, units[held], distances, n_total, blanks)
@@ -123,6 +123,9 @@ class _AllRows:
     `read` has the values of the columns that have any, in the report's rows.
     """
 
+    numbers: np.ndarray
+    units: np.ndarray
+
     def __init__(self, report: FitReport, read: dict[str, ColumnData]) -> None:
         self._cells, self._read, self._stream = report.cells, read, report.stream
         self._loaded: dict[str, tuple[pl.Series, ColumnData | None]] = {}
@@ -136,7 +139,7 @@ class _AllRows:
         text = as_text(column).fill_null("")
         first = text.arg_unique().to_numpy()
         cells = text.gather(first)
-        values = data and _describe_values(data, first, cells.cast(pl.Float64, strict=False).to_numpy())
+        values = _describe_values(data, first, cells.cast(pl.Float64, strict=False).to_numpy()) if data else None
         blanks = _list_blanks(data, text) if data else []
         if 2 * len(first) > len(text):
             return CodedColumn(text, None, values, blanks)

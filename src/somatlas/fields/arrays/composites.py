@@ -70,21 +70,18 @@ def _match_samples(labels: DataArray, field: DataArray) -> tuple[DataArray, Data
 
 def _autocorrelate_membership(units: np.ndarray, follows: np.ndarray, n_units: int) -> np.ndarray:
     """Return, for each unit, the lag-1 autocorrelation of being in it."""
-    shares = np.bincount(units[units >= 0], minlength=n_units) / max(1, np.count_nonzero(units >= 0))
+    shares = np.bincount(units[units >= 0], minlength=n_units) / max(1, int(np.count_nonzero(units >= 0)))
     stays = np.bincount(units[follows & (units == np.roll(units, 1))], minlength=n_units) / max(1, follows.sum())
     return np.nan_to_num(divide(stays - shares**2, shares * (1 - shares))).clip(0, 1)
 
 
 def _test_welch(inside: Moments, outside: Moments, effective_share: np.ndarray) -> np.ndarray:
     """Return the two-sided p-values of Welch's test, in which each sample counts as `effective_share` of one."""
-    sizes = [
-        np.where(each.counts >= _LEAST_SAMPLES, each.counts * effective_share, np.nan) for each in (inside, outside)
-    ]
-    terms = [each.variances / size for each, size in zip((inside, outside), sizes, strict=True)]
-    freedom = divide(
-        sum(terms) ** 2, sum(term**2 / (size - 1).clip(1) for term, size in zip(terms, sizes, strict=True))
-    )
-    return 2 * stdtr(freedom, -divide(np.abs(inside.means - outside.means), np.sqrt(sum(terms))))
+    counts = np.stack([inside.counts, outside.counts])
+    sizes = np.where(counts >= _LEAST_SAMPLES, counts * effective_share, np.nan)
+    terms = np.stack([inside.variances, outside.variances]) / sizes
+    freedom = divide(terms.sum(0) ** 2, (terms**2 / (sizes - 1).clip(1)).sum(0))
+    return 2 * stdtr(freedom, -divide(np.abs(inside.means - outside.means), np.sqrt(terms.sum(0))))
 
 
 def mark_discoveries(p_values: np.ndarray, alpha: float) -> np.ndarray:

@@ -54,13 +54,15 @@ class Moments(NamedTuple):
             squares[present] += members @ np.square(block, out=block)
         return cls(origin, counts, sums, squares, lagged)
 
-    def pool(self) -> Self:
+    def pool(self) -> "Moments":
         """Return the moments of all the groups as one."""
-        return type(self)(self.origin, *(each.sum(0, keepdims=True) for each in self[1:4]), self.lagged)
+        counts, sums, squares = (each.sum(0, keepdims=True) for each in self[1:4])
+        return self._replace(counts=counts, sums=sums, squares=squares)
 
-    def complement(self) -> Self:
+    def complement(self) -> "Moments":
         """Return, for each group, the moments of all the others."""
-        return type(self)(self.origin, *(each.sum(0) - each for each in self[1:4]), self.lagged)
+        counts, sums, squares = (each.sum(0) - each for each in self[1:4])
+        return self._replace(counts=counts, sums=sums, squares=squares)
 
     @property
     def means(self) -> np.ndarray:

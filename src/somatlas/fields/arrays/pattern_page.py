@@ -117,13 +117,13 @@ def _render_view(pictures: Pictures, n_cols: int) -> dict[str, Any]:
         ax.spines[["top", "right"] if is_curve else slice(None)].set_visible(False)
         figure.savefig(image := io.BytesIO(), format="webp", pil_kwargs={"quality": 88, "method": 0})
         images.append("data:image/webp;base64," + b64encode(image.getvalue()).decode())
-    norm, notes = pictures.scale.norm, [f"Against {pictures.x_label}."] if is_curve else []
+    notes = [f"Against {pictures.x_label}."] if is_curve else []
     notes += [] if pictures.marks is None else ["Dots mark significant cells, at a false discovery rate of 5%."]
     return {
         "title": pictures.label[:1].upper() + pictures.label[1:],
         "images": images,
         "stops": [] if is_curve else [to_hex(colour) for colour in pictures.scale.cmap(np.linspace(0, 1, 11))],
-        "ends": [float(norm.vmin or 0), float(norm.vmax or 0)],
+        "ends": [*map(float, pictures.scale.get_clim())],
         "note": " ".join(notes),
     }
 

@@ -280,7 +280,10 @@ class PatternMap(Storable, BaseEstimator):
         from somatlas.page.html_file import save_page
 
         page = render_patterns(self.to_dataset(), self.som_, self.summary_, self.notes_, title)
-        return page if path is None else save_page(page, path, force=force)
+        if path is None:
+            return page
+        save_page(page, path, force=force)
+        return None
 
     # Fitting
 
@@ -362,13 +365,13 @@ class PatternMap(Storable, BaseEstimator):
 
     def _summarize(self, units: np.ndarray, distances: np.ndarray) -> None:
         is_placed, grid = units[:, 0] >= 0, self.som_.grid_
-        if n_empty := np.count_nonzero(~is_placed):
+        if n_empty := int(np.count_nonzero(~is_placed)):
             self.notes_.append(f"Unit -1 marks {counted(n_empty, 'sample')} with no value.")
         between = self._hits @ np.nansum(self._list_prototypes()[1].astype(float) ** 2 * self.som_.feature_weights, 1)
         within = np.square(distances[is_placed]).sum()
         self.summary_: dict[str, Any] = {
             "samples": len(units),
-            "unplaced_samples": int(n_empty),
+            "unplaced_samples": n_empty,
             "sample_dims": self._layout.sample_dims,
             "variables": [variable.name for variable in self._layout.variables],
             "cells": int(np.count_nonzero(~np.isnan(self._mean))),
@@ -401,7 +404,13 @@ class PatternMap(Storable, BaseEstimator):
             if not hasattr(self, "labels_"):
                 raise InputError("A saved model holds no samples. Pass ", Parameter("labels"), ", from predict.")
             return self.labels_
-        is_valid = is_labelled(labels) and getattr(labels, "ndim", 0) and labels.size and labels.dtype.kind == "i"
+        is_valid = (
+            is_labelled(labels)
+            and hasattr(labels, "dtype")
+            and labels.ndim
+            and labels.size
+            and labels.dtype.kind == "i"
+        )
         if not (is_valid and -1 <= labels.min() <= labels.max() < self.som_.grid_.n_units):
             raise InputError(Parameter("labels"), " must be the units that predict returns for several samples.")
         return labels.transpose(..., *(dim for dim in self._layout.sample_dims if dim in labels.dims))

@@ -113,24 +113,28 @@ class Pictures:
         if self.kind == "curve":
             self._draw_curve(ax, unit)
             return
-        values, style = self.values[unit], {"norm": self.scale.norm, "cmap": self.scale.cmap}
+        values = self.values[unit]
+        style: dict[str, Any] = {"norm": self.scale.norm, "cmap": self.scale.cmap}
         ax.set(facecolor=_NO_VALUE, xticks=[], yticks=[])
         if self.kind == "image":
             ax.imshow(values, origin="lower" if self.rises else "upper", aspect="auto", **style)
-        elif self.kind == "stations":
-            edges = "none" if self.marks is None else np.where(self.marks[unit], INK, "none")
-            ax.scatter(self.x, self.y, np.clip(3000 / len(values), 4, 40), values, edgecolors=edges, zorder=3, **style)
-        elif self._is_smooth:
-            ax.pcolormesh(self.x, self.y, values, shading="nearest", rasterized=True, **style)
         else:
-            ax.scatter(
-                self.x, self.y, max(1, 30_000 / values.size), values, "s", linewidths=0, rasterized=True, **style
-            )
-        if self.kind != "image":
-            ax.add_collection(LineCollection(self._coasts, colors=INK, linewidths=0.45), autolim=False)
-            ax.set(xlim=self._extent[0], ylim=self._extent[1])
+            self._draw_map(ax, unit, style)
         if self.marks is not None and self.kind != "stations":
             self._stipple(ax, self.marks[unit])
+
+    def _draw_map(self, ax: Axes, unit: int, style: dict[str, Any]) -> None:
+        assert self.y is not None
+        x, y, values = self.x, self.y, self.values[unit]
+        if self.kind == "stations":
+            edges = "none" if self.marks is None else np.where(self.marks[unit], INK, "none").tolist()
+            ax.scatter(x, y, np.clip(3000 / len(values), 4, 40), values, edgecolors=edges, zorder=3, **style)
+        elif self._is_smooth:
+            ax.pcolormesh(x, y, values, shading="nearest", rasterized=True, **style)
+        else:
+            ax.scatter(x, y, max(1, 30_000 / values.size), values, marker="s", linewidths=0, rasterized=True, **style)
+        ax.add_collection(LineCollection(self._coasts, colors=INK, linewidths=0.45), autolim=False)
+        ax.set(xlim=self._extent[0], ylim=self._extent[1])
 
     def _draw_curve(self, ax: Axes, unit: int) -> None:
         x = self.x if self.x.dtype.kind in "iufM" else np.arange(len(self.x))
@@ -139,7 +143,7 @@ class Pictures:
         ax.plot(x, self.values[unit], color=BLUE, linewidth=1.5)
         if self.marks is not None:
             ax.plot(x[self.marks[unit]], self.values[unit][self.marks[unit]], ".", color=INK, markersize=3)
-        low, high = float(self.scale.norm.vmin or 0), float(self.scale.norm.vmax or 0)
+        low, high = self.scale.get_clim()
         ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
         ax.margins(x=0)
         ax.tick_params(labelsize=7, length=2)
@@ -167,7 +171,7 @@ class Pictures:
     @property
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:
         assert self.y is not None
-        return (self.x, self.y) if self.x.ndim == 2 else tuple(np.meshgrid(self.x, self.y))  # type: ignore[return-value]
+        return (self.x, self.y) if self.x.ndim == 2 else tuple(np.meshgrid(self.x, self.y))
 
     @cached_property
     def _is_smooth(self) -> bool:

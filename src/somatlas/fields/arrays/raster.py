@@ -245,11 +245,14 @@ class RasterAtlas(Atlas):
             np.zeros(n_units, int),
             0.0,
         )
-        layers = (cluster_type, int(labels[-1]), "cluster"), (unit_type, np.iinfo(unit_type).max, "unit")
+        layers: list[tuple[type, float, str]] = [
+            (cluster_type, int(labels[-1]), "cluster"),
+            (unit_type, np.iinfo(unit_type).max, "unit"),
+            (np.float32, np.nan, "distance to the unit"),
+        ]
         with ExitStack() as files:
             clusters_file, units_file, distances_file = (
-                files.enter_context(scene.create_like(path, *layer))
-                for path, layer in zip(paths, [*layers, (np.float32, np.nan, "distance to the unit")], strict=True)
+                files.enter_context(scene.create_like(path, *layer)) for path, layer in zip(paths, layers, strict=True)
             )
             clusters_file.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
             clusters_file.update_tags(1, **{f"cluster_{k}": name for k, name in enumerate(self._name_clusters())})

@@ -27,7 +27,7 @@ _LARGEST_VALUE = 1e38  # beyond it lies the usual nodata of float32, which many 
 
 def list_raster_paths(X: object) -> list[Path]:
     """Return the files of `X` if it is a raster's path or open dataset, or a list of those. Otherwise none."""
-    items = X if isinstance(X, list | tuple) else [X]
+    items: Sequence[Any] = X if isinstance(X, list | tuple) else [X]
     names = [item.name if type(item).__module__.startswith("rasterio") else item for item in items]
     is_scene = all(isinstance(name, str | os.PathLike) and Path(name).suffix.lower() in _SUFFIXES for name in names)
     return [*map(Path, names)] if is_scene else []

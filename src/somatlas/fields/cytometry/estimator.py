@@ -335,7 +335,7 @@ class CytometryAtlas(Atlas):
 
     def _open_training_cells(self, X: Any) -> tuple[Cells, list[str]]:
         for name in ("rows_", "labels_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         recordings = open_recordings(X, self.layer, self.representation, self.data_set, self._list_named_columns())
         annotations = Annotations(
             recordings, len(recordings) > 1 or self.samples is not None or self.compare is not None
@@ -507,8 +507,10 @@ class CytometryAtlas(Atlas):
         rows = replace(
             all_rows,
             columns=[*(Quantity(cells.names[j]) for j in markers), *all_rows.columns[n_features:]],
-            sample=all_rows.sample._replace(values=[*vars(self).pop("_markers"), *all_rows.sample.values[n_features:]]),
-            read_all=vars(self).pop("_read_markers", None),
+            sample=all_rows.sample._replace(
+                values=[*self.__dict__.pop("_markers"), *all_rows.sample.values[n_features:]]
+            ),
+            read_all=self.__dict__.pop("_read_markers", None),
         )
         self._describe_markers(rows.select(range(len(markers))).merge(labels, self.clustering_.n_clusters_))
         super()._compare_conditions(rows.select([*range(len(markers)), -1]))
@@ -540,7 +542,7 @@ class CytometryAtlas(Atlas):
         all_medians = np.column_stack([self.clusters_[f"{name}_median"].to_numpy() for name in names])
         hits = self.units_["som_hits"].to_numpy()
         self._figures = MarkerFigures(
-            names, n_trained, RowBatch(values, units, None), all_medians, thresholds[markers], self.som_, hits
+            names, n_trained, RowBatch([*values], units, None), all_medians, thresholds[markers], self.som_, hits
         )
 
     def _set_channels(self, thresholds: np.ndarray) -> None:

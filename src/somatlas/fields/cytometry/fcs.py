@@ -73,10 +73,9 @@ class FcsFile:
         """Return these events on a linear scale, shape (n_events, n_channels), as the standard defines it."""
         content = self.read_bytes(start, stop)
         if self.data_type == "I":
-            values = self._decode_integers(content).astype(dtype)
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                values = content.view(f"{self.byte_order}f{self.widths[0]}").astype(dtype, copy=False)
+            return self._scale(self._decode_integers(content).astype(dtype))
+        with np.errstate(over="ignore", invalid="ignore"):
+            values: np.ndarray = content.view(f"{self.byte_order}f{self.widths[0]}").astype(dtype, copy=False)
         return self._scale(values)
 
     def _parse_keywords(self) -> Any:

@@ -61,7 +61,8 @@ def _make_head(source: FcsFile, keywords: dict[str, str], sizes: dict[str, int])
     """Return the header and the keywords of a file whose further segments have these `sizes`, in their order."""
 
     def make_text(start: int) -> tuple[bytes, dict[str, tuple[int, int]]]:
-        places, offsets = {}, {}
+        places: dict[str, tuple[int, int]] = {}
+        offsets: dict[str, str] = {}
         for name, size in sizes.items():
             places[name] = (start, start + size - 1) if size else (0, 0)
             offsets |= {f"$BEGIN{name}": f"{places[name][0]:015}", f"$END{name}": f"{places[name][1]:015}"}

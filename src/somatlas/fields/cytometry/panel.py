@@ -136,7 +136,7 @@ def apply_sheet(channels: Sequence[Channel], sheet: Table) -> list[Channel]:
         known = listed([quoted(channel.detector) for channel in channels], 12)
         raise InputError(Parameter("panel"), f" names none of the channels, which are {known}.")
     found = {
-        purpose: next((cells[own] for name in names if (own := sheet.find(name)) not in (None, key)), None)
+        purpose: next((cells[title] for title in map(sheet.find, names) if title and title != key), None)
         for purpose, names in _SHEET_COLUMNS.items()
     }
     result = [replace(channel, role="not in the panel") if channel.is_marker else channel for channel in channels]

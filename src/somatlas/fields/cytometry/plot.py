@@ -147,8 +147,8 @@ def marker_scatter(
     ax.scatter(*background.T, color="#d5d7db", **style)
     ax.scatter(*points.T, color=_colour_clusters(labels), **style)
     drawing = Drawing(ax, points)
-    for j, draw_line, set_label in zip(channels, (ax.axvline, ax.axhline), (ax.set_xlabel, ax.set_ylabel), strict=True):
-        set_label(canvas.shorten_label(cells.names[j]), **LITERAL)
+    for j, draw_line, axis in zip(channels, (ax.axvline, ax.axhline), (ax.xaxis, ax.yaxis), strict=True):
+        axis.set_label_text(canvas.shorten_label(cells.names[j]), **LITERAL)
         if (threshold := atlas.channels_["threshold"][j]) is not None:
             drawing.lines.append(draw_line(threshold, color="#8a8f98", linewidth=0.8, linestyle="--"))
     ax.spines[["top", "right"]].set_visible(False)

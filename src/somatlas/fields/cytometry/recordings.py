@@ -70,7 +70,8 @@ def open_recordings(
     """Open files or a folder of them, or wrap an AnnData or a table. Its columns `kept_apart` are no channels."""
     paths = [file for path in list_paths(source) for file in list_fcs_files(path) or [path]]
     recordings: list[Recording] = []
-    for each in paths or [source]:
+    sources: Sequence[object] = paths or [source]
+    for each in sources:
         if is_anndata(each) or (isinstance(each, Path) and is_anndata_file(each)):
             recordings.append(
                 _from_anndata(read_h5ad(each) if isinstance(each, Path) else load_anndata(each), layer, representation)
@@ -132,7 +133,9 @@ def _from_anndata(adata: Any, layer: str | None, representation: str | None) -> 
             known = listed([quoted(key) for key in choices if key]) or "none"
             raise InputError(Parameter(name, value), f" is not in the AnnData, which has {known}.")
     values = adata.X if layer is None else adata.layers[layer]
-    blocks, detectors, markers = [], [], []
+    blocks: list[Any] = []
+    detectors: list[str] = []
+    markers: list[str] = []
     if values is not None and adata.n_vars <= MOST_CHANNELS:
         blocks, names = [values.tocsr() if issparse(values) else values], [*map(str, adata.var_names)]
         detectors = adata.var["channel"].astype(str).tolist() if "channel" in adata.var else names

@@ -35,8 +35,8 @@ def draw_balanced(annotations: Annotations, samples: np.ndarray | None, order: l
     for own in members:
         picks = rng.choice(len(own), min(quota, len(own)), replace=False)
         indices = picks + own.start if isinstance(own, range) else own[picks]
-        weight, copies = 1 / max(len(picks), _LEAST_QUOTA), len(own) / len(picks)
-        parts.append((indices, np.full(len(picks), weight), np.full(len(picks), copies)))
+        weight = 1 / max(len(picks), _LEAST_QUOTA)
+        parts.append((indices, np.full(len(picks), weight), np.full(len(picks), len(own) / len(picks))))
     indices, weights, copies = map(np.concatenate, zip(*parts, strict=True))
     rising = np.argsort(indices)
     return Draw(indices[rising], weights[rising] / weights.max(), copies[rising])

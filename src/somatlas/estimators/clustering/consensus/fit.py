@@ -56,7 +56,7 @@ class Consensus:
         if weigh_words is not None:
             partition = Communities(np.asarray(sample.rows), weigh_words(sample.indices), rng, som._threads())
         else:
-            n_rows = rows.shape[0] if weights is None else np.count_nonzero(weights)
+            n_rows = rows.shape[0] if weights is None else int(np.count_nonzero(weights))
             partition = SampleClusters(sample, n_rows, space, labelled.winners, som.grid_, rng, som._threads())
         self._weights = sample.weights * space.influence
         labelled.label_units(space, self._weights, partition.labels, partition.leaves)

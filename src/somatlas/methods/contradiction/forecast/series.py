@@ -224,7 +224,7 @@ def _merge_spellings(
     spellings = defaultdict(list)
     for key in groups:
         spellings[_fold_key(key)].append(key)
-    merged = {}
+    merged: dict[SeriesKey, np.ndarray] = {}
     for keys in spellings.values():
         moments = [np.unique(times.values[groups[key]]) for key in keys]
         if len(keys) == 1 or len(np.unique(np.concatenate(moments), equal_nan=False)) < sum(map(len, moments)):
