@@ -104,7 +104,7 @@ def check_results(folder, unpack, holds_rows=True):
                 continue
             values = numbers[name][inside]
             written = [read_values(clusters[column])[k] for column in (name, f"{name}_median")]
-            expected = mean(values, w), values.repeat(w).median()
+            expected = mean(values, w), values.repeat(w).dropna().median()
             is_moment = not pd.api.types.is_numeric_dtype(rows[name])  # written to the second
             assert written == pytest.approx(expected, rel=1e-9, abs=3e-4 if is_moment else 1e-12, nan_ok=True), name
             if distributions[name]["axis"] is None:  # yes and no, as two bars

@@ -121,7 +121,7 @@ def test_nothing_of_the_users_is_overwritten(run):
     ("args", "cause"),
     [
         (["map", "absent.csv"], "absent.csv: No such file"),
-        (["map", "."], "no .txt or .md file in '.'"),
+        (["map", "."], ".eml or .mbox file in '.'"),
         (["map", PENGUINS, "--shape", "0x5"], "--shape takes rows and columns"),
         (["map", PENGUINS, "--shape", "900000x900000"], "GB"),
         (["map", PENGUINS, "--shape", "5x5", "--wrap", "torus"], "even number of rows"),

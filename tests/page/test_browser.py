@@ -84,7 +84,9 @@ def test_a_column_colours_the_map_in_its_own_units(visit, topology):
     ticks = page.locator("#legend .scale span").all_inner_texts()
     assert [float(ticks[0]), float(ticks[2])] == pytest.approx([mass.min(), mass.max()], abs=0.5)
     panel = page.locator(".panel", has_text="body_mass_g")
+    panel.scroll_into_view_if_needed()
     page.locator("#columns .frame").first.scroll_into_view_if_needed()
+    panel.locator("canvas[width]").first.wait_for()  # a map is drawn once the browser has seen it come near
     for unit in (0, 15, 39):
         page.mouse.move(*point_of(page, atlas, unit, "#columns .frame", margin=2))
         assert panel.locator(".value").inner_text() == f"{mass[unit]:.0f}"

@@ -68,10 +68,10 @@ def test_unmerging_gives_the_names_back_also_in_the_next_page(page, visit, save,
     page.select_option("#merge-2", "0")
     assert (headings(page)[0], focused(page)) == ("C + A", "rename-0")
     edited = Atlas(**penguins.get_params() | {"edits": save(page, "#save-edits")}).fit(penguins_csv)
-    for own in (page, visit(edited.to_html())):
-        own.bring_to_front()
-        own.focus("#split-0")
-        own.keyboard.press("Enter")
+    for open_page in (lambda: page, lambda: visit(edited.to_html())):  # in turn, as a new window takes the keyboard
+        own = open_page()
+        own.press("#split-0", "Enter")
+        own.wait_for_selector("#split-0", state="detached")
         assert headings(own) == before
         assert focused(own)
 

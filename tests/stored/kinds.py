@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import rasterio
 from scipy.sparse import csr_array
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from stored.questions import FOLDER, answers
+from stored.questions import FOLDER, answers, as_field, rows_of
 
 import somatlas as sa
 from somatlas import SOM
@@ -166,6 +167,11 @@ KINDS = {
     "relocation": ("points", lambda: sa.Relocation().fit(points(4, 2), points(60, 0))),
     "relocation-geographic": ("cities", lambda: sa.Relocation("population", max_sites=2).fit(CITIES[:5], CITIES[:80])),
     "forecast": ("series", lambda: sa.Forecast(lag=3, beta=5, n_winners=3, shape=(3, 4)).fit(SERIES[:80])),
+    "clustering-consensus": ("gaps", lambda: sa.SOMClustering(small(), method="consensus").fit(X)),
+    "forecast-steps": ("series", lambda: sa.Forecast(steps=3, lag=3, beta=5, n_winners=3).fit(SERIES[:80])),
+    "cytometry": ("cells", lambda: sa.CytometryAtlas(small()).fit(FRAME.select((pl.all() * 2).exp() * 20))),
+    "patterns": ("field", lambda: sa.PatternMap((2, 2), deseasonalize=True).fit(as_field(X))),
+    "raster": ("scene", lambda: sa.RasterAtlas(small(), n_clusters=3).fit(rows_of("scene"))),
     "study": ("texts", lambda: study("learned")),
     "study-words": ("texts", lambda: study("words")),
 }
@@ -175,6 +181,10 @@ if __name__ == "__main__":
     for name, frame in INPUTS.items():
         if not (path := FOLDER / "inputs" / f"{name}.csv").exists():
             frame.write_csv(path)
+    if not (path := rows_of("scene")).exists():
+        place = {"crs": "EPSG:32618", "transform": rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)}
+        with rasterio.open(path, "w", "GTiff", 10, 9, 4, dtype="float32", **place) as file:
+            file.write(X.T.reshape(4, 9, 10))
     for name, (given, make) in KINDS.items():
         if not (path := FOLDER / f"{name}.somatlas").exists():
             (model := make()).save(path)

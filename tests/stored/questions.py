@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import xarray as xr
 from scipy.sparse import csr_array
 
 import somatlas as sa
@@ -27,12 +28,24 @@ def expected(name):
     return results.pop("input"), results
 
 
+def as_field(rows):
+    """Months on a grid of 2x2 cells."""
+    coords = {"time": xr.date_range("2000", periods=len(rows), freq="MS"), "lat": [10.0, 60.0], "lon": [0.0, 90.0]}
+    return xr.DataArray(rows.reshape(-1, 2, 2), coords, name="height")
+
+
 @cache
 def rows_of(given):
     if given in ("table", "texts", "points", "cities", "series"):
         return pl.read_csv(FOLDER / "inputs" / f"{given}.csv")
+    if given == "scene":
+        return FOLDER / "inputs" / "scene.tif"
     frame = pl.read_csv(FOLDER / "inputs" / "numbers.csv")
     rows = frame.to_numpy(order="c")
+    if given == "cells":
+        return frame.select((pl.all() * 2).exp() * 20)
+    if given == "field":
+        return as_field(rows)
     gaps = np.where(np.eye(*rows.shape) + (np.arange(len(rows)) == 5)[:, None], np.nan, rows)
     forms = {"frame": frame, "rows": rows, "gaps": gaps, "sparse": csr_array(rows.clip(0))}
     return (forms | {"matrices": rows.reshape(-1, 2, 2), "degrees": rows[:, :2] + np.array([42, 12])})[given]
@@ -43,12 +56,16 @@ def answers(model, given):
     found = {name: getattr(model, name) for name in _LEARNED if hasattr(model, name)}
     if hasattr(model, "u_matrix"):
         found["u_matrix"] = model.u_matrix()
+    if isinstance(model, sa.PatternMap):
+        found["patterns_"] = model.patterns_.values
     if isinstance(model, sa.Atlas):
         found["units_"] = model.units_.select("som_hits", "som_cluster")
     if isinstance(model, sa.Atlas | sa.TreeAtlas):
         found["clusters_"] = model.clusters_.select("som_cluster", "size", "description")
     if given == "vectors":
         found["assign"] = model.assign(rows_of("texts"), vectors=rows_of("rows"))
+    elif given in ("field", "scene"):
+        found["predict"] = np.asarray(model.predict(rows_of(given)))
     elif given is not None:
         found |= _about_rows(model, rows_of(given))
     if "assign" in found:

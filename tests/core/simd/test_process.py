@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 from sklearn.base import is_classifier, is_regressor
 from threadpoolctl import threadpool_info
@@ -100,12 +101,23 @@ def fitted(name, seed):
         return model.fit(*({"x": part[:, 0], "y": part[:, 1]} for part in (rows[:5], rows))).places_
     if name == "Forecast":
         return model.set_params(lag=2, beta=5, n_winners=3, form="level").fit(rows[:80, 0]).next_
+    if name == "PatternMap":
+        return model.fit(xr.DataArray(rows, dims=("time", "x"))).labels_.values
+    if name == "LayeredSOM":
+        model.set_params(layers={"a": [0, 1], "b": [2, 3, 4, 5]})
     y = rows[:, 0] > 0 if is_classifier(model) else rows[:, 0] if is_regressor(model) else None
     return model.fit(rows, y).predict(rows)
 
 
-ESTIMATORS = [name for name in somatlas.__all__ if name not in ("load", "Study")]  # a study is itself concurrent fits
-OF_TABLES = {"Atlas", "Forecast", "Relocation", "TreeAtlas"}  # they use Polars, which does not support forks
+# A study is itself concurrent fits, and a RasterAtlas is an Atlas of files.
+ESTIMATORS = [name for name in somatlas.__all__ if name not in ("load", "Study", "RasterAtlas")]
+OF_TABLES = {
+    "Atlas",
+    "CytometryAtlas",
+    "Forecast",
+    "Relocation",
+    "TreeAtlas",
+}  # they use Polars, which does not support forks
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -167,7 +167,7 @@ def test_a_target_error_ends_training(rng):
 def test_missing_values_named_columns_sparse_rows_and_missing_labels(rng):
     X, y = blobs(rng)
     flat, partly = X.reshape(160, 6), [label if place < 80 else None for place, label in enumerate(y)]
-    incomplete = pd.DataFrame(flat, columns=list("uvwxyz"))
+    incomplete = pd.DataFrame(flat, columns=list("uvwxyz"), copy=True)
     incomplete.iloc[::3, 5] = incomplete.iloc[0] = np.nan
     for given in (csr_array(flat), incomplete):
         for centers in ("kmeans", "classes"):

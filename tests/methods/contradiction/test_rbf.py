@@ -23,7 +23,7 @@ def design(rows, centres, spread):
 
 def solved(H, y, penalty):
     """The weights and their GCV."""
-    solver = np.linalg.solve(H.T @ H + penalty * np.eye(H.shape[1]), H.T)
+    solver = np.linalg.pinv(np.vstack([H, np.sqrt(penalty) * np.eye(H.shape[1])]))[:, : len(y)]
     P = np.eye(len(y)) - H @ solver
     return solver @ y, len(y) * np.square(P @ y).sum() / P.trace() ** 2
 

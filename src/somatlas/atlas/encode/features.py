@@ -142,10 +142,10 @@ def _fit_scalings(
                     reader.check_domain(features[i].column.name, features[i].values, chosen)
             block = np.array([features[i].values for i in indices])
             ends = np.c_[np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)]
-            scalings = (
-                fit_scalings(block, weights, chosen) if choices.standardize else [chosen or Scaling()] * len(ends)
-            )
             is_automatic = choices.standardize and chosen is None and reader.version > 1
+            scalings = [chosen or Scaling()] * len(ends)
+            if choices.standardize:
+                scalings = fit_scalings(block, weights, chosen, spares_groups=is_automatic)
             if is_automatic and len(pairs := _find_two_valued(block, ends)):
                 for j, mean in zip(pairs, moments(block[pairs], weights)[0][:, 0].tolist(), strict=True):
                     scalings[j] = Scaling(center=mean, scale=ends.item(j, 1) - ends.item(j, 0))

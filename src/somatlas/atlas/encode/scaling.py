@@ -15,6 +15,8 @@ TRANSFORMS = ("none", "log", "arcsinh")
 _OUTLIER_RANGES = 3.0
 # With more outliers than this, the column has a long tail.
 _TAIL_SHARE, _TAIL_COUNT = 0.02, 5
+# Unless they are groups: in standard deviations, no value is this far out, and the middle half is at least this wide.
+_FARTHEST_GROUP, _NARROWEST_MIDDLE = 3.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -108,11 +110,14 @@ class Scaling:
         return (t < np.where(clips, self.low, -np.inf)) | (t > np.where(clips, self.high, np.inf))
 
 
-def fit_scalings(values: np.ndarray, weights: np.ndarray | None, chosen: Scaling | None = None) -> list[Scaling]:
+def fit_scalings(
+    values: np.ndarray, weights: np.ndarray | None, chosen: Scaling | None = None, spares_groups: bool = True
+) -> list[Scaling]:
     """Standardize each column of a block, after the user's `chosen` transform or one that shortens a long tail.
 
     A column that has neither such a tail nor outliers gets the plain z-score, and so does one whose
-    chosen transform is "none". One whose numbers overflow gets a scaling that is not valid.
+    chosen transform is "none". With `spares_groups`, so does one whose many outliers do not flatten the rest. One
+    whose numbers overflow gets a scaling that is not valid.
     """
     with np.errstate(all="ignore"):
         ranked = _SortedBlock.of(values, weights)
@@ -121,6 +126,9 @@ def fit_scalings(values: np.ndarray, weights: np.ndarray | None, chosen: Scaling
         limited = _with_limits(Scaling(), ranked)
         far = limited.mark_outliers(ranked.values)
         tailed = (np.count_nonzero(far, axis=1) >= _TAIL_COUNT) & (ranked.mean(far)[:, 0] > _TAIL_SHARE)
+        if spares_groups and tailed.any():
+            is_grouped = tailed & _is_compact(ranked)
+            limited, tailed = replace(limited, reach=limited.reach * ~is_grouped[:, None]), tailed & ~is_grouped
         if not tailed.any():
             return _standardize(limited, ranked)
         tails = ranked.of_rows(tailed)
@@ -191,6 +199,14 @@ def _with_limits(scaling: Scaling, ranked: _SortedBlock) -> Scaling:
         median = _SortedBlock.of(np.where(steps > 0, steps, np.nan), block.weights).quantiles(0.5)
         spread[flat] = np.where(np.isnan(median), 0, median)
     return replace(scaling, low=lower - _OUTLIER_RANGES * spread, high=upper + _OUTLIER_RANGES * spread, reach=spread)
+
+
+def _is_compact(ranked: _SortedBlock) -> np.ndarray:
+    """Mark the columns in which a plain z-score leaves no value far out, and does not flatten the middle half."""
+    mean, deviation = moments(ranked.values, ranked.weights)
+    farthest = np.fmax.reduce(np.abs(ranked.values - mean), axis=1, keepdims=True)
+    middle = np.diff(ranked.quantiles(0.25, 0.75))
+    return ((farthest <= _FARTHEST_GROUP * deviation) & (middle >= _NARROWEST_MIDDLE * deviation))[:, 0]
 
 
 def _choose_tail_transform(ranked: _SortedBlock, spread: np.ndarray) -> Scaling:

@@ -127,7 +127,8 @@ class CytometryAtlas(Atlas):
     """
 
     # The parameters of an Atlas that cells have no use for.
-    text = title = stop_words = embed = vectors = target = names = weight = types = missing = decimal = dates = None
+    text = title = stop_words = embed = vectors = None
+    target = names = weight = errors = types = missing = decimal = dates = None
 
     _cells: Cells | None = None
     _figures: MarkerFigures | None = None

@@ -332,7 +332,8 @@ def from_pandas(name: str, column: Any) -> pl.Series:
         return _series(name, column.to_numpy())
     if (zone := getattr(column.dtype, "tz", None)) is not None:
         moments = _series(name, column.array.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
-        return moments.dt.convert_time_zone(getattr(zone, "key", None) or "UTC")
+        name_of_zone = getattr(zone, "key", None) or getattr(zone, "zone", None)  # of zoneinfo, and of pandas 2's pytz
+        return moments.dt.convert_time_zone(name_of_zone or "UTC")
     if column.dtype.name.startswith("period"):
         return _series(name, column.array.to_timestamp().to_numpy())
     if column.dtype.kind in "iuf" and hasattr(column.dtype, "numpy_dtype"):  # numbers with a mask of missing values

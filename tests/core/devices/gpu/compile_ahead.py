@@ -7,7 +7,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from somatlas._core.devices.gpu.fused import FusedKernels, make_launchers
-from somatlas._core.devices.protocol import Block
+from somatlas._core.devices.protocol import Block, Pass
 from somatlas.grid import Grid
 from somatlas.schedules import NEIGHBORHOODS
 
@@ -31,7 +31,7 @@ def compiled_kernels(capability, n_features, dtype, gaps):
     JITFunction.run = compile_instead
     kernels, rows = FusedKernels(table, table, gaps, False), torch.ones(6, n_features, dtype=dtype)
     sums = kernels.add(Block(rows, torch.ones(6).double() if gaps else None), rows, rows, None)
-    kernels.update(rows, sums, Grid((2, 3)), NEIGHBORHOODS["gaussian"], 1.0, 0.0)
+    kernels.update(rows, sums, Pass(Grid((2, 3)), NEIGHBORHOODS["gaussian"], 1.0))
     kernels.summarize(Block(rows, None), torch.float64)
     kernels.measure_sq_offsets(rows, kernels.table)
     if gaps:

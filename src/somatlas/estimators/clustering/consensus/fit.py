@@ -10,7 +10,7 @@ from somatlas.estimators.base import BaseMap
 from somatlas.estimators.clustering.consensus.agreement import adjusted_rand, draw_halves, measure_stability
 from somatlas.estimators.clustering.consensus.communities import Communities, WordWeigher
 from somatlas.estimators.clustering.consensus.graph import cut_dendrogram
-from somatlas.estimators.clustering.consensus.lvq import LabelledMap
+from somatlas.estimators.clustering.consensus.lvq import TOLERATED_ERROR, LabelledMap
 from somatlas.estimators.clustering.consensus.nesting import nest_units
 from somatlas.estimators.clustering.consensus.partition import LEAST_POINTS, SampleClusters
 from somatlas.estimators.clustering.consensus.sample import DistinctRows, draw_sample
@@ -61,11 +61,9 @@ class Consensus:
         self._weights = sample.weights * space.influence
         labelled.label_units(space, self._weights, partition.labels, partition.leaves)
         if fine_tune:
-            if isinstance(som, SOM) and isinstance(som.init, str):  # a given start is to keep its orientation
-                labelled.gather_clusters(som)
             # Topics touch, as segments do. But the exact borders in a small part of the documents are not worth it.
             has_close_borders = weigh_words is not None and rows.shape[0] <= 2 * _MOST_DOCUMENTS
-            labelled.fine_tune(is_precise=has_close_borders or partition.structure != "groups")
+            labelled = _follow_borders(labelled, som, has_close_borders or partition.structure != "groups")
 
         self.codebook, self.structure = labelled.codebook, partition.structure
         self._partition, self._adjacency, self._points = partition, som.grid_.adjacency, space.points
@@ -129,3 +127,14 @@ class Consensus:
             ).centres
             resamples.append(PointIndex(centres, Metric()).units(points)[:, 0])
         return np.maximum(stability, measure_stability(labels[rows], resamples, weights, n_clusters))
+
+
+def _follow_borders(labelled: LabelledMap, som: BaseMap, is_precise: bool) -> LabelledMap:
+    """Return a fine-tuned map: one on which each cluster has a region, unless that misplaces more rows."""
+    # A map with a given start is to keep its orientation.
+    if isinstance(som, SOM) and isinstance(som.init, str) and (gathered := labelled.gather_clusters(som)):
+        gathered.fine_tune(is_precise)
+        if gathered.measure_error() <= max(labelled.measure_error(), TOLERATED_ERROR):
+            return gathered
+    labelled.fine_tune(is_precise)
+    return labelled

@@ -5,7 +5,9 @@ the map is fine-tuned by learning vector quantization. As in Kohonen's LVQ2.1, a
 wins, or nearly wins, pushes that unit away and pulls the nearest one of its own cluster closer.
 """
 
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -27,7 +29,7 @@ _SCATTERED = 0.1  # with a larger share of the rows outside their clusters' main
 _EPOCHS = 10  # in each round, between two searches
 _MOST_ROUNDS, _MOST_ROUNDS_IF_PRECISE = 3, 6
 _MOST_SEARCHED_VALUES = 2**22  # rows with more get one round, unless they are to be precise
-_TOLERATED = 0.005  # the share of the rows that may stay in other clusters' cells
+TOLERATED_ERROR = 0.005  # the share of the rows that may stay in other clusters' cells
 
 
 class LabelledMap:
@@ -64,17 +66,22 @@ class LabelledMap:
         self._weights, self._labels, self._leaves = weights, labels, leaves
         self._vote(self._candidates, space.place(self.codebook))
 
-    def gather_clusters(self, som: SOM) -> None:
-        """If the clusters lie scattered over the map, replace `codebook` by one on which each has a region."""
+    def gather_clusters(self, som: SOM) -> Self | None:
+        """If the clusters lie scattered over the map, return another on which each has a region."""
         scattering = measure_scattering(self.unit_labels, self.winners, self._weights, self._grid)
         if not self._is_movable or scattering <= _SCATTERED:
-            return
-        supervised = SupervisedMap(som, self._points, self._weights, self._labels, _N_CANDIDATES)
-        self._vote(supervised.candidates, supervised.codebook)
-        old, new = self._space.place(self.codebook), supervised.compute_prototypes(self.unit_labels)
+            return None
+        gathered, supervised = copy(self), SupervisedMap(som, self._points, self._weights, self._labels, _N_CANDIDATES)
+        gathered._vote(supervised.candidates, supervised.codebook)
+        old, new = self._space.place(self.codebook), supervised.compute_prototypes(gathered.unit_labels)
         # Each starts from the nearest former unit, which has the features that the points leave out.
         nearest = PointIndex(old, Metric(), self._n_threads, self._grid.shape).units(new)[:, 0]
-        self._search(self._move(self.codebook[nearest], new - old[nearest]))
+        gathered._search(self._move(self.codebook[nearest], new - old[nearest]))
+        return gathered
+
+    def measure_error(self) -> float:
+        """Return the share of the labelled rows that lie in the cells of other clusters."""
+        return float(np.mean(self.unit_labels[self.winners] != self._labels))
 
     def _vote(self, candidates: np.ndarray, prototypes: np.ndarray) -> None:
         """Label the units that are some row's `candidates`, and the others as the nearest of their `prototypes`."""
@@ -103,7 +110,7 @@ class LabelledMap:
         n_rounds = _MOST_ROUNDS_IF_PRECISE if is_precise else 1 if rows.size > _MOST_SEARCHED_VALUES else _MOST_ROUNDS
         for round_number in range(n_rounds):
             if round_number:
-                if np.mean(self.unit_labels[self.winners] != self._labels) <= _TOLERATED:
+                if self.measure_error() <= TOLERATED_ERROR:
                     return
                 self._search(self.codebook, _N_CANDIDATES_IF_PRECISE if is_precise else _N_CANDIDATES)
             is_own = self.unit_labels[self._candidates] == self._labels[:, None]
