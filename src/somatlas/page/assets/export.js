@@ -90,6 +90,7 @@ function svgLegend(legend, theme, width, top, id) {
 
 /** A sheet of `scenes`, each as large and as far zoomed as the view `shown`, without its empty margin. */
 function svgFigure(scenes, lattice, shown) {
+  shown.fit(); // a map that has not been on the screen has not been measured
   const theme = readLightTheme();
   scenes = scenes.map((scene) => ({ ...scene, theme }));
   const spare = Math.max(0, Math.floor(shown.view.top) - 4);

@@ -17,7 +17,6 @@ class Gallery {
     });
     offerExport(section, () => {
       const { view } = this.panels[0];
-      view.fit();
       return [
         svgFigure(
           this.panels.map((panel) => panel.view.scene),

@@ -15,7 +15,7 @@ from somatlas.estimators.clustering.patches import centres_of, components
 from somatlas.estimators.som import SOM
 from somatlas.grid import Grid
 
-_CODE_DIMS = 16
+_CODE_DIMS, _RANDOM_LENGTH = 16, 0.5
 _PURE = 0.9  # a unit whose code has less than this of its own cluster's is a blend
 _ROWS_PER_UNIT = 3  # with fewer, the last radius is wider, so that no unit is a single row
 
@@ -33,21 +33,19 @@ def measure_scattering(unit_labels: np.ndarray, winners: np.ndarray, weights: np
 class SupervisedMap:
     """A map like the fitted `som`, of `points`, shape (n_points, n_dims), with a code for each of their `labels`.
 
-    The codes are random directions, as long as the points' spread. All clusters are about equally far apart in them, so
-    the points still decide which lie side by side.
-
     Attributes
     ----------
-    codebook : ndarray of shape (n_units, n_dims + 16)
+    codebook : ndarray of shape (n_units, n_dims + n_code_dims)
     candidates : ndarray of shape (n_points, k)
         Each point's nearest units, nearest first.
     """
 
     def __init__(self, som: SOM, points: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> None:
         self._points, self._weights, self._labels = points, weights / weights.mean(), labels
-        variance = np.average(np.square(points - np.average(points, 0, weights)).sum(1), weights=weights)
-        self._codes = np.random.default_rng(0).standard_normal((labels.max() + 1, _CODE_DIMS))
-        self._codes *= np.sqrt(variance / np.square(self._codes).sum(1, keepdims=True))
+        self._centres = centres_of(labels, points, self._weights, labels.max() + 1)
+        mean = np.average(points, 0, weights)
+        variance = np.average(np.square(points - mean).sum(1), weights=weights)
+        self._codes = np.sqrt(variance) * _make_codes(self._centres - mean)
         extended, grid = np.hstack([points, self._codes[labels]], dtype=np.float32), som.grid_
 
         last = som.history_[-1]["sigma"] * max(_ROWS_PER_UNIT * grid.n_units / len(points), 1) ** 0.5
@@ -68,7 +66,19 @@ class SupervisedMap:
         votes = self._weights[:, None] * (unit_labels[self.candidates] == self._labels[:, None])
         entries = votes.astype(np.float32).ravel(), self.candidates.ravel(), np.arange(n_points + 1) * k
         members = csc_array(entries, (len(prototypes), n_points))
-        centres = centres_of(self._labels, self._points, self._weights, len(self._codes))
-        means = (members @ self._points + centres[unit_labels]) / (members.sum(1)[:, None] + 1)  # never one row
+        means = (members @ self._points + self._centres[unit_labels]) / (members.sum(1)[:, None] + 1)  # never one row
         prototypes[is_blend] = means[is_blend]
         return prototypes
+
+
+def _make_codes(offsets: np.ndarray) -> np.ndarray:
+    """Return a code of about length 1 for each cluster, from its centre's `offsets`, shape (n_clusters, n_dims).
+
+    One part is the centre's principal components, which keep like clusters side by side. The other is a random
+    direction, which keeps two apart however close their centres are. By itself it would shuffle the regions.
+    """
+    left, lengths, _ = np.linalg.svd(offsets, full_matrices=False)
+    components = (left * lengths)[:, :_CODE_DIMS]
+    components /= np.sqrt(np.square(components).sum(1).mean()) or 1
+    directions = np.random.default_rng(0).standard_normal((len(offsets), _CODE_DIMS))
+    return np.hstack([components, _RANDOM_LENGTH * directions / np.linalg.norm(directions, axis=1, keepdims=True)])
