@@ -53,6 +53,11 @@ def test_a_long_tail_does_not_flatten_its_column(rng):
     assert np.subtract(*np.percentile(features({"a": values}), [75, 25])) > 1
 
 
+def test_groups_on_both_sides_of_a_crowded_middle_are_no_tail(rng):
+    values = rng.normal(np.repeat([-3, 0, 0, 0, 0, 0, 3], 30), 0.3)
+    np.testing.assert_allclose(features({"a": values})[:, 0], z_scores(values), atol=1e-5)
+
+
 def test_scaling_can_be_undone(rng):
     for values in (np.append(rng.normal(size=99), [-1e4, 999_999]), rng.lognormal(0, 3, 500), np.eye(30)[0]):
         (scaling,) = fit_scalings(values[None], None)

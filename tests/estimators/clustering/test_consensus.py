@@ -19,6 +19,7 @@ from sklearn.preprocessing import scale
 from somatlas import SOM, Atlas, SOMClustering, load
 from somatlas.estimators.clustering.consensus.agreement import cross_tabulate, measure_jaccard
 from somatlas.estimators.clustering.consensus.cells import Cells
+from somatlas.estimators.clustering.consensus.regions import SupervisedMap
 from somatlas.estimators.clustering.estimator import METHODS
 from somatlas.io.archive import read_archive
 
@@ -119,6 +120,17 @@ def test_groups_that_are_closer_than_a_cell_is_wide_get_regions_that_hold_for_ne
         inside = clustering.unit_labels_ == cluster
         regions = connected_components(clustering.som_.grid_.adjacency[inside][:, inside])[1]
         assert np.bincount(regions).max() > 0.9 * inside.sum()
+
+
+def test_like_clusters_lie_side_by_side_on_a_map_that_is_trained_again(rng):
+    labels = np.arange(4000) % 40
+    centres = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 30)) + rng.normal(size=(40, 30))
+    points = rng.normal(centres[labels], 3).astype(np.float32)
+    som = SOM((20, 20), random_state=0).fit(points)
+    winners = SupervisedMap(som, points, np.ones(4000), labels, 1).candidates[:, 0]
+    places = np.array([som.grid_.positions[winners[labels == k]].mean(0) for k in range(40)])
+    apart, nearest = cdist(places, places), cdist(centres, centres).argsort(1)[:, 1:4]
+    assert np.take_along_axis(apart, nearest, 1).mean() < 0.5 * apart.mean()
 
 
 def test_the_stated_stability_of_a_large_table_is_what_another_seed_gives_back(data_dir):
