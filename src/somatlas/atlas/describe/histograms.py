@@ -113,18 +113,25 @@ def build_histograms(rows: Partition, charted: Collection[int] | None = None, mi
     charted = range(len(rows.columns)) if charted is None else set(charted)
     sample = _drop_unplaced(rows.sample)
     columns = [ColumnData(*pair) for pair in zip(rows.columns, sample.values, strict=True)]
-    blocks = [_BlockSums(rows, *block, charted, min_rows) for block in in_blocks(columns)]
+    blocks = list(map_in_order(lambda block: _BlockSums(rows, *block, charted, min_rows), in_blocks(columns)))
     no_totals = np.zeros((rows.n_groups, 0))
     histograms = {
         i: UnitHistogram(column, len(column.levels), csr_array((rows.n_groups, len(column.levels) + 1)), no_totals)
         for i, column in enumerate(rows.columns)
         if isinstance(column, Category)
     }
-    thresholds = {
-        i: choose_thresholds(column, sample.values[i], sample.weights, min_rows)
+    banded = {
+        i: column
         for i, column in enumerate(rows.columns)
         if i in charted and isinstance(column, Quantity) and not isinstance(column, YesNo)
     }
+    chosen = map_in_order(lambda i: choose_thresholds(banded[i], sample.values[i], sample.weights, min_rows), banded)
+    thresholds = dict(zip(banded, chosen, strict=True))
+
+    def count_bands(i: int, batch: RowBatch) -> csr_array:
+        own = thresholds[i]
+        return _count_bins(batch, own.find_bands(batch.values[i]), rows.n_groups, len(own.values) + 1)
+
     bands = {i: csr_array((rows.n_groups, len(own.values) + 2)) for i, own in thresholds.items()}
     for batch in [sample] if rows.read_all is None else map(_drop_unplaced, rows.batches()):
         members = membership_matrix(batch.groups, rows.n_groups, batch.weights)
@@ -132,8 +139,8 @@ def build_histograms(rows: Partition, charted: Collection[int] | None = None, mi
         list(map_in_order(add_batch, blocks) if len(blocks) > 1 else map(add_batch, blocks))
         for i, histogram in histograms.items():
             histogram.counts += _count_bins(batch, batch.values[i], rows.n_groups, histogram.size)
-        for i, own in thresholds.items():
-            bands[i] += _count_bins(batch, own.find_bands(batch.values[i]), rows.n_groups, len(own.values) + 1)
+        for i, counts in zip(bands, map_in_order(partial(count_bands, batch=batch), banded), strict=True):
+            bands[i] += counts
     for block in blocks:
         histograms |= block.finish(rows.columns)
     n_rows = len(sample.groups)
@@ -159,10 +166,14 @@ def rescale_outliers(rows: Partition) -> Partition:
         if column.scaling.transform == "none" and not column.scaling.reach
     }
     candidates = list(unfenced)
-    for indices, _, values in in_blocks([data[i] for i in candidates]):
+
+    def rescale(block: tuple[list[int], Scaling, np.ndarray]) -> None:
+        indices, _, values = block
         for j, scaling, column_values in zip(indices, fit_scalings(values, rows.sample.weights), values, strict=True):
             if scaling.is_valid() and (scaling.transform != "none" or scaling.mark_outliers(column_values).any()):
                 columns[candidates[j]] = replace(unfenced[candidates[j]], scaling=scaling)
+
+    list(map_in_order(rescale, in_blocks([data[i] for i in candidates])))
     return replace(rows, columns=columns)
 
 

@@ -39,13 +39,16 @@ def _bracket_medians(batch: RowBatch, n_groups: int, n_sigmas: float) -> np.ndar
     starts = np.searchsorted(batch.groups[order], np.arange(n_groups + 1)).tolist()
     weights = None if batch.weights is None else batch.weights[order]
     brackets = np.full((2, len(batch.values), n_groups), np.nan)
-    for columns in batches(len(batch.values), len(order)):
+
+    def bracket(columns: slice) -> None:
         block = np.array(batch.values[columns], float).take(order, axis=1)
         for group, (start, stop) in enumerate(pairwise(starts)):
             if start < stop:
                 margin = min(n_sigmas / 2 / np.sqrt(stop - start), 0.499) + _TOLERANCE
                 group_weights = None if weights is None else weights[start:stop]
                 brackets[:, columns, group] = _middle_quantiles(block[:, start:stop], group_weights, margin).T
+
+    list(map_in_order(bracket, batches(len(batch.values), len(order))))
     return brackets
 
 
