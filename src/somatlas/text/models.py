@@ -76,7 +76,7 @@ class TorchModel:
         self.max_tokens = int(limit) if limit and math.isfinite(limit) else None
         if self.max_tokens is None and hasattr(self.model.tokenizer, "no_truncation"):
             self.model.tokenizer.no_truncation()  # model2vec saves its tokenizers with a limit
-        self.prompts: Mapping[str, str] = self.model.prompts
+        self.prompts: Mapping[str, str] = {use: prompt or "" for use, prompt in self.model.prompts.items()}
 
     def embed(self, texts: list[str], prompt: str | None) -> np.ndarray:
         vectors = self.model.encode(texts, prompt=prompt, normalize_embeddings=True, show_progress_bar=False)
