@@ -35,7 +35,11 @@ def browser(request, tmp_path_factory):
     api = pytest.importorskip("playwright.sync_api", reason="install Playwright to drive the page")
     program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None) or lack(f"needs {request.param}")
     downloads = tmp_path_factory.mktemp("downloads")
-    own = {"chromium": {"args": ["--disable-gpu", "--disable-quic"]}, "firefox": {"channel": "moz-firefox"}}
+    no_panel = {"browser.download.alwaysOpenPanel": False, "browser.download.panel.shown": True}  # it takes the keys
+    own = {
+        "chromium": {"args": ["--disable-gpu", "--disable-quic"]},
+        "firefox": {"channel": "moz-firefox", "firefox_user_prefs": no_panel},
+    }
     with api.sync_playwright() as playwright:
         kind = getattr(playwright, request.param)
         with kind.launch(executable_path=program, downloads_path=downloads, **own[request.param]) as launched:
