@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from clusters import with_noise_joined
 from measure import report
 from page import python
 
@@ -148,7 +149,10 @@ def topics():
     labels, _ = bertopic_recipe(texts, vectors)
     peer = time.perf_counter() - start
     report_topics("BERTopic's recipe", classes, labels)
-    report_topics("with clusters of 0.5% or more", classes, bertopic_recipe(texts, vectors, len(texts) // 200)[0])
+    report_topics("  and its outliers joined", classes, with_noise_joined(vectors, labels))
+    labels, _ = bertopic_recipe(texts, vectors, len(texts) // 200)
+    report_topics("with clusters of 0.5% or more", classes, labels)
+    report_topics("  and its outliers joined", classes, with_noise_joined(vectors, labels))
     report(
         "time over BERTopic's recipe", seconds / peer, 0.2, at_most=True, note=f"{seconds:.1f} s against {peer:.1f} s"
     )
