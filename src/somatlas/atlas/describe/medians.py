@@ -78,9 +78,9 @@ def _narrow_brackets(rows: Partition, low: np.ndarray, high: np.ndarray) -> tupl
     outside = np.zeros((2, *low.shape))
     candidates = pl.DataFrame(schema={"cell": pl.Int64, "key": pl.Int64, "weight": pl.Float64})
     shift, limit = 0, max(MAX_CANDIDATES, 2 ** (_RADIX_BITS + 1) * low.size)
-    for batch in rows.batches():
-        found = [frame.with_columns(pl.col("key") // 2**shift) for frame in _scan(batch, low, high, outside)]
-        candidates = _sum_repeats(pl.concat([candidates, *found]))
+    scanned = (frame for batch in rows.batches() for frame in _scan(batch, low, high, outside))
+    for found in _join(scanned, limit):  # summing after each batch would go over all candidates for a few new ones
+        candidates = _sum_repeats(pl.concat([candidates, found.with_columns(pl.col("key") // 2**shift)]))
         while candidates.height > limit and shift < 60:
             candidates = _sum_repeats(candidates.with_columns(pl.col("key") // 2**_RADIX_BITS))
             shift += _RADIX_BITS
@@ -119,10 +119,22 @@ def _scan(batch: RowBatch, low: np.ndarray, high: np.ndarray, outside: np.ndarra
         column, row = np.nonzero(counts & ~(below | above | np.isnan(block)))
         cells = (columns.start + column) * low.shape[1] + batch.groups[row]
         keys = _flip_negatives(block[column, row].view(np.int64))
-        return _sum_repeats(pl.DataFrame({"cell": cells, "key": keys, "weight": weights[row].astype(float)}))
+        return pl.DataFrame({"cell": cells, "key": keys, "weight": weights[row].astype(float)})
 
     counts = (batch.groups >= 0) & (weights > 0)
     return map_in_order(partial(scan_block, counts=counts), batches(len(batch.values), len(weights)))
+
+
+def _join(frames: Iterator[pl.DataFrame], height: int) -> Iterator[pl.DataFrame]:
+    """Yield the `frames` joined to at least this `height`, and then the rest."""
+    waiting, n_rows = [], 0
+    for frame in frames:
+        waiting.append(frame)
+        if (n_rows := n_rows + frame.height) >= height:
+            yield pl.concat(waiting)
+            waiting, n_rows = [], 0
+    if waiting:
+        yield pl.concat(waiting)
 
 
 def _sum_repeats(candidates: pl.DataFrame) -> pl.DataFrame:
