@@ -136,7 +136,7 @@ def build_histograms(rows: Partition, charted: Collection[int] | None = None, mi
     for batch in [sample] if rows.read_all is None else map(_drop_unplaced, rows.batches()):
         members = membership_matrix(batch.groups, rows.n_groups, batch.weights)
         add_batch = partial(_BlockSums.add, batch=batch, members=members)
-        list(map_in_order(add_batch, blocks) if len(blocks) > 1 else map(add_batch, blocks))
+        list(map_in_order(add_batch, blocks))
         for i, histogram in histograms.items():
             histogram.counts += _count_bins(batch, batch.values[i], rows.n_groups, histogram.size)
         for i, counts in zip(bands, map_in_order(partial(count_bands, batch=batch), banded), strict=True):

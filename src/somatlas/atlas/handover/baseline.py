@@ -12,7 +12,6 @@ from somatlas.atlas.encode.columns import Category, Column
 from somatlas.errors import InputError
 from somatlas.estimators.storage import read_array
 from somatlas.io.archive import State
-from somatlas.io.streaming.spool import map_in_order
 
 _QUANTILES = np.r_[0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99]
 _MOST_SORTED = 2**15  # values, from which the quantiles are taken
@@ -67,8 +66,8 @@ class Baseline:
         sums, sizes = np.zeros(len(columns)), np.zeros(rows.n_groups)
         for batch in rows.batches():
             sizes += sum_by_group(batch.groups, rows.n_groups)
-            counted = map_in_order(lambda each: count_values(*each), zip(columns, edges, batch.values, strict=True))
-            for j, (found, total) in enumerate(counted):
+            for j, column in enumerate(columns):
+                found, total = count_values(column, edges[j], batch.values[j])
                 counts[j] += found
                 sums[j] += total
         means = np.nan_to_num(sums / [max(1, each[:-1].sum()) for each in counts])

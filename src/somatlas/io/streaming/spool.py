@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -95,12 +95,17 @@ class SpooledArray:
 
 
 def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on a few threads that run ahead by one item each."""
+    """Like `map`, on a few threads that run ahead by one item each. A single item needs no thread."""
+    rest = iter(items)
+    first = deque(islice(rest, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
     n_threads = min(_MAX_THREADS, pl.thread_pool_size())
     pool = ThreadPoolExecutor(n_threads)
     running: deque[Future[Result]] = deque()
     try:
-        for item in items:
+        for item in chain((first.popleft() for _ in range(2)), rest):  # each is let go when its work is done
             running.append(pool.submit(work, item))
             if len(running) > n_threads:
                 yield running.popleft().result()
