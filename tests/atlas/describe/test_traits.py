@@ -187,3 +187,10 @@ def test_a_model_file_has_no_value_of_a_row_that_is_a_cluster_by_itself(rng, tmp
         texts = " ".join(re.findall(r'"[^"]*"', archive.read("somatlas.json").decode()))
     assert not re.search("988|987|543|hush", texts)
     assert not any(np.isclose(array, value, rtol=1e-4).any() for array in arrays for value in rows[-1])
+
+
+@pytest.mark.parametrize("size", [1e-3, 0.5, 1e12])
+def test_thresholds_of_single_precision_values_are_as_round_as_others(size):
+    values = np.random.default_rng(0).normal(0, size, 5000).astype(np.float32)
+    single, double = (choose_thresholds(Quantity("x", "number"), own, None) for own in (values, values.astype(float)))
+    np.testing.assert_array_equal(single.values, double.values)

@@ -115,7 +115,7 @@ def _round_between(column: Quantity, low: np.ndarray, high: np.ndarray) -> np.nd
     """Return the roundest value above each `low` and up to each `high`, or NaN if none can be written briefly."""
     if isinstance(column, Ordered):
         return high
-    low, high = low[:, None], high[:, None]
+    low, high = low.astype(float)[:, None], high.astype(float)[:, None]  # a tenth in float32 is not round
     if column.kind == "date":
         days = np.floor(high).astype("datetime64[D]")
         starts = [days.astype(f"datetime64[{unit}]").astype("datetime64[D]") for unit in "YMD"]
