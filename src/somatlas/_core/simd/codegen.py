@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import extending, types
+from numba import config, extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
+from numba.np.arrayobj import get_array_memory_extents
 
 # To a type checker, an intrinsic would seem to take the typing context that Numba passes to it.
 intrinsic: Any = extending.intrinsic
@@ -72,3 +73,40 @@ def address(context: Any, builder: Any, array: Any, data: Any, index: Any, value
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in given]
     indices += [cgutils.intp_t(0)] * (array.ndim - len(indices))
     return cgutils.get_item_pointer(context, builder, array, context.make_array(array)(context, builder, data), indices)
+
+
+def checks_bounds() -> bool:
+    """Whether NUMBA_BOUNDSCHECK is set. If it is not, `find_extent` and `check_access` emit no code."""
+    return bool(vars(config)["BOUNDSCHECK"])
+
+
+def find_extent(context: Any, builder: Any, array: Any, data: Any) -> list[Any]:
+    """The addresses at which an array's memory starts and ends, or an empty list if bounds are not checked."""
+    if not checks_bounds():
+        return []
+    fields = context.make_array(array)(context, builder, data)
+    shape, strides = (cgutils.unpack_tuple(builder, sizes) for sizes in (fields.shape, fields.strides))
+    ends = get_array_memory_extents(context, builder, array, fields, shape, strides, fields.data)
+    return [builder.inttoptr(end, fields.data.type) for end in ends]
+
+
+def check_access(context: Any, builder: Any, extent: list[Any], first: Any, count: Any) -> None:
+    """Raise IndexError unless the `count` values from the address `first` on lie within an array's `extent`.
+
+    They may run on from one row of the array into the next, as bundles do. `count` is a constant or an intp.
+    """
+    if not extent:
+        return
+    count = cgutils.intp_t(count) if isinstance(count, int) else count
+    before = builder.icmp_unsigned("<", first, extent[0])
+    beyond = builder.icmp_unsigned(">", builder.gep(first, [count]), extent[1])
+    touches_memory = builder.icmp_signed(">", count, cgutils.intp_t(0))
+    with cgutils.if_unlikely(builder, builder.and_(touches_memory, builder.or_(before, beyond))):
+        context.call_conv.return_user_exc(builder, IndexError, ("a vector's lanes are out of bounds",))
+
+
+def checked_address(context: Any, builder: Any, array: Any, data: Any, index: Any, value: Any, count: int) -> Any:
+    """Like `address`, for reading `count` values from there on."""
+    first = address(context, builder, array, data, index, value)
+    check_access(context, builder, find_extent(context, builder, array, data), first, count)
+    return first

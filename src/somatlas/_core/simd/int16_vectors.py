@@ -12,7 +12,20 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from somatlas._core.simd.codegen import I32, LANES, WHOLE, Vectors, address, call, intrinsic, lanewise, repeat
+from somatlas._core.simd.codegen import (
+    I32,
+    LANES,
+    WHOLE,
+    Vectors,
+    address,
+    call,
+    check_access,
+    checked_address,
+    find_extent,
+    intrinsic,
+    lanewise,
+    repeat,
+)
 
 _HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 
@@ -144,7 +157,7 @@ def splat_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = address(context, builder, array, values[0], index, values[1])
+        first = checked_address(context, builder, array, values[0], index, values[1], count.literal_value)
         pointers = (builder.gep(first, [I32(i)]) for i in range(count.literal_value))
         return cgutils.pack_array(builder, [repeat(builder, builder.load(pointer)) for pointer in pointers])
 
@@ -174,10 +187,13 @@ def load_transposed(_: Any, array: Any, rows: Any, column: Any) -> Any:
         def shuffle(a: Any, b: Any, lanes: list[int]) -> Any:
             return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
 
-        listed, pieces = address(context, builder, rows, values[1], types.intp, cgutils.intp_t(0)), []
+        listed = checked_address(context, builder, rows, values[1], types.intp, cgutils.intp_t(0), LANES)
+        extent = find_extent(context, builder, array, values[0])
+        pieces = []
         for lane in range(LANES):
             row = builder.load(builder.gep(listed, [I32(lane)]))
             first = builder.gep(address(context, builder, array, values[0], rows.dtype, row), [values[2]])
+            check_access(context, builder, extent, first, 4)
             pieces.append(builder.load(builder.bitcast(first, ir.VectorType(I32, 4).as_pointer()), align=1))
         # Vector i holds rows i, 4 + i, 8 + i and 12 + i in its quarters, which are then each transposed on their own.
         eights = [shuffle(pieces[i], pieces[i + 4], [*range(8)]) for i in (*range(4), *range(8, 12))]

@@ -4,7 +4,7 @@ They are LLVM's generic vector types, so one source serves every processor: 16 f
 AVX2 or four of NEON. A value may bundle several vectors, on which every operation acts alike; that is how a loop keeps
 independent sums in flight. Scalars and single vectors broadcast against bundles.
 
-Nothing here checks bounds. `load` and `store` touch all 16 lanes, so their arrays must be padded.
+`load` and `store` touch all 16 lanes, so their arrays must be padded. Only NUMBA_BOUNDSCHECK=1 checks bounds.
 """
 
 import ctypes
@@ -20,7 +20,20 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import overload
 
-from somatlas._core.simd.codegen import I32, WHOLE, Vectors, address, call, intrinsic, lanewise, repeat
+from somatlas._core.simd.codegen import (
+    I32,
+    WHOLE,
+    Vectors,
+    address,
+    call,
+    check_access,
+    checked_address,
+    checks_bounds,
+    find_extent,
+    intrinsic,
+    lanewise,
+    repeat,
+)
 from somatlas._core.simd.codegen import LANES as LANES
 from somatlas._core.simd.codegen import Vector as Vector
 
@@ -212,23 +225,41 @@ def first_bit(_: Any, number: Any) -> Any:
     return number(number), lambda context, builder, signature, values: builder.cttz(values[0], cgutils.true_bit)
 
 
-def _access(array: Any, index: Any, emit: Callable[..., Any], *more: Any) -> Any:
+def _access(array: Any, index: Any, n_values: int | None, emit: Callable[..., Any], *more: Any) -> Any:
     """The signature and code of ``emit(builder, pointer, *more)`` at ``array[index]``.
 
     In place of an array, the result of `starts` gives a bundle: from each start, `index` values on.
+    `emit` touches `n_values` values. None means as many as its last argument says, up to a whole vector.
     """
     bundled = isinstance(array, types.UniTuple)
+    n_starts = array.count - _count_extent_addresses() if bundled else 1
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if bundled:
-            pointers = [builder.gep(start, [values[1]]) for start in cgutils.unpack_tuple(builder, values[0])]
+            addresses = cgutils.unpack_tuple(builder, values[0])
+            pointers = [builder.gep(start, [values[1]]) for start in addresses[:n_starts]]
+            extent = addresses[n_starts:]
         else:
             pointers = [address(context, builder, array, values[0], index, values[1])]
+            extent = find_extent(context, builder, array, values[0])
+        if extent:
+            count = _at_most_one_vector(builder, values[-1]) if n_values is None else n_values
+            for pointer in pointers:
+                check_access(context, builder, extent, pointer, count)
         return cgutils.pack_array(builder, [emit(builder, pointer, *values[2:]) for pointer in pointers])
 
     if bundled:
-        return Vectors(array.dtype.dtype, array.count)(array, types.intp, *more), generate
+        return Vectors(array.dtype.dtype, n_starts)(array, types.intp, *more), generate
     return Vectors(array.dtype)(array, index, *more), generate
+
+
+def _count_extent_addresses() -> int:
+    """Where bounds are checked, the result of `starts` ends with the two addresses of its array's extent."""
+    return 2 if checks_bounds() else 0
+
+
+def _at_most_one_vector(builder: Any, count: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", count, count.type(LANES)), count, count.type(LANES))
 
 
 def _whole(builder: Any, pointer: Any) -> Any:
@@ -238,7 +269,7 @@ def _whole(builder: Any, pointer: Any) -> Any:
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """The 16 values from ``array[index]`` on."""
-    return _access(array, index, lambda builder, pointer: builder.load(_whole(builder, pointer), align=1))
+    return _access(array, index, LANES, lambda builder, pointer: builder.load(_whole(builder, pointer), align=1))
 
 
 @intrinsic(prefer_literal=True)
@@ -248,7 +279,8 @@ def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = _whole(builder, address(context, builder, array, values[0], index, values[1]))
+        n_values = LANES * count.literal_value
+        first = _whole(builder, checked_address(context, builder, array, values[0], index, values[1], n_values))
         pointers = (builder.gep(first, [I32(i)]) for i in range(count.literal_value))
         return cgutils.pack_array(builder, [builder.load(pointer, align=1) for pointer in pointers])
 
@@ -258,7 +290,7 @@ def load_bundle(_: Any, array: Any, index: Any, count: Any) -> Any:
 @intrinsic
 def splat(_: Any, array: Any, index: Any) -> Any:
     """``array[index]`` in every lane."""
-    return _access(array, index, lambda builder, pointer: repeat(builder, builder.load(pointer)))
+    return _access(array, index, 1, lambda builder, pointer: repeat(builder, builder.load(pointer)))
 
 
 @intrinsic
@@ -297,7 +329,7 @@ def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
                 builder.store(builder.load(pointer, align=1), result)
         return builder.load(result)
 
-    return _access(array, index, emit, types.intp)
+    return _access(array, index, None, emit, types.intp)
 
 
 @intrinsic
@@ -311,7 +343,7 @@ def store(_: Any, array: Any, index: Any, a: Any) -> Any:
             builder.store(vector, builder.gep(_whole(builder, pointer), [I32(i)]), align=1)
         return vectors[0]
 
-    return _access(array, index, emit, a if several else array.dtype)
+    return _access(array, index, LANES * a.count if several else LANES, emit, a if several else array.dtype)
 
 
 @intrinsic(prefer_literal=True)
@@ -321,7 +353,7 @@ def starts(_: Any, array: Any, indices: Any, first: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        listed = address(context, builder, indices, values[1], types.intp, values[2])
+        listed = checked_address(context, builder, indices, values[1], types.intp, values[2], count.literal_value)
         pointers = []
         for i in range(count.literal_value):
             index = builder.load(builder.gep(listed, [I32(i)]))
@@ -329,6 +361,7 @@ def starts(_: Any, array: Any, indices: Any, first: Any, count: Any) -> Any:
             # Passed through empty assembly, an address stays in one register. Otherwise LLVM takes it apart
             # again inside the loop that uses it, and runs out of registers.
             pointers.append(builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False))
-        return cgutils.pack_array(builder, pointers)
+        return cgutils.pack_array(builder, pointers + find_extent(context, builder, array, values[0]))
 
-    return types.UniTuple(types.CPointer(array.dtype), count.literal_value)(array, indices, types.intp, count), generate
+    result = types.UniTuple(types.CPointer(array.dtype), count.literal_value + _count_extent_addresses())
+    return result(array, indices, types.intp, count), generate
