@@ -7,7 +7,7 @@
     python run.py bench                        the benchmarks; further arguments go to benchmarks/run.py
     python run.py gpu                          the GPU engine's tests and benchmark
 
-The first run makes a virtual environment in .venv and installs what the task needs.
+The first run makes a virtual environment in .venv, installs what the task needs and compiles the kernels.
 """
 
 import os
@@ -27,11 +27,18 @@ def install(extra):
     stamp, wanted = HOME / f"installed-{extra or 'base'}", (ROOT / "pyproject.toml").read_bytes()
     if stamp.is_file() and stamp.read_bytes() == wanted:
         return
+    is_precompiled = any(other.read_bytes() == wanted for other in HOME.glob("installed-*"))
     print(f"Installing into {HOME} ...", file=sys.stderr)
     if not any(SCRIPTS.glob("pip*")):
         venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
     project = f"{ROOT}[{extra}]" if extra else str(ROOT)
-    subprocess.run([SCRIPTS / "python", "-m", "pip", "install", "-q", "-e", project], check=True, stdout=sys.stderr)
+    # An older wheel serves better than a newer release that would have to be built, as Numba's on an Intel Mac.
+    pip = [SCRIPTS / "python", "-m", "pip", "install", "-q", "--prefer-binary", "-e", project]
+    # The build would install the dependencies a second time in order to compile.
+    subprocess.run(pip, check=True, stdout=sys.stderr, env=os.environ | {"SOMATLAS_PRECOMPILE": "0"})
+    if not is_precompiled and os.environ.get("SOMATLAS_PRECOMPILE") != "0":
+        print("Compiling the kernels, which takes about a minute ...", file=sys.stderr)
+        subprocess.run([SCRIPTS / "python", "-m", "somatlas.precompile"], stdout=sys.stderr)
     stamp.write_bytes(wanted)
 
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from types import CodeType, ModuleType
 
+import numpy as np
 import pytest
 from numba import types
 from numba.core.dispatcher import Dispatcher
@@ -15,6 +16,7 @@ from numba.extending import intrinsic
 
 import somatlas
 from somatlas._core.simd import cache, jit
+from somatlas._core.simd.processors import AVX2, Processor
 
 PACKAGE = Path(somatlas.__file__).parent
 
@@ -51,7 +53,7 @@ def test_every_kernel_is_cached_under_a_key_that_covers_what_it_uses():
     kernels = [value for value in values.values() if isinstance(value, Dispatcher) and value.targetoptions.get("nogil")]
     assert len(kernels) > 40
     for kernel in kernels:
-        assert isinstance(kernel._cache, cache.KernelCache), kernel
+        assert isinstance(kernel, jit.Kernel), kernel
         used = {name for name in modules_used(kernel.py_func, set()) if name.startswith("somatlas")}
         assert used <= cache.collect_sources(kernel.py_func.__module__).keys(), kernel
 
@@ -89,32 +91,70 @@ def test_only_an_edit_to_an_imported_module_changes_the_key(digest_after):
     assert digest_after(sizes="N = 1\n") == first
 
 
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "find_cache_folder", lambda: tmp_path / "cache")
+    return tmp_path / "cache"
+
+
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:20], lambda b: b[:-1], lambda b: b[:40] + b"?" + b[41:]]
 )
-def test_a_damaged_file_is_a_miss_and_is_written_anew(tmp_path, damage):
-    files = cache.CacheFiles(tmp_path, names_in)
-    files.save("key", [1, 2, 3])
-    assert (files.load("key"), files.load("other key")) == ([1, 2, 3], None)
-    (path,) = tmp_path.iterdir()
+def test_a_damaged_file_is_a_miss_and_is_written_anew(cache_folder, damage):
+    assert jit.kernel(twice)(3) == 6
+    (path,) = cache_folder.iterdir()
     path.write_bytes(damage(path.read_bytes()))
-    assert files.load("key") is None
-    files.save("key", [1, 2, 3])
-    assert files.load("key") == [1, 2, 3]
+    for compiles in (True, False):
+        kernel = jit.kernel(twice)
+        assert (kernel(3), bool(kernel.signatures)) == (6, compiles)
 
 
-def uncached_kernel(source, **names):
-    """A kernel without a source file, for which Numba finds no cache folder."""
-    exec(source, names)
-    return jit.kernel(names["work"])
+def twice(value):
+    return 2 * value
 
 
-def test_a_kernel_that_cannot_be_cached_compiles_silently(capsys):
-    assert uncached_kernel("def work(): return 3", __name__=jit.__name__)() == 3
-    assert capsys.readouterr() == ("", "")
+def count_up(count, step=1):
+    if count < 0:
+        raise ValueError("a negative count")
+    return np.arange(count) * step
 
 
-@pytest.mark.usefixtures("ctrl_c")
+def test_a_stored_kernel_allocates_raises_and_takes_defaults_as_a_compiled_one(cache_folder):
+    for compiles in (True, False):
+        kernel = jit.allocating_kernel(count_up)
+        assert (kernel(3).tolist(), kernel(3, 0.5).tolist()) == ([0, 1, 2], [0, 0.5, 1])
+        with pytest.raises(ValueError, match="a negative count"):
+            kernel(-1)
+        assert bool(kernel.signatures) == compiles
+
+
+def test_each_type_of_argument_gets_its_own_stored_kernel(cache_folder):
+    jit.kernel(twice)(1.5)
+    kernel = jit.kernel(twice)
+    assert [repr(kernel(value)) for value in (1.5, 2, 1.5, 2)] == ["3.0", "4", "3.0", "4"]
+    assert kernel.signatures == [(types.int64,)]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(cache_folder):
+    cache_folder.write_text("a file in the folder's place")
+    assert jit.kernel(twice)(3) == 6
+
+
+def test_the_package_s_kernels_serve_a_whole_family_and_no_other(cache_folder, monkeypatch):
+    def compiles_on(name, features):
+        monkeypatch.setattr(cache, "this_processor", lambda: Processor(name, features))
+        kernel = jit.kernel(twice)
+        assert kernel(3) == 6
+        return bool(kernel.signatures)
+
+    assert compiles_on(*AVX2)
+    monkeypatch.setattr(cache, "PRECOMPILED_FOLDER", cache_folder.rename(cache_folder.with_name("precompiled")))
+    assert not compiles_on("znver3", "+avx,+avx2,-avx512f,+fma,+sse4a")
+    assert compiles_on("sandybridge", "+avx,-avx2,-fma")
+    assert compiles_on("skylake-avx512", "+avx,+avx2,+avx512f,+fma")  # its arrays are laid out for wider vectors
+
+
+@pytest.mark.usefixtures("ctrl_c", "cache_folder")
 def test_ctrl_c_is_not_lost_in_a_callback_of_the_compiler():
     handlers = []
 
@@ -130,7 +170,10 @@ def test_ctrl_c_is_not_lost_in_a_callback_of_the_compiler():
         press()
         return types.int64(), lambda context, *_: context.get_constant(types.int64, 3)
 
-    work = uncached_kernel("def work(): return pressing()", pressing=pressing, __name__=__name__)
+    @jit.kernel
+    def work():
+        return pressing()
+
     with pytest.raises(KeyboardInterrupt):
         work()
     assert not work.signatures  # the compilation was cut short

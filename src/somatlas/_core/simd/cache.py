@@ -1,4 +1,7 @@
-"""The disk cache of compiled kernels: one checksummed file for each kernel, signature and processor.
+"""Compiled kernels on disk: one checksummed file for each kernel, signature and processor.
+
+They lie in two folders. The package's own is filled when it is built (`somatlas.precompile`), and is only read here.
+The user's cache takes whatever else has to be compiled.
 
 Numba's own cache watches only the file that defines a kernel, so it misses a change to a callee elsewhere, and its
 index is rewritten without a lock, so two processes can spoil it. Here a file's name is a digest of everything that
@@ -9,69 +12,76 @@ import hashlib
 import os
 import pickle
 import re
-import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.serialize import dumps
+import platformdirs
+
+from somatlas._core.simd.machine_code import MachineCode
+from somatlas._core.simd.processors import Processor, find_family, this_processor
 
 _CONFIG: Any = numba.config  # Numba sets its attributes at run time
 _PACKAGE_PARENT = Path(__file__).parents[3]
 _IMPORT = re.compile(rb"^from (somatlas[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
+PRECOMPILED_FOLDER = _PACKAGE_PARENT / "somatlas" / "_precompiled"
 
-class KernelCache(FunctionCache):
-    """Numba's cache of one function, kept in `CacheFiles`. Raises RuntimeError if no folder is writable."""
+
+def find_cache_folder() -> Path:
+    if _CONFIG.CACHE_DIR:
+        return Path(_CONFIG.CACHE_DIR, "somatlas")
+    return platformdirs.user_cache_path("somatlas", appauthor=False) / "kernels"
+
+
+class KernelCache:
+    """The compiled forms of one function, by signature."""
 
     def __init__(self, function: Callable[..., object]) -> None:
-        super().__init__(function)
-        # Below NUMBA_CACHE_DIR, Numba has a folder for each source folder. These names are unique without that, so
-        # that all installations which share the setting share their kernels.
-        folder = Path(_CONFIG.CACHE_DIR, "somatlas") if _CONFIG.CACHE_DIR else Path(self.cache_path)
-        self._cache_file = CacheFiles(folder, function)
-
-
-class CacheFiles:
-    """The compiled forms of one function. A key is Numba's: the signature, the processor and the closure."""
-
-    def __init__(self, folder: Path, function: Callable[..., object]) -> None:
-        self._folder = folder
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._qualified_name = f"{function.__module__}.{function.__qualname__}"
         # Read at import: after an upgrade or an edit, a running process must not save old code under the new key.
         self._sources = digest_sources(function.__module__)
 
-    def load(self, key: object) -> object:
-        """Return what was saved under `key`, or None."""
-        try:
-            content = self._path(key).read_bytes()
-        except OSError:
-            return None
-        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-        return pickle.loads(payload) if hashlib.sha256(payload).digest() == checksum else None
+    def load(self, signature: object) -> MachineCode | None:
+        """Return the code for `signature`. The package's comes first, so the cache's state never decides which runs."""
+        processor = this_processor()
+        precompiled = _read_entry(PRECOMPILED_FOLDER / self._name_file(signature, find_family(processor)))
+        return precompiled or _read_entry(find_cache_folder() / self._name_file(signature, processor))
 
-    def save(self, key: object, compiled: object) -> None:
-        """Write an entry whole, or not at all: a full disk only costs the next process some time."""
-        payload = dumps(compiled)
-        draft = self._folder / f"{uuid.uuid4().hex}.tmp"
+    def save(self, signature: object, code: MachineCode) -> None:
+        """Write an entry whole, or not at all: a full or read-only disk only costs the next process some time."""
+        payload = pickle.dumps(code)
+        folder = find_cache_folder()
+        draft = folder / f"{uuid.uuid4().hex}.tmp"
         with suppress(OSError):
-            self._folder.mkdir(exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
             try:
                 draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                os.replace(draft, self._path(key))
+                os.replace(draft, folder / self._name_file(signature, this_processor()))
             finally:
                 draft.unlink(missing_ok=True)
 
-    def _path(self, key: object) -> Path:
-        toolchain = (sys.implementation.cache_tag, numba.__version__, _CONFIG.BOUNDSCHECK)
-        digest = hashlib.sha256(repr((key, toolchain, self._sources)).encode())
-        return self._folder / f"{self._name}.{digest.hexdigest()[:24]}.kernel"
+    def _name_file(self, signature: object, processor: Processor) -> str:
+        python_abi = EXTENSION_SUFFIXES[0]
+        toolchain = (python_abi, numba.__version__, bool(_CONFIG.BOUNDSCHECK))
+        key = (self._qualified_name, signature, processor, toolchain, self._sources)
+        return f"{self._name}.{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.kernel"
+
+
+def _read_entry(path: Path) -> MachineCode | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return pickle.loads(payload) if hashlib.sha256(payload).digest() == checksum else None
 
 
 @cache

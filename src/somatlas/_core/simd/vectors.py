@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import overload
 
 from somatlas._core.simd.codegen import (
@@ -36,10 +35,10 @@ from somatlas._core.simd.codegen import (
 )
 from somatlas._core.simd.codegen import LANES as LANES
 from somatlas._core.simd.codegen import Vector as Vector
+from somatlas._core.simd.processors import this_processor
 
 AHEAD = 1024  # values: a loop over all the rows runs several times as fast if it asks for them this early
-_FEATURES = vars(config)["CPU_FEATURES"]  # None unless the user names a processor to compile for
-HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
+HAS_AVX512 = this_processor().has_avx512
 
 _IN_ORDER = WHOLE(list(range(LANES)))
 
