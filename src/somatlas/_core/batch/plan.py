@@ -26,7 +26,8 @@ _OVERSHOOT = 0.4
 _LATE_ROWS = 2**17
 # Such a group also decides the map's orientation, so where rows are many, the early passes see more too.
 _EARLY_ROWS = 2**12
-# Principal components that hold less of the variance than this stand in for the features only at wide radii.
+# Principal components that hold this much of the variance stand in for the features in all passes but the last.
+# With less, they do so only at wide radii.
 _ENOUGH_VARIANCE = 0.75
 # Where a few outliers, such as fill values, hold all but this share of the variance, planned passes give them much
 # more of the map than full ones do. So full ones are made.
@@ -71,7 +72,7 @@ def plan_passes(
         n_effective = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
         late_rows = min(n_rows // 8, _LATE_ROWS) >> (n_left - 1)  # they double with each pass
         wanted = max(min(least_rows, available), int(_ROWS_PER_UNIT * n_effective), late_rows)
-        reduced = reducible and n_left > 1 and (wide or components_suffice)
+        reduced = reducible and (wide or components_suffice)
         all_rows = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
         if n_left % 2 == 0 and not (wide or reduced or all_rows) and min(wanted, available) < profile.update_rows:
             continue  # its update would take longer than its search, so fewer, longer steps serve better

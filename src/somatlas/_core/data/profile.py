@@ -21,7 +21,8 @@ from somatlas.errors import Parameter
 
 LARGEST_VALUE = 1e290  # sums of larger ones could overflow
 FEW_ROWS = 512  # a table of so few is never sampled
-FEW_FEATURES = 32  # principal components that stand for wide rows
+FEW_FEATURES = 32  # rows of over twice as many are wide, and at least so many principal components stand for them
+_MOST_COMPONENTS = 48
 
 
 class Components(NamedTuple):
@@ -43,7 +44,7 @@ def find_principal_axes(
     total variance. Without a `basis`, the scores are the points themselves.
     """
     variances, rotation = np.linalg.eigh(scores.T @ scores)
-    variances, rotation = variances[::-1][:FEW_FEATURES], rotation[:, ::-1]
+    variances, rotation = variances[::-1][:_MOST_COMPONENTS], rotation[:, ::-1]
     kept = max(1, int((variances > 1e-24 + 1e-13 * variances[0]).sum()))
     spreads, rotation = np.sqrt(np.maximum(variances[:kept], 1e-300)), rotation[:, :kept]
     axes = rotation.copy() if basis is None else basis @ rotation.astype(basis.dtype)
@@ -170,7 +171,7 @@ class Profile:
             axes, spreads, standardized, _ = find_principal_axes(offsets @ self.metric.whitened_axes(), None)
             return Components(self.metric.whitened_axes() @ axes, spreads, standardized @ offsets, 1.0)
         points = prescale_and_fill(rows, self._scaler) * roots.astype(np.float32 if self.wide else np.float64)
-        basis = find_leading_subspace(points, FEW_FEATURES) if self.wide else None
+        basis = find_leading_subspace(points, min(points.shape[1] // 2, _MOST_COMPONENTS)) if self.wide else None
         scores = points if basis is None else (points @ basis).astype(np.float64)
         counted = self._gains > 0
         axes, spreads, standardized, variance = find_principal_axes(scores, basis)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-import clevercsv
 import numpy as np
 import polars as pl
 
@@ -50,6 +49,11 @@ def choose_separator(text: str, options: ReadOptions, text_columns: Sequence[str
     # Prose below a first line without a space, which is then no title either, is not a row of words.
     may_be_spaced = " " in sample.lstrip().partition("\n")[0].strip() or not _PROSE.search(sample)
     candidates = [*_USUAL_SEPARATORS, " "] if may_be_spaced and not regular else [*_USUAL_SEPARATORS]
+    if all(separator == "," or separator not in sample for separator in candidates):
+        return ",", True
+
+    import clevercsv  # which takes longer than a small table does
+
     dialect = clevercsv.Detector().detect(_ENTITY.sub("_", sample), delimiters=candidates)
     if dialect is None or dialect.delimiter is None:
         raise InputError("Cannot tell what separates its columns. Name it, as in ", Parameter("separator", ";"), ".")
