@@ -42,7 +42,7 @@ def run(tmp_path, monkeypatch, capsys):
     def command(*args):
         with pytest.raises(SystemExit) as stop:
             main([str(arg) for arg in args])
-        return Result(stop.value.code, *capsys.readouterr())
+        return Result(stop.value.code, *(text.replace(os.linesep, "\n") for text in capsys.readouterr()))
 
     return command
 

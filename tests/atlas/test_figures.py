@@ -77,7 +77,7 @@ def check_results(folder, unpack, holds_rows=True):
     rows, clusters = (pd.read_csv(folder / f"{name}.csv", low_memory=False) for name in ("rows", "clusters"))
     rows = rows[rows["som_cluster"] >= 0]
     weights = rows["w"] if "weight" in clusters else pd.Series(1, rows.index)
-    data = unpack(next(folder.glob("*.html")).read_text())
+    data = unpack(next(folder.glob("*.html")).read_text(encoding="utf-8"))
     labels = np.array(data.get("labels") or pd.read_csv(folder / "units.csv")["som_cluster"])
     names = [name for name in clusters if name in rows and name != "som_cluster"]
     numbers = {name: read_values(rows[name]) for name in names if f"{name}_median" in clusters}
@@ -154,7 +154,7 @@ def test_figures_of_real_tables(run, rng, unpack, data_dir, name, way, weighted)
 def test_figures_of_the_flights(run, unpack, data_dir):
     assert run("map", data_dir / "tables" / "nyc_flights.parquet", "--no-rows", "--out", "out").status == 0
     assert check_results(Path("out"), unpack, holds_rows=False)[1] == 0
-    data = unpack(Path("out/atlas.html").read_text())
+    data = unpack(Path("out/atlas.html").read_text(encoding="utf-8"))
     distance = next(layer for layer in data["columns"] if layer["title"] == "distance")
     assert np.nanmax(distance["values"]) > 4900  # Honolulu
     delay = next(entry for entry in data["distributions"] if entry["title"] == "arr_delay")

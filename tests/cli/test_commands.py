@@ -82,7 +82,7 @@ def test_several_files_make_one_map_and_are_compared(run):
     assert run("map", "early.csv", "late.parquet").status == 0
     assert_frame_equal(places("early-map/rows.csv"), places("penguins-map/rows.csv"))
     assert pl.read_csv("early-map/groups.csv")[:, :2].rows() == [("early.csv", 100), ("late.parquet", 244)]
-    assert "By file" in Path("early-map/atlas.html").read_text()
+    assert "By file" in Path("early-map/atlas.html").read_text(encoding="utf-8")
 
 
 def test_assign_writes_what_map_wrote(run):

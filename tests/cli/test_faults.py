@@ -15,7 +15,7 @@ import pytest
 from somatlas.io.output.drafts import locked
 from somatlas.io.output.folder import LEDGER, OutputFolder
 
-resource = pytest.importorskip("resource", reason="needs signals and limits")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PENGUINS = EXAMPLES / "penguins.csv"
 COMMANDS = {
@@ -58,8 +58,14 @@ def process(*args, **options):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # the tests may run as a background job
 
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    options["preexec_fn"] = listen if os.name == "posix" else None
     env = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
-    return subprocess.run([sys.executable, *args], text=True, timeout=30, env=env, preexec_fn=listen, **options)
+    return subprocess.run([sys.executable, *args], text=True, timeout=30, env=env, **options)
+
+
+@pytest.fixture
+def resource():
+    return pytest.importorskip("resource", reason="needs a limit on the size of files")
 
 
 @pytest.fixture
@@ -70,7 +76,7 @@ def earlier(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_results_are_reported_alike_and_survive_a_full_disk(run, name):
+def test_results_are_reported_alike_and_survive_a_full_disk(run, resource, name):
     summary = json.loads(run(*COMMANDS[name], "--out", "out", "--json").out)
     before = everything()
     assert list(summary)[-2:] == ["notes", "files"]
@@ -89,7 +95,7 @@ def test_results_are_reported_alike_and_survive_a_full_disk(run, name):
 
 @pytest.mark.parametrize("stream", ["--stream", "--no-stream"])
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_a_table_that_fills_the_disk_leaves_no_new_folder(run, monkeypatch, stream, ending):
+def test_a_table_that_fills_the_disk_leaves_no_new_folder(run, resource, monkeypatch, stream, ending):
     run(*COMMANDS["map"], "--out", "out")
     limits, write_files = resource.getrlimit(resource.RLIMIT_FSIZE), OutputFolder.write
 
@@ -151,7 +157,7 @@ def test_ctrl_c_cannot_split_the_set_of_files(earlier, ctrl_c, monkeypatch):
 
 
 def test_after_kill_9_the_old_files_are_whole_and_the_next_run_clears_up(earlier):
-    assert process("-c", STAND_IN.format("os.kill(os.getpid(), 9)"), "write").returncode == -9
+    assert process("-c", STAND_IN.format("os.kill(os.getpid(), 9)"), "write").returncode in (-9, 9)
     assert earlier.items() < everything().items()
     write("old")
     assert everything() == earlier
@@ -192,6 +198,7 @@ def test_a_full_stdout_is_named():
     assert (done.returncode, done.stderr) == (2, f"Error: Cannot write to stdout: {os.strerror(errno.ENOSPC)}.\n")
 
 
+@posix
 def test_a_command_runs_with_its_streams_closed(earlier):
     script = STAND_IN.format("import sys; sys.stdout.flush(); sys.stderr.flush()")
     subprocess.run(["sh", "-c", '"$@" >&- 2>&-', "sh", sys.executable, "-c", script, "write"], check=True, timeout=30)

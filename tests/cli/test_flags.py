@@ -18,7 +18,7 @@ COMMANDS = typer.main.get_command(app).commands
         ("map", Parameter("random_state", 3), "--seed 3"),
         ("map", Parameter("header_row", 0), "--header-row 0"),
         ("map", Parameter("shape", (20, 30)), "--shape 20x30"),
-        ("map", Parameter("ignore", ["a", "b c"]), "--ignore 'a,b c'"),
+        ("map", Parameter("ignore", ["a", "b c"]), '--ignore "a,b c"'),
         ("map", Parameter("types", {"a": "number"}), "--types a=number"),
         ("map", Parameter("force", True), "--force"),
         ("map", Parameter("rows", False), "--no-rows"),
@@ -44,7 +44,11 @@ def test_errors_warnings_and_notes_name_flags(capsys):
 
     with pytest.raises(SystemExit, match="2"), terminal.running(COMMANDS["map"]):
         command()
-    assert capsys.readouterr().err == "See --epochs.\nWarning: Mind --threads.\nError: --clusters is too large.\n"
+    assert capsys.readouterr().err.splitlines() == [
+        "See --epochs.",
+        "Warning: Mind --threads.",
+        "Error: --clusters is too large.",
+    ]
 
 
 def test_any_other_error_is_reported_as_a_bug(run, monkeypatch):

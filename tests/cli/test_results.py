@@ -25,7 +25,7 @@ COMMANDS = {
 
 def read_page(folder="out"):
     """All of a page's text, with its packed blocks unpacked."""
-    page = next(Path(folder).glob("*.html")).read_text()
+    page = next(Path(folder).glob("*.html")).read_text(encoding="utf-8")
     blocks = re.findall(r"H4sI[A-Za-z0-9+/=]+", page)
     return page + "".join(gzip.decompress(base64.b64decode(block)).decode(errors="ignore") for block in blocks)
 
@@ -72,7 +72,7 @@ def test_another_file_of_the_same_stem_does_not_replace_the_results(run, rng):
     for other in ("b/data.csv", "a/data.tsv"):
         result = run("map", other)
         assert (result.status, Path("data-map/rows.csv").read_bytes()) == (2, before)
-        assert "results of another file, a/data.csv. Choose another --out, or pass --force" in result.err
+        assert f"results of another file, {Path('a/data.csv')}. Choose another --out, or pass --force" in result.err
     assert run("assign", "data-map", "b/data.csv", "--out", "data-map/new.csv").status == 0
     assert run("map", "b/data.csv").status == 2
     assert run("map", "b/data.csv", "--force").status == run("map", "b/data.csv").status == 0

@@ -1,10 +1,10 @@
 """The flag that sets each Python parameter, for messages that name one."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 
 from typer.core import TyperCommand
 
+from somatlas.cli.quoting import quote_word
 from somatlas.errors import Message, Parameter
 
 # Any other parameter's flag is its name with hyphens.
@@ -40,7 +40,7 @@ def _spell_parameter(parameter: Parameter, flags: set[str]) -> str:
     if parameter.value is ... or parameter.value is True:
         return flag
     separator = "x" if parameter.name == "shape" else ","
-    return f"{flag} {shlex.quote(_spell_value(parameter.value, separator))}"
+    return f"{flag} {quote_word(_spell_value(parameter.value, separator))}"
 
 
 def _spell_value(value: object, separator: str = ",") -> str:

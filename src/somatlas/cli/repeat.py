@@ -1,12 +1,13 @@
 """The command line that repeats a run."""
 
-import shlex
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from somatlas.cli import terminal
+from somatlas.cli.quoting import quote_word
 
 if TYPE_CHECKING:
     from somatlas.page.content import Recipe
@@ -39,7 +40,12 @@ def spell_command(context: typer.Context, without: str = "") -> str:
             continue
         option = parameter.opts[:1] if parameter.param_type_name == "option" else []
         for value in given if isinstance(given, list | tuple) else [given]:
-            path = Path(str(value)) if isinstance(value, Path) or name in _MAY_BE_PATHS else None
-            text = path.name if path and path.is_absolute() else str(value)
+            is_path = isinstance(value, Path) or name in _MAY_BE_PATHS
+            text = _spell_path(str(value)) if is_path else str(value)
             words += option if value is True else parameter.secondary_opts if value is False else [*option, text]
-    return shlex.join(words)
+    return " ".join(map(quote_word, words))
+
+
+def _spell_path(text: str) -> str:
+    """Every system reads forward slashes, and no shell needs them quoted."""
+    return Path(text).name if Path(text).anchor else text.replace(os.sep, "/")

@@ -1,5 +1,6 @@
 """Results to stdout, and notes and errors to stderr. No text from a file can give the terminal an order."""
 
+import errno
 import os
 import re
 import sys
@@ -49,7 +50,7 @@ def replace_closed_streams() -> None:
     """Python has None for a stream that was closed before the start, which few libraries expect."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
 
 
 def say(*lines: str) -> None:
@@ -136,7 +137,7 @@ def _handle_write_errors() -> Iterator[None]:
         yield
     except OSError as error:
         _silence(1)
-        if isinstance(error, BrokenPipeError):
+        if isinstance(error, BrokenPipeError) or (os.name == "nt" and error.errno == errno.EINVAL):
             raise typer.Exit(_READER_GONE) from error
         raise OSError(f"Cannot write to stdout: {error.strerror}.") from error
 

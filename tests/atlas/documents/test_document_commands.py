@@ -44,25 +44,32 @@ def test_map_and_assign_a_table_of_texts(run, news):
 
 def test_map_and_assign_a_folder(run, folder):
     (folder / "photo.md").write_bytes(bytes(range(256)) * 9)
-    (folder / "gone.txt").symlink_to("nowhere")
-    (folder / "again").symlink_to("sea")
-    os.mkfifo(folder / "pipe.txt")
     (folder / "empty.txt").touch()
     (folder / "table.csv").write_text("a,b\n1,2")
     (folder / ".hidden.txt").write_text("wheat")
     result = run("map", folder, "--label", "folder", "--clusters", "4")
     assert result.status == 0
     assert "purity 1.000" in result.out
-    assert all(f"Cannot read {name}" in result.err for name in ("photo.md", "gone.txt", "pipe.txt"))
+    assert "Cannot read photo.md" in result.err
     assert "Skipped 1 file other than .txt, .md, .pdf, .docx, .pptx, .html, .eml or .mbox: 'table.csv'" in result.err
-    assert "again, a link to a folder" in result.err
     rows = pl.read_csv("notes-map/rows.csv")
-    assert rows.filter(som_unit=-1)["file"].to_list() == ["empty.txt", "gone.txt", "photo.md", "pipe.txt"]
+    assert rows.filter(som_unit=-1)["file"].to_list() == ["empty.txt", "photo.md"]
     assert_frame_equal(pl.read_csv(run("assign", "notes-map", folder).out.encode()), rows)
     Path("new.txt").write_text("A shark on the reef")
     placed = pl.read_csv(run("assign", "notes-map", "new.txt").out.encode())
     assert placed["som_cluster"].to_list() == rows.filter(folder="sea")["som_cluster"].unique().to_list()
     assert Atlas(n_clusters=4).fit(folder).rows_["som_unit"].to_list() == rows["som_unit"].to_list()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and named pipes")
+def test_links_and_pipes_in_a_folder_are_named(run, folder):
+    (folder / "gone.txt").symlink_to("nowhere")
+    (folder / "again").symlink_to("sea")
+    os.mkfifo(folder / "pipe.txt")
+    result = run("map", folder, "--clusters", "4")
+    assert all(f"Cannot read {name}" in result.err for name in ("gone.txt", "pipe.txt"))
+    assert "again, a link to a folder" in result.err
+    assert pl.read_csv("notes-map/rows.csv").filter(som_unit=-1)["file"].to_list() == ["gone.txt", "pipe.txt"]
 
 
 def test_titles_and_encodings_of_files(tmp_path):
@@ -170,4 +177,4 @@ def test_the_example_maps_the_standard_library(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sysconfig, "get_path", lambda name: Path(asyncio.__file__).parent)  # a part of it, for speed
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "docstrings.py"), run_name="__main__")
     assert "locks." in capsys.readouterr().out
-    assert "Holds all" in (tmp_path / "page.html").read_text()
+    assert "Holds all" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -152,7 +152,7 @@ def test_edits_and_a_page_without_rows(run, table):
     before, after = (pl.read_csv(f"{folder}/rows.csv", infer_schema=False) for folder in ("t-map", "edited"))
     assert after["som_cluster"].equals(before["som_cluster"].replace("2", "0"))
     assert (after["som_cluster_name"] == "both").sum() == (after["som_cluster"] == "0").sum()
-    assert "Holds no rows" in Path("edited/atlas.html").read_text()
+    assert "Holds no rows" in Path("edited/atlas.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("command", ["map", "assign", "assign to parquet"])
@@ -245,7 +245,7 @@ def test_a_cluster_gives_the_same_map_even_if_a_worker_dies(run, table, client, 
     mapped(run, *options, "--scheduler", address, "--out", "there")
     ours, theirs = (load(f"{folder}/model.somatlas").som_.codebook_ for folder in ("here", "there"))
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
-    assert address not in Path("there/atlas.html").read_text()
+    assert address not in Path("there/atlas.html").read_text(encoding="utf-8")
 
     passes, victim = [], min(client.run(os.getpid).values())
 

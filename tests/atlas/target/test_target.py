@@ -50,7 +50,7 @@ def test_the_command_finds_the_drivers_and_a_segment_at_risk(run, rng, monkeypat
     assert clusters.query("share >= 0.05")["held_out_lift"].max() > 3
     assert summary["target"]["constant"] == 0.5
     assert min(summary["target"]["score"], summary["target"]["boosted"]) > 0.75
-    assert 'id="drivers"' in next(Path("out").glob("*.html")).read_text()
+    assert 'id="drivers"' in next(Path("out").glob("*.html")).read_text(encoding="utf-8")
     placed = somatlas.load("out/model.somatlas").predict(frame.drop(columns="left"))
     assert placed.tolist() == rows["som_cluster"].tolist()
 

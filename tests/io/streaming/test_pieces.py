@@ -110,7 +110,7 @@ def test_files_of_any_format_and_order_of_columns_are_stacked(tmp_path, spool):
     frame.select(X="x", n=pl.col("n") / 2).write_parquet(tmp_path / "b.parquet")
     frame.write_csv(tmp_path / "c.csv")
     frame.write_excel(tmp_path / "d.xlsx")
-    paths = sorted(tmp_path.iterdir())
+    paths = sorted(tmp_path.glob("?.*"))
     assert assert_read_alike(paths[:2], spool).frame.dtypes == [pl.Float64, pl.Float64, pl.String]
     assert assert_read_alike(paths, spool).frame.shape == (3600, 3)
 

@@ -237,7 +237,7 @@ def test_the_command(tmp_path, run):
     assert attributes.positive == ["garden", "rain again", "today"]
     assert attributes.clean(["INTJ =cheer"])[0] == "INTJ =cheer"
     assert "the list positive has these in vain: 'rain again'." in noted
-    html = re.sub(r"data:image/png[^\"]*", "", (out / "study.html").read_text())
+    html = re.sub(r"data:image/png[^\"]*", "", (out / "study.html").read_text(encoding="utf-8"))
     assert "&lt;b&gt;doubt" in html
     assert "no basis for judging a person" in html
     assert not re.search("<b>doubt|garden|Myers|letters", html)

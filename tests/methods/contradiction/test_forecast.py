@@ -237,7 +237,7 @@ def test_the_command_on_a_series_without_dates_or_a_season(tmp_path, run):
     assert code == 0
     assert "no season" in out
     assert "Next value (row 41)" in out
-    assert "no season" in (tmp_path / "out/forecast.html").read_text()
+    assert "no season" in (tmp_path / "out/forecast.html").read_text(encoding="utf-8")
 
 
 def test_the_command_and_assign(tmp_path, run):
@@ -247,7 +247,7 @@ def test_the_command_and_assign(tmp_path, run):
 
     fixed = ["--lag", 2, "--beta", 10, "--winners", 3, "--form", "differences", "--out", tmp_path / "out"]
     code, out, err = run("forecast", tmp_path / "yen.csv", "--column", name, "--json", *fixed)
-    summary, page = json.loads(out), (tmp_path / "out/forecast.html").read_text()
+    summary, page = json.loads(out), (tmp_path / "out/forecast.html").read_text(encoding="utf-8")
     assert (code, summary["rows"], summary["next_time"], len(summary["rmse"])) == (0, 90, "2011-05-11", 10)
     assert "have been sorted" in err
     assert name not in page
@@ -432,7 +432,10 @@ def test_several_series(rng, tmp_path, run):
     table = pl.concat(part.with_columns(shop=pl.lit(name)) for name, part in parts.items()).sort("date", "shop")
     table.write_csv(tmp_path / "shops.csv")
     code, out, err = run("forecast", tmp_path / "shops.csv", "--by", "shop", "--steps", 3, "--out", tmp_path / "out")
-    written, page = pl.read_csv(tmp_path / "out/forecast.csv"), (tmp_path / "out/forecast.html").read_text()
+    written, page = (
+        pl.read_csv(tmp_path / "out/forecast.csv"),
+        (tmp_path / "out/forecast.html").read_text(encoding="utf-8"),
+    )
     assert (code, written.columns) == (0, ["shop", "time", "forecast", "lower", "upper"])
     assert "Forecasts of 2 series" in out
     assert "Series 'new': No forecast" in err
@@ -462,7 +465,7 @@ def test_the_command_writes_the_steps_and_draws_their_band(rng, tmp_path, run):
     assert (code, written.columns, written["time"][-1]) == (0, ["time", "forecast", "lower", "upper"], "2018-12-01")
     assert ((written["lower"] < written["forecast"]) & (written["forecast"] < written["upper"])).all()
     assert "2018-12-01" in out
-    assert "80% interval" in (tmp_path / "out/forecast.html").read_text()
+    assert "80% interval" in (tmp_path / "out/forecast.html").read_text(encoding="utf-8")
 
 
 def test_a_workbook_holds_the_forecast_beside_the_other_tables(rng, tmp_path, run):

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from shutil import move
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,7 +27,8 @@ from somatlas.estimators.som import SOM
 from somatlas.fields.arrays.preview import Preview, make_palette
 from somatlas.fields.arrays.scene import Scene, list_raster_paths, open_scene
 from somatlas.io.archive import State
-from somatlas.io.output.folder import OutputFolder, find_nearest_existing, name_folder_in_errors
+from somatlas.io.output.drafts import draft_folder
+from somatlas.io.output.folder import OutputFolder, name_folder_in_errors
 from somatlas.io.tables.table import Table
 from somatlas.page.content import FileWriter, Page
 
@@ -228,8 +228,8 @@ class RasterAtlas(Atlas):
     @contextmanager
     def _place_scene(self, X: Any, folder: Path) -> Iterator[PlacedScene]:
         """The context in which a scene's `LAYERS`, which take one pass to make, wait on the disk of `folder`."""
-        with TemporaryDirectory(prefix=".somatlas-", dir=find_nearest_existing(folder)) as drafts:
-            paths = [Path(drafts, name) for name in LAYERS]
+        with draft_folder(folder) as drafts:
+            paths = [drafts / name for name in LAYERS]
             with self._open_fitted(X) as scene, name_folder_in_errors(folder):
                 hits, total = self._write_layers(scene, paths)
                 area = scene.measure_pixel_area()

@@ -3,16 +3,15 @@
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from somatlas.errors import Message, Parameter
-from somatlas.io.output.atomic import atomic_path
-from somatlas.io.output.drafts import draft_folder, locked, renaming
+from somatlas.io.output.atomic import check_not_open, replace_together
+from somatlas.io.output.drafts import draft_folder, is_writable, locked, remove_if_empty, renaming
 
 LEDGER = ".somatlas-files.json"
 _ELSEWHERE = Message("Choose another ", Parameter("path"))
@@ -63,7 +62,7 @@ class OutputFolder:
             raise NotADirectoryError(
                 Message(f"{nearest} is a file, so the results cannot go into it. ", _ELSEWHERE, ".")
             )
-        if not os.access(nearest, os.W_OK | os.X_OK):
+        if not is_writable(nearest):
             raise PermissionError(Message(f"You may not write into {nearest}. ", _ELSEWHERE, "."))
         with locked(self.path):
             self._check_files(names, self._read_ledger())
@@ -103,6 +102,7 @@ class OutputFolder:
                 raise FileExistsError(Message(f"{target} is an input, and is never overwritten. ", _ELSEWHERE, "."))
             if not target.is_file():
                 raise FileExistsError(Message(f"{target} exists and is not a plain file. ", _ELSEWHERE, "."))
+            check_not_open(target)
             if not self.force and _hash_file(target) not in ledger.get(name, []):
                 history = "has been edited since somatlas wrote it" if name in ledger else "was not written by somatlas"
                 raise _make_refusal(f"{target} {history}. ", "it")
@@ -112,18 +112,19 @@ class OutputFolder:
         return name in ledger and old.is_file() and not self._is_input(old) and _hash_file(old) in ledger[name]
 
     def _replace(self, drafts: Path, fresh: _Ledger, obsolete: list[str], ledger: _Ledger) -> None:
+        hashes = {name: ledger[name] for name in ledger if name not in obsolete} | fresh
+        content = {"source": self._source or self._read_entry("source"), "sha256": hashes}
         with renaming:
-            # Both versions are listed while the files change places, so that a crash makes neither a stranger.
-            self._write_ledger(ledger | {name: ledger.get(name, []) + fresh[name] for name in fresh})
-            with ExitStack() as renames:
+            (drafts / LEDGER).write_text(json.dumps(content, indent=1), encoding="ascii")
+            try:
                 for name in fresh:
                     (self.path / name).parent.mkdir(exist_ok=True)
-                    shutil.move(drafts / name, renames.enter_context(atomic_path(self.path / name)))
-            for old in (self.path / name for name in obsolete):
-                old.unlink()
-                if old.parent != self.path and not any(old.parent.iterdir()):
-                    old.parent.rmdir()
-            self._write_ledger({name: ledger[name] for name in ledger if name not in obsolete} | fresh)
+                # The list comes first, so that a crash makes no file a stranger.
+                moves = {self.path / name: drafts / name for name in (LEDGER, *fresh)}
+                replace_together(moves, [self.path / name for name in obsolete])
+            finally:
+                for subfolder in {(self.path / name).parent for name in (*fresh, *obsolete)} - {self.path}:
+                    remove_if_empty(subfolder)
 
     def _is_input(self, target: Path) -> bool:
         return any(source.exists() and target.samefile(source) for source in self.inputs)
@@ -141,11 +142,6 @@ class OutputFolder:
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
-    def _write_ledger(self, ledger: _Ledger) -> None:
-        content = {"source": self._source or self._read_entry("source"), "sha256": ledger}
-        with atomic_path(self.path / LEDGER) as draft:
-            draft.write_text(json.dumps(content, indent=1), encoding="ascii")
-
 
 @contextmanager
 def name_folder_in_errors(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
@@ -155,7 +151,7 @@ def name_folder_in_errors(folder: Path, inputs: Iterable[Path] = ()) -> Iterator
     except OSError as error:
         if error.strerror is None or error.filename in map(str, inputs):
             raise
-        raise OSError(f"Cannot write into {folder}: {error.strerror}.") from error
+        raise OSError(f"Cannot write into {folder}: {error.strerror.rstrip('.')}.") from error
 
 
 def find_nearest_existing(path: Path) -> Path:
@@ -165,7 +161,7 @@ def find_nearest_existing(path: Path) -> Path:
 
 def _find_relative_path(path: Path, start: Path) -> str:
     path, start = path.resolve(), start.resolve()
-    return os.path.relpath(path, start) if path.drive == start.drive else str(path)
+    return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()
 
 
 def _make_refusal(cause: str, pronoun: str) -> FileExistsError:

@@ -1,7 +1,6 @@
 """What a run keeps on disk between two passes."""
 
 import io
-import tempfile
 import threading
 from bisect import bisect_right
 from collections import deque
@@ -15,18 +14,19 @@ import numpy as np
 import polars as pl
 
 from somatlas.errors import InputError, Parameter
+from somatlas.io.output.drafts import open_scratch_file
 from somatlas.io.tables.pieces import Item, Result
 
 _MAX_THREADS = 4  # each holds a piece in memory
 
 
 class Spool:
-    """A file in `folder` that has no name, so that not even a killed run leaves it behind. Threads may share it."""
+    """A file in `folder` that not even a killed run leaves behind. Threads may share it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         try:
-            self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+            self._file = open_scratch_file(folder)
         except OSError as error:
             raise self._refusal(error) from error
 
