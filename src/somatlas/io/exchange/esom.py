@@ -24,6 +24,7 @@ from somatlas.io.words import counted, distinct_names, quoted, tidy
 
 KEY, DATA, IGNORED = "9", "1", "0"
 MISSING_CODES = ("NA", "na", "")
+_LRN_HEADER = "the number of rows, the number of columns, their types and their names"
 # A number, a name and a colour. The name grows by whole words, or a long run of blanks would take quadratic time.
 _CLASS = re.compile(r"(-?[0-9]{1,18})(?:[ \t]++([^ \t]++(?:[ \t]++[^ \t]++)*?))??((?:[ \t]++[0-9]{1,3}){3})?")
 
@@ -87,7 +88,7 @@ def read_lrn(path: StrPath, *, encoding: str | None = None) -> LrnFile:
     encoding : str, optional
         By default it is detected.
     """
-    return parse_file(parse_lrn, path, encoding)
+    return parse_file(parse_lrn, path, encoding, _parse_regular_lrn)
 
 
 def read_cls(path: StrPath, *, encoding: str | None = None) -> ClsFile:
@@ -129,20 +130,20 @@ def write_lrn(
     ['C1', 'C2']
     """
     matrix, names = check_matrix(values, names)
-    ignored = ignored or {}
     n_rows, n_features = matrix.shape
-    names = names or [f"C{i + 1}" for i in range(n_features)]
-    # Readers drop the tabs at the end of a line, so the columns that may be empty stand before the numbers.
-    titles, types = [*map(str, ignored), *names], [KEY, *[IGNORED] * len(ignored), *[DATA] * n_features]
+    titles, types = names or [f"C{i + 1}" for i in range(n_features)], [DATA] * n_features
+    cells = format_rows(matrix, "\t")
+    if ignored:
+        texts = [_format_ignored(name, column, n_rows) for name, column in ignored.items()]
+        text = pl.select(pl.concat_str(texts, separator="\t")).to_series()
+        # Somoclu reads a line up to its first text. But other readers drop an empty cell at the end of a line.
+        if (texts[-1] != "").all():
+            titles, types, cells = [*titles, *map(str, ignored)], types + [IGNORED] * len(texts), cells + "\t" + text
+        else:
+            titles, types, cells = [*map(str, ignored), *titles], [IGNORED] * len(texts) + types, text + "\t" + cells
     key_name = distinct_names([*titles, "Key"])[-1]
-    header = [format_header(*cells) for cells in ([n_rows], [len(types)], types, [key_name, *titles])]
-    lines = format_keys(keys, n_rows)
-    for name, column in ignored.items():
-        require_length(column, n_rows, f"The column {quoted(name)}", "row")
-        lines += "\t" + pl.Series(
-            ["" if is_missing(cell) or not str(cell).strip() else _format_cell(cell) for cell in column]
-        )
-    lines += "\t" + format_rows(matrix, "\t")
+    header = [format_header(*line) for line in ([n_rows], [len(types) + 1], [KEY, *types], [key_name, *titles])]
+    lines = format_keys(keys, n_rows) + "\t" + cells
     write_lines(path, header, lines, force)
 
 
@@ -188,13 +189,9 @@ def write_cls(
 
 
 def parse_lrn(lines: Lines) -> LrnFile:
-    header, rows = split_header(lines, 3, 4, "the number of rows, the number of columns, their types and their names")
+    header, rows = split_header(lines, 3, 4, _LRN_HEADER)
     rows.require_count(header[0].parse_count("the number of rows"), header[0], "row")
-    header[1].parse_count("the number of columns")  # some leave the key out of it
-    types = parse_types(header[2])
-    if types.count(KEY) > 1:
-        raise header[2].error(f"marks {types.count(KEY)} columns as the key (9)")
-    titles = parse_names(header[3], len(types)) if len(header) > 3 else None
+    types, titles = _parse_columns(header)
     # Tabs are the rule, and let a cell be empty or hold a space. Many files have spaces in their place.
     spaced = rows.texts.str.contains(" ", literal=True).any()
     fields = (rows.texts.str.replace_all(r" *\t *", "\t") if spaced else rows.texts).str.split("\t")
@@ -212,6 +209,30 @@ def parse_lrn(lines: Lines) -> LrnFile:
             if kind not in (KEY, DATA)
         },
     )
+
+
+def _parse_regular_lrn(start: Lines, values: np.ndarray) -> LrnFile | None:
+    """The usual file has a key and then only data."""
+    try:
+        header, rows = split_header(start, 3, 4, _LRN_HEADER)
+        n_rows, (types, titles) = header[0].parse_count("the number of rows"), _parse_columns(header)
+    except InputError:
+        return None
+    if len(rows) != 1 or values.shape != (n_rows, len(types)) or types != [KEY, *[DATA] * (len(types) - 1)]:
+        return None
+    keys = values[:, 0].copy()
+    if not ((keys == keys.round()) & (np.abs(keys) < 2**53)).all() or pl.Series(keys).n_unique() < n_rows:
+        return None
+    return LrnFile(np.ascontiguousarray(values[:, 1:]), titles and titles[1:], keys.astype(np.int64))
+
+
+def _parse_columns(header: list[Line]) -> tuple[list[str], list[str] | None]:
+    """The types of a `.lrn` file's columns, and their names if it has any."""
+    header[1].parse_count("the number of columns")  # some leave the key out of it
+    types = parse_types(header[2])
+    if types.count(KEY) > 1:
+        raise header[2].error(f"marks {types.count(KEY)} columns as the key (9)")
+    return types, parse_names(header[3], len(types)) if len(header) > 3 else None
 
 
 def _parse_cls(lines: Lines) -> ClsFile:
@@ -295,6 +316,11 @@ def format_keys(keys: ArrayLike | None, count: int) -> pl.Series:
 
 def format_header(*cells: object) -> str:
     return "% " + "\t".join(map(_format_cell, cells))
+
+
+def _format_ignored(name: str, column: Any, n_rows: int) -> pl.Series:
+    require_length(column, n_rows, f"The column {quoted(name)}", "row")
+    return pl.Series(["" if is_missing(cell) or not str(cell).strip() else _format_cell(cell) for cell in column])
 
 
 def _format_cell(value: object) -> str:

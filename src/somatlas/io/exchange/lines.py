@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.errors import InputError
+from somatlas.io.exchange.regular import read_regular_rows
 from somatlas.io.tables.decoding import decode, read_bytes, split_lines
 from somatlas.io.words import counted, quoted
 
@@ -133,9 +134,22 @@ class Lines:
         return whole.to_numpy(writable=True)
 
 
-def parse_file(parse: Callable[[Lines], Parsed], path: StrPath, encoding: str | None) -> Parsed:
-    """Parse a file, and name it in any complaint."""
+def parse_file(
+    parse: Callable[[Lines], Parsed],
+    path: StrPath,
+    encoding: str | None,
+    parse_regular: Callable[[Lines, np.ndarray], Parsed | None] | None = None,
+) -> Parsed:
+    """Parse a file, and name it in any complaint.
+
+    If its rows are regular, `parse_regular` is tried first, with the lines up to the first row and all the values.
+    """
     try:
-        return parse(Lines.from_text(decode(read_bytes(Path(path)), encoding)[0]))
+        text, _ = decode(read_bytes(Path(path)), encoding)
+        if parse_regular and (regular := read_regular_rows(text)):
+            start, values = regular
+            if (parsed := parse_regular(Lines.from_text(start), values)) is not None:
+                return parsed
+        return parse(Lines.from_text(text))
     except InputError as error:
         raise InputError(f"Cannot read {path}. ", error.message) from error

@@ -22,7 +22,7 @@ def read_somoclu(path: StrPath, *, encoding: str | None = None) -> np.ndarray | 
     encoding : str, optional
         By default it is detected.
     """
-    return parse_file(_parse, path, encoding)
+    return parse_file(_parse, path, encoding, _parse_regular)
 
 
 def write_somoclu(path: StrPath, values: ArrayLike, *, force: bool = False) -> None:
@@ -32,13 +32,15 @@ def write_somoclu(path: StrPath, values: ArrayLike, *, force: bool = False) -> N
     ----------
     path : str or Path
     values : array or sparse matrix of shape (n, n_features)
-        Sparse rows are written as ``index:value`` pairs.
+        Sparse rows are written as ``index:value`` pairs. Somoclu has no missing values, so NaN is refused.
     force : bool, default=False
         Replace a file at `path`.
     """
-    write_lines(
-        path, [], _format_pairs(values) if issparse(values) else format_rows(check_matrix(values, None)[0], " "), force
-    )
+    write_lines(path, [], _format_pairs(values) if issparse(values) else _format_dense(values), force)
+
+
+def _parse_regular(start: Lines, values: np.ndarray) -> np.ndarray | None:
+    return values if len(start.without_comments()) == 1 else None
 
 
 def _parse(lines: Lines) -> np.ndarray | csr_array:
@@ -66,11 +68,28 @@ def _parse(lines: Lines) -> np.ndarray | csr_array:
     return matrix
 
 
+def _format_dense(values: ArrayLike) -> pl.Series:
+    matrix, _ = check_matrix(values, None)
+    _check_readable(matrix.ravel(), np.arange(len(matrix)) * matrix.shape[1])
+    return format_rows(matrix, " ")
+
+
+def _check_readable(values: np.ndarray, row_starts: np.ndarray) -> None:
+    """Somoclu skips the rest of a line at a value that is no float32, and silently fills it from the next line."""
+    unreadable = ~(np.abs(values) <= np.finfo(np.float32).max)
+    if unreadable.any():
+        row, value = np.searchsorted(row_starts, unreadable.argmax(), "right") - 1, values[unreadable.argmax()]
+        if np.isnan(value):
+            raise InputError(f"Row {row} has a missing value, which Somoclu cannot read. Fill it in, or drop the row.")
+        raise InputError(f"Row {row} holds {value:g}, which is too large for Somoclu's single precision.")
+
+
 def _format_pairs(values: ArrayLike) -> list[str]:
     matrix = csr_array(values, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     if matrix.ndim != 2 or not min(matrix.shape) or not np.isfinite(matrix.data).all():
         raise InputError("Sparse rows must be a matrix of finite numbers, with at least one row and one column.")
+    _check_readable(matrix.data, matrix.indptr)
     pairs = pl.Series(matrix.indices).cast(pl.String) + ":" + pl.Series(matrix.data).cast(pl.String)
     words = pairs.to_list()
     rows = [words[start:stop] for start, stop in pairwise(matrix.indptr.tolist())]
