@@ -197,6 +197,17 @@ def test_wide_rows_are_searched_by_their_projections(rng, dtype, noise):
     assert_exact(codebook, (20, 23), rows)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("share_missing", [0, 0.001])
+def test_one_hot_columns_beside_numbers(rng, dtype, share_missing):
+    levels = [np.eye(count)[rng.zipf(1.5, 1500) % count] for count in (3, 60)]
+    rows = np.column_stack([rng.normal(size=(1500, 2)), *levels]).astype(dtype)
+    rows[:40] = 0  # whole packets without an active pair
+    codebook = SOM((16, 16), random_state=0).fit(rows).codebook_
+    rows[rng.random(rows.shape) < share_missing] = np.nan
+    assert_exact(codebook, (16, 16), rows, k=2)
+
+
 def test_very_wide_rows(rng):
     codebook = rng.random((4, 100_000), np.float32)
     assert_exact(codebook, (2, 2), (codebook[:3] + codebook[1:]) / 2)

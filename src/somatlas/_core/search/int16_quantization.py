@@ -76,7 +76,10 @@ def quantize_codebook(
     """Quantize a codebook on a scale that suits `probe`, a few of the rows; None if its type cannot hold the gains."""
     quantizer = np.empty((2, prescaler.features.shape[1]), codebook.dtype)
     max_gain = 2.0 ** (np.finfo(codebook.dtype).maxexp - 8)
-    if not _fit_quantizer(codebook, probe, prescaler.features, max_gain, np.empty(len(probe)), quantizer):
+    features = prescaler.features.copy()
+    # One-hot columns and the margins of images are mostly 0. If they stay so, the search can pass over them.
+    features[CENTRE, : probe.shape[1]][2 * np.count_nonzero(probe, axis=0) < len(probe)] = 0
+    if not _fit_quantizer(codebook, probe, features, max_gain, np.empty(len(probe)), quantizer):
         return None
     units = quantize_rows(codebook, quantizer, False)
     layout = lay_out_tree(shape, FANOUT, _MAX_TOP_BOXES)

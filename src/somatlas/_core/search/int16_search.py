@@ -16,7 +16,7 @@ If D is the k-th best of them, then k units truly lie within D + E, and so each 
 D + 2E. A box is never farther than a unit in it, so none of them is pruned. docs/search.md has the details.
 
 Distances are whole numbers, and Euclidean ones are squared. Where a function takes them, `first` is the packet's offset
-in the sorted rows, and `masked` says that some row has missing values. A row that the quantization does not suit is
+in the sorted rows, and `masked` says that the rows have missing values. A row that the quantization does not suit is
 left to `box_search`.
 """
 
@@ -69,6 +69,7 @@ class Int16Scratch(NamedTuple):
     unsorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, in their given order
     last_packet: np.ndarray  # (n_tiles,): where the last packet began that was sorted by this tile
     packet: np.ndarray  # (words, 16): its points; then their masks, or for dot products the points times -2
+    active: np.ndarray  # (1 + pairs,): for dot products, how many of its pairs are not 0 in every row, and which
     sq_lengths: np.ndarray  # (16,): its squared lengths, if `_measure_points` leaves them out; or else 0
     radii: np.ndarray  # (16,): its search radii
     queue: np.ndarray  # the nodes to open; later, the entries of `tile_list` that hold candidates
@@ -91,7 +92,10 @@ def search_int16(
     """
     points = quantize_rows(rows, tree.quantizer, tree.has_outliers)
     out = np.empty(units.shape) if distances is None else distances
-    return _search(rows, points, codebook, prescaler, tree, distances is None, _make_scratch(tree, points), units, out)
+    common = rows, points, codebook, prescaler, tree, distances is None, _make_scratch(tree, points), units, out
+    n_undone = _search(*common, False)
+    # Rows with missing values take three times the instructions, so they get packets of their own.
+    return n_undone + _search(*common, True) if points.n_observed.min() < rows.shape[1] else n_undone
 
 
 def _make_scratch(tree: QuantizedCodebook, points: QuantizedRows) -> Int16Scratch:
@@ -106,6 +110,7 @@ def _make_scratch(tree: QuantizedCodebook, points: QuantizedRows) -> Int16Scratc
         unsorted_rows=row_lists[3],
         last_packet=np.empty(n_tiles, np.int32),
         packet=aligned_empty((n_words, LANES), np.int32),
+        active=np.empty(1 + n_words, np.int32),
         sq_lengths=np.empty(LANES, np.int32),
         radii=np.empty(LANES, np.int32),
         queue=np.empty(max(len(tree.boxes), n_tiles) + LANES, np.int32),
@@ -139,12 +144,13 @@ def _measure_boxes(norm: DistanceKind, packet: np.ndarray, boxes: np.ndarray, no
 
 
 @inlined
-def _measure_points(norm: DistanceKind, packet: np.ndarray, groups: np.ndarray, group: int, masked: bool) -> Vector:
+def _measure_points(norm: DistanceKind, scratch: Int16Scratch, groups: np.ndarray, group: int, masked: bool) -> Vector:
     """Return the distances from the packet to a group's points, less its `sq_lengths`: a vector for each point."""
-    sums = ints.splat_bundle(groups, group, GROUP)
+    packet, sums = scratch.packet, ints.splat_bundle(groups, group, GROUP)
     if is_euclidean(norm) and not masked:
         # |x - w|² - |x|² is |w|² - 2 x.w, which takes one instruction for each pair, and in integers loses nothing.
-        for pair in range(groups.shape[1] - 1):
+        for index in range(np.uintp(scratch.active[0])):
+            pair = np.intp(scratch.active[index + np.uintp(1)])
             points = ints.splat_bundle(groups, (group, 1 + pair), GROUP)
             sums = ints.pair_dot(load(packet, len(packet) // 2 + pair), points, sums)
         return sums
@@ -165,11 +171,15 @@ def _load_packet(
         for word in range(start, start + n_pairs, 4):
             store(packet, word, ints.load_transposed(words, rows, word))
     if is_euclidean(norm) and not masked:
+        n_active = 0
         for pair in range(n_pairs):
             values = load(packet, pair)
+            scratch.active[np.uintp(1 + n_active)] = pair
+            n_active += bits(ints.equal(values, 0)) != 0xFFFF
             negated = ints.pair_subtract(zeros_like(values), values)
             store(packet, len(packet) // 2 + pair, ints.pair_subtract(negated, values))
             sq_lengths = ints.pair_dot(values, values, sq_lengths)
+        scratch.active[0] = n_active
     store(scratch.sq_lengths, 0, sq_lengths)
 
 
@@ -185,7 +195,7 @@ def _sort_by_nearest_tile(
         best = ints.bit_or(zeros_like(load(nearest, 0)), 2**31 - 1)
         for group in range(len(tree.centres)):
             # With the tile's number in a distance's last bits, the minimum gives the argmin too.
-            sums = _measure_points(norm, scratch.packet, tree.centres, group, masked)
+            sums = _measure_points(norm, scratch, tree.centres, group, masked)
             keys = ints.bit_or(ints.bit_and(sums, ~number_bits), ints.splat_bundle(tree.numbers, GROUP * group, GROUP))
             best, _ = ints.least_two(keys, best, best)
         store(nearest, first, ints.minimum(ints.bit_and(best, number_bits), len(offsets) - 1))
@@ -264,7 +274,7 @@ def _measure_tiles(
             first_group = scratch.tile_list[np.uintp(index)] * (LANES // GROUP)
             tile_best = tile_second = absent
             for unit in range(0, LANES, GROUP):
-                sums = _measure_points(norm, scratch.packet, tree.tiles, first_group + unit // GROUP, masked)
+                sums = _measure_points(norm, scratch, tree.tiles, first_group + unit // GROUP, masked)
                 store(scratch.distances, (index, unit), sums)
                 if k == 1:
                     tile_best, _ = ints.least_two(sums, tile_best, tile_second)
@@ -310,8 +320,12 @@ def _search(
     scratch: Int16Scratch,
     units: np.ndarray,
     distances: np.ndarray,
+    masked: bool,
 ) -> int:
-    """Run the module's four steps, as `search_int16` describes. If `lazy`, `distances` is only scratch space."""
+    """Run the module's four steps on the rows that are `masked`, or on the others, as `search_int16` describes.
+
+    If `lazy`, `distances` is only scratch space.
+    """
     row: Any  # unsigned, which spares Numba the test for a negative index
     n_rows, n_features = rows.shape
     k, norm, tile_units = units.shape[1], prescaler.norm, tree.layout.tile_units
@@ -319,11 +333,10 @@ def _search(
     pruning = len(tile_units) > _MAX_UNPRUNED_TILES
 
     listed = scratch.unsorted_rows if pruning else scratch.sorted_rows
-    count, masked = 0, False
+    count = 0
     for row in range(np.uintp(n_rows)):
         listed[np.uintp(count)] = row
-        count += points.max_radii[row] > 0
-        masked |= points.n_observed[row] < n_features
+        count += (points.max_radii[row] > 0) & ((points.n_observed[row] < n_features) == masked)
     if count:
         store(listed, count, listed[count - 1])
         if pruning:
@@ -359,6 +372,8 @@ def _search(
 
     n_undone = 0
     for row in range(np.uintp(n_rows)):
+        if (points.n_observed[row] < n_features) != masked:
+            continue
         if scratch.n_pushed[row] < k:
             units[row, 0] = -1
             n_undone += 1

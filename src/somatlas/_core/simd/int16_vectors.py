@@ -109,6 +109,11 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def equal(_: Any, a: Any, b: Any) -> Any:
+    return lanewise((a, b), lambda builder, a, b: builder.icmp_signed("==", a, b), types.boolean)
+
+
+@intrinsic
 def less_equal(_: Any, a: Any, b: Any) -> Any:
     return lanewise((a, b), lambda builder, a, b: builder.icmp_signed("<=", a, b), types.boolean)
 
