@@ -44,6 +44,13 @@ def test_the_figures_are_those_of_the_single_measures(digits):
     assert f"{expected['explained_variance']:.1%}" in str(result)
 
 
+@pytest.mark.parametrize("n_rows", [1000, 12_000, 40_000])
+def test_the_k_means_baseline_is_as_good_as_one_of_all_rows(rng, n_rows):
+    X = rng.standard_t(4, (n_rows, 6))
+    found = quality.summary(SOM(shape=(20, 20), random_state=0).fit(X), X).measures["quantization_error"]
+    assert found.k_means == pytest.approx(KMeans(400, random_state=0).fit(X).transform(X).min(1).mean(), rel=0.03)
+
+
 def test_the_baselines_are_what_they_claim(digits, rng):
     X, y = digits
     som = SOM(shape=(6, 7), random_state=0).fit(X)

@@ -105,14 +105,9 @@ def _measure_fit(
     """Measure how close the units lie to the rows, and how close k-means brings as many centres."""
     n_units, n_features = som.codebook_.shape
     sample = sampler.draw_by_error(_SCORED_ROWS, distances, rng)
-    # K-means has a sample of its own. On the very rows that it was fitted to, few for each centre, it would look
-    # better than it is on all the rows.
-    values, weights = sampler.draw_by_error(max(_SCORED_ROWS, _ROWS_PER_CENTRE * n_units), distances, rng)
-    centres = kmeans(
-        values, n_units, weights, rng, metric=som._metric, max_iter=4, seeding_rounds=4, n_threads=som._threads()
-    ).centres
+    fitted = sampler.draw_by_error(max(_SCORED_ROWS, _ROWS_PER_CENTRE * n_units), distances, rng)
+    to_centre = _measure_to_kmeans(som, sample, fitted, len(fitted.weights) / len(sampler.usable), rng)
     to_unit = measures.measure_to_nearest(som, sample)
-    to_centre = measures.measure_to_nearest(som, sample, centres)
     to_mean = measures.measure_to_nearest(som, sample, sample.centre(som.codebook_[0]))
     # The baselines are corrected by what the sample gets wrong about the map's own error.
     error = placement.mean_distance(distances, sampler.weights)
@@ -126,6 +121,26 @@ def _measure_fit(
         "explained_variance": Measure(share, kmeans_share, chance=0.0),
         "distortion": Measure(few.mean(distortions), chance=few.mean(shuffled)),
     }
+
+
+def _measure_to_kmeans(
+    som: FittedMap, sample: Sample, fitted: Sample, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Estimate the `sample`'s distances under a k-means of all rows, from one of the `fitted` `share` of them.
+
+    Centres that were fitted to few rows lie too close to those, and about as much too far from the others. So the
+    error of a fit to endless rows is halfway between the two, and that of a fit to few more rows is near the first.
+    """
+    values, weights, n_units = *fitted, len(som.codebook_)
+    centres = kmeans(
+        values, n_units, weights, rng, metric=som._metric, max_iter=4, seeding_rounds=8, n_threads=som._threads()
+    ).centres
+    distances = measures.measure_to_nearest(som, sample, centres)
+    if share == 1 or not sample.mean(distances) > 0:
+        return distances
+    seen = fitted.head(_SCORED_ROWS)
+    optimism = min(seen.mean(measures.measure_to_nearest(som, seen, centres)) / sample.mean(distances), 1.0)
+    return distances * optimism ** ((1 + share) / 2)
 
 
 def _measure_neighborhoods(som: FittedMap, sample: Sample, rng: np.random.Generator) -> dict[str, Measure]:

@@ -25,6 +25,7 @@ from somatlas._core.simd.vectors import LANES, aligned_empty, bits, first_bit, f
 _EUCLIDEAN = Metric()
 _LEAST_SAMPLE, _SAMPLE_PER_CLUSTER = 8192, 256  # the starts compete on a sample of this size
 _LEAST_POOL, _POOL_PER_CLUSTER = 2000, 4  # and seeding in rounds draws from one of this
+_CANDIDATES_PER_SEED = 3
 _MOST_UNORDERED = 8 * LANES  # more centres are searched faster in the order of a k-d tree
 
 
@@ -162,7 +163,10 @@ def _take_best_candidate(
 
 
 def _seed_in_rounds(pool: "_WeightedRows", n_clusters: int, n_rounds: int, rng: np.random.Generator) -> np.ndarray:
-    """Return seeds, shape (n_clusters, n_features). Each round draws its share by cost under the earlier ones."""
+    """Return seeds, shape (n_clusters, n_features), by a greedy k-means++ that takes many at a time.
+
+    Each round draws candidates by cost under the earlier seeds, and keeps those that save their own rows most.
+    """
     seeds, odds = pool.mean[:0], pool.weights
     for rounds_left in range(n_rounds, 0, -1):
         wanted, (open_rows,) = -(-(n_clusters - len(seeds)) // rounds_left), np.nonzero(odds)
@@ -170,12 +174,16 @@ def _seed_in_rounds(pool: "_WeightedRows", n_clusters: int, n_rounds: int, rng: 
             break
         # The rows whose exponential clocks ring first are a draw without replacement in proportion to `odds`.
         clocks = np.log(rng.exponential(size=len(odds))[open_rows]) - np.log(odds[open_rows])
-        drawn = pool.take_filled(open_rows[np.argsort(clocks)[: 2 * wanted]])
-        distinct = list({row.tobytes(): index for index, row in enumerate(drawn)}.values())
-        fresh = drawn[distinct[:wanted]]
-        seeds = np.concatenate([seeds, fresh])
+        drawn = pool.take_filled(open_rows[np.argsort(clocks)[: _CANDIDATES_PER_SEED * wanted]])
+        fresh = drawn[list({row.tobytes(): index for index, row in enumerate(drawn)}.values())]
+        if len(seeds):
+            fresh = pool.order_for_search(fresh)
+            nearest, costs = pool.measure_nearest(fresh)
+            savings = np.bincount(nearest + 1, np.maximum(odds - pool.weights * costs, 0), len(fresh) + 1)[1:]
+            fresh = fresh[np.argsort(-savings, kind="stable")]
+        seeds = np.concatenate([seeds, fresh[:wanted]])
         if rounds_left > 1:
-            costs = pool.weights * pool.measure_nearest(pool.order_for_search(fresh))[1]
+            costs = pool.weights * pool.measure_nearest(pool.order_for_search(fresh[:wanted]))[1]
             odds = costs if rounds_left == n_rounds else np.minimum(odds, costs)
     return seeds[np.arange(n_clusters) % len(seeds)]
 
