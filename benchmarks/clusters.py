@@ -32,12 +32,7 @@ def load(name):
 
     if name == "bank":
         table = pl.read_csv(DATA / "text/banking77.csv.gz")
-        if not (kept := Path("build/banking77-minilm.npy")).is_file():
-            from sentence_transformers import SentenceTransformer
-
-            kept.parent.mkdir(exist_ok=True)
-            np.save(kept, SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(table["text"].to_list()))
-        return np.load(kept), np.unique(table["category"], return_inverse=True)[1]
+        return inputs.embed_banking77(), np.unique(table["category"], return_inverse=True)[1]
     table = pl.read_parquet(
         DATA / ("tables/fashion_mnist_test.parquet" if name == "fashion" else f"clusters/{name}.parquet")
     )

@@ -1,5 +1,6 @@
 """The tables that the benchmarks use."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -23,11 +24,15 @@ class MissingInputError(Exception):
 def load(name):
     """A table as float32 rows without missing values.
 
-    `name` is one of `FILES`, "pixels" or "patches" of scikit-learn's sample photograph, ``blobs:ROWS:FEATURES``, or
-    the path of a Parquet file. Images are scaled to 0..1, and other tables standardized.
+    `name` is one of `FILES`, "pixels" or "patches" of scikit-learn's sample photograph, "bank", "noise",
+    ``blobs:ROWS:FEATURES``, or the path of a Parquet file. Images are scaled to 0..1, and files standardized.
     """
     if name.startswith("blobs:"):
         return blobs(*map(int, name.split(":")[1:]))
+    if name == "noise":
+        return np.random.default_rng(0).standard_normal((20_000, 300), np.float32)
+    if name == "bank":
+        return embed_banking77()
     if name in ("pixels", "patches"):
         from sklearn.datasets import load_sample_image
 
@@ -47,6 +52,21 @@ def load(name):
     rows = rows[~np.isnan(rows).any(1)].astype(np.float64)
     rows = rows / 255 if name == "fashion" else (rows - rows.mean(0)) / np.where(rows.std(0), rows.std(0), 1)
     return np.ascontiguousarray(rows, np.float32)
+
+
+def embed_banking77():
+    """BANKING77's questions as vectors of all-MiniLM-L6-v2, which are kept in build/."""
+    if not (kept := Path("build/banking77-minilm.npy")).is_file():
+        path = Path(os.environ.get("SOMATLAS_DATA", "."), "text/banking77.csv.gz")
+        if not path.is_file() or not importlib.util.find_spec("sentence_transformers"):
+            raise MissingInputError(f"it needs {path} and sentence-transformers")
+        import polars as pl
+        from sentence_transformers import SentenceTransformer
+
+        model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+        kept.parent.mkdir(exist_ok=True)
+        np.save(kept, model.encode(pl.read_csv(path)["text"].to_list()))
+    return np.load(kept)
 
 
 def blobs(n_rows, n_features):

@@ -24,10 +24,6 @@ import sys, polars as pl
 rows = pl.read_parquet(sys.argv[1])
 pl.concat([rows] * int(sys.argv[3])).write_csv(sys.argv[2])
 """
-REWRITE = """
-import sys, charset_normalizer, clevercsv, jinja2, narwhals, numba, polars, psutil, scipy.sparse, sklearn.base, typer
-polars.read_csv(sys.argv[1]).write_csv(sys.argv[2])
-"""
 BLOBS = """
 import sys, numpy as np, polars as pl
 rng, n_rows = np.random.default_rng(0), int(sys.argv[2])
@@ -82,11 +78,8 @@ def make_map(table, *options):
 
 
 def command(folder):
-    """Flights as CSV, against a process that imports the same libraries and rewrites the file. The best of four."""
-    table = flights(folder)
-    runs = [(make_map(table), python("-c", REWRITE, table, folder / "copy.csv")) for _ in range(4)]
-    (seconds, megabytes, page), (bare, _) = (min(own) for own in zip(*runs, strict=True))
-    report("time, in rewrites", seconds / bare, 3, at_most=True, note=f"{seconds:.2f} s against {bare:.2f} s")
+    """Flights as CSV. The suite `startup` of run.py has its time."""
+    _, megabytes, page = make_map(flights(folder))
     report("peak memory, GB", megabytes / 1000, 1, at_most=True)
     report("page, MB", page.stat().st_size / 1e6, 10, at_most=True)
 

@@ -1,17 +1,17 @@
 """Time somatlas and its peers side by side.
 
     python benchmarks/run.py [SUITE...] [--case TABLE:SIDE] [--last-sigma S] [--peers A,B] [--areas A,B] [--only TEXT]
+                             [--avx2]
 
 Peers that are not installed are left out. Run nothing else on the machine meanwhile.
 """
 
 import argparse
 import importlib.util
+import os
 import subprocess
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import contenders
 import inputs
@@ -30,15 +30,19 @@ from neural_tree import tree
 from online import online
 from siting import siting, siting_quality
 from sparse_rows import sparse
+from startup import startup
 from supervised import handover, steering, supervised
 from wide import AREAS, wide
 
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
 CASES = {
     ("letter", 20): (10, 6, 2),
-    ("flights", 30): (50, 10, 2),
+    ("letter", 30): (15, None, None),
+    ("flights", 30): (100, 10, 2),
     ("flights", 100): (100, None, 30),
-    ("fashion", 30): (15, 2.3, 2),
+    ("fashion", 30): (25, 2.3, 2),
+    ("bank", 30): (25, None, None),
+    ("noise", 30): (5, None, None),
     ("pendigits", 23): (10, None, None),
     ("shuttle", 35): (10, None, None),
     ("cities", 30): (10, None, None),
@@ -47,7 +51,23 @@ CASES = {
 }
 # The first two have the sizes that fastersom reports on; a twentieth of the rows is left out of training.
 GPU_CASES = [("blobs:505000:34", 30), ("blobs:5260000:60", 200), ("flights", 100)]
-PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
+AVX2_TARGETS = {"fashion": 12, "bank": 12, "noise": 5}  # of the default fit. The others are for AVX-512 alone
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "FAISS_OPT_LEVEL": "avx2",
+}
+
+
+def has_avx512():
+    from somatlas._core.simd.processors import this_processor
+
+    return this_processor().has_avx512
 
 
 def cases(options, target=0, defaults=None):
@@ -60,7 +80,8 @@ def cases(options, target=0, defaults=None):
             print(f"{name}: skipped, as {error}")
             continue
         print(f"{name}, {len(rows):,} x {rows.shape[1]}, on {side}x{side}", flush=True)
-        yield rows, Job(side, options.last_sigma), CASES.get((name, side), (None,) * 3)
+        targets = CASES.get((name, side), (None,) * 3)
+        yield rows, Job(side, options.last_sigma), targets if has_avx512() else (AVX2_TARGETS.get(name), None, None)
 
 
 def fastest_peer(rows, job, options, show=lambda name, result: None, limit=None):
@@ -178,21 +199,6 @@ def scale(options):
     report("fit, in fits of KMeans", ours / theirs, 1, at_most=True, note=f"{ours:.4f} s, {theirs:.4f} s")
 
 
-def startup(options):
-    """The command, against the imports that it cannot do without."""
-
-    def seconds(*arguments):
-        return best_time(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), 5)
-
-    print("the command")
-    ours, bare = seconds("-m", "somatlas", "--help"), seconds("-c", "import typer")
-    report("--help, in imports of typer", ours / bare, 5, at_most=True, note=f"{ours:.3f} s")
-    with tempfile.TemporaryDirectory() as folder:
-        ours = seconds("-m", "somatlas", "map", str(PENGUINS), "--out", folder)
-    bare = seconds("-c", "import jinja2, numba, polars, sklearn.base, typer")
-    report("penguins, in imports of the dependencies", ours / bare, 1.5, at_most=True, note=f"{ours:.2f} s")
-
-
 def gpu(options):
     """The GPU engine against fastersom on the same GPU, from a tensor on it and from a NumPy array."""
     if not importlib.util.find_spec("torch") or not (torch := importlib.import_module("torch")).cuda.is_available():
@@ -232,7 +238,10 @@ def main():
     parser.add_argument("--peers", type=lambda names: names.split(","), default=list(PEERS))
     parser.add_argument("--areas", type=lambda names: names.split(","), default=AREAS, help=f"of wide: {AREAS}")
     parser.add_argument("--only", default="", help="of wide and clusters: the calls or contenders named by this text")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to the instructions of most laptops")
     options = parser.parse_args()
+    if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():  # the libraries read these as they load
+        sys.exit(subprocess.run([sys.executable, *sys.argv], env=os.environ | AVX2_ONLY).returncode)
     if (
         unknown := set(options.suites) - set(SUITES)
         or set(options.peers) - set(PEERS)
