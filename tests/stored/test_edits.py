@@ -1,5 +1,6 @@
 """Edits that the first release saved give the clusters that they gave then, which stand beside them."""
 
+from contextvars import copy_context
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +9,7 @@ from polars.testing import assert_frame_equal
 from stored.questions import FOLDER
 
 from somatlas import SOM, Atlas
+from somatlas._core.data.profile import repeats_first_release
 
 EDITS = FOLDER / "edits"
 TABLES = {"survey": EDITS / "survey.csv", "penguins": Path(__file__).parents[2] / "examples" / "penguins.csv"}
@@ -58,6 +60,17 @@ def test_a_small_map_is_repeated_with_its_former_radius():
     atlas._rules_version = 1
     edits = atlas.fit(TABLES["penguins"])._report.edits.to_dict()
     assert (Atlas(SOM((3, 4)), edits=edits).fit(TABLES["penguins"]).labels_ == atlas.labels_).all()
+
+
+def test_a_map_of_wide_rows_is_repeated_with_its_former_passes(rng):
+    table = pl.DataFrame(rng.normal(size=(1500, 4)) @ rng.normal(size=(4, 100)) + rng.normal(size=(1500, 100)) / 2)
+    atlas, former = Atlas(cluster_method="ward"), copy_context()
+    atlas._rules_version = 1
+    former.run(repeats_first_release.set, True)
+    edits = former.run(atlas.fit, table)._report.edits.to_dict()
+    assert [record["features"] for record in atlas.som_.history_[-3:]] == [32, 100, 100]
+    assert (Atlas(edits=edits).fit(table).labels_ == atlas.labels_).all()
+    assert [record["features"] for record in Atlas().fit(table).som_.history_[-3:]] == [48, 48, 100]
 
 
 def test_a_model_without_a_layout_finds_its_names_in_a_row_of_numbers(tmp_path, rng):

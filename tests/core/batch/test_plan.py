@@ -29,7 +29,7 @@ def test_the_last_pass_uses_everything_at_the_stated_radius(n_features, sigma_en
     }  # fmt: skip
     assert history[0]["rows"] < 2000
     assert history[0]["shape"] < (15, 15)
-    assert history[0]["features"] <= 32
+    assert history[0]["features"] <= 48
 
 
 @pytest.mark.parametrize("neighborhood", ["gaussian", "cut_gaussian", "bubble"])

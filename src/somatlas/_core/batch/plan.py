@@ -8,7 +8,7 @@ and all the rows. Only the last, narrow passes need everything. The rows come fr
 import math
 from functools import lru_cache
 
-from somatlas._core.data.profile import FEW_ROWS, Profile
+from somatlas._core.data.profile import FEW_ROWS, Profile, repeats_first_release
 from somatlas._core.devices.protocol import Pass, PassSize
 from somatlas.grid import Grid
 from somatlas.schedules import NEIGHBORHOODS, Neighborhood, radii
@@ -72,7 +72,7 @@ def plan_passes(
         n_effective = max(1, grid.shape[0] / max(sigma, 0.5)) * max(1, grid.shape[1] / max(sigma, 0.5))
         late_rows = min(n_rows // 8, _LATE_ROWS) >> (n_left - 1)  # they double with each pass
         wanted = max(min(least_rows, available), int(_ROWS_PER_UNIT * n_effective), late_rows)
-        reduced = reducible and (wide or components_suffice)
+        reduced = reducible and (wide or components_suffice) and not (n_left == 1 and repeats_first_release.get())
         all_rows = n_rows <= FEW_ROWS or (wanted > 1.5 * available and not reduced)
         if n_left % 2 == 0 and not (wide or reduced or all_rows) and min(wanted, available) < profile.update_rows:
             continue  # its update would take longer than its search, so fewer, longer steps serve better

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ LARGEST_VALUE = 1e290  # sums of larger ones could overflow
 FEW_ROWS = 512  # a table of so few is never sampled
 FEW_FEATURES = 32  # rows of over twice as many are wide, and at least so many principal components stand for them
 _MOST_COMPONENTS = 48
+# Set while a map of the first release is repeated for its edits. It had fewer components, and one pass less on them.
+repeats_first_release = ContextVar("repeats_first_release", default=False)
 
 
 class Components(NamedTuple):
@@ -171,7 +174,8 @@ class Profile:
             axes, spreads, standardized, _ = find_principal_axes(offsets @ self.metric.whitened_axes(), None)
             return Components(self.metric.whitened_axes() @ axes, spreads, standardized @ offsets, 1.0)
         points = prescale_and_fill(rows, self._scaler) * roots.astype(np.float32 if self.wide else np.float64)
-        basis = find_leading_subspace(points, min(points.shape[1] // 2, _MOST_COMPONENTS)) if self.wide else None
+        count = FEW_FEATURES if repeats_first_release.get() else min(points.shape[1] // 2, _MOST_COMPONENTS)
+        basis = find_leading_subspace(points, count) if self.wide else None
         scores = points if basis is None else (points @ basis).astype(np.float64)
         counted = self._gains > 0
         axes, spreads, standardized, variance = find_principal_axes(scores, basis)

@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sklearn.base import clone
 
+from somatlas._core.data.profile import repeats_first_release
 from somatlas.errors import InputError
 from somatlas.schedules import NEIGHBORHOODS
 
@@ -32,12 +33,14 @@ def retry_by_former_rules(
             if self.edits is None or is_list_of_steps:
                 raise
             self._rules_version = 1  # which `ColumnOptions.of` reads
+            before = repeats_first_release.set(True)
             try:
                 result = fit(self, *args, **kwargs)
             except InputError:
                 raise refusal from None
             finally:
                 del self._rules_version
+                repeats_first_release.reset(before)
         self.notes_.append(_NOTE)
         return result
 
