@@ -64,7 +64,7 @@ class Int16Scratch(NamedTuple):
     """One thread's scratch space, all int32. Lists of rows end with their last one 16 times more."""
 
     sorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, by their nearest tile
-    nearest_tiles: np.ndarray  # (n_rows + 16,): those tiles, in the same order
+    nearest_tiles: np.ndarray  # (1 + n_rows + 16,): any value, then those tiles, in the same order
     n_pushed: np.ndarray  # (n_rows + 16,): how many candidates each row has had
     unsorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, in their given order
     last_packet: np.ndarray  # (n_tiles,): where the last packet began that was sorted by this tile
@@ -101,8 +101,7 @@ def search_int16(
 def _make_scratch(tree: QuantizedCodebook, points: QuantizedRows) -> Int16Scratch:
     n_rows, n_words = points.words.shape
     n_tiles = len(tree.layout.tile_units)
-    # One array, because `_list_nearest_tiles` loads from one value before the start of `nearest_tiles`, and ignores it.
-    row_lists = np.empty((4, n_rows + LANES), np.int32)
+    row_lists = np.empty((4, 1 + n_rows + LANES), np.int32)
     return Int16Scratch(
         sorted_rows=row_lists[0],
         nearest_tiles=row_lists[1],
@@ -205,10 +204,11 @@ def _sort_by_nearest_tile(
     n_before = 0
     for number in range(len(offsets)):
         offsets[number], n_before = n_before, n_before + offsets[number]
+    sorted_tiles = scratch.nearest_tiles[1:]
     for index in range(np.uintp(count)):
         tile = np.uintp(nearest[index])
         target = np.uintp(offsets[tile])
-        scratch.sorted_rows[target], scratch.nearest_tiles[target] = scratch.unsorted_rows[index], tile
+        scratch.sorted_rows[target], sorted_tiles[target] = scratch.unsorted_rows[index], tile
         offsets[tile] += 1
 
 
@@ -223,7 +223,7 @@ def _compute_radii(tree: QuantizedCodebook, norm: DistanceKind, kth_best: Vector
 @inlined
 def _list_nearest_tiles(tree: QuantizedCodebook, scratch: Int16Scratch, first: int) -> int:
     """List the distinct tiles by which the packet's rows were sorted. Returns their number."""
-    tiles, previous = load(scratch.nearest_tiles, first), load(scratch.nearest_tiles, first - 1)
+    tiles, previous = load(scratch.nearest_tiles, first + 1), load(scratch.nearest_tiles, first)
     in_first_lane = ints.less_equal(load(tree.numbers, 0), 0)
     distinct = ints.bit_or(ints.less(previous, tiles), in_first_lane)
     store(scratch.tile_list, 0, compress(distinct, tiles))
@@ -342,7 +342,7 @@ def _search(
         if pruning:
             _sort_by_nearest_tile(tree, points.words, scratch, norm, count, masked)
             store(scratch.sorted_rows, count, scratch.sorted_rows[count - 1])
-            store(scratch.nearest_tiles, count, scratch.nearest_tiles[count - 1])
+            store(scratch.nearest_tiles, count + 1, scratch.nearest_tiles[count])
     scratch.n_pushed[:] = 0
     for number in range(len(tile_units)):
         scratch.last_packet[number], scratch.tile_list[number] = -1, number

@@ -138,7 +138,8 @@ def _sum_tile(span: _RowSpan, first: int, tiles: np.ndarray, tile: int, kind: Di
 def _sum_unit_squares(span: _RowSpan, first: int, tiles: np.ndarray, tile: int) -> Vector:
     """Return the squared lengths of a tile's units, over the observed features of each of some rows."""
     gains = starts(span.gains, span.row_numbers, first, _ROWS)
-    sums, shared = zeros_like(splat(gains, 0)), zeros_like(load(tiles, 0))
+    sums = zeros_like(splat(starts(span.values, span.row_numbers, first, _ROWS), 0))  # the gains may be empty
+    shared = zeros_like(load(tiles, 0))
     if len(span.gains):
         for feature in range(tiles.shape[1]):
             units = splat(gains, feature) * load(tiles, (tile, feature))

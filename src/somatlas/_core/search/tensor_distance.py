@@ -250,16 +250,16 @@ def _bound_below(squares: Vector, lengths: Vector, rounding: float) -> Vector:
 @inlined
 def _bound_tile(units: TensorUnits, tile: int, scratch: TensorScratch, lane: int, other: int) -> tuple[Vector, Vector]:
     """Return lower bounds on the squared distances from the rows in two lanes to a tile, which is read just once."""
-    lines, ends, unit_offsets = units.tiles[tile, 0], units.terms.ends, units.terms.unit_offsets
+    lines, ends, unit_offsets = units.tiles[tile], units.terms.ends, units.terms.unit_offsets
     factors, others = scratch.factors[lane], scratch.factors[other]
-    lengths = load_bundle(units.tiles[tile], len(scratch.lines) + _LENGTH, BUNDLE)
+    lengths = load_bundle(lines, len(scratch.lines) + _LENGTH, BUNDLE)
     squares = other_squares = zeros_like(lengths)
     first = np.uintp(0)
     for end in ends:
-        values = load_bundle(lines, unit_offsets[first], BUNDLE)
+        values = load_bundle(lines, (0, unit_offsets[first]), BUNDLE)
         sums, other_sums = values * splat(factors, first), values * splat(others, first)
         for term in range(first + np.uintp(1), end):
-            values = load_bundle(lines, unit_offsets[term], BUNDLE)
+            values = load_bundle(lines, (0, unit_offsets[term]), BUNDLE)
             sums, other_sums = fma(values, splat(factors, term), sums), fma(values, splat(others, term), other_sums)
         squares, other_squares, first = fma(sums, sums, squares), fma(other_sums, other_sums, other_squares), end
     return (
