@@ -149,7 +149,8 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
             Each value's standard error, as for `SOM.fit`.
         """
         rows = self._check_rows(X, errors)
-        return self._query_blocks(rows, lambda query, rows: (query.locate(rows, query.units(rows)),))[0]
+        (positions,) = self._query_blocks(rows, lambda query, rows: (query.locate(rows, query.units(rows)),))
+        return np.asarray(positions) if checks.wants_frames(self) else positions  # a frame cannot be lazy
 
     def locate(self, X: MatrixLike, *, errors: MatrixLike | None = None) -> Location:
         """Return each row's winner, distance, position and second-best unit, from one search.

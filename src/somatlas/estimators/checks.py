@@ -14,6 +14,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse, sparray
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
@@ -373,6 +374,12 @@ def _from_dlpack(array: MatrixLike, on_cpu: bool) -> DeviceArray:
     import torch
 
     return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
+
+
+def wants_frames(transformer: BaseEstimator) -> bool:
+    """Return whether scikit-learn, by `set_output` or `set_config`, will make a data frame of what it transforms."""
+    own = getattr(transformer, "_sklearn_output_config", {})
+    return own.get("transform", get_config()["transform_output"]) != "default"
 
 
 def choose_float_type(*arrays: CheckedRows) -> np.dtype:

@@ -62,7 +62,8 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
     on_empty : {"error", "zeros", "nan"}, default="error"
         What a text gets that is missing, or has nothing left after cleaning.
     flatten : bool, default=False
-        Return (n, 12), for estimators that take no matrices.
+        Return (n, 12), for estimators that take no matrices. If scikit-learn is set to return data frames, they have
+        those columns in any case.
 
     Attributes
     ----------
@@ -134,7 +135,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
             warnings.warn(note, stacklevel=2)
         if self.scale:
             self._fit_range(values)
-        return self._scale_and_shape(values)
+        return self._shape_output(values)
 
     def transform(self, X: Iterable[str | None]) -> np.ndarray:
         """Return the texts' matrices, of shape (n, 2, 6). Scaled values of new texts may lie outside 0 to 1.
@@ -145,7 +146,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         """
         if self.scale:
             check_is_fitted(self)
-        return self._scale_and_shape(self._attributes(self.clean(X)))
+        return self._shape_output(self._attributes(self.clean(X)))
 
     def clean(self, X: Iterable[str | None]) -> pl.Series:
         """The texts as they are counted, for other features that must not see the masked words either.
@@ -231,6 +232,11 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
             extents = self.data_max_ - self.data_min_
             values = (values - self.data_min_) / np.where(extents > 0, extents, np.inf)
         return values.reshape(len(values), 12) if self.flatten else values
+
+    def _shape_output(self, values: np.ndarray) -> np.ndarray:
+        """Like `_scale_and_shape`, but flat if scikit-learn is to make a data frame of it."""
+        scaled = self._scale_and_shape(values)
+        return scaled.reshape(len(values), 12) if checks.wants_frames(self) else scaled
 
     def _to_state(self) -> State:
         """With the word lists spelled out, so that a later release counts the same."""
