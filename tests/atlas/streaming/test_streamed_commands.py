@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -272,11 +273,29 @@ def test_a_contradiction_map_streams_too(run, numbers, client):
     assert there == pytest.approx(here, rel=1e-4)
 
 
-def test_a_worker_with_another_version_is_named(run, numbers, client, monkeypatch):
-    monkeypatch.setattr("somatlas.__version__", "99")
+def test_a_worker_with_other_sources_is_named(run, numbers, client, monkeypatch):
+    monkeypatch.setattr("somatlas._core.data.engines.release.digest_package", lambda: "edited")
     result = run("map", numbers, "--scheduler", client.scheduler.address)
     assert (result.status, os.listdir()) == (2, ["n.csv"])
-    assert "Install somatlas 99 there" in result.err
+    assert "The worker at tcp://127.0.0.1" in result.err
+    assert "(source edited) there" in result.err
+
+
+def test_an_adaptive_cluster_is_woken_for_the_check_and_again_for_the_rows(run, numbers, monkeypatch):
+    from distributed import LocalCluster
+
+    def send_when_idle(self, send=sending.SentChunks._send):
+        deadline = time.monotonic() + 30
+        while not any(self._sent) and cluster.scheduler.workers:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        send(self)
+
+    monkeypatch.setattr(sending.SentChunks, "_send", send_when_idle)
+    with LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        there = mapped(run, numbers, "--scheduler", cluster.scheduler_address)[0]["quantization_error"]
+    assert there == pytest.approx(mapped(run, numbers, "--stream")[0]["quantization_error"], rel=1e-4)
 
 
 @posix

@@ -121,6 +121,27 @@ def test_lazy_weights_and_nullable_columns(rows, weights):
     assert_array_equal(lazy.assign(unit=ours.predict(lazy[NAMES])).compute()["unit"], plain.labels_)
 
 
+SHUFFLES = {
+    "shuffle": lambda frame: frame.shuffle("key"),
+    "set_index": lambda frame: frame.set_index("key"),
+    "merge": lambda frame: frame.merge(dd.from_pandas(pd.DataFrame({"key": range(50)}), npartitions=8)),
+    "by name": lambda frame: frame.shuffle("a", shuffle_method="disk").sort_values("key", shuffle_method="disk"),
+}
+
+
+@pytest.mark.parametrize("name", SHUFFLES)
+def test_a_shuffled_frame_gives_one_map_and_keeps_its_weights(rng, name):
+    frame = pd.DataFrame({"a": rng.random(2000), "b": rng.random(2000), "key": rng.integers(50, size=2000)})
+    frame["w"] = frame["a"] < 0.5
+    shuffled = SHUFFLES[name](dd.from_pandas(frame, npartitions=8))
+    first, second = (
+        SOM((4, 4), init="sample", random_state=0).fit(shuffled[["a", "b"]], sample_weight=shuffled["w"])
+        for _ in range(2)
+    )
+    assert_array_equal(first.codebook_, second.codebook_)
+    assert first.codebook_[:, 0].max() < 0.5
+
+
 def test_lazy_answers_read_nothing_and_keep_to_the_map_as_it_was(rows):
     reads = []
     lazy = da.from_array(rows, (CUTS, 5)).map_blocks(lambda chunk: reads.append(1) or chunk, meta=rows[:0])

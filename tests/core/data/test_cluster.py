@@ -6,12 +6,16 @@ import subprocess
 import sys
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed.diagnostics.plugin import SchedulerPlugin
 from numpy.testing import assert_allclose, assert_array_equal
 
 from somatlas import SOM, SOMClustering
+from somatlas._core.data.engines import release
+from somatlas.errors import InputError
 
 ROWS = "da.random.default_rng(0).normal(size=(60_000, 6), chunks=((9000, 0, 1, 20_999, *[3000] * 10), (2, 4)))"
 PARAMS = {"shape": (8, 9), "n_epochs": 6, "random_state": 0}
@@ -35,6 +39,30 @@ def test_a_pass_and_a_fit_equal_those_in_memory(client, rows, rng):
     assert_array_equal(ours.som_.hits(rows), ours.som_.hits(whole))
     assert_array_equal(ours.som_.transform(rows).compute(), ours.som_.transform(whole))
     assert (ours.predict(rows).compute() == plain.labels_).mean() > 0.999
+
+
+@pytest.mark.parametrize("method", [None, "p2p"])
+def test_a_shuffled_frame_gives_the_same_map_on_a_cluster(client, rng, method):
+    frame = dd.from_pandas(pd.DataFrame(rng.integers(50, size=(4000, 3)), columns=list("abc")), npartitions=8)
+    ours = SOM(**PARAMS, init="sample").fit(frame.shuffle("a", shuffle_method=method))
+    ordered = frame.shuffle("a", shuffle_method="tasks").astype(float).compute()
+    assert_allclose(ours.codebook_, SOM(**PARAMS, init="sample").fit(ordered).codebook_, rtol=1e-9)
+
+
+def test_a_worker_with_other_sources_refuses_the_work(client, rows, monkeypatch):
+    som = SOM.from_codebook(np.eye(6), (2, 3))
+    monkeypatch.setattr(release, "digest_package", lambda: "edited")
+    for work in (SOM().fit, lambda rows: som.predict(rows).compute()):
+        with pytest.raises(InputError, match=r"A worker on .* has somatlas .* \(source edited\) there"):
+            work(rows)
+
+
+def test_the_digest_follows_the_sources_but_not_their_line_ends(tmp_path):
+    for name, source in {"unix": b"a = 1\n", "windows": b"a = 1\r\n", "edited": b"a = 2\n"}.items():
+        (tmp_path / name / "inner").mkdir(parents=True)
+        (tmp_path / name / "inner" / "module.py").write_bytes(source)
+    unix, windows, edited = (release.digest_package(tmp_path / name) for name in ("unix", "windows", "edited"))
+    assert unix == windows != edited
 
 
 class Sizes(SchedulerPlugin):

@@ -5,6 +5,7 @@ again when a worker dies. Its sums come back through a tree of fixed shape, so t
 """
 
 import pickle
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -19,6 +20,7 @@ import dask.array as da
 import numpy as np
 
 from somatlas._core.data.engines.chunks import Chunks, ResultT, RowsMap, compute_weight_scale
+from somatlas._core.data.engines.release import describe_release
 from somatlas._core.devices.protocol import Block, SumsT
 from somatlas._core.simd.threads import one_thread
 from somatlas.errors import InputError
@@ -54,6 +56,7 @@ class DaskChunks(TaskChunks):
     heading: Any
     weights: Any = None  # an array with the same chunks
     weight_factor: float = 1.0
+    frame: Any = None  # the DataFrame, if the rows are those of one
     lazy = True
 
     @classmethod
@@ -67,7 +70,8 @@ class DaskChunks(TaskChunks):
                 if dtype.kind not in "biuf":
                     raise InputError(f"Column {name!r} holds {dtype} values, and a map needs numbers.")
             is_float32 = all(str(dtype).lower() == "float32" for dtype in heading.dtypes)
-            return cls(collection.astype(np.float32 if is_float32 else np.float64).to_dask_array(), heading)
+            frame = collection.astype(np.float32 if is_float32 else np.float64)
+            return cls(_to_ordered_array(frame), heading, frame=frame)
         if collection.ndim != 2 or collection.dtype.kind not in "biuf" or np.isnan(collection.shape[1]):
             raise InputError(f"X must be a real matrix; got {collection.dtype} of shape {collection.shape}.")
         if isinstance(collection._meta, np.ma.MaskedArray):
@@ -88,7 +92,7 @@ class DaskChunks(TaskChunks):
     def with_weights(self, weights: Any) -> Self:
         n_rows = self.shape[0]
         if dask.is_dask_collection(weights):
-            weights = weights if isinstance(weights, da.Array) else weights.astype(float).to_dask_array()
+            weights = weights if isinstance(weights, da.Array) else _to_ordered_array(weights.astype(float))
             weights = _compute_lengths(weights)
         else:
             weights = da.full(n_rows, weights) if isinstance(weights, Real) else np.asarray(weights)
@@ -98,7 +102,8 @@ class DaskChunks(TaskChunks):
 
     def map_rows(self, work: RowsMap, example: np.ndarray) -> tuple[Any, ...]:
         packed, empty = _pack(work), tuple(part[:0] for part in work(example))
-        inputs = packed, None, self.rows, "ij", _pack(empty), None
+        rows = self.rows if self.frame is None else self.frame.to_dask_array()  # answers follow the caller's order
+        inputs = packed, None, rows, "ij", _pack(empty), None
         results = da.blockwise(_map_rows, "i", *inputs, concatenate=True, meta=np.empty(0, object))
         return tuple(
             da.blockwise(
@@ -114,6 +119,25 @@ class DaskChunks(TaskChunks):
         return list(zip(rows, [None] * len(rows) if self.weights is None else self.weights.to_delayed(), strict=True))
 
 
+def _to_ordered_array(frame: Any) -> Any:
+    """Return a Dask DataFrame or Series as an array whose rows come in the same order whenever it is computed.
+
+    Dask's default shuffles, which also serve joins and sorts, leave a partition's rows in their order of arrival. Each
+    pass would see another order, and the weights a different one from the rows. A shuffle by tasks has a fixed order.
+    """
+    expression = frame.expr
+    while (step := next(filter(_find_unordered_shuffle, expression.walk()), None)) is not None:
+        expression = expression.substitute(step, step.substitute_parameters({_find_unordered_shuffle(step): "tasks"}))
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # for the steps that name no method
+        return type(frame)(expression).to_dask_array()
+
+
+def _find_unordered_shuffle(step: Any) -> str | None:
+    """Return the parameter, if any, by which a step of a Dask expression asks for a shuffle without a fixed order."""
+    names = (name for name in ("method", "shuffle_method") if name in step._parameters)
+    return next((name for name in names if step.operand(name) in ("disk", "p2p")), None)
+
+
 def _compute_lengths(array: Any) -> Any:
     """Return `array` with the lengths of its chunks known."""
     if not np.isnan(array.shape[0]):
@@ -124,18 +148,30 @@ def _compute_lengths(array: Any) -> Any:
 
 def _pack(value: Any) -> Any:
     """Pickle by protocol 4, whose arrays come back as the kind that the kernels know, and as a copy for each task."""
-    return dask.delayed(cloudpickle.dumps(value, protocol=4), name=f"somatlas-{uuid4().hex}", traverse=False)
+    packed = describe_release().encode() + b"\n" + cloudpickle.dumps(value, protocol=4)
+    return dask.delayed(packed, name=f"somatlas-{uuid4().hex}", traverse=False)
+
+
+def _unpack(packed: bytes) -> Any:
+    """Undo `_pack` on a worker, which may have joined at any time, unless it runs another somatlas."""
+    theirs, _, pickled = packed.partition(b"\n")
+    if theirs.decode() != describe_release():
+        raise InputError(
+            f"A worker on {platform.node()} has somatlas {describe_release()}. "
+            f"Install somatlas {theirs.decode()} there, and start the worker again."
+        )
+    return pickle.loads(pickled)
 
 
 def _run_task(packed: bytes, rows: np.ndarray, weights: np.ndarray | None, extra: bytes | None) -> Any:
     chunk = Block(np.asarray(rows), None if weights is None else np.array(weights))
     with one_thread():
-        return pickle.loads(packed)(chunk, extra and pickle.loads(extra))
+        return _unpack(packed)(chunk, extra and pickle.loads(extra))
 
 
 def _map_rows(packed: bytes, rows: np.ndarray, empty: bytes) -> tuple[np.ndarray, ...]:
     with one_thread():
-        return pickle.loads(packed)(np.asarray(rows)) if len(rows) else pickle.loads(empty)
+        return _unpack(packed)(np.asarray(rows)) if len(rows) else _unpack(empty)
 
 
 def _add_sums(*sums: Any) -> Any:

@@ -5,21 +5,23 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from distributed import Client, KilledWorker, Security, rpc
 from distributed.comm import CommClosedError
 
-import somatlas
 from somatlas._core.data.engines.chunks import ResultT
 from somatlas._core.data.engines.dask import TaskChunks
+from somatlas._core.data.engines.release import describe_release
 from somatlas._core.devices.protocol import Block, SumsT
 from somatlas.errors import InputError, Parameter
 
 CONNECT_SECONDS, WORKER_SECONDS = 4, 30
 _ATTEMPTS = 5  # at one pass
-_VERSION = "__import__('somatlas').__version__"
+# An expression, since a function of this package could not be unpickled where the package is absent.
+_RELEASE = "__import__('importlib').import_module('somatlas._core.data.engines.release').describe_release()"
 
 
 @contextmanager
@@ -41,12 +43,15 @@ def open_client(address: str) -> Iterator[Client]:
             f"No Dask scheduler answers at {address}{reason}. Check the address, or start one with: dask scheduler"
         ) from error
     with client:
-        _wait_for_worker(client, address)
-        # An expression, since a function of this package could not be unpickled where the package is absent.
-        for worker, version in client.run(partial(eval, _VERSION, {}), on_error="return").items():
-            if version != somatlas.__version__:
-                has = "no somatlas" if isinstance(version, Exception) else f"somatlas {version}"
-                raise InputError(f"The worker at {worker} has {has}. Install somatlas {somatlas.__version__} there.")
+        with _hold_worker(client, address):
+            releases = client.run(partial(eval, _RELEASE, {}), on_error="return")
+        for worker, release in releases.items():
+            if release != describe_release():
+                has = "no somatlas, or an older one" if isinstance(release, Exception) else f"somatlas {release}"
+                raise InputError(
+                    f"The worker at {worker} has {has}. "
+                    f"Install somatlas {describe_release()} there, and start the worker again."
+                )
         yield client
 
 
@@ -94,9 +99,11 @@ class SentChunks(TaskChunks):
     def _send(self) -> None:
         held = self._client.who_has([future for future in self._sent if future is not None and not future.cancelled()])
         missing = [i for i, future in enumerate(self._sent) if future is None or not held.get(future.key)]
-        workers = _wait_for_worker(self._client, self._address) if missing else []
-        for turn, i in enumerate(missing):
-            self._sent[i] = self._client.scatter(self._loaders[i](), workers=workers[turn % len(workers)], hash=False)
+        if not missing:
+            return
+        with _hold_worker(self._client, self._address) as workers:
+            for i, worker in zip(missing, cycle(workers)):
+                self._sent[i] = self._client.scatter(self._loaders[i](), workers=worker, hash=False)
 
 
 async def _ask_identity(address: str) -> str:
@@ -104,8 +111,13 @@ async def _ask_identity(address: str) -> str:
         return (await peer.identity())["type"]
 
 
-def _wait_for_worker(client: Client, address: str) -> list[str]:
-    """Return the workers' addresses, each as often as it has threads."""
+@contextmanager
+def _hold_worker(client: Client, address: str) -> Iterator[list[str]]:
+    """Yield the workers' addresses, each as often as it has threads, once there is one.
+
+    An adaptive cluster starts a worker only for a task that waits, and keeps it only while it holds a result.
+    """
+    demand = client.submit(int, pure=False)
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError as error:
@@ -115,7 +127,8 @@ def _wait_for_worker(client: Client, address: str) -> list[str]:
         ) from error
     threads = client.nthreads()
     turns = range(max(threads.values(), default=0))
-    return [worker for turn in turns for worker, count in threads.items() if turn < count]
+    yield [worker for turn in turns for worker, count in threads.items() if turn < count]
+    demand.release()
 
 
 def _unpack_and_run(
