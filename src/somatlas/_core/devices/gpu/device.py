@@ -17,9 +17,10 @@ from somatlas._core.devices.protocol import Block, PassSize, RowSpace
 from somatlas._core.search import prescaling
 from somatlas._core.search.metrics import QUADRATIC_METRICS, Metric
 from somatlas._limits import TooLargeError
-from somatlas.errors import InputError, Parameter
+from somatlas.errors import InputError, Message, Parameter
 
 _GOLDEN = 2654435769  # its fraction, in 32 bits
+_REINSTALL = "uninstall torch and, as pytorch.org/get-started/locally shows, install"
 
 
 class Gpu(TorchMemory):
@@ -98,30 +99,74 @@ def _find_target(name: str) -> torch.device:
         return torch.device("cpu")
     kind, _, number = name.partition(":")
     count = {"cuda": torch.cuda.device_count, "mps": torch.backends.mps.is_available}.get(kind, int)()
+    refusal = Message(Parameter("device", name), f" is not available: PyTorch {torch.__version__} ")
     if not count or not (number or "0").isdecimal() or int(number or 0) >= count:
-        raise InputError(
-            Parameter("device", name),
-            f" is not available: PyTorch {torch.__version__} finds {int(count)} {kind} device(s) here.",
+        advice = _advise_on_no_card() if kind == "cuda" and not count else ""
+        raise InputError(refusal, f"finds {int(count)} {kind} device(s) here.", advice)
+    if kind != "cuda":
+        return torch.device(kind, int(number or 0))
+    try:
+        target = torch.device(kind, int(number) if number else torch.cuda.current_device())
+        _launch_kernel(target)
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(refusal, f"cannot use the card ({cause}).", _advise_on_failure(cause)) from error
+    return target
+
+
+@cache
+def _launch_kernel(target: torch.device) -> None:
+    """Raise RuntimeError unless the card runs this build's code. It is counted even if it or its driver is too old."""
+    torch.ones(1, device=target).item()
+
+
+def _advise_on_no_card() -> str:
+    if torch.version.cuda:
+        return (
+            f" This build needs an NVIDIA driver for CUDA {torch.version.cuda}. If nvidia-smi shows an older one, "
+            f"update it, or {_REINSTALL} a build for that CUDA. If it shows no card, none is visible from here."
         )
-    return torch.device(kind, int(number) if number else torch.cuda.current_device() if kind == "cuda" else 0)
+    return (
+        "" if torch.version.hip else f" This build is only for the CPU. For an NVIDIA card, {_REINSTALL} a CUDA build."
+    )
+
+
+def _advise_on_failure(cause: str) -> str:
+    if "driver" in cause:
+        return f" Update the driver, or {_REINSTALL} a build for the CUDA version that nvidia-smi shows."
+    if "no kernel image" in cause or "invalid device function" in cause:
+        return (
+            f" This build has code only for {', '.join(torch.cuda.get_arch_list())}. To use the card, {_REINSTALL} "
+            "a build for an older CUDA if the card is older, or a newer CUDA if it is newer."
+        )
+    return ""
 
 
 @cache
 def _choose_kernels(target: torch.device) -> type[PlainKernels]:
     """Return the fused kernels where Triton runs: on NVIDIA's GPUs from Ampere on, and in its interpreter."""
-    interpreted = target.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
-    if not interpreted and not (
-        target.type == "cuda" and torch.version.cuda and torch.cuda.get_device_capability(target) >= (8, 0)
-    ):
+    if target.type == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
         return PlainKernels
-    try:
-        import triton
-
-        if not interpreted:
-            triton.runtime.driver.active.get_current_target()  # builds Triton's launcher, with a C compiler
-    except Exception as error:
-        warnings.warn(f"Triton cannot run here ({error}), so a slower PyTorch search is used.", stacklevel=1)
+    if obstacle := _find_obstacle_to_triton(target):
+        slower = f"{obstacle}, so plain PyTorch does the work. That may be slower than "
+        warnings.warn(Message(slower, Parameter("device", "cpu"), "; time both."), stacklevel=1)
         return PlainKernels
     from somatlas._core.devices.gpu.fused import FusedKernels
 
     return FusedKernels
+
+
+def _find_obstacle_to_triton(target: torch.device) -> str | None:
+    is_card = target.type != "cpu"
+    if is_card and not (target.type == "cuda" and torch.version.cuda):
+        return "The fast GPU kernels need an NVIDIA card"
+    if is_card and torch.cuda.get_device_capability(target) < (8, 0):
+        return "The fast GPU kernels need a card of compute capability 8.0 (Ampere) or later"
+    try:
+        import triton
+
+        if is_card:
+            triton.runtime.driver.active.get_current_target()  # builds Triton's launcher, with a C compiler
+    except Exception as error:
+        return f"Triton, which needs Linux and a C compiler, cannot run here ({error})"
+    return None
