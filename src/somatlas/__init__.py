@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in __init__.pyi resolve on first use, so that `somatlas --help` does not wait for Numba and scikit-learn.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
