@@ -39,9 +39,16 @@ def fit_maps(dtype: type, _: Path) -> None:
         rows = _make_rows(n_rows, n_features, dtype)
         som = SOM(random_state=0).fit(rows)
         for given in (rows, rows[:1]):
-            som.predict(given), som.transform(given), som.quantization_error(given), som.topographic_error(given)
+            for query in (som.predict, som.transform, som.distances, som.quantization_error, som.topographic_error):
+                query(given)
         som.u_matrix()
         SOMClustering(random_state=0).fit(rows)
+
+
+def use_other_metrics(_: Path) -> None:
+    rows = _make_rows(4000, 10)
+    for metric in ("cosine", "manhattan"):
+        SOM(metric=metric, random_state=0).fit(rows).distances(rows)
 
 
 def map_tables(folder: Path) -> None:
@@ -85,6 +92,7 @@ JOBS: list[Callable[[Path], None]] = [
     map_documents,
     apply_methods,
     partial(fit_maps, np.float32),
+    use_other_metrics,
 ]
 
 if __name__ == "__main__":
