@@ -14,7 +14,7 @@ from measure import report
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SOMATLAS_DATA", "."))
-ROUNDS = 5
+ROUNDS, MOST_ROUNDS = 3, 11
 EXAMPLES = [
     "map examples/penguins.csv --out OUT/map",
     "assign OUT/map examples/penguins.csv --out OUT/placed.csv --force",
@@ -55,13 +55,13 @@ def python(*arguments, cold=False):
     return run
 
 
-def race(*runs):
+def race(*runs, rounds=MOST_ROUNDS):
     """Return the least time of each. They take turns, so that a busy spell of the machine slows all alike."""
-    return np.min([[run() for run in runs] for _ in range(ROUNDS)], axis=0)
+    return np.min([[run() for run in runs] for _ in range(rounds)], axis=0)
 
 
-def compare(label, ours, theirs, target):
-    seconds, other = race(ours, theirs)
+def compare(label, ours, theirs, target, rounds=MOST_ROUNDS):
+    seconds, other = race(ours, theirs, rounds=rounds)
     report(label, seconds / other, target, at_most=True, note=f"{seconds:.2f} s, {other:.2f} s")
 
 
@@ -78,14 +78,14 @@ def first_runs(folder):
         if "DATA" not in line or (DATA / "mbti").is_dir():
             arguments = [word.replace("OUT", str(folder)).replace("DATA", str(DATA)) for word in line.split()]
             cold, warm = (python("-m", "somatlas", *arguments, cold=cold) for cold in (True, False))
-            compare(f"{arguments[0]} {Path(arguments[1]).name}", cold, warm, 1.5)
+            compare(f"{arguments[0]} {Path(arguments[1]).name}", cold, warm, 1.5, ROUNDS)
     print("scripts with an empty cache")
     ours, theirs = (SMALL.format(model) for model in ("somatlas import SOM", "sklearn.cluster import KMeans"))
     compare("150 rows, relative to KMeans", python("-c", ours, cold=True), python("-c", theirs), 1.3)
     if importlib.util.find_spec("fastersom") and (DATA / "tables").is_dir():
         np.save(rows := folder / "flights.npy", inputs.load("flights"))
         ours, theirs = (python("-c", LARGE, name, rows, cold=True) for name in ("somatlas", "fastersom"))
-        compare("flights on 30x30, relative to fastersom", ours, theirs, 1)
+        compare("flights on 30x30, relative to fastersom", ours, theirs, 1, ROUNDS)
 
 
 def warm_runs(folder):
@@ -99,7 +99,9 @@ def warm_runs(folder):
     if (DATA / "tables").is_dir():
         pl.read_parquet(DATA / "tables" / inputs.FILES["flights"]).write_csv(table := folder / "flights.csv")
         flights = python("-m", "somatlas", "map", table, "--out", folder / "flights")
-        seconds, bare, rewrite = race(flights, imports, python("-c", REWRITE, table, folder / "copy.csv"))
+        seconds, bare, rewrite = race(
+            flights, imports, python("-c", REWRITE, table, folder / "copy.csv"), rounds=ROUNDS
+        )
         note = f"{seconds:.2f} s; imports {bare:.2f} s, a rewrite {rewrite:.2f} s"
         report(
             "flights, in 1.2 imports and 4 rewrites", seconds / (1.2 * bare + 4 * rewrite), 1, at_most=True, note=note
