@@ -63,6 +63,7 @@ class QuantizedCodebook(NamedTuple):
     quantizer: np.ndarray  # (2, padded features), of the codebook's type: each one's centre and gain
     error_bound: float  # how far rounding may change a distance, in steps
     has_outliers: bool
+    is_sparse: bool  # most values are 0, as in one-hot columns. Such features are not centred, so that they stay 0
     tiles: np.ndarray  # (16 * n_tiles / GROUP, 1 + pairs, GROUP): the units
     centres: np.ndarray  # (n_tiles / GROUP, 1 + pairs, GROUP): the middle of each tile's box
     boxes: np.ndarray  # (n_nodes, 1 + 2 * pairs, FANOUT): by turns the lower and the upper corners of the children
@@ -76,9 +77,10 @@ def quantize_codebook(
     """Quantize a codebook on a scale that suits `probe`, a few of the rows; None if its type cannot hold the gains."""
     quantizer = np.empty((2, prescaler.features.shape[1]), codebook.dtype)
     max_gain = 2.0 ** (np.finfo(codebook.dtype).maxexp - 8)
-    features = prescaler.features.copy()
-    # One-hot columns and the margins of images are mostly 0. If they stay so, the search can pass over them.
-    features[CENTRE, : probe.shape[1]][2 * np.count_nonzero(probe, axis=0) < len(probe)] = 0
+    features = prescaler.features
+    if is_sparse := bool(2 * np.count_nonzero(probe) < probe.size):
+        features = features.copy()
+        features[CENTRE, : probe.shape[1]][2 * np.count_nonzero(probe, axis=0) < len(probe)] = 0
     if not _fit_quantizer(codebook, probe, features, max_gain, np.empty(len(probe)), quantizer):
         return None
     units = quantize_rows(codebook, quantizer, False)
@@ -91,7 +93,8 @@ def quantize_codebook(
     # The margins cover the float32 arithmetic before the rounding, which moves a point by less than 0.003 steps.
     error_bound = 1.01 * (math.sqrt(n_features) if prescaler.norm == EUCLIDEAN else n_features) + 0.1
     numbers = np.arange(1 << (n_tiles + LANES).bit_length(), dtype=np.int32)
-    return QuantizedCodebook(quantizer, error_bound, not units.max_radii.all(), tiles, centres, boxes, layout, numbers)
+    has_outliers = not units.max_radii.all()
+    return QuantizedCodebook(quantizer, error_bound, has_outliers, is_sparse, tiles, centres, boxes, layout, numbers)
 
 
 def quantize_rows(rows: np.ndarray, quantizer: np.ndarray, outlier_units: bool) -> QuantizedRows:

@@ -69,7 +69,7 @@ class Int16Scratch(NamedTuple):
     unsorted_rows: np.ndarray  # (n_rows + 16,): the rows to search, in their given order
     last_packet: np.ndarray  # (n_tiles,): where the last packet began that was sorted by this tile
     packet: np.ndarray  # (words, 16): its points; then their masks, or for dot products the points times -2
-    active: np.ndarray  # (1 + pairs,): for dot products, how many of its pairs are not 0 in every row, and which
+    active: np.ndarray  # (1 + pairs,): how many of its pairs are not 0 in every row, and which; or empty, for all
     sq_lengths: np.ndarray  # (16,): its squared lengths, if `_measure_points` leaves them out; or else 0
     radii: np.ndarray  # (16,): its search radii
     queue: np.ndarray  # the nodes to open; later, the entries of `tile_list` that hold candidates
@@ -109,7 +109,7 @@ def _make_scratch(tree: QuantizedCodebook, points: QuantizedRows) -> Int16Scratc
         unsorted_rows=row_lists[3],
         last_packet=np.empty(n_tiles, np.int32),
         packet=aligned_empty((n_words, LANES), np.int32),
-        active=np.empty(1 + n_words, np.int32),
+        active=np.empty(1 + n_words if tree.is_sparse else 0, np.int32),
         sq_lengths=np.empty(LANES, np.int32),
         radii=np.empty(LANES, np.int32),
         queue=np.empty(max(len(tree.boxes), n_tiles) + LANES, np.int32),
@@ -143,21 +143,38 @@ def _measure_boxes(norm: DistanceKind, packet: np.ndarray, boxes: np.ndarray, no
 
 
 @inlined
+def _add_products(sums: Vector, packet: np.ndarray, groups: np.ndarray, group: int, pair: int) -> Vector:
+    points = ints.splat_bundle(groups, (group, 1 + pair), GROUP)
+    return ints.pair_dot(load(packet, len(packet) // 2 + pair), points, sums)
+
+
+@inlined
 def _measure_points(norm: DistanceKind, scratch: Int16Scratch, groups: np.ndarray, group: int, masked: bool) -> Vector:
     """Return the distances from the packet to a group's points, less its `sq_lengths`: a vector for each point."""
     packet, sums = scratch.packet, ints.splat_bundle(groups, group, GROUP)
     if is_euclidean(norm) and not masked:
         # |x - w|² - |x|² is |w|² - 2 x.w, which takes one instruction for each pair, and in integers loses nothing.
-        for index in range(np.uintp(scratch.active[0])):
-            pair = np.intp(scratch.active[index + np.uintp(1)])
-            points = ints.splat_bundle(groups, (group, 1 + pair), GROUP)
-            sums = ints.pair_dot(load(packet, len(packet) // 2 + pair), points, sums)
+        if not len(scratch.active):
+            for pair in range(groups.shape[1] - 1):
+                sums = _add_products(sums, packet, groups, group, pair)
+        else:
+            for index in range(scratch.active[0]):
+                sums = _add_products(sums, packet, groups, group, np.intp(scratch.active[np.uintp(1 + index)]))
         return sums
     sums = ints.bit_and(sums, ABSENT)
     for pair in range(groups.shape[1] - 1):
         offsets = ints.pair_subtract(load(packet, pair), ints.splat_bundle(groups, (group, 1 + pair), GROUP))
         sums = _add_pair(norm, sums, offsets, packet, pair, masked)
     return sums
+
+
+@inlined
+def _list_active_pairs(packet: np.ndarray, n_pairs: int, active: np.ndarray) -> None:
+    count = 0
+    for pair in range(n_pairs):
+        active[np.uintp(1 + count)] = pair
+        count += bits(ints.equal(load(packet, pair), 0)) != 0xFFFF
+    active[0] = count
 
 
 @inner
@@ -170,15 +187,13 @@ def _load_packet(
         for word in range(start, start + n_pairs, 4):
             store(packet, word, ints.load_transposed(words, rows, word))
     if is_euclidean(norm) and not masked:
-        n_active = 0
         for pair in range(n_pairs):
             values = load(packet, pair)
-            scratch.active[np.uintp(1 + n_active)] = pair
-            n_active += bits(ints.equal(values, 0)) != 0xFFFF
             negated = ints.pair_subtract(zeros_like(values), values)
             store(packet, len(packet) // 2 + pair, ints.pair_subtract(negated, values))
             sq_lengths = ints.pair_dot(values, values, sq_lengths)
-        scratch.active[0] = n_active
+        if len(scratch.active):
+            _list_active_pairs(packet, n_pairs, scratch.active)
     store(scratch.sq_lengths, 0, sq_lengths)
 
 
