@@ -174,7 +174,7 @@ def _find_constant_columns(table: Table, codes: np.ndarray) -> pl.DataFrame:
 
 
 def _find_sheet_rows(sheet: Table, samples: Sequence[str]) -> tuple[str, list[int]]:
-    """Return the sheet's column that names the `samples`, and the row of each. A file's folder and ending may lack."""
+    """Return the sheet's column that names the `samples`, and the row of each. A file may go by its stem."""
 
     def spell_in_full(name: str) -> str:
         return match_key(level_text(name)).replace("\\", "/").removeprefix("./")
@@ -186,7 +186,8 @@ def _find_sheet_rows(sheet: Table, samples: Sequence[str]) -> tuple[str, list[in
         cells = [cell and spell(cell) for cell in as_text(sheet.cells(column))]
         return column, [[i for i, cell in enumerate(cells) if cell == key] for key in map(spell, samples)]
 
-    spellings = [spell_in_full, *[spell_stem] * (len({*map(spell_stem, samples)}) == len(samples))]
+    has_distinct_stems = len({*map(spell_stem, samples)}) == len(samples)
+    spellings = [spell_in_full, spell_stem] if has_distinct_stems else [spell_in_full]
     columns = sorted(sheet.names, key=lambda name: name_key(name) not in _SAMPLE_COLUMNS)
     key, found = max(
         (match(column, spell) for column in columns for spell in spellings), key=lambda pair: sum(map(bool, pair[1]))

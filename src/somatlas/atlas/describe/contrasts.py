@@ -158,7 +158,8 @@ class Contrasts:
     def _find_signal(self, i: int, levels: tuple[int, ...], as_answer: bool) -> np.ndarray:
         """Return the probed rows' values, or whether they have the `levels` (-1 is missing), centred and of length 1.
 
-        `as_answer`, a number that is often at its floor only tells whether it is, as messages tell of a mailbox.
+        With `as_answer`, a number that is often at its floor counts only as at it or above it. So a count of voice
+        messages can repeat a yes/no column on whether there is a mailbox.
         """
         histogram = self.histograms[i]
         floor = histogram.thresholds.floor if as_answer and histogram.thresholds else np.nan

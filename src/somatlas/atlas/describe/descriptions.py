@@ -85,7 +85,7 @@ def find_traits(members: csr_array, histograms: Sequence[UnitHistogram], counts:
     clusterings = [np.arange(stop - count, stop) for stop, count in zip(stops, counts, strict=True)]
     sizes = contrasts.sizes.max(axis=1, initial=0)
     return [
-        _single_out(contrasts, k, own[(own != k) & (sizes[own] > _MIN_RIVAL * sizes[k])])
+        _choose_traits(contrasts, k, own[(own != k) & (sizes[own] > _MIN_RIVAL * sizes[k])])
         for own in clusterings
         for k in own.tolist()
     ]
@@ -195,7 +195,7 @@ def _describe(contrasts: Contrasts, k: int, i: int) -> Trait:
     return Trait(f"{name} {words}", trait.figures, f"({shares})", tag)
 
 
-def _single_out(contrasts: Contrasts, k: int, others: np.ndarray) -> list[Trait]:
+def _choose_traits(contrasts: Contrasts, k: int, others: np.ndarray) -> list[Trait]:
     """Return the traits of cluster `k`. The fewest that tell it from the `others` are marked as needed in its name."""
     traits = {i: _describe(contrasts, k, i) for i in _choose_columns(contrasts, k)}
 

@@ -46,13 +46,13 @@ def _bracket_medians(batch: RowBatch, n_groups: int, n_sigmas: float) -> np.ndar
             if start < stop:
                 margin = min(n_sigmas / 2 / np.sqrt(stop - start), 0.499) + _TOLERANCE
                 group_weights = None if weights is None else weights[start:stop]
-                brackets[:, columns, group] = _middle_quantiles(block[:, start:stop], group_weights, margin).T
+                brackets[:, columns, group] = _find_middle_quantiles(block[:, start:stop], group_weights, margin).T
 
     list(map_in_order(bracket, batches(len(batch.values), len(order))))
     return brackets
 
 
-def _middle_quantiles(block: np.ndarray, weights: np.ndarray | None, margin: float) -> np.ndarray:
+def _find_middle_quantiles(block: np.ndarray, weights: np.ndarray | None, margin: float) -> np.ndarray:
     """Return the first values that reach the shares ``0.5 - margin`` and ``0.5 + margin``, shape (n_columns, 2)."""
     shares = np.array([0.5 - margin, 0.5 + margin])
     if weights is None:

@@ -166,7 +166,7 @@ def _count_classes(column: Category, batch: RowBatch, n_clusters: int) -> np.nda
 
 
 def compute_adjusted_mutual_information(weights: np.ndarray, n_rows: int) -> float:
-    """Return that of clusters and classes from their table of `weights`, shape (n_clusters, n_classes).
+    """Return the AMI of clusters and classes from their table of `weights`, shape (n_clusters, n_classes).
 
     Chance gives 0, and the same partition 1. Weights that are not whole are scaled to stand for `n_rows`.
     """

@@ -100,7 +100,8 @@ class DriftMonitor:
     def __init__(
         self, baseline: Baseline, decimal: str | None = None, dates: str | None = None, usual_decimal: str | None = None
     ) -> None:
-        self._baseline, self._lock = baseline, Lock()
+        self._baseline = baseline
+        self._lock = Lock()
         self._decimal, self._dates, self._usual_decimal = decimal, dates, usual_decimal
         self._counts = [np.zeros_like(histogram.counts) for histogram in baseline.histograms]
         self._sums: list[list[float]] = [[] for _ in baseline.columns]
@@ -156,9 +157,11 @@ class DriftMonitor:
             notes.append(f"Drift also in {counted(len(others), 'other column')}: {listed(others)}.")
 
         before, after = _as_shares(baseline.sizes), _as_shares(self._sizes)
-        if shares_changed := bool(_compare_shares(baseline.sizes, self._sizes)[1] < level):
+        _, p_value = _compare_shares(baseline.sizes, self._sizes)
+        shares_changed = bool(p_value < level)
+        if shares_changed:
             k = np.abs(after - before).argmax()
-            notes.append(f"The clusters' shares have changed: cluster {k} has {_contrast(after[k], before[k])}.")
+            notes.append(f"The clusters' shares have changed: cluster {k} has {_spell_shares(after[k], before[k])}.")
         if self._n_outside and (notes or self._n_far):
             note = f"Outside the range of the training rows: {counted(self._n_outside, 'row')}."
             places = [place for _, place in sorted(self._far_places)]
@@ -181,7 +184,7 @@ class DriftMonitor:
         old, new = (np.array([each[-1], each[:-1].sum()]) for each in (before.counts, counts))
         new[1] += n_unseen
         shift, chance = _compare_shares(old, new)
-        wording = f"it is missing in {_contrast(_as_shares(new)[0], _as_shares(old)[0])}"
+        wording = f"it is missing in {_spell_shares(_as_shares(new)[0], _as_shares(old)[0])}"
         findings.append((shift, wording if chance < level else ""))
         change = "; ".join(wording for _, wording in findings if wording) or None
         shift = round(float(max(shift for shift, _ in findings)), 4)
@@ -230,7 +233,7 @@ def _compare_categories(
     shift, chance = _compare_shares(before, after)
     old, new = _as_shares(before), after / max(1, after.sum() + n_unseen)
     k = np.abs(_as_shares(after) - old).argmax()
-    return shift, f"{quoted(column.levels[k])} has {_contrast(new[k], old[k])}" if chance < level else ""
+    return shift, f"{quoted(column.levels[k])} has {_spell_shares(new[k], old[k])}" if chance < level else ""
 
 
 def _compare_quantities(column: Quantity, before: Histogram, after: Histogram, level: float) -> Iterator[Finding]:
@@ -298,5 +301,5 @@ def _as_shares(counts: np.ndarray) -> np.ndarray:
     return counts / max(1, counts.sum())
 
 
-def _contrast(now: float, then: float) -> str:
+def _spell_shares(now: float, then: float) -> str:
     return f"{now:.0%} of the rows, against {then:.0%} in training"

@@ -24,11 +24,13 @@ class Prototypes(NamedTuple):
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """Return the cluster of each row's nearest point, or -1 for a row without a value."""
-        is_missing, squares = np.isnan(rows), np.square(self.points).T / 2
-        values, is_patchy = np.where(is_missing, 0, rows), is_missing.any(axis=0)
-        nearest, fixed = np.empty(len(rows), np.intp), squares[~is_patchy].sum(axis=0)
-        factors = np.vstack([self.points.T, -squares[is_patchy], -fixed])
-        values = np.c_[values, ~is_missing[:, is_patchy], np.ones(len(rows))]
+        is_missing = np.isnan(rows)
+        is_incomplete = is_missing.any(axis=0)
+        # One matrix product gives x . p - |p|^2 / 2, both over the features that the row has.
+        squares = np.square(self.points).T / 2
+        factors = np.vstack([self.points.T, -squares[is_incomplete], -squares[~is_incomplete].sum(axis=0)])
+        values = np.c_[np.where(is_missing, 0, rows), ~is_missing[:, is_incomplete], np.ones(len(rows))]
+        nearest = np.empty(len(rows), np.intp)
         for batch in batches(len(rows), len(self.points), 4):
             nearest[batch] = (values[batch] @ factors).argmax(axis=1)
         return np.where(is_missing.all(axis=1), -1, self.clusters[nearest])
@@ -39,7 +41,8 @@ def learn_prototypes(rows: np.ndarray, clusters: np.ndarray, per_cluster: int) -
     is_known = ~np.isnan(rows)
     values, known = np.where(is_known, rows, 0).astype(np.float32), is_known.astype(np.float32)
     starts, inertia = [], 0.0
-    for cluster in (present := np.unique(clusters)):
+    present = np.unique(clusters)
+    for cluster in present:
         members = values[clusters == cluster]
         centres = members[:per_cluster]
         for _ in range(_LLOYD_STEPS):

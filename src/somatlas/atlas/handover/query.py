@@ -80,7 +80,8 @@ def make_query(
     is_whole = len(sample) == n_rows and rows.read_all is None
     if terms:
         terms, points = _normalize(terms, units.points, gains)
-        features, n_fitted = np.hstack([_encode(term) for term in terms]), min(len(sample) // 2, _MOST_FITTED)
+        features = np.hstack([_encode(term) for term in terms])
+        n_fitted = min(len(sample) // 2, _MOST_FITTED)
         with serial_blas():
             prototypes = _choose_prototypes(features, clusters, units._replace(points=points), n_fitted)
             n_checked = max(_LEAST_CHECKED, _CHECKED_TERMS // prototypes.points.size)
@@ -147,7 +148,7 @@ def _encode(term: _Term) -> np.ndarray:
 
 
 def _choose_prototypes(features: np.ndarray, clusters: np.ndarray, units: Prototypes, n_fitted: int) -> Prototypes:
-    """Return the fewest that do well beyond the first `n_fitted` rows, or else the best."""
+    """Learn prototypes from the first `n_fitted` rows. Return the fewest that suit the others, or else the best."""
     (fitted,) = np.nonzero(clusters[:n_fitted] >= 0)
     n_clusters = len(np.unique(units.clusters))
 
@@ -179,7 +180,11 @@ def _list_input(names: Sequence[str]) -> str:
     if "som_cluster" not in map(str.lower, names):
         return "data.*"
     alias = quote_name(distinct_names([*names, "input_som_cluster"])[-1])
-    return ", ".join(f"data.{quote_name(name)}" + f" AS {alias}" * (name.lower() == "som_cluster") for name in names)
+    fields = []
+    for name in names:
+        field = f"data.{quote_name(name)}"
+        fields.append(f"{field} AS {alias}" if name.lower() == "som_cluster" else field)
+    return ", ".join(fields)
 
 
 def _write_search(terms: Sequence[_Term], prototypes: Prototypes) -> str:

@@ -55,15 +55,14 @@ def find_rules(rows: Partition) -> pl.DataFrame:
     sample, weights = _draw_sample(rows)
     groups = rows.sample.groups[sample]
     bins = [_make_bins(data.column, data.values[sample], groups) for data in rows.sample_columns()]
-    candidates = np.argsort(-np.array([_rate(each, groups, weights, rows.n_groups) for each in bins]), 0, kind="stable")
+    scores = np.array([_score_column(each, groups, weights, rows.n_groups) for each in bins])
+    candidates = np.argsort(-scores, axis=0, kind="stable")
     heaviest = max(column.weight for column in rows.columns)
     prices = [_LIGHTNESS_PRICE * (1 - column.weight / heaviest) for column in rows.columns]
-    rules = [
-        _search(
-            bins, {j: prices[j] for j in candidates[:_MOST_CANDIDATES, group]}, weights, weights * (groups == group)
-        )
-        for group in range(rows.n_groups)
-    ]
+    rules = []
+    for group in range(rows.n_groups):
+        columns = {j: prices[j] for j in candidates[:_MOST_CANDIDATES, group]}
+        rules.append(_search(bins, columns, weights, weights * (groups == group)))
 
     hits, covered, sizes = np.zeros((3, rows.n_groups))
     for batch in rows.batches():
@@ -75,11 +74,10 @@ def find_rules(rows: Partition) -> pl.DataFrame:
             for totals, mask in ((covered, is_met), (hits, is_met & (batch.groups == group))):
                 totals[group] += np.count_nonzero(mask) if batch.weights is None else batch.weights[mask].sum()
     texts = [" AND ".join(_spell(rows.columns[j], bins[j], allowed) for j, allowed in rule) for rule in rules]
+    cells = [(text or "TRUE") if size else None for text, size in zip(texts, sizes, strict=True)]
     return pl.DataFrame(
         [
-            pl.Series(
-                "rule", [text or "TRUE" if size else None for text, size in zip(texts, sizes, strict=True)], pl.String
-            ),
+            pl.Series("rule", cells, pl.String),
             pl.Series("rule_precision", ratio(hits, covered * (sizes > 0)).round(4), nan_to_null=True),
             pl.Series("rule_recall", ratio(hits, sizes).round(4), nan_to_null=True),
         ]
@@ -139,7 +137,7 @@ def _choose_edges(column: Quantity, values: np.ndarray, groups: np.ndarray) -> n
     return np.unique(edges[~np.isnan(edges)]) + 0.0
 
 
-def _rate(bins: _Bins, groups: np.ndarray, weights: np.ndarray, n_groups: int) -> np.ndarray:
+def _score_column(bins: _Bins, groups: np.ndarray, weights: np.ndarray, n_groups: int) -> np.ndarray:
     """Return how much a column says of each group: the weight that its best bins hold beyond their share of all."""
     width = bins.size + 1
     table = np.bincount((groups + 1) * width + bins.codes, weights, (n_groups + 1) * width).reshape(-1, width)
@@ -183,11 +181,13 @@ def _search(bins: Sequence[_Bins], columns: dict[int, float], weights: np.ndarra
         longer = [*rule, choose(rule, free)]
         for i in range(len(rule)):
             longer[i] = choose(longer[:i] + longer[i + 1 :], [longer[i].column])
-        if score(longer) < score(rule) + _LEAST_GAIN * bool(rule) + 1e-9:
+        least_gain = _LEAST_GAIN if rule else 0.0
+        if score(longer) < score(rule) + least_gain + 1e-9:
             break
         rule = longer
     for condition in rule[: len(rule) - 1]:  # later ones may have made it idle
-        if score(shorter := [other for other in rule if other is not condition]) > score(rule) - _LEAST_GAIN:
+        shorter = [other for other in rule if other is not condition]
+        if score(shorter) > score(rule) - _LEAST_GAIN:
             rule = shorter
     return rule
 

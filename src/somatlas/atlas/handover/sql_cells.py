@@ -85,7 +85,7 @@ def find_reading(column: Column, cells: pl.Series, values: np.ndarray, labels: M
     steps, found, is_wrong = best
     if is_wrong.any():
         commonest = np.argsort(-counts * is_wrong, kind="stable")[: min(is_wrong.sum(), _MOST_EXCEPTIONS)]
-        steps = _with_exceptions(steps, {texts[i]: wanted[i] for i in commonest})
+        steps = _add_exceptions(steps, {texts[i]: wanted[i] for i in commonest})
         found = _run(steps, texts)
         is_wrong[commonest] = False
     return None if counts[is_wrong].sum() > counts[~np.isnan(wanted)].sum() / 2 else Reading(steps, found[indices])
@@ -129,7 +129,7 @@ def _list_aliases(key: str) -> list[str]:
     return [*aliases, ""] if key in _READ_AS_NULL else aliases
 
 
-def _with_exceptions(steps: list[str], exceptions: Mapping[str, float]) -> list[str]:
+def _add_exceptions(steps: list[str], exceptions: Mapping[str, float]) -> list[str]:
     """Return steps in which the listed cells bypass the formula."""
     formula = steps[1]
     for step in steps[2:]:

@@ -106,10 +106,8 @@ def fit_coefficients(
             break
         best, best_score = current, score
         momentum = step / (step + 3)
-        ahead, ahead_product = (
-            current + momentum * (current - previous),
-            product + momentum * (product - previous_product),
-        )
+        ahead = current + momentum * (current - previous)
+        ahead_product = product + momentum * (product - previous_product)
         previous, previous_product = current, product
         current = ahead + (moments - ahead_product) / masses
     coefficients = fallback.copy()

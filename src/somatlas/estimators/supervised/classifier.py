@@ -108,7 +108,8 @@ class SOMClassifier(ClassifierMixin, Supervised):
         self._check_targets(X, y)
         checks.check_choice(self.labeling, ("auto", "votes", "means"), "labeling")
         classes, codes = encode_labels(y, self.unlabeled)
-        given, n_classes = checks.check_sample_weight(sample_weight, len(codes)), len(classes)
+        n_classes = len(classes)
+        given = checks.check_sample_weight(sample_weight, len(codes))
         weights = np.ones(len(codes)) if given is None else given
         class_totals = np.bincount(codes + 1, weights, n_classes + 1)[1:]
         factors = self._class_factors(classes, class_totals)
@@ -116,9 +117,9 @@ class SOMClassifier(ClassifierMixin, Supervised):
             roots = np.sqrt(factors)
             given = weights * np.append(roots, np.average(roots, weights=class_totals))[codes]
         least = factors[factors > 0].min()
-        n_neighbors = (
-            1 if self.n_neighbors == "auto" and factors.max() > _MOST_BLENDED_FACTOR * least else self.n_neighbors
-        )
+        n_neighbors = self.n_neighbors
+        if n_neighbors == "auto" and factors.max() > _MOST_BLENDED_FACTOR * least:
+            n_neighbors = 1
         som, n_blended = self._fit_map(X, given, (len(codes), n_classes), codes_as_labels(codes), n_neighbors)
         is_counted = (codes >= 0) & (weights * factors[codes] > 0)
 
@@ -134,7 +135,8 @@ class SOMClassifier(ClassifierMixin, Supervised):
         units, blend = self._place_rows(som, X, n_blended)
         if self.som is None and hasattr(som, "labels_"):
             som.labels_ = units.copy()
-        if not (voting := is_counted & (units >= 0)).any():
+        voting = is_counted & (units >= 0)
+        if not voting.any():
             raise InputError("No labelled row can be placed on the map: each is all missing or has no weight.")
         votes = count_votes(units)
         borrowed = 0.0 if self.class_weight is None else _BORROWED_ROWS * weights[voting].mean() / n_blended

@@ -51,7 +51,7 @@ def make_composites(
 
 
 def _match_samples(labels: DataArray, field: DataArray) -> tuple[DataArray, DataArray]:
-    """Return both at the samples that they share, in the order of time."""
+    """Return the `labels` and the `field` at the samples that they share, in the order of time."""
     if not is_labelled(field) or not hasattr(field, "dtype"):
         raise InputTypeError(f"A composite is of one xarray DataArray; got {type(field).__name__}.")
     if absent := [dim for dim in labels.dims if dim not in field.dims]:

@@ -58,7 +58,7 @@ def list_data_variables(dataset: Any) -> dict[str, DataArray]:
 
 
 def _choose_sample_dims(X: DataArray, sample_dim: str | Sequence[str] | None) -> list[str]:
-    """Return them with time last."""
+    """Return the dimensions along which the samples lie, with time last."""
     found, names = find_sample_dim(X), listed([*map(quoted, X.dims)])
     if sample_dim is None:
         if found is None:

@@ -70,7 +70,7 @@ class Moments(NamedTuple):
 
     @property
     def variances(self) -> np.ndarray:
-        """The unbiased ones, and NaN for fewer than two values."""
+        """The unbiased variances, and NaN for fewer than two values."""
         return divide(self.squares - divide(self.sums**2, self.counts), self.counts - 1).clip(0)
 
     def autocorrelate(self) -> np.ndarray:

@@ -46,7 +46,7 @@ def render_patterns(
 ) -> str:
     """Return the page of the Dataset of a map's `results`, with any `composites` and table of `shapes`."""
     n_rows, n_cols = som.grid_.shape
-    views = [*_list_views(results, summary), *(view for each in composites for view in _view_composite(each))]
+    views = [*_list_views(results, summary), *(view for each in composites for view in _list_composite_views(each))]
     views = views[: 2 * MOST_PICTURES // som.grid_.n_units]
     data = {
         "shape": [n_rows, n_cols],
@@ -91,7 +91,7 @@ def _list_views(results: Any, summary: Mapping[str, Any]) -> Iterator[Pictures]:
             yield from views
 
 
-def _view_composite(composite: Any) -> Iterator[Pictures]:
+def _list_composite_views(composite: Any) -> Iterator[Pictures]:
     for level in _list_levels(composite["anomaly"]):
         yield Pictures.of_array(composite["anomaly"].isel(level), True, composite["significant"].isel(level))
 

@@ -70,7 +70,7 @@ class Preview(NamedTuple):
 
 
 def _choose_bands(names: Sequence[str]) -> list[int]:
-    """Return those named as colours, or else three that lie far apart, with the longest wavelength as red."""
+    """Return the bands to show as red, green and blue: those so named, or three far apart, longest wavelength first."""
     lower = [name.lower() for name in names]
     if {"red", "green", "blue"} <= set(lower):
         return [lower.index(colour) for colour in ("red", "green", "blue")]

@@ -210,7 +210,7 @@ class CytometryAtlas(Atlas):
         values = None if is_streamed else cells.gather()
         drawn = cells.gather(draw.indices) if values is None else values[:, draw.indices]
         if len(set(draw.weights.tolist())) > 1 or len(draw.indices) < cells.height:
-            alike = ", in which each sample weighs the same" * (by is not None)
+            alike = "" if by is None else ", in which each sample weighs the same"
             notes.append(f"Trained on {counted(len(draw.indices), 'cell')}{alike}. All cells are placed and counted.")
 
         encoded = self._prepare_channels(cells.tabulate(drawn, draw.indices), notes)

@@ -136,7 +136,7 @@ class FcsFile:
         self.tops = self._scale(self._ranges[None].copy())[0]
 
     def _locate_events(self) -> None:
-        """Instruments get the last byte wrong by one, and a large file has 0 for the offsets in its header."""
+        """Find the DATA segment. Its last byte may be off by one, and a large file's header has offsets of 0."""
         self.n_cells = int(self.keywords["tot"])
         if self.n_cells < 0:
             raise InputError(f"Its keyword $TOT promises {self.n_cells} events.")
@@ -159,7 +159,7 @@ class FcsFile:
             raise InputError(f"It is cut short: {what} would end at byte {end:,}, and it has {self._size:,}.")
 
     def _decode_integers(self, content: np.ndarray) -> np.ndarray:
-        """Widen each value to 64 bits, and drop those beyond its range, which hold flags."""
+        """Widen each value to 64 bits, and clear the bits beyond its channel's range, which hold flags."""
         wide = np.zeros((len(content), len(self.widths), 8), np.uint8)
         for j, (width, end) in enumerate(zip(self.widths, np.cumsum(self.widths), strict=True)):
             wide[:, j, :width] = content[:, end - width : end][:, :: 1 if self.byte_order == "<" else -1]

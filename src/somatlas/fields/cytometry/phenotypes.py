@@ -177,7 +177,10 @@ class Namer:
         return [name if uses[name] == 1 else f"{name} ({names[:k].count(name) + 1})" for k, name in enumerate(names)]
 
     def _list_positives(self, shares: np.ndarray, strengths: np.ndarray) -> dict[int, str]:
-        """A marker that nearly all cells have, such as CD45, is named only where it lacks or is all there is."""
+        """Return the markers of a cluster's name, each with "+" or "-".
+
+        One that nearly all cells have, such as CD45, is named only if the cluster lacks it or has no other.
+        """
         positives = sorted((j for j in self._order if shares[j] > 0.5), key=lambda j: -strengths[j] - self._gaps[j])
         telling = [j for j in positives if not self._is_common[j]] or positives
         lacking = [j for j in self._order if self._is_common[j] and j not in positives]

@@ -77,7 +77,9 @@ def star_tree(
     """
     figures = _require_figures(atlas)
     chosen = (
-        [*range(figures.n_trained or len(figures.markers))] if markers is None else _find(atlas, markers, "markers")
+        [*range(figures.n_trained or len(figures.markers))]
+        if markers is None
+        else _find_marker_indices(atlas, markers, "markers")
     )
     units, positions, edges = figures.tree
     if ax is None:
@@ -164,7 +166,7 @@ def _require_figures(atlas: CytometryAtlas) -> MarkerFigures:
     return figures
 
 
-def _find(atlas: CytometryAtlas, names: Names, parameter: str) -> list[int]:
+def _find_marker_indices(atlas: CytometryAtlas, names: Names, parameter: str) -> list[int]:
     """Return the indices of these markers among those of the figures."""
     channels = atlas._require_cells().channels
     if not (chosen := panel.select([channels[j] for j in atlas._find_markers()], names, parameter)):

@@ -136,7 +136,8 @@ class Preparation:
             readers.append(Reader(recording, indices, unmixing, own_transforms))
             verdicts.append((shows_spill, remark))
             lacking = [quoted(channel.name) for channel, i in zip(self.channels, indices, strict=True) if i < 0]
-            for note in (*recording.notes, *[f"No values for {listed(lacking)}"] * bool(lacking)):
+            on_lacking = [f"No values for {listed(lacking)}"] if lacking else []
+            for note in (*recording.notes, *on_lacking):
                 remarks[str(note).removesuffix(".")].append(recording.name)
 
         # A file without bright cells cannot tell whether it was compensated, and goes with the others.
@@ -177,7 +178,7 @@ class Preparation:
         """Return what would compensate a recording, whether its values show spill, and a note."""
         has_matrix = self.spillover is not None or any(key in recording.keywords for key in compensation.KEYWORDS)
         if self.compensate is False:
-            return None, None, "Not compensated, as asked" * has_matrix
+            return None, None, "Not compensated, as asked" if has_matrix else ""
         if not self.compensate and has_matrix and (not is_raw or compensation.is_marked_compensated(recording)):
             why = "the channels' names say that they are" if is_raw else "that comes before the transform"
             return None, None, f"Not compensated again, as {why}"
@@ -256,4 +257,4 @@ def _check_same_markers(
                 *(Parameter("ignore"), ", or say in a ", Parameter("panel"), " sheet what each detector holds."),
             )
         spare |= dict.fromkeys(quoted(own.name) for own in extra)
-    return [f"Not read, as {first.name} lacks them: {listed([*spare])}."] * bool(spare)
+    return [f"Not read, as {first.name} lacks them: {listed([*spare])}."] if spare else []

@@ -194,7 +194,7 @@ class SitingSearch:
                 break
             kind = possible[self.rng.integers(len(possible))]
             pair = kinds[kind][self.rng.integers(len(kinds[kind]))]
-            trial = _apply_swap(layout, _spell_swaps(layout, vacant, kind, pair[None])[0])
+            trial = _apply_swap(layout, _expand_swaps(layout, vacant, kind, pair[None])[0])
             if self._is_allowed(trial):
                 layout = trial
         return layout
@@ -220,7 +220,7 @@ class SitingSearch:
             gains = np.where(goes | takes_over, gains, -np.inf)
             pairs = np.argwhere((gains > 0) & (gains == gains.max(1, initial=0)[:, None]))
             pairs = pairs[np.argsort(-gains[*pairs.T], kind="stable")]
-            direct, indirect = (_spell_swaps(layout, vacant, kind, pairs) for kind in (0, 1))
+            direct, indirect = (_expand_swaps(layout, vacant, kind, pairs) for kind in (0, 1))
             return np.where(takes_over[*pairs.T][:, None], indirect, direct)
 
         # A bound flatters a long move, and keeping the flows as they are flatters a short one. Both get their turn.
@@ -231,7 +231,7 @@ class SitingSearch:
         swaps, uppers, lowers = [], [], []
         for kind, (mask, upper, lower) in enumerate(kinds):
             pairs = np.argwhere(mask & (upper > 0))
-            swaps.append(_spell_swaps(layout, vacant, kind, pairs))
+            swaps.append(_expand_swaps(layout, vacant, kind, pairs))
             uppers.append(upper[*pairs.T])
             lowers.append(lower[*pairs.T])
         upper, lower = np.concatenate(uppers), np.concatenate(lowers)
@@ -316,7 +316,7 @@ def _is_better(cost: float, siting: Siting) -> bool:
     return cost < siting.cost - 1e-7 * siting.served_cost - 1e-13 * abs(siting.cost)
 
 
-def _spell_swaps(layout: np.ndarray, vacant: np.ndarray, kind: int, pairs: np.ndarray) -> np.ndarray:
+def _expand_swaps(layout: np.ndarray, vacant: np.ndarray, kind: int, pairs: np.ndarray) -> np.ndarray:
     """Turn indices into one of the masks of `_mask_swaps`, (n, 2), into swaps, (n, 4)."""
     sites, others = pairs.T
     if kind == 0:

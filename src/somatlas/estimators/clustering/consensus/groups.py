@@ -55,13 +55,14 @@ def find_groups(
 
     There are none if those that the mask `tested` picks are one cloud, or if the votes agree on nothing.
     """
-    n_points, some = len(points), points[np.flatnonzero(tested)[:_TESTED_POINTS]]
+    n_points = len(points)
+    some = points[np.flatnonzero(tested)[:_TESTED_POINTS]]
     most = 4 * cells.n_units // 5
     neighbors = find_neighbors(some, n_threads)
     evidence = weigh_evidence(some, neighbors, categorical, rng, n_threads)
     if not evidence.has_groups:
         return None
-    if not tested[:_TESTED_POINTS].all():  # the mask depends on the map, and the groups are not to
+    if not tested[:_TESTED_POINTS].all():  # the mask depends on the map, and the groups must not
         some = points[:_TESTED_POINTS]
         neighbors = find_neighbors(some, n_threads)
     whitening = _learn_whitening(some, neighbors)
@@ -87,9 +88,8 @@ def find_groups(
     # Halving breaks a thin curve into pieces. So in few points, parts that are all but unlinked count as steady.
     parts = cut_dendrogram(dendrogram.merges[dendrogram.affinities > evidence.weakest_cut / 7], n_points)
     are_telling = n_points <= _TESTED_POINTS and evidence.weakest_cut > 2 * _NO_LINK
-    if are_telling and measure_entropy(parts) * (1 - (chance_agreement + _CHANCE_AGREEMENT[0]) / 2) > max(
-        scores[level], 0
-    ):
+    chance_of_parts = (chance_agreement + _CHANCE_AGREEMENT[0]) / 2
+    if are_telling and measure_entropy(parts) * (1 - chance_of_parts) > max(scores[level], 0):
         group_of_atom = cross_tabulate(atoms, parts).argmax(1)
     elif scores[level] > 0:
         finest = min(round(1.15 * votes.counts[level]), n_atoms)
@@ -191,7 +191,7 @@ def _select_steady(merges: np.ndarray, finest: int, atoms: np.ndarray, votes: np
 
 
 def _follow_votes(groups: np.ndarray, atoms: np.ndarray, votes: np.ndarray) -> np.ndarray:
-    """Return the atoms' `groups` after a ballot: each cluster of the finer `votes` speaks for most of its points."""
+    """Reassign atoms by majority: each cluster of the finer `votes` backs the group that has most of its points."""
     ballots = np.eye(groups.max() + 1)[groups] * np.bincount(atoms)[:, None] * len(votes) / 4  # staying has a lead
     for labels in votes:
         majorities = cross_tabulate(labels, groups[atoms]).argmax(1)

@@ -82,7 +82,7 @@ class SampleClusters:
                 return of_unit[units] * (space.influence > 0)
 
             small = find_small(usable)
-            # The points whose exponential clocks ring first are a draw by weight, without replacement.
+            # Weighted sampling without replacement: sort by exponential keys, each divided by its point's weight.
             drawn = usable[np.argsort(rng.exponential(size=len(usable)) / sample.weights[usable])]
             linked, unseen = drawn[:MOST_POINTS], drawn[MOST_POINTS : 2 * MOST_POINTS]
             unseen_share = 1 - sample.counts[linked].sum() / max(sample.counts.sum(), n_rows) if len(unseen) else 0

@@ -248,8 +248,10 @@ class PlacePlanner:
     def _refine(
         self, places: np.ndarray, layout: np.ndarray, capacities: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Move the sites that left home to the medians of their flows, in turn with assigning those. Return only the
-        homes and those sites' places, and the layout among them."""
+        """Move the sites that left home to the medians of their flows, in turn with assigning those flows.
+
+        Return only the homes and those sites' places, and the layout among them.
+        """
         geometry, n_existing = self.geometry, len(self.homes)
         (movers,) = np.nonzero(layout >= n_existing)
         places = np.r_[self.homes, places[layout[movers]]]

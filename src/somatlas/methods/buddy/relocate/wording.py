@@ -57,7 +57,11 @@ def _format_served(unserved_share: float) -> str:
 
 def format_unserved(unserved: list[tuple[str, float, float]], count: int, summary: State) -> str:
     """Name the demand that is left unserved, from `tables.list_unserved`."""
-    causes = ["capacity"] * (summary["capacity"] is not None) + ["a route"] * (summary["measure"] != "distance")
+    causes = []
+    if summary["capacity"] is not None:
+        causes.append("capacity")
+    if summary["measure"] != "distance":
+        causes.append("a route")
     places = [f"{quoted(name)} ({format_amount(amount)})" for name, amount, _ in unserved]
     total = f"{format_amount(summary['after']['unserved'])} of {format_amount(summary['total_demand'])}"
     return (

@@ -179,7 +179,7 @@ class SettingSearch:
         return any(compute_paired_t(self.errors[probe], of_trend) > _WEAK_T for probe in probes)
 
     def _improve(self, default: ForecastSetting, others: Sequence[ForecastSetting]) -> ForecastSetting:
-        """Where all do alike, the `default` stays, whose map is the better ordered."""
+        """Return the best of the `others` if it beats the `default`, whose map is better ordered, by `MIN_GAIN`."""
         best = self._find_best(others)
         return best if compute_rmse(self.errors[best]) < MIN_GAIN * compute_rmse(self.errors[default]) else default
 

@@ -158,7 +158,10 @@ def _list_seasons(interval: float | None) -> tuple[int, ...]:
 
 
 def _index_months(months: np.ndarray, days: np.ndarray, n_ahead: int, known: np.ndarray | None) -> TimeIndex:
-    """A step without a value lies on the last time's day of the month, or at its end if most times do."""
+    """Index a series whose steps are months.
+
+    A step without a value lies on the last time's day of the month, or at its end if most times do.
+    """
     numbers, closure = months.astype(np.float64), ""
     ticks, steps, interval = _fit_grid(numbers, 0, n_ahead)
     season = round(12 / interval) if interval in (1, 3, 6) else 0
@@ -176,7 +179,7 @@ def _index_months(months: np.ndarray, days: np.ndarray, n_ahead: int, known: np.
 
 
 def _index_weekdays(moments: np.ndarray, days: np.ndarray, n_ahead: int, max_holidays: int) -> TimeIndex:
-    """Only an absence of more than `max_holidays` weekdays counts as missing steps."""
+    """Index a series of weekdays. Only an absence of more than `max_holidays` of them counts as missing steps."""
     skipped = np.busday_count(days[:-1], days[1:]) - 1
     steps = np.append(0, np.cumsum(1 + np.where(skipped > max_holidays, skipped, 0)))
     regular = bool(len(days) >= (1 - _MAX_MISSING) * (steps[-1] + 1))
@@ -243,7 +246,10 @@ def _skip_closures(
 
 
 def _find_grid(times: np.ndarray, tolerance: float, interval: float | None = None) -> _Grid | None:
-    """The interval is by default the median one, and a time may miss its tick by `tolerance` intervals."""
+    """Return the even grid that the `times` lie on, if there is one.
+
+    The interval is by default the median one, and a time may miss its tick by `tolerance` intervals.
+    """
     differences = np.diff(times)
     interval = interval or _find_usual_interval(times)
     counts = np.round(differences / (interval or np.inf))  # times within a millisecond are no steps apart

@@ -130,7 +130,10 @@ def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe, fol
 
 
 def _hide_small_clusters(data: dict[str, Any], tree: BinaryTree) -> None:
-    """A fork's figures less those of one child are the other's, so nothing may rest on a small cluster's rows."""
+    """Blank the description and colour of each small cluster, and of every fork above one.
+
+    A fork's figures less those of one child would give away the other's.
+    """
     leaf_sizes = data["sizes"][tree.leaves]
     has_small_leaf = tree.sum_subtrees(((leaf_sizes > 0) & (leaf_sizes < MIN_ROWS)).astype(int)) > 0
     for node in np.flatnonzero(has_small_leaf):
@@ -207,7 +210,10 @@ def _find(column: Column, names: Sequence[str]) -> int:
 
 
 def _bin_on_feature_scales(profile: TableProfile, encoder: TableEncoder, indices: list[int]) -> list[UnitHistogram]:
-    """The page's controls turn bins into features, which the profile's robust scale of an unscaled column would not."""
+    """Return these columns' histograms on the scales of their features, since the page's controls turn bins into those.
+
+    The profile bins an unscaled column with outliers on a robust scale of its own.
+    """
     if all(profile.rows.columns[i] is encoder.columns[i] for i in indices):
         return [profile.histograms[i] for i in indices]
     return build_histograms(replace(profile.rows.select(indices), columns=[encoder.columns[i] for i in indices]))
