@@ -160,6 +160,17 @@ def test_a_sample_finds_rare_cells_of_any_type_beside_columns_that_have_too_many
     assert sample.part.varied == LargeTable([tmp_path / "n.parquet"], spool).sample().part.varied == {"n"}
 
 
+def test_distinct_cells_are_not_regrouped_for_each_piece(tmp_path, spool, monkeypatch):
+    rows = np.arange(40_000)[:, None] % [5000, 5001, 40_000]
+    np.save(tmp_path / "t.npy", rows)
+    table, grouped, group_by = LargeTable([tmp_path / "t.npy"], spool), [], pl.DataFrame.group_by
+    monkeypatch.setattr(pl.DataFrame, "group_by", lambda frame, key: grouped.append(len(frame)) or group_by(frame, key))
+    distinct, varied, _ = table._count_distinct_cells()
+    assert (varied, distinct[0].height, distinct[0]["count"].sum(), distinct[2].height) == ({2}, 5000, 40_000, 3)
+    assert len([*table._pieces()]) > 40
+    assert sum(grouped) < 4 * rows.size
+
+
 def test_a_table_is_large_by_its_unpacked_size(tmp_path, monkeypatch):
     monkeypatch.setattr(large, "LARGE_BYTES", 500_000)
     for n_rows in (1000, 150_000):

@@ -159,11 +159,16 @@ class LargeTable:
             return counts, int(piece.frame.estimated_size())
 
         totals = first_few = pl.DataFrame(schema={"key": pl.UInt64, "first": pl.Int64, "count": pl.Int64})
-        n_bytes = 0
-        for counts, size in self.each(count_in):
+        waiting: list[pl.DataFrame] = []
+        n_bytes, n_pieces = 0, sum(1 for _ in self._pieces())
+        for number, (counts, size) in enumerate(self.each(count_in), 1):
             n_bytes += size
-            counts = counts.filter(is_tracked[counts.select(column).to_series()])  # threads were ahead
-            totals = pl.concat([totals, counts]).group_by("key").agg(pl.col("first").min(), pl.col("count").sum())
+            waiting.append(counts.filter(is_tracked[counts.select(column).to_series()]))  # threads were ahead
+            # Regrouping the totals for each small piece would take time in the square of the table's width.
+            if number < n_pieces and sum(map(len, waiting)) < totals.height:
+                continue
+            totals = pl.concat([totals, *waiting]).group_by("key").agg(pl.col("first").min(), pl.col("count").sum())
+            waiting.clear()
             columns = totals.select(column).to_series().to_numpy()
             is_varied = np.bincount(columns, minlength=len(dtypes)) > max_distinct
             if is_varied.any():
