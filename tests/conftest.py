@@ -87,3 +87,18 @@ def client(cluster):
     with Client(cluster) as client:
         client.wait_for_workers(2, timeout=60)
         yield client
+
+
+@pytest.fixture
+def assigned_attributes(monkeypatch):
+    """The names of all attributes that are set on an Atlas during the test."""
+    from somatlas import Atlas
+
+    names = set()
+
+    def assign(atlas, name, value):
+        names.add(name)
+        object.__setattr__(atlas, name, value)
+
+    monkeypatch.setattr(Atlas, "__setattr__", assign)
+    return names

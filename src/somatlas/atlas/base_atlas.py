@@ -269,13 +269,16 @@ class BaseAtlas(TableModel):
         if profile.n_features:
             by_cluster = self._group_features(report)
             more, self._baseline = [*more, *find_rules(by_cluster)], Baseline.of(by_cluster)
-        self.rows_ = with_index(report.rows, table)
-        self.labels_ = report.rows["som_cluster"].to_numpy()
+        self._set_rows(report.rows, table)
         self.notes_ = report.notes
         self.columns_ = pl.DataFrame(report.statuses, orient="row")
         self.clusters_ = with_names(profile.describe_clusters(unit_labels, traits, more)[clusters], self.cluster_names_)
         self.groups_ = profile.compare_groups(unit_labels, clusters.tolist())
         return scores
+
+    def _set_rows(self, rows: pl.DataFrame, table: Table) -> None:
+        self.rows_ = with_index(rows, table)
+        self.labels_ = rows["som_cluster"].to_numpy()
 
     def _store_params(self, params: State, report: FitReport | None) -> None:
         """Turn the column options and the edits among `params` into plain data. A loaded model has no `report`."""

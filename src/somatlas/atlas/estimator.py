@@ -311,9 +311,7 @@ class Atlas(BaseAtlas):
             if design := self._read_design(lambda: table):
                 table = design.join(table)
             table = self._find_error_columns(table)
-            clustering, is_positional = self._make_clustering(self.som, edits), _has_positional_parameters(self.som)
-            discounts_repeats = clustering.method == "consensus" and not is_positional
-            self._fit_table(table, self._prepare(table, is_positional, discounts_repeats), clustering, edits)
+            self._fit_table(table, *self._set_up_fit(table, edits), edits)
         self._pandas_rows = cast(Any, X).copy(deep=False) if nw.dependencies.is_pandas_dataframe(X) else None
         return self
 
@@ -493,6 +491,12 @@ class Atlas(BaseAtlas):
 
     # Fitting
 
+    def _set_up_fit(self, table: Table, edits: MapEdits | None) -> tuple[EncodedTable, SOMClustering]:
+        """Return the table's columns, prepared, and the clustering that is to be fitted on them."""
+        clustering, is_positional = self._make_clustering(self.som, edits), _has_positional_parameters(self.som)
+        discounts_repeats = clustering.method == "consensus" and not is_positional
+        return self._prepare(table, is_positional, discounts_repeats), clustering
+
     def _fit_table(
         self,
         table: Table,
@@ -502,6 +506,19 @@ class Atlas(BaseAtlas):
         all_rows: Partition | None = None,
         consensus: Consensus | None = None,
     ) -> None:
+        """Fit the `clustering`, describe it, and compare the conditions. The parameters are `_fit_clusters`'s."""
+        profile = self._fit_clusters(table, encoded, clustering, edits, all_rows, consensus)
+        self._compare_conditions(profile.rows.select([*range(profile.n_features), -1]))
+
+    def _fit_clusters(
+        self,
+        table: Table,
+        encoded: EncodedTable,
+        clustering: SOMClustering,
+        edits: MapEdits | None,
+        all_rows: Partition | None,
+        consensus: Consensus | None,
+    ) -> TableProfile:
         """Fit the `clustering`, and describe it.
 
         If `table` is a stream's sample, `all_rows` has every row by unit, and any `consensus` has been found already.
@@ -537,7 +554,7 @@ class Atlas(BaseAtlas):
         traits = find_traits(members, profile.features, [clustering.n_clusters_])
         self._set_model(encoder, clustering, profile.sizes, edits.names)
         self._describe(table, encoded, location, profile, traits, edits)
-        self._compare_conditions(profile.rows.select([*range(profile.n_features), -1]))
+        return profile
 
     def _read_design(self, get_rows: Callable[[], Table]) -> "Design | None":
         """Find the samples and their conditions, if any option asks for them."""

@@ -47,6 +47,10 @@ def atlas(path):
     return RasterAtlas().fit(path)
 
 
+def test_a_fit_sets_no_temporary_attributes(path, assigned_attributes):
+    assert {*vars(RasterAtlas().fit(path))} == assigned_attributes
+
+
 def test_the_rasters_overlay_the_scene_and_nodata_has_no_cluster(atlas, path, tmp_path):
     covers, counts = make_bands()[1], atlas.to_geotiff(path, tmp_path)
     layers = {}

@@ -38,6 +38,11 @@ def test_the_clusters_are_named_and_compared(atlas):
     np.testing.assert_array_equal(atlas.rows_["som_cluster"], atlas.labels_)
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_fit_sets_no_temporary_attributes(experiment, assigned_attributes, streams):
+    assert {*vars(fit(experiment, streams))} == assigned_attributes
+
+
 def test_a_stream_counts_every_cell(experiment, monkeypatch):
     monkeypatch.setattr(sampling, "_MOST_CELLS", 1600)
     monkeypatch.setattr(cells, "_PIECE_VALUES", 0)

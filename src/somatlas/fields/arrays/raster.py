@@ -16,13 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas._limits import require_memory
 from somatlas.atlas.base import PathLike
 from somatlas.atlas.base_atlas import RandomState
-from somatlas.atlas.edits import EditsSource, MapEdits
-from somatlas.atlas.encode.encoder import EncodedTable, TableEncoder
+from somatlas.atlas.edits import EditsSource
+from somatlas.atlas.encode.encoder import TableEncoder
 from somatlas.atlas.encode.options import Names
 from somatlas.atlas.estimator import Atlas
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.base import BaseMap
-from somatlas.estimators.clustering.estimator import SOMClustering
 from somatlas.estimators.som import SOM
 from somatlas.fields.arrays.preview import Preview, make_palette
 from somatlas.fields.arrays.scene import Scene, list_raster_paths, open_scene
@@ -123,11 +122,8 @@ class RasterAtlas(Atlas):
             raise InputError("Every pixel of the scene is nodata.")
         positions = transform @ (pixels.cols + 0.5, pixels.rows + 0.5)
         frame = pl.DataFrame(dict(zip(["x", "y", *names], [*positions, *pixels.values], strict=True)), nan_to_null=True)
-        self._neighbors = dict(zip(names, pixels.neighbors.swapaxes(0, 1), strict=True))
-        try:
-            super().fit(Table(frame, set_aside=dict.fromkeys("xy", _POSITION)))
-        finally:
-            del self._neighbors
+        neighbors = dict(zip(names, pixels.neighbors.swapaxes(0, 1), strict=True))
+        self._fit_pixels(Table(frame, set_aside=dict.fromkeys("xy", _POSITION)), neighbors)
         self.bands_, self._step = names, step
         self._preview = Preview.of(shape, pixels, step, names, self.rows_["som_unit"].to_numpy())
         if step > 1:
@@ -176,20 +172,20 @@ class RasterAtlas(Atlas):
             results.write(placed.writers)
         return self._count_clusters(placed)
 
-    def _fit_table(
-        self, table: Table, encoded: EncodedTable, clustering: SOMClustering, edits: MapEdits | None, *_: Any
-    ) -> None:
-        """Train and cluster on denoised pixels. They are placed and described as they are."""
+    def _fit_pixels(self, table: Table, neighbors: Mapping[str, np.ndarray]) -> None:
+        """Train and cluster on pixels denoised by their `neighbors`. They are placed and described as they are."""
+        edits = self._read_edits()
+        encoded, clustering = self._set_up_fit(table, edits)
         encoder, consensus = encoded.preparation, None
-        if not set(encoder.names) <= set(self._neighbors):
+        if not set(encoder.names) <= set(neighbors):
             raise InputError(Parameter("columns"), " takes bands, and x and y are a pixel's position.")
         if not isinstance(clustering.som, FrozenEstimator):
-            around = zip(*(self._neighbors[column.name] for column in encoder.columns), strict=True)
+            around = zip(*(neighbors[column.name] for column in encoder.columns), strict=True)
             features = _denoise(encoder.encode(encoded.values), [_encode_pixels(encoder, each) for each in around])
             som = clustering._fitted_map(features, None, SOM())
             consensus = clustering._find_consensus(som, features, None)
             clustering.set_params(som=FrozenEstimator(som))
-        super()._fit_table(table, encoded, clustering, edits, None, consensus)
+        self._fit_table(table, encoded, clustering, edits, None, consensus)
         self.som_.__dict__.pop("labels_", None)  # those of the denoised pixels
 
     def _open(self, X: Any) -> Any:

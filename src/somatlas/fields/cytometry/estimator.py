@@ -19,6 +19,7 @@ from somatlas.atlas.base import Assignment, PathLike, TableSource, return_assign
 from somatlas.atlas.base_atlas import RandomState
 from somatlas.atlas.describe.medians import find_medians
 from somatlas.atlas.describe.partition import Partition, RowBatch
+from somatlas.atlas.describe.profile import TableProfile
 from somatlas.atlas.edits import EditsSource, MapEdits
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.columns import Quantity
@@ -47,7 +48,7 @@ from somatlas.fields.cytometry.figures import MarkerFigures
 from somatlas.fields.cytometry.phenotypes import Namer, PhenotypeConsensus, count_leaves
 from somatlas.fields.cytometry.preparation import Choices, Preparation
 from somatlas.fields.cytometry.recordings import open_recordings, order_by_name
-from somatlas.fields.cytometry.sampling import draw_balanced
+from somatlas.fields.cytometry.sampling import Draw, draw_balanced
 from somatlas.fields.cytometry.transforms import counts_ions, describe_transform
 from somatlas.io.annotated import annotate, is_anndata
 from somatlas.io.archive import State
@@ -215,12 +216,14 @@ class CytometryAtlas(Atlas):
 
         encoded = self._prepare_channels(cells.tabulate(drawn, draw.indices), notes)
         clustering, consensus = self._train(encoded.matrix(), draw.weights, edits)
-        self._drawn = draw, drawn
         if values is None:
-            self._fit_in_pieces(encoded, clustering, edits, consensus)
+            markers = self._fit_in_pieces(draw, encoded, clustering, edits, consensus)
         else:
-            self._fit_in_memory(values, encoded, clustering, edits, consensus)
-        del self._drawn, self.rows_, self.labels_  # which are of all cells, and wait until they are asked for
+            markers = self._fit_in_memory(values, encoded, clustering, edits, consensus)
+        n_markers = len(self._find_markers())
+        by_cluster = markers.select(range(n_markers)).merge(clustering.unit_labels_, clustering.n_clusters_)
+        self._describe_markers(by_cluster, draw, drawn)
+        self._compare_conditions(markers.select([*range(n_markers), -1]))
         return self
 
     @cached_property
@@ -335,7 +338,7 @@ class CytometryAtlas(Atlas):
     # Reading
 
     def _open_training_cells(self, X: Any) -> tuple[Cells, list[str]]:
-        for name in ("rows_", "labels_"):
+        for name in ("rows_", "labels_"):  # as cached after an earlier fit
             self.__dict__.pop(name, None)
         recordings = open_recordings(X, self.layer, self.representation, self.data_set, self._list_named_columns())
         annotations = Annotations(
@@ -436,20 +439,26 @@ class CytometryAtlas(Atlas):
         clustering: SOMClustering,
         edits: MapEdits | None,
         consensus: Consensus | None,
-    ) -> None:
+    ) -> Partition:
+        """Place and describe the cells, and return them as `_with_markers` does."""
         cells = self._require_cells()
         table = cells.tabulate(values, np.arange(cells.height))
         label, groups = label_and_groups(CellReader(table), ResolvedOptions(self._collect_column_options(), table))
         own = [values[cells.names.index(name)] for name in encoded.preparation.names]
-        self._markers = [values[j] for j in self._find_markers()]
-        self._fit_table(
-            table, replace(encoded, values=own, label=label, groups=groups), clustering, edits, None, consensus
-        )
+        whole = replace(encoded, values=own, label=label, groups=groups)
+        profile = self._fit_clusters(table, whole, clustering, edits, None, consensus)
+        self._units = profile.rows.sample.groups
+        return self._with_markers(profile, values)
 
     def _fit_in_pieces(
-        self, encoded: EncodedTable, clustering: SOMClustering, edits: MapEdits | None, consensus: Consensus | None
-    ) -> None:
-        """Place the cells piece by piece, and keep only their units. Every further pass reads the files again."""
+        self,
+        draw: Draw,
+        encoded: EncodedTable,
+        clustering: SOMClustering,
+        edits: MapEdits | None,
+        consensus: Consensus | None,
+    ) -> Partition:
+        """Like `_fit_in_memory`, but keep only the cells' units. Every further pass reads the files again."""
         cells, som, encoder = self._require_cells(), clustering.som.estimator, encoded.preparation
         trained = [cells.names.index(name) for name in encoder.names]
         self._units, totals = np.empty(cells.height, np.min_scalar_type(-som.grid_.n_units)), RunningTotals(som.grid_)
@@ -461,7 +470,6 @@ class CytometryAtlas(Atlas):
             self._units[span.cells] = location.units
             totals.add(location, None)
 
-        draw, _ = self._drawn
         indices = np.union1d(draw.indices, totals.required_rows())
         copies = np.ones(len(indices))
         copies[np.searchsorted(indices, draw.indices)] = draw.copies
@@ -486,11 +494,13 @@ class CytometryAtlas(Atlas):
         label, groups = (data and replace(data, values=next(others)) for data in (encoded.label, encoded.groups))
         sample = RowBatch([*values[trained], *(data.values for data in (label, groups) if data)], units, weights)
         rows = Partition([*encoder.columns, *beside], som.grid_.n_units, sample, partial(read_all, trained))
-        markers = self._find_markers()
-        self._markers, self._read_markers = [*values[markers]], partial(read_all, markers)
         sampled = replace(encoded, values=[*values[trained]], weights=weights, label=label, groups=groups)
-        self._fit_table(table, sampled, clustering, edits, rows, consensus)
+        profile = self._fit_clusters(table, sampled, clustering, edits, rows, consensus)
         self._count_all_rows(totals.summarize())
+        return replace(self._with_markers(profile, values), read_all=partial(read_all, self._find_markers()))
+
+    def _set_rows(self, rows: pl.DataFrame, table: Table) -> None:
+        """Set nothing: `rows_` and `labels_` are of all cells, and wait until they are asked for."""
 
     def _find_markers(self) -> list[int]:
         """Return the channels that are reported, with those that are trained on first."""
@@ -498,28 +508,18 @@ class CytometryAtlas(Atlas):
         markers = [j for role in (panel.TYPE, panel.STATE) for j, own in enumerate(channels) if own.role == role]
         return markers or [j for j, own in enumerate(channels) if own.is_trained]
 
-    def _compare_conditions(self, rows: Partition) -> None:
-        """Name the clusters and add the medians of all markers, and only then compare those."""
-        assert self._report is not None
-        cells, markers, all_rows = self._require_cells(), self._find_markers(), self._report.profile.rows
-        n_features, labels = self._report.profile.n_features, self.clustering_.unit_labels_
-        if all_rows.read_all is None:
-            self._units = all_rows.sample.groups
-        rows = replace(
-            all_rows,
-            columns=[*(Quantity(cells.names[j]) for j in markers), *all_rows.columns[n_features:]],
-            sample=all_rows.sample._replace(
-                values=[*self.__dict__.pop("_markers"), *all_rows.sample.values[n_features:]]
-            ),
-            read_all=self.__dict__.pop("_read_markers", None),
-        )
-        self._describe_markers(rows.select(range(len(markers))).merge(labels, self.clustering_.n_clusters_))
-        super()._compare_conditions(rows.select([*range(len(markers)), -1]))
+    def _with_markers(self, profile: TableProfile, values: np.ndarray) -> Partition:
+        """Return the profile's cells by unit, with all markers in place of the features. `values` are by channel."""
+        rows, markers, others = profile.rows, self._find_markers(), slice(profile.n_features, None)
+        columns = [*(Quantity(self._require_cells().names[j]) for j in markers), *rows.columns[others]]
+        sample = rows.sample._replace(values=[*(values[j] for j in markers), *rows.sample.values[others]])
+        return replace(rows, columns=columns, sample=sample)
 
-    def _describe_markers(self, by_cluster: Partition) -> None:
+    def _describe_markers(self, by_cluster: Partition, draw: Draw, drawn: np.ndarray) -> None:
+        """Add all markers' medians to the clusters, and name those by the `drawn` cells' channels."""
         assert isinstance(self.encoder_, TableEncoder)
         cells, markers, clustering = self._require_cells(), self._find_markers(), self.clustering_
-        (draw, drawn), names = self._drawn, [column.name for column in by_cluster.columns]
+        names = [column.name for column in by_cluster.columns]
         others = [j for j, name in enumerate(names) if name not in self.encoder_.names]
         medians = [
             pl.Series(f"{names[j]}_median", own, nan_to_null=True)
