@@ -38,6 +38,13 @@ class Components(NamedTuple):
     typical_share: float = 1.0  # the median squared distance from the mean, over the average: small with outliers
 
 
+def count_components(n_features: int) -> int:
+    """Return how many principal components stand for wide rows."""
+    if repeats_first_release.get() or n_features > 2**16:  # so many that the axes may outweigh the codebook
+        return FEW_FEATURES
+    return min(n_features // 2, _MOST_COMPONENTS)
+
+
 def find_principal_axes(
     scores: np.ndarray, basis: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -174,8 +181,7 @@ class Profile:
             axes, spreads, standardized, _ = find_principal_axes(offsets @ self.metric.whitened_axes(), None)
             return Components(self.metric.whitened_axes() @ axes, spreads, standardized @ offsets, 1.0)
         points = prescale_and_fill(rows, self._scaler) * roots.astype(np.float32 if self.wide else np.float64)
-        count = FEW_FEATURES if repeats_first_release.get() else min(points.shape[1] // 2, _MOST_COMPONENTS)
-        basis = find_leading_subspace(points, count) if self.wide else None
+        basis = find_leading_subspace(points, count_components(points.shape[1])) if self.wide else None
         scores = points if basis is None else (points @ basis).astype(np.float64)
         counted = self._gains > 0
         axes, spreads, standardized, variance = find_principal_axes(scores, basis)

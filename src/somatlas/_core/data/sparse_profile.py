@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, sparray
 
 from somatlas._core.data.engines.sparse import SparseEngine
-from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, find_principal_axes
+from somatlas._core.data.profile import FEW_FEATURES, Components, Profile, count_components, find_principal_axes
 from somatlas._core.devices.sparse.columns import TransposedCodebook
 from somatlas._core.devices.sparse.device import centre_sparse
 from somatlas._core.search.pca_bound import find_leading_subspace
@@ -68,7 +68,7 @@ class SparseProfile(Profile):
         matrix = csr_array((values, columns[rows.indices], rows.indptr), shape)
         centre = np.append(offset[used], rest)
         narrow: Any = _MinusRankOne(matrix, roots, centre)
-        narrow_basis = find_leading_subspace(narrow, FEW_FEATURES)
+        narrow_basis = find_leading_subspace(narrow, count_components(len(offset)))
         basis = narrow_basis.astype(np.float32)[columns]
         basis *= np.where(unused, offset / (rest or 1.0), 1)[:, None]
         axes, spreads, standardized, variance = find_principal_axes(narrow @ narrow_basis, basis)
