@@ -8,10 +8,12 @@ A file must be used without a crash, or be refused by an InputError that somatla
 import argparse
 import contextlib
 import faulthandler
+import math
 import os
 import resource
 import sys
 import tempfile
+import time
 import traceback
 import warnings
 from pathlib import Path
@@ -50,7 +52,11 @@ def run(target, options):
             if choice.random() < options.share and number >= options.start and options.only in description:
                 print(f"{target} {number}\t{description}", file=sys.stderr, flush=True)  # a crash leaves it last
                 faulthandler.dump_traceback_later(options.seconds, exit=True)
-                if fault := fault_in(attempt):
+                start = time.process_time()
+                fault = fault_in(attempt)
+                if not fault and (seconds := time.process_time() - start) > options.slow:
+                    fault = f"It took {seconds:.1f} seconds"
+                if fault:
                     n_faults += 1
                     print(f"{fault}\t{description}", flush=True)
     return n_faults
@@ -64,6 +70,7 @@ def main():
     parser.add_argument("--only", default="", help="a part of the cases' descriptions")
     parser.add_argument("--start", type=int, default=0, help="the number of the first case")
     parser.add_argument("--seconds", type=float, default=120, help="for one case, which may have to compile kernels")
+    parser.add_argument("--slow", type=float, default=math.inf, help="the processor's seconds that count as a fault")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     faulthandler.enable()

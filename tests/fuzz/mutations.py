@@ -31,6 +31,27 @@ FIELDS = [
     *[text.encode() for text in ("\u00b2", "\u0663", "\u00a0", "\u2028", "\x1c", "\x0b", "\n", "\n%", '"')],
 ]
 
+TOKENS = [
+    *FIELDS,
+    *[bytes([mark]) for mark in b" \t\r,;|'\\/()[]{}<>=+-*^.&`@e"],
+    *[
+        b"00",
+        b"24",
+        b"60",
+        b"0000",
+        b"9999",
+        b"9" * 400,
+        b"e-400",
+        b"e307",
+        b"inf",
+        b"\\ud800",
+        b"null",
+        b"\xef\xbb\xbf",
+    ],
+    *[text.encode() for text in "\u00b0\u0130\u0301\u2212\u00bd\uff15\uffff\U0001d7d7"],
+]
+STRETCH = 100_000  # a pattern that backtracks takes minutes for so many repeats
+
 
 def damaged_bytes(content, rng):
     """With a few bytes changed, or a stretch lost, doubled or cut off."""
@@ -48,6 +69,22 @@ def damaged_fields(content, rng):
     for _ in range(rng.integers(1, 4)):
         parts[int(len(parts) * rng.random() ** 2)] = FIELDS[rng.integers(len(FIELDS))]
     return b"".join(parts)
+
+
+def damaged_tokens(content, rng):
+    """With a few numbers, words or signs replaced, or with others put before them."""
+    parts = re.findall(rb"(?s)\{\}|\d+|[A-Za-z]+|[\x80-\xff]+|.", content)
+    for place in rng.integers(len(parts), size=rng.integers(1, 3)):
+        parts[place] = TOKENS[rng.integers(len(TOKENS))] + parts[place] * rng.integers(2)
+    return b"".join(parts)
+
+
+def stretched(content, rng):
+    """With a long run of a few of its own bytes, or of a sign or a blank."""
+    start = rng.integers(len(content))
+    runs = content[start : start + rng.integers(1, 6)], bytes([rng.choice(list(b' \n\t0a,."([{*'))])
+    run = runs[rng.integers(2)]
+    return content[:start] + run * (STRETCH // len(run)) + content[start:]
 
 
 def places(tree, path=()):

@@ -9,7 +9,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from fuzz.mutations import damaged_bytes, damaged_fields, places, replaced, stand_ins
+from fuzz.mutations import damaged_bytes, damaged_fields, places, replaced, stand_ins, stretched
+from fuzz.parsers import atlases, cells, documents, options, recordings, tables
 from scipy.sparse import csr_array
 from stored import kinds
 from stored.questions import FILES, answers, expected, rows_of
@@ -58,7 +59,7 @@ def edits(rng):
 
     for name, content, make in (("map", of_map, atlas), ("tree", of_tree, partial(sa.TreeAtlas, 3))):
         yield from _changed_values(name, content, _dump, partial(fit, make), set(), arrays=False)
-        for damage in (damaged_bytes, damaged_fields) * 50:
+        for damage in (damaged_bytes, damaged_fields) * 50 + (stretched,) * 20:
             changed = damage(json.dumps(content).encode(), rng)
             yield f"{name}, {changed[:600]}", partial(_try, DAMAGED.write_bytes, changed, partial(fit, make))
 
@@ -82,12 +83,15 @@ def exchange(rng):
             found.to_map(sa.SOM).u_matrix()
 
     for path in sorted([*Path().glob("a.*"), *Path().glob("*.somoclu")]):
-        for damage in (damaged_bytes, damaged_fields, damaged_fields) * 300:
+        for damage in (damaged_bytes, damaged_fields, damaged_fields) * 300 + (stretched,) * 30:
             changed = damage(path.read_bytes(), rng)
             yield f"{path}, {changed[:300]}", partial(read, path, changed)
 
 
-TARGETS = {target.__name__: target for target in (models, checkpoints, edits, exchange)}
+TARGETS = {
+    target.__name__: target
+    for target in (models, checkpoints, edits, exchange, tables, cells, atlases, recordings, options, documents)
+}
 
 
 def _changed_values(name, tree, write, use, seen, arrays=True):

@@ -11,7 +11,7 @@ from somatlas.atlas.encode.columns import Column, ColumnData
 from somatlas.atlas.encode.encoder import EncodedTable
 from somatlas.errors import InputError, Parameter
 from somatlas.io.read import read_table
-from somatlas.io.tables.table import Table
+from somatlas.io.tables.table import Table, printable
 from somatlas.io.words import listed, quoted
 
 TitlesSource: TypeAlias = Mapping[str, str] | str | os.PathLike[str]
@@ -24,7 +24,7 @@ def read_titles(source: TitlesSource) -> dict[str, str]:
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".json":
         try:
             titles = json.loads(Path(source).read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(Parameter("names"), f" cannot read {source} as JSON: {error}.") from error
     elif isinstance(source, str | os.PathLike):
         table = read_table(source) if Path(source).suffix.lower() == ".parquet" else read_table(source, header_row=0)
@@ -36,7 +36,7 @@ def read_titles(source: TitlesSource) -> dict[str, str]:
         raise InputError(
             Parameter("names"), " takes columns with their titles: a table of these two columns, or a JSON object."
         )
-    return {str(name): " ".join(title.split()) for name, title in titles.items()}
+    return {str(name): " ".join(printable(title).split()) for name, title in titles.items()}
 
 
 def add_titles(encoded: EncodedTable, table: Table, titles: Mapping[str, str]) -> EncodedTable:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from somatlas.errors import InputError
+from somatlas.io.words import quoted
 
 if TYPE_CHECKING:
     from somatlas.io.tables.schema import ReadOptions
 
 # The levels of an order may hold commas and equals signs. They end where another column's type starts.
-_SETTING = re.compile(r"(.+?)=(ordered:.*?(?=,[^=<]+=[a-z/]+(?:[,:]|$)|$)|[^,=]*)(?:,|$)", re.DOTALL)
+_SETTING = re.compile(r"(.+?)=(ordered:.*?(?=,[^=<]{1,300}+=[a-z/]+(?:[,:]|$)|$)|[^,=]*)(?:,|$)", re.DOTALL)
 
 
 class Format(StrEnum):
@@ -107,25 +108,27 @@ Scratch = Annotated[
 def parse_shape(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    match = re.fullmatch(r"\s*0*([1-9]\d*)\s*[xX\N{MULTIPLICATION SIGN},*]\s*0*([1-9]\d*)\s*", text)
+    match = re.fullmatch(r"\s*0*([1-9][0-9]{0,17})\s*[xX\N{MULTIPLICATION SIGN},*]\s*0*([1-9][0-9]{0,17})\s*", text)
     if match is None:
-        raise InputError(f"--shape takes rows and columns, each 1 or more, as in 20x30. It got {text!r}.")
+        raise InputError(f"--shape takes rows and columns, each 1 or more, as in 20x30. It got {quoted(text)}.")
     return int(match[1]), int(match[2])
 
 
 def parse_clusters(text: str) -> int | str:
-    if text != "auto" and not re.fullmatch(r"0*[1-9]\d*", text):
-        raise InputError(f"--clusters takes a whole number of 1 or more, or auto. It got {text!r}.")
-    return text if text == "auto" else int(text)
+    if text != "auto" and not re.fullmatch(r"0*[1-9][0-9]{0,17}", text):
+        raise InputError(f"--clusters takes a whole number of 1 or more, or auto. It got {quoted(text)}.")
+    return text if text == "auto" else int(text.lstrip("0"))
 
 
 def parse_settings(entries: list[str] | None, option: str) -> dict[str, Any] | None:
     """Read ``a=1,b=2``. In ``a,b=1`` the key is ``a,b``, which may be one column or a list of two."""
     settings: dict[str, str] = {}
     for entry in entries or ():
-        if _SETTING.sub("", entry) or not entry:
-            raise InputError(f"{option} takes COLUMN=VALUE, with commas between several. It got {entry!r}.")
-        settings |= {name: value.strip() for name, value in _SETTING.findall(entry)}
+        end = 0
+        while setting := _SETTING.match(entry, end):
+            settings[setting[1]], end = setting[2].strip(), setting.end()
+        if end < len(entry) or not entry:
+            raise InputError(f"{option} takes COLUMN=VALUE, with commas between several. It got {quoted(entry)}.")
     return settings or None
 
 

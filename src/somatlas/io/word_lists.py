@@ -8,7 +8,7 @@ from pathlib import Path
 from somatlas.errors import InputError
 from somatlas.io.tables.decoding import decode, read_bytes
 
-_WORD_FILE = re.compile(r"(?i)[^,]*(\.(txt|csv|lst)|[/\\]\S{3,})")
+_WORD_FILE = re.compile(r"(?i)[^,]*(\.(txt|csv|lst)|[/\\]\S{3,255})")
 
 
 def read_stop_words(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None) -> list[str]:
@@ -16,7 +16,7 @@ def read_stop_words(given: str | os.PathLike[str] | Iterable[str | os.PathLike[s
     words: list[str] = []
     for entry in [given] if isinstance(given, str | os.PathLike) else [] if given is None else given:
         if isinstance(entry, os.PathLike) or os.path.isfile(str(entry)) or _WORD_FILE.fullmatch(str(entry)):
-            entry = re.sub(r"(?m)^\s*#(?!\w).*", "", _read_text(Path(entry), "the stop words in"))
+            entry = re.sub(r"(?m)^[^\S\n]*#(?!\w).*", "", _read_text(Path(entry), "the stop words in"))
         words += str(entry).replace(",", " ").split()
     return sorted(set(words))
 

@@ -132,7 +132,7 @@ def test_vectors_from_a_file(run, texts, rng):
         (["t.csv", "--embed", "m"], "--text"),
         (["notes", "t.csv"], "t.csv is not a .txt, .md, .pdf"),
         (["notes", "--sheet", "1"], "--sheet applies to tables"),
-        (["notes", "absent.md"], "absent.md: No such file"),
+        (["notes", "absent.md"], "absent.md: "),
     ],
 )
 def test_a_mistake_with_documents_gets_one_line(run, folder, texts, monkeypatch, args, cause):

@@ -12,7 +12,7 @@ from somatlas.atlas.encode.columns import Category, ColumnData
 from somatlas.atlas.encode.inference import MAX_LEVELS, read_column
 from somatlas.errors import InputError, Message
 from somatlas.io.output.write import as_text
-from somatlas.io.tables.table import Table
+from somatlas.io.tables.table import Table, printable
 
 _MAX_TAG_LENGTH, _MAX_TAGS = 40, 10 * MAX_LEVELS  # the mean length in characters, and the count
 
@@ -81,7 +81,7 @@ def _as_lists(cells: pl.Series) -> pl.Series | None:
 def _parse_list(cell: str | None) -> list[str]:
     """Return the items of a JSON array, or of a list as pandas writes it into a CSV file."""
     try:
-        return [str(item) for item in json.loads(cell or "[]") if item is not None]
+        return [printable(str(item)) for item in json.loads(cell or "[]") if item is not None]
     except (ValueError, RecursionError):
         return [item.strip(" '\"") for item in (cell or "")[1:-1].split(",")]
 

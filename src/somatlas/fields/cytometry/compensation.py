@@ -40,7 +40,7 @@ def read_keyword(recording: Recording) -> Spillover | None:
     """Return the matrix in a file's keywords. Some instruments list the detectors and no numbers, which is none."""
     text = next((recording.keywords[key] for key in KEYWORDS if key in recording.keywords), "")
     count, *parts = (part.strip() for part in text.strip().rstrip(",").split(","))
-    if not count or (count.isdigit() and len(parts) == int(count)):
+    if not count or (count.isdigit() and count.lstrip("0") == str(len(parts)).lstrip("0")):
         return None
     try:
         n = int(count)

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from contextlib import suppress
 
 import yaml
 
@@ -11,9 +12,10 @@ _FRONT_MATTER = re.compile(r"(---|\+\+\+)\n((?:#.*\n|\n)*[\w-]+ ?[:=].*\n(?:.*\n
 _PLAIN_ENTRY = re.compile(r"""(?m)^([\w-]+) ?[:=] *["']?(.*?)["']?$""")
 _HEADING = re.compile(r"\s*(?:#{1,6}[ \t]+(\S.*)|(\S.*)\n={3,} *(?:\n|$))")
 # Links, code, bold type, and the marks that may close a heading.
-_DECORATION = re.compile(r"!?\[([^][]*)\]\([^()]*\)|`([^`]+)`|\*\*([^*]+)\*\*| +#+ *$| +\{#[\w-]+\}")
+_DECORATION = re.compile(r"!?\[([^][]*)\]\([^()]*\)|`([^`]+)`|\*\*([^*]+)\*\*|(?<! ) +(?:#++ *$|\{#[\w-]+\})")
 _QUOTATION_MARKS = re.compile(r"(?m)^> ?(?!>)")
 _MAX_FIELD_LENGTH = 10_000
+_MAX_ALIASES = 200  # in YAML, each * may repeat a long value that an & has named
 
 
 def read_text(text: str, is_markdown: bool) -> Content:
@@ -32,10 +34,12 @@ def read_text(text: str, is_markdown: bool) -> Content:
 
 def _parse_front_matter(source: str, is_toml: bool) -> dict[str, str]:
     """Return the entries that are a value or a list of values, which are joined by |. YAML's are all read as text."""
-    try:
-        entries = tomllib.loads(source) if is_toml else yaml.load(source, yaml.BaseLoader)
-    except (yaml.YAMLError, ValueError, RecursionError):  # such as a title with a colon and no quotation marks
-        entries = None
+    entries = None
+    with suppress(yaml.YAMLError, ValueError, RecursionError):  # such as a title with a colon and no quotation marks
+        if is_toml:
+            entries = tomllib.loads(source)
+        elif source.count("*") <= _MAX_ALIASES or "&" not in source:
+            entries = yaml.load(source, yaml.BaseLoader)
     fields = {}
     for key, value in (entries if isinstance(entries, dict) else dict(_PLAIN_ENTRY.findall(source))).items():
         items = (item for item in (value if isinstance(value, list) else [value]) if not isinstance(item, list | dict))

@@ -139,7 +139,7 @@ class OutputFolder:
     def _read_entry(self, key: str) -> Any:
         try:
             return json.loads((self.path / LEDGER).read_bytes())[key]
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
             return None
 
 

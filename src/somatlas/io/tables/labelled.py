@@ -16,7 +16,9 @@ from somatlas.io.words import distinct_names, tidy
 
 PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
 # liac-arff refuses dates, and cuts the fraction from an "integer", which Weka takes for any number.
-_ARFF_TYPE = re.compile(r"""(?im)^(\s*@attribute)\s+('.*?'|".*?"|[^\s{]+)\s*(?:(date\b.*)|(integer\b.*)|(.*))""")
+_ARFF_TYPE = re.compile(r"""(?im)^([^\S\n]*@attribute)\s+('.*?'|".*?"|[^\s{]+)\s*(?:(date\b.*)|(integer\b.*)|(.*))""")
+_ARFF_RELATION = re.compile(r"(?im)^[^\S\n]*@relation\b.*")
+_ARFF_SPARSE_ROW = re.compile(r"(?m)^[^\S\n]*\{")
 
 Code = Any  # floats in a column of numbers, and strings in one of text
 
@@ -28,8 +30,10 @@ def read_arff(text: str) -> Table:
     def respell(match: re.Match[str]) -> str:
         return f"{match[1]} {match[2]} {'string' if match[3] else 'numeric' if match[4] else match[5]}"
 
+    text, n_attributes = _ARFF_TYPE.subn(respell, _ARFF_RELATION.sub("@relation r", text, count=1))
+    check_cells(len(_ARFF_SPARSE_ROW.findall(text)), n_attributes)  # a short sparse row becomes a full one
     try:
-        content = arff.loads(_ARFF_TYPE.sub(respell, re.sub(r"(?im)^\s*@relation\b.*", "@relation r", text, count=1)))
+        content = arff.loads(text)
     except (arff.ArffException, ValueError) as error:
         raise InputError(f"It is not valid ARFF: {error}") from error
     attributes, rows = content["attributes"], content["data"]

@@ -144,5 +144,5 @@ def _read_pandas_metadata(file: Path | bytes) -> tuple[list[str], list[str]]:
         columns = metadata.get("columns", [])
         ordered = [column["field_name"] for column in columns if (column.get("metadata") or {}).get("ordered")]
         return list(metadata.get("index_columns", [])), ordered
-    except (ValueError, AttributeError, TypeError, KeyError) as error:
+    except (ValueError, AttributeError, TypeError, KeyError, RecursionError) as error:
         raise InputError("It is a damaged Parquet file (its pandas metadata is not valid).") from error

@@ -17,6 +17,7 @@ from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import distinct_names, listed, quoted
 
 _CELL_TYPES = {str, type(None)}
+_MAX_PREFIX_LENGTH = 2000  # of the keys above an object, which every name in it repeats
 _NESTING = "\uffff"  # joins nested keys until all are known, so that {"a.b": 1} and {"a": {"b": 2}} stay apart
 # An escaped backslash and a surrogate pair match only so that no part of them is taken for the lone surrogate.
 _LONE_SURROGATE = re.compile(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
@@ -106,6 +107,9 @@ def _decode(text: str, first_line: int) -> Any:
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    if len(prefix) > _MAX_PREFIX_LENGTH:
+        path = quoted(prefix.replace(_NESTING, "."))
+        raise InputError(f"The keys {path} hold an object, and have over {_MAX_PREFIX_LENGTH:,} characters together.")
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flatten(value, prefix + key + _NESTING)

@@ -12,8 +12,12 @@ function writeRanges(numbers) {
 
 /** The numbers below `size` that a text of ranges holds. */
 function readRanges(text, size) {
-  const runs = text ? text.split(",").map((run) => run.split("-").map(Number)) : [];
-  return range(size).filter((number) => runs.some(([first, last = first]) => number >= first && number <= last));
+  const isHeld = new Uint8Array(size);
+  for (const run of text ? text.split(",") : []) {
+    const [, first, last = first] = run.match(/^(\d+)(?:-(\d+))?$/) ?? [];
+    if (first) isHeld.fill(1, Number(first), Number(last) + 1);
+  }
+  return range(size).filter((number) => isHeld[number]);
 }
 
 class Address {

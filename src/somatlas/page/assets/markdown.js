@@ -1,12 +1,13 @@
 // A document's text as elements. Markdown is set as such, and links are only named, since the page opens nothing.
 
-const LOOKS_LIKE_MARKDOWN = /^ {0,3}(?:```|~~~|#{1,6} \S)|\*\*\w[^*\n]*\*\*|\[[^\]\n]+\]\([^)\s]+\)/m;
+const LOOKS_LIKE_MARKDOWN = /^ {0,3}(?:```|~~~|#{1,6} \S)|\*\*\w[^*\n]*\*\*|\[[^[\]\n]+\]\([^)\s]{1,2000}\)/m;
 const INLINE_MARKUP =
   /``(.{1,500}?)``|`([^`\n]{1,500})`|\*\*(\S[^*]{0,500})\*\*|(?<![\w*])[*_](\w[^*_\n]{0,500})[*_](?![\w*])|!?\[([^\]\n]{0,500})\]\(([^)\s]{0,2000})[^)\n]{0,200}\)/g;
 const LIST_ITEM = /^(\s*)([-*+]|\d+[.)]) +/;
 const FENCE = /^\s*(`{3,}|~{3,})/;
 const HEADING = /^ {0,3}#{1,6} +/;
 const TABLE_RULE = /^\s*\|?(?:\s*:?-+:?\s*\|)+(?:\s*:?-+:?)?\s*$/;
+const LONGEST_BLOCK = 50000; // characters. A longer one may have more parts than a call takes arguments.
 
 /** The text without its marks, for a snippet. */
 function stripMarkdown(text) {
@@ -16,6 +17,7 @@ function stripMarkdown(text) {
 }
 
 function setInline(text, mark) {
+  if (text.length > LONGEST_BLOCK) return mark(text);
   const nodes = [];
   let at = 0;
   for (const match of text.matchAll(INLINE_MARKUP)) {
@@ -70,7 +72,9 @@ function setMarkdown(text, mark) {
     } else if (line.startsWith(">")) {
       blocks.push(setProse("blockquote", join(takeWhile((own) => own.startsWith(">")).map((own) => own.slice(1)))));
     } else if (line.includes("|") && TABLE_RULE.test(lines[at + 1] ?? "")) {
-      blocks.push(setTable(takeWhile((own) => own.includes("|")), mark));
+      const rows = takeWhile((own) => own.includes("|"));
+      const isHuge = rows.length > LONGEST_BLOCK || rows.some((row) => row.length > LONGEST_BLOCK);
+      blocks.push(isHuge ? setCode(rows) : setTable(rows, mark));
     } else {
       blocks.push(setProse("p", join(takeWhile(isProse))));
     }

@@ -22,6 +22,7 @@ const WORDED_OPERATORS = {
 const WORDED_OPERATOR = new RegExp(`(${Object.keys(WORDED_OPERATORS).join("|")})(?=\\s)`, "iy");
 const FOREIGN_OPERATOR = /^\s+(?:not\s+)?(?:like\s+["'%]|~)/i;
 const LONGEST_COLUMN_NAME = 300;
+const LONGEST_QUERY = 10000; // each word of it takes a pass over the rows
 const DEEPEST_NESTING = 100;
 // Letters that Unicode does not take apart into a base and an accent.
 const PLAIN_LETTERS = { ø: "o", æ: "ae", œ: "oe", ß: "ss", đ: "d", ð: "d", ł: "l", þ: "th", ı: "i", ħ: "h", ς: "σ", "’": "'" };
@@ -55,10 +56,14 @@ class QueryParser {
     this.columns = columns;
     this.byName = new Map(columns.toReversed().map((column) => [column.name, column]));
     this.byKey = new Map(columns.toReversed().map((column) => [makeNameKey(column.name), column]));
+    this.longestKey = greatest([...this.byKey.keys()].map((key) => key.length));
     this.at = 0;
+    this.isLookingAhead = false;
   }
 
   parse() {
+    if (this.text.length > LONGEST_QUERY)
+      throw new QueryError(`The search is longer than the limit of ${counted(LONGEST_QUERY, "character")}.`);
     const tree = this.readAny(0);
     if (this.at < this.text.length) throw new QueryError("There is a “)” without a “(”.");
     return tree;
@@ -114,11 +119,10 @@ class QueryParser {
     if (this.take(/(?<=\s(?:and|or)\s+)not(?=\s)/iy)) return true;
     const start = this.at;
     if (!this.take(/not(?=[\s(])/iy)) return false;
-    const after = this.at;
-    const negates = Boolean(this.peek(/\(/y) || this.readCondition());
-    this.at = negates ? after : start;
-    if (!negates) this.notes.push("“not” is searched as a word. NOT in capitals leaves out what follows.");
-    return negates;
+    if (this.peek(/\(/y) || this.peekCondition()) return true;
+    this.at = start;
+    this.notes.push("“not” is searched as a word. NOT in capitals leaves out what follows.");
+    return false;
   }
 
   findColumn(name) {
@@ -148,7 +152,12 @@ class QueryParser {
     }
     const start = this.at;
     const ahead = this.text.slice(start, start + LONGEST_COLUMN_NAME);
-    for (const { index } of [...ahead.matchAll(/[=!<>:≠≤≥\s)]|$/g)].reverse()) {
+    const ends = [];
+    for (const { index } of ahead.matchAll(/[=!<>:≠≤≥\s)]|$/g)) {
+      if (makeNameKey(ahead.slice(0, index)).length > this.longestKey) break;
+      ends.unshift(index);
+    }
+    for (const index of ends) {
       const column = this.findColumn(ahead.slice(0, index));
       this.at = start + index;
       const result = column && readRest(column);
@@ -160,6 +169,16 @@ class QueryParser {
   readCondition() {
     const readTest = (column) => this.readComparison(column) ?? this.readWordedTest(column);
     return this.attempt(() => this.readAfterColumn(readTest)) || this.attempt(() => this.readBoundFirst());
+  }
+
+  /** Whether a condition stands next. It looks no further, or each link of a chain would read all that follow it. */
+  peekCondition() {
+    const start = this.at;
+    this.isLookingAhead = true;
+    const condition = this.readCondition();
+    this.isLookingAhead = false;
+    this.at = start;
+    return Boolean(condition);
   }
 
   readValue(column, operator, pattern = BARE_VALUE) {
@@ -209,8 +228,8 @@ class QueryParser {
     if (this.take(/(?:missing|null|empty|blank)(?=$|[\s)])/iy)) return { column, operator: "=", value: "" };
     const any = [this.readValue(column, "=")];
     const readNext = () =>
-      this.take(/or\s+(?![(\s-]|not\s)/iy) && !this.readCondition() && any.push(this.readValue(column, "="));
-    while (this.attempt(readNext));
+      this.take(/or\s+(?![(\s-]|not\s)/iy) && !this.peekCondition() && any.push(this.readValue(column, "="));
+    while (!this.isLookingAhead && this.attempt(readNext));
     return { any };
   }
 
@@ -248,7 +267,7 @@ class QueryParser {
   }
 
   refuseColumn(name) {
-    const pairs = (text) => new Set(range(text.length + 1).map((i) => ` ${text} `.slice(i, i + 2)));
+    const pairs = (text) => new Set(range(text.length + 1).map((i) => (text[i - 1] ?? " ") + (text[i] ?? " ")));
     const typed = pairs(makeNameKey(name));
     const likeness = (column) => {
       const own = pairs(makeNameKey(column.name));
