@@ -156,3 +156,27 @@ def test_without_rows_a_rare_option_of_a_set_is_not_named(run, rng):
         assert run(*COMMANDS[name], "t.csv", "--out", "out", "--no-rows", "--types", "drinks=set").status == 0
         assert "drinks=Tea" in read_page()
         assert "Secretbrew" not in read_page()
+
+
+def test_free_text_that_is_left_out_leads_to_the_option_for_documents(run, rng):
+    words = ["wheat", "barley", "crop", "crude", "barrel", "tanker", "shark", "whale", "reef"]
+    frame = pl.DataFrame({"the story": [" ".join(rng.choice(words, 12)) for _ in range(60)], "x": rng.normal(size=60)})
+    frame.write_csv("t.csv")
+    assert 'as documents, pass --text "the story".' in run("map", "t.csv").err
+    assert "pass --text" not in run("map", "t.csv", "--ignore", "the story").err
+    assert "name its column with somatlas map --text" in run("map", "t.csv", "--ignore", "x").err
+
+
+@pytest.mark.parametrize(
+    ("stem", "title"),
+    [
+        ("t", "t0.csv, t1.csv, t2.csv and 1 more"),
+        ("LT52240631988227CUB02_B", "LT52240631988227CUB02_B0.csv and 3 more"),
+    ],
+)
+def test_the_title_of_several_files_is_short(run, rng, stem, title):
+    names = [f"{stem}{number}.csv" for number in range(4)]
+    for name in names:
+        pl.DataFrame(rng.normal(size=(10, 2))).write_csv(name)
+    run("map", *names, "--out", "out")
+    assert f"<h1>{title}</h1>" in read_page()

@@ -21,7 +21,7 @@ from somatlas.cli.results import (
     name_clusters,
     prepare_query,
 )
-from somatlas.errors import InputError
+from somatlas.errors import InputError, Message, Parameter
 
 if TYPE_CHECKING:
     from somatlas.atlas.estimator import Atlas
@@ -171,6 +171,7 @@ def make_map(
         table = _read(files, reading)
 
     from somatlas import Atlas
+    from somatlas.atlas.encode.inference import FREE_TEXT
     from somatlas.atlas.selection import keep_rows_where
     from somatlas.atlas.view.wording import list_treatments
     from somatlas.estimators.checkpoint import Checkpoint
@@ -214,6 +215,8 @@ def make_map(
         results.write(atlas, page.html, others | query, rows=write_rows)
     assert atlas._report is not None
     terminal.note_columns(list_treatments(atlas._report.statuses), atlas.notes_)
+    if not text and (prose := [use.name for use in atlas._report.statuses if use.how == FREE_TEXT]):
+        terminal.note(Message("To map the texts themselves, as documents, pass ", Parameter("text", prose[0]), "."))
     results.report(atlas, partial(_format_results, atlas), page.contents.summary, **agreement)
 
 

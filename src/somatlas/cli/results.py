@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MODEL, QUERY = "model.somatlas", "segments.sql"
 COMPARISON = ("comparison", "comparison_medians", "sample_medians")  # tables
 _SHOWN_SHIFTS = 12
+_LONGEST_TITLE = 50  # characters
 Writer = Callable[[Path], object]
 _LONG_TABLES = ("rows", "units", "nodes", "demand", "flows")  # the last sheets of a workbook
 
@@ -111,7 +112,7 @@ class Results:
     ) -> None:
         given, self.files = context.params, _FILES[kind or context.info_name or ""]
         self.file_format, self._as_json = Format(given["file_format"]), given["as_json"]
-        self.title = listed([(file.resolve() if file.is_dir() else file).name for file in sources], 3)
+        self.title = _make_title(sources)
         out = given["out"] or f"{_find_stem(sources[0])}-{self.files.suffix}"
         inputs = [*sources, *filter(None, other_inputs)]
         self.folder = OutputFolder(out, inputs=inputs, force=given["force"], source=sources[0])
@@ -209,6 +210,12 @@ def _write_sheets(tables: Mapping[str, TableWriter], target: Path) -> None:
     from somatlas.io.output.excel import write_workbook
 
     write_workbook({name: table.make_frames() for name, table in tables.items()}, target)
+
+
+def _make_title(files: Sequence[Path]) -> str:
+    """List the first three files, or only the first if their names are long."""
+    names = [(file.resolve() if file.is_dir() else file).name for file in files]
+    return listed(names, 3 if len(listed(names, 3)) <= _LONGEST_TITLE else 1)
 
 
 def _find_stem(file: Path) -> str:

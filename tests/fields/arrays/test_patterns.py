@@ -274,3 +274,11 @@ def test_real_files_map_however_they_are_turned(data_dir, name):
     assert len(model.patterns_) == 1
     assert_array_equal(PatternMap().fit(turned).labels_, model.labels_)
     assert_array_equal(model.predict(turned), model.labels_)
+
+
+def test_an_odd_reference_date_gets_no_warning(run, field):
+    hours = 17_000_000 + 24.0 * np.arange(field.sizes["time"])
+    times = ("time", hours, {"units": "hours since 1-1-1 00:00:0.0"})
+    field.assign_coords(time=times).to_netcdf("old.nc")
+    result = run("map", "old.nc", "--shape", "2x2")
+    assert (result.status, "Warning" in result.err) == (0, False), result.err

@@ -21,7 +21,7 @@ from somatlas.atlas.encode.columns import (
     column_state,
 )
 from somatlas.atlas.encode.features import ColumnStatus, find_features
-from somatlas.atlas.encode.inference import read_column
+from somatlas.atlas.encode.inference import FREE_TEXT, read_column
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
 from somatlas.errors import InputError, Message, Parameter
 from somatlas.io.tables.table import Table
@@ -221,6 +221,10 @@ def prepare(
         reasons = listed([f"{quoted(use.name)} ({use.how})" for use in uses])
         if table.frame.height == 1:
             hint = Message("A map needs at least two different rows.")
+        elif any(use.how == FREE_TEXT for use in uses):
+            hint = Message("To map free text as documents, name its column with somatlas map --text or Atlas(text=).")
+            if len(uses) == 1 and not table.typed:
+                hint = Message(hint, " If there are more columns, name their ", Parameter("separator"), ".")
         elif len(uses) == 1 and not table.typed:
             hint = Message(
                 "If the table has more columns than this, name what separates them with ", Parameter("separator"), "."

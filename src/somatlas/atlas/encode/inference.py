@@ -40,6 +40,7 @@ _ID_WORDS = {"id", "uid", "uuid", "guid"}
 _CODE_WORDS = {*_ID_WORDS, "code", "zip", "phone", "isbn"}
 _COUNTER_WORDS = {*_CODE_WORDS, "no", "nr", "number", "key"}
 _DURATION_WORDS = {"duration", "elapsed", "length", "runtime", "pace", "lap", "spent", "taken", "wait", "worked"}
+FREE_TEXT = "free text"  # as the reason why a column is left out
 _COUNTER_NAME = re.compile(r"(?i)index|idx|row|#")
 _NUMBERED_NAME = re.compile(
     rf"(?!{CURRENCY_CODES}|[Uu]nder |[Oo]ver |[Bb]elow |[Aa]bove |[A-Z]{{2}}K |Rs |kr )[A-Za-z]+[ _-]?\d{{1,3}}"
@@ -377,7 +378,7 @@ def _is_prose(cells: pl.Series) -> bool:
 
 def _explain_variety(cells: pl.Series, n_levels: int, n_present: int, partly_seen: bool = False) -> str:
     if _is_prose(cells):
-        return "free text"
+        return FREE_TEXT
     count = f"over {MAX_LEVELS:,}" if partly_seen else f"{n_levels:,}"
     return "an identifier" if n_levels > 0.9 * n_present else f"{count} different values, too many for categories"
 

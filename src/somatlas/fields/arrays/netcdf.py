@@ -127,7 +127,9 @@ def add_composites(results: Any, composites: Mapping[str, Any]) -> Any:
 
 def write_netcdf(dataset: Any, path: Path) -> None:
     try:
-        dataset.to_netcdf(path, engine="netcdf4")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Ambiguous reference date")  # the input's, as in "hours since 1-1-1"
+            dataset.to_netcdf(path, engine="netcdf4")
     except RuntimeError as error:  # the library's, as on a full disk
         raise OSError(f"Cannot write {path.name}: {error}.") from error
 
