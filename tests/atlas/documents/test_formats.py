@@ -63,10 +63,13 @@ def test_a_hyphen_at_a_line_s_end_stays_only_in_a_compound(tmp_path):
     assert read_documents([tmp_path]).frame["text"][0] == "A short-term harvest of barley"
 
 
-@pytest.mark.parametrize(("limit", "cause"), [("MAX_SECONDS", "takes longer"), ("MAX_MEMORY_BYTES", "needs more")])
-def test_a_file_beyond_a_limit_is_stopped(tmp_path, monkeypatch, limit, cause):
+@pytest.mark.parametrize(
+    ("limit", "value", "cause"), [("MAX_SECONDS", 0, "takes longer"), ("MAX_MEMORY_BYTES", 2**24, "needs more")]
+)
+def test_a_file_beyond_a_limit_is_stopped(tmp_path, monkeypatch, limit, value, cause):
+    """The memory is less than Python takes, but more than its launcher on Windows does."""
     (tmp_path / "long.html").write_text("<p>word" * 500_000)
-    monkeypatch.setattr(workers, limit, 0)
+    monkeypatch.setattr(workers, limit, value)
     with pytest.raises(ValueError, match=f"Cannot read long.html. It {cause} than the limit"):
         read_documents([tmp_path])
 

@@ -63,6 +63,12 @@ def extract_all(spans: Sequence[Span]) -> list[Content]:
     return [contents[index] for index in range(len(spans))]
 
 
+def _measure_memory(pid: int) -> int:
+    """On Windows, the Python of a virtual environment is a small launcher, whose child does the work."""
+    process = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in [process, *(process.children() if os.name == "nt" else ())])
+
+
 class _Worker:
     """A process that reads one document at a time, and is replaced if it ends."""
 
@@ -96,8 +102,8 @@ class _Worker:
             return
         if time.monotonic() - self._since > MAX_SECONDS:
             self.stop(f"It takes longer than the limit of {MAX_SECONDS:g} seconds.")
-        with suppress(psutil.NoSuchProcess):
-            if psutil.Process(process.pid).memory_info().rss > MAX_MEMORY_BYTES:
+        with suppress(psutil.Error):
+            if _measure_memory(process.pid) > MAX_MEMORY_BYTES:
                 self.stop(f"It needs more than the limit of {MAX_MEMORY_BYTES / 2**30:g} GiB of memory.")
 
     def stop(self, fault: str) -> None:
