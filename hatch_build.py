@@ -23,7 +23,9 @@ class PrecompileHook(BuildHookInterface):
             self._precompile(Path(self.root, "src"))
             return
         self._copy = tempfile.TemporaryDirectory()  # the source tree may be read-only, or in use
-        sources = shutil.copytree(Path(self.root, "src"), Path(self._copy.name, "src"))
+        sources = Path(self._copy.name, "src")
+        shutil.copytree(Path(self.root, "src"), sources, ignore=shutil.ignore_patterns("_precompiled"))
+        (sources / "somatlas").chmod(0o755)
         if self._precompile(sources, "--portable"):
             build_data["force_include"][str(sources / "somatlas" / "_precompiled")] = "somatlas/_precompiled"
             build_data.update(pure_python=False, infer_tag=True)

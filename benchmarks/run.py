@@ -34,6 +34,8 @@ from startup import startup
 from supervised import handover, steering, supervised
 from wide import AREAS, wide
 
+from somatlas._core.simd.processors import AVX2, this_processor
+
 # (table, side): the least ratios to the fastest peer of the default fit and of ten full passes, and of predict to FAISS
 CASES = {
     ("letter", 20): (10, 6, 2),
@@ -53,8 +55,8 @@ CASES = {
 GPU_CASES = [("blobs:505000:34", 30), ("blobs:5260000:60", 200), ("flights", 100)]
 AVX2_TARGETS = {"fashion": 12, "bank": 12, "noise": 5}  # of the default fit. The others are for AVX-512 alone
 AVX2_ONLY = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "NUMBA_CPU_NAME": AVX2.name,
+    "NUMBA_CPU_FEATURES": AVX2.features,
     "OPENBLAS_CORETYPE": "Haswell",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -62,12 +64,6 @@ AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "FAISS_OPT_LEVEL": "avx2",
 }
-
-
-def has_avx512():
-    from somatlas._core.simd.processors import this_processor
-
-    return this_processor().has_avx512
 
 
 def cases(options, target=0, defaults=None):
@@ -81,7 +77,9 @@ def cases(options, target=0, defaults=None):
             continue
         print(f"{name}, {len(rows):,} x {rows.shape[1]}, on {side}x{side}", flush=True)
         targets = CASES.get((name, side), (None,) * 3)
-        yield rows, Job(side, options.last_sigma), targets if has_avx512() else (AVX2_TARGETS.get(name), None, None)
+        if not this_processor().has_avx512:
+            targets = AVX2_TARGETS.get(name), None, None
+        yield rows, Job(side, options.last_sigma), targets
 
 
 def fastest_peer(rows, job, options, show=lambda name, result: None, limit=None):

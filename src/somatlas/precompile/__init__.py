@@ -21,7 +21,8 @@ _MAX_PROCESSES = 4  # each takes 0.6 GB, and more of them would mostly compile t
 
 def precompile(processors: Iterable[Processor]) -> int:
     """Replace the package's compiled kernels with those for `processors`, and return their number."""
-    shutil.rmtree(PRECOMPILED_FOLDER, ignore_errors=True)
+    if PRECOMPILED_FOLDER.exists():  # or the jobs would load what it holds, and not compile it
+        shutil.rmtree(PRECOMPILED_FOLDER)
     PRECOMPILED_FOLDER.mkdir()
     for processor in processors:
         with tempfile.TemporaryDirectory() as cache:

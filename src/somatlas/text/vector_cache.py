@@ -21,7 +21,10 @@ class VectorCache:
 
     def __init__(self, fingerprint: bytes) -> None:
         self._hasher = hashlib.sha256(fingerprint)
-        self._folder = os.environ.get("SOMATLAS_VECTOR_CACHE", os.path.join(user_cache_dir("somatlas"), "vectors"))
+        self._folder = os.environ.get("SOMATLAS_VECTOR_CACHE", "")
+        if "SOMATLAS_VECTOR_CACHE" not in os.environ:
+            with suppress(RuntimeError):  # a container's user may have no home
+                self._folder = os.path.join(user_cache_dir("somatlas"), "vectors")
 
     def read(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         """Return the vectors of those of the texts that it has."""

@@ -7,7 +7,9 @@ import signal
 import time
 from pathlib import Path
 from types import CodeType, ModuleType
+from unittest.mock import Mock
 
+import numba
 import numpy as np
 import pytest
 from numba import types
@@ -140,6 +142,12 @@ def test_a_cache_that_cannot_be_written_costs_only_time(cache_folder):
     assert jit.kernel(twice)(3) == 6
 
 
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr(cache.platformdirs, "user_cache_path", Mock(side_effect=RuntimeError))
+    assert jit.kernel(twice)(3) == 6
+
+
 def test_the_package_s_kernels_serve_a_whole_family_and_no_other(cache_folder, monkeypatch):
     def compiles_on(name, features):
         monkeypatch.setattr(cache, "this_processor", lambda: Processor(name, features))
@@ -149,9 +157,10 @@ def test_the_package_s_kernels_serve_a_whole_family_and_no_other(cache_folder, m
 
     assert compiles_on(*AVX2)
     monkeypatch.setattr(cache, "PRECOMPILED_FOLDER", cache_folder.rename(cache_folder.with_name("precompiled")))
-    assert not compiles_on("znver3", "+avx,+avx2,-avx512f,+fma,+sse4a")
+    assert not compiles_on("znver3", f"{AVX2.features},-avx512f,+sse4a")
+    assert compiles_on("znver3", f"{AVX2.features},-bmi2")
     assert compiles_on("sandybridge", "+avx,-avx2,-fma")
-    assert compiles_on("skylake-avx512", "+avx,+avx2,+avx512f,+fma")  # its arrays are laid out for wider vectors
+    assert compiles_on("skylake-avx512", f"{AVX2.features},+avx512f")  # its arrays are laid out for wider vectors
 
 
 @pytest.mark.usefixtures("ctrl_c", "cache_folder")

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 
 import somatlas
 from somatlas import SOM, SOMClustering
+from somatlas._core.simd.processors import AVX2
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs forks and signals")
 FIT = """
@@ -84,7 +85,7 @@ def test_the_kernels_compiled_for_avx2():
     code = (
         f"import sys, pytest, somatlas._core.simd.vectors as v; assert not v.HAS_AVX512; sys.exit(pytest.main({tests}))"
     )
-    assert " passed" in python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma").stdout
+    assert " passed" in python(code, NUMBA_CPU_NAME=AVX2.name, NUMBA_CPU_FEATURES=AVX2.features).stdout
 
 
 def test_global_random_state_is_untouched(rng):

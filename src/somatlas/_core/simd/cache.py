@@ -23,6 +23,7 @@ from typing import Any
 import numba
 import platformdirs
 
+import somatlas
 from somatlas._core.simd.machine_code import MachineCode
 from somatlas._core.simd.processors import Processor, find_family, this_processor
 
@@ -34,10 +35,13 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 PRECOMPILED_FOLDER = _PACKAGE_PARENT / "somatlas" / "_precompiled"
 
 
-def find_cache_folder() -> Path:
+def find_cache_folder() -> Path | None:
     if _CONFIG.CACHE_DIR:
         return Path(_CONFIG.CACHE_DIR, "somatlas")
-    return platformdirs.user_cache_path("somatlas", appauthor=False) / "kernels"
+    try:
+        return platformdirs.user_cache_path("somatlas", appauthor=False) / "kernels"
+    except RuntimeError:  # a container's user may have no home
+        return None
 
 
 class KernelCache:
@@ -53,12 +57,15 @@ class KernelCache:
         """Return the code for `signature`. The package's comes first, so the cache's state never decides which runs."""
         processor = this_processor()
         precompiled = _read_entry(PRECOMPILED_FOLDER / self._name_file(signature, find_family(processor)))
-        return precompiled or _read_entry(find_cache_folder() / self._name_file(signature, processor))
+        if precompiled or (folder := find_cache_folder()) is None:
+            return precompiled
+        return _read_entry(folder / self._name_file(signature, processor))
 
     def save(self, signature: object, code: MachineCode) -> None:
         """Write an entry whole, or not at all: a full or read-only disk only costs the next process some time."""
+        if (folder := find_cache_folder()) is None:
+            return
         payload = pickle.dumps(code)
-        folder = find_cache_folder()
         draft = folder / f"{uuid.uuid4().hex}.tmp"
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -70,7 +77,7 @@ class KernelCache:
 
     def _name_file(self, signature: object, processor: Processor) -> str:
         python_abi = EXTENSION_SUFFIXES[0]
-        toolchain = (python_abi, numba.__version__, bool(_CONFIG.BOUNDSCHECK))
+        toolchain = (python_abi, somatlas.__version__, numba.__version__, bool(_CONFIG.BOUNDSCHECK))
         key = (self._qualified_name, signature, processor, toolchain, self._sources)
         return f"{self._name}.{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.kernel"
 

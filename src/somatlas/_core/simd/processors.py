@@ -28,6 +28,8 @@ class Processor(NamedTuple):
 
 AVX2 = Processor("x86-64-v3", "+avx,+avx2,+fma")
 AVX512 = Processor("x86-64-v4", f"{AVX2.features},+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl,+avx512vnni")
+# Both names turn these on too. Every such processor has them, but a virtual machine may hide one.
+_IMPLIED = ("bmi", "bmi2", "f16c", "lzcnt", "movbe", "popcnt")
 
 
 @cache
@@ -46,4 +48,5 @@ def find_family(processor: Processor) -> Processor:
     Python lays some arrays out for the width of the vectors, so a processor never takes code for narrower ones.
     """
     family = AVX512 if processor.has_avx512 else AVX2
-    return family if processor.has(family.features) else processor
+    is_member = processor.has(family.features) and not any(processor.has(f"-{name}") for name in _IMPLIED)
+    return family if is_member else processor
