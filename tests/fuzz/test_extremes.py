@@ -11,7 +11,7 @@ from somatlas.atlas.titles import read_titles
 from somatlas.cli.options import parse_clusters, parse_settings, parse_shape
 from somatlas.errors import InputError
 from somatlas.fields.cytometry.compensation import read_keyword
-from somatlas.io import read_cls, read_lrn
+from somatlas.io import read_cls, read_cod, read_lrn
 from somatlas.io.archive import read_archive, write_archive
 from somatlas.io.extraction.markdown import read_text
 from somatlas.io.read import read_table
@@ -118,3 +118,9 @@ def test_json_may_be_nested_without_end_or_hold_half_a_character(tmp_path):
     assert read_titles(path) == {"a": "Mood ?"}
     texts = pl.DataFrame({"tags": [r'["odd\ud83d", "a"]', '["a"]'] * 9, "body": ["wheat crop", "oil barrel"] * 9})
     assert Atlas(SOM((2, 2)), text="body", n_clusters=2).fit(texts).rows_["som_cluster"].n_unique() == 2
+
+
+def test_a_blank_that_parts_no_fields_is_named_as_a_field(tmp_path):
+    (path := tmp_path / "a.cod").write_text("1 rect \N{NO-BREAK SPACE} 1 bubble\n1\n", encoding="utf-8")
+    with pytest.raises(InputError, match=r"Line 1 has .* for the number of columns"):
+        read_cod(path)

@@ -174,7 +174,7 @@ def _parse_cod(lines: Lines) -> Codebook:
     header, rows = _split_header(lines)
     if len(header.fields()) < 5:
         raise header.error(f"is {quoted(header.text)}, but a codebook starts like '4 hexa 12 10 bubble'")
-    _, topology, across, down, neighborhood = header.text.lower().split()[:5]
+    _, topology, across, down, neighborhood = map(str.lower, header.fields()[:5])
     for word, choices in ((topology, _TOPOLOGIES), (neighborhood, _NEIGHBORHOODS)):
         if word not in choices:
             raise header.error(f"has {quoted(word)} where {' or '.join(choices)} must be")
