@@ -9,7 +9,10 @@ import numpy as np
 
 from somatlas._core.simd.jit import inlined, kernel
 
-LETTER, MARK, PUNCTUATION = 1, 2, 4  # the kinds of characters
+# The kinds of characters.
+LETTER = 1
+MARK = 2
+PUNCTUATION = 4
 _APOSTROPHE, _CURLY_APOSTROPHE, _QUESTION, _EXCLAMATION, _DOT = map(ord, "'\u2019?!.")
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
