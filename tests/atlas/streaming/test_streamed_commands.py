@@ -78,8 +78,9 @@ def test_a_streamed_map_treats_columns_alike_and_counts_every_row(run, table, we
     (summary, said), (whole, expected) = (
         mapped(run, *options, f"--{way}", "--out", way) for way in ("stream", "no-stream")
     )
-    assert said[-1].startswith("Streamed 3,000 rows")
-    assert sorted(said[:-1]) == sorted(expected)
+    (extra,) = set(said) - set(expected)
+    assert extra.startswith("Streamed 3,000 rows")
+    assert sorted(said) == sorted([*expected, extra])
     assert summary["quantization_error"] == pytest.approx(whole["quantization_error"], rel=0.1)
     assert load("stream/model.somatlas").feature_names_ == load("no-stream/model.somatlas").feature_names_
     texts = [pl.read_csv(f"{way}/rows.csv", infer_schema=False) for way in ("stream", "no-stream")]

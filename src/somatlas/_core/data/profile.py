@@ -38,9 +38,10 @@ class Components(NamedTuple):
     typical_share: float = 1.0  # the median squared distance from the mean, over the average: small with outliers
 
 
-def count_components(n_features: int) -> int:
-    """Return how many principal components stand for wide rows."""
-    if repeats_first_release.get() or n_features > 2**16:  # so many that the axes may outweigh the codebook
+def count_components(n_features: int, metric: Metric) -> int:
+    """Return how many principal components to find for wide rows. Only the Euclidean metric trains on them."""
+    is_vast = n_features > 2**16  # the axes may outweigh the codebook
+    if metric.kind != "euclidean" or is_vast or repeats_first_release.get():
         return FEW_FEATURES
     return min(n_features // 2, _MOST_COMPONENTS)
 
@@ -181,7 +182,7 @@ class Profile:
             axes, spreads, standardized, _ = find_principal_axes(offsets @ self.metric.whitened_axes(), None)
             return Components(self.metric.whitened_axes() @ axes, spreads, standardized @ offsets, 1.0)
         points = prescale_and_fill(rows, self._scaler) * roots.astype(np.float32 if self.wide else np.float64)
-        basis = find_leading_subspace(points, count_components(points.shape[1])) if self.wide else None
+        basis = find_leading_subspace(points, count_components(points.shape[1], self.metric)) if self.wide else None
         scores = points if basis is None else (points @ basis).astype(np.float64)
         counted = self._gains > 0
         axes, spreads, standardized, variance = find_principal_axes(scores, basis)

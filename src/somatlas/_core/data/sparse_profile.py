@@ -68,7 +68,7 @@ class SparseProfile(Profile):
         matrix = csr_array((values, columns[rows.indices], rows.indptr), shape)
         centre = np.append(offset[used], rest)
         narrow: Any = _MinusRankOne(matrix, roots, centre)
-        narrow_basis = find_leading_subspace(narrow, count_components(len(offset)))
+        narrow_basis = find_leading_subspace(narrow, count_components(len(offset), self.metric))
         basis = narrow_basis.astype(np.float32)[columns]
         basis *= np.where(unused, offset / (rest or 1.0), 1)[:, None]
         axes, spreads, standardized, variance = find_principal_axes(narrow @ narrow_basis, basis)
