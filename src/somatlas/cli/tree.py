@@ -1,12 +1,12 @@
 """`somatlas tree`."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from somatlas._warnings import ignore_warnings
 from somatlas.cli import options, terminal
 from somatlas.cli.options import Format
 from somatlas.cli.repeat import make_recipe
@@ -78,7 +78,7 @@ def tree(
         random_state=seed,
         **options.collect_column_options(context),
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # an error follows, and says the same
+    with ignore_warnings(ConvergenceWarning):  # an error follows, and says the same
         atlas.fit(table)
     from somatlas.page.render import name_texts_folder
 

@@ -127,7 +127,10 @@ def test_concurrent_fits(name):
     before, filters = threadpool_info(), list(warnings.filters)
     with ThreadPoolExecutor(3) as pool:
         assert_array_equal(list(pool.map(fitted, [name] * 3, range(3))), alone)
-    assert (threadpool_info(), warnings.filters) == (before, filters)
+    assert threadpool_info() == before
+    # scikit-learn and statsmodels may leave a filter for one warning of NumPy's or SciPy's.
+    left = [category for _, _, category, *_ in set(warnings.filters) - set(filters)]
+    assert not any(issubclass(ours, category) for ours in (UserWarning, RuntimeWarning) for category in left)
 
 
 @posix

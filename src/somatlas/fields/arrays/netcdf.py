@@ -1,6 +1,5 @@
 """NetCDF files and Zarr stores: reading a field from them, and a map's results as the content of one."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import somatlas
+from somatlas._warnings import ignore_warnings
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.labelled import DataArray
 from somatlas.fields.arrays import seasons, sequence
@@ -46,8 +46,7 @@ def _open_file(path: Path) -> Any:
     xarray, engine = import_extra("xarray"), "zarr" if path.is_dir() else "netcdf4"
     import_extra("zarr" if path.is_dir() else "netCDF4")
     path.stat()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", xarray.SerializationWarning)  # on how a date was spelled
+    with ignore_warnings(xarray.SerializationWarning):  # on how a date was spelled
         try:
             dataset = xarray.open_dataset(path.resolve(), engine=engine, decode_times=False, decode_timedelta=False)
         except (OSError, ValueError) as error:
@@ -127,8 +126,7 @@ def add_composites(results: Any, composites: Mapping[str, Any]) -> Any:
 
 def write_netcdf(dataset: Any, path: Path) -> None:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Ambiguous reference date")  # the input's, as in "hours since 1-1-1"
+        with ignore_warnings(import_extra("xarray").SerializationWarning):  # of the input's "hours since 1-1-1"
             dataset.to_netcdf(path, engine="netcdf4")
     except RuntimeError as error:  # the library's, as on a full disk
         raise OSError(f"Cannot write {path.name}: {error}.") from error

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from somatlas._warnings import ignore_warnings
 from somatlas.errors import InputError
 from somatlas.fields.arrays.extra import import_extra
 from somatlas.io.words import distinct_names, listed, quoted
@@ -51,8 +51,11 @@ class Pixels(NamedTuple):
 def open_scene(paths: Sequence[Path], nodata: Sequence[float] = ()) -> Iterator["Scene"]:
     """The context of a scene. Its files are taken in the order of their names, with B2 before B10."""
     rasterio = import_extra("rasterio")
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), warnings.catch_warnings(), ExitStack() as files:
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+    with (
+        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES),
+        ignore_warnings(rasterio.errors.NotGeoreferencedWarning),
+        ExitStack() as files,
+    ):
         datasets = []
         for path in sorted(dict.fromkeys(paths), key=lambda path: _sort_naturally(path.name)):
             path.stat()

@@ -1,6 +1,5 @@
 """Where cells come from: FCS files, AnnData and tables, behind one protocol."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import issparse
 
+from somatlas._warnings import ignore_warnings
 from somatlas.atlas.encode.cells import CellReader
 from somatlas.atlas.encode.inference import as_quantity
 from somatlas.atlas.encode.levels import natural_order
@@ -107,7 +107,7 @@ def probe(recording: Recording) -> np.ndarray:
 def read_h5ad(path: Path) -> Any:
     """Read an AnnData file."""
     anndata = import_extra("anndata", "Reading .h5ad files")
-    with name_file_in_errors(path), warnings.catch_warnings(action="ignore"):
+    with name_file_in_errors(path), ignore_warnings():
         path.open("rb").close()
         try:
             return anndata.read_h5ad(path)

@@ -1,11 +1,11 @@
 """Arrays on their way to and from a PyTorch device."""
 
-import warnings
 from contextlib import nullcontext
 
 import numpy as np
 import torch
 
+from somatlas._warnings import ignore_warnings
 from somatlas.errors import InputError
 
 
@@ -48,5 +48,5 @@ class TorchMemory:
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
     """Return a tensor on the array's memory, which will only be read: PyTorch need not warn that it is read-only."""
-    with nullcontext() if array.flags.writeable else warnings.catch_warnings(action="ignore"):
+    with nullcontext() if array.flags.writeable else ignore_warnings(UserWarning):
         return torch.from_numpy(array)

@@ -1,10 +1,10 @@
 """Exponential smoothing (ETS), fitted by statsmodels and kept as its equivalent ARIMA, which needs no library."""
 
-import warnings
 from importlib.util import find_spec
 
 import numpy as np
 
+from somatlas._warnings import ignore_warnings
 from somatlas.methods.contradiction.forecast.arima import Arima, compute_deviance
 from somatlas.methods.contradiction.forecast.theta import estimate_seasonal
 
@@ -34,7 +34,7 @@ def fit_smoothing(values: np.ndarray, season: int | None) -> Arima:
     ]
     fits = []
     for trend in trends:
-        with warnings.catch_warnings(action="ignore"):  # of slow convergence, and of a perfect fit
+        with ignore_warnings():  # of slow convergence, and of a perfect fit
             model = ETSModel(adjusted + seasonal, initialization_method="known", **common, **trend)
             fitted = dict(zip(model.param_names, model.fit(disp=False, return_params=True, factr=1e10), strict=True))
         reduced = reduce_smoothing(season or 1, *(fitted.get(name, 0.0) for name in _PARAMETERS))
