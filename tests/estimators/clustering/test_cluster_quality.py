@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris, load_wine, make_circles
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
-from somatlas import SOMClustering, load
+from somatlas import SOM, SOMClustering, load
 from somatlas.cli import main
 
 NOISES = {
@@ -59,6 +59,12 @@ def test_a_small_distinct_group_keeps_its_cluster(n_large, n_features, n_outlier
         assert min(best_f1(truth == group, labels) for group in range(n_large)) >= 0.98
     for label in range(n_large + 1) if method == "ward" else ():
         assert connected_components(grid.adjacency[unit_labels == label][:, unit_labels == label])[0] == 1
+
+
+@pytest.mark.parametrize("n_features", [3, 8])
+def test_a_small_distinct_group_keeps_its_cluster_on_a_map_of_mostly_empty_units(rng, n_features):
+    rows, truth = clouds(rng, [9960, 40], n_features, "normal")
+    assert best_f1(truth == 1, SOMClustering(SOM((150, 150)), random_state=0).fit(rows).labels_) >= 0.9
 
 
 @both_methods

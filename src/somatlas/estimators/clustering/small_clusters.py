@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
+from scipy.sparse.csgraph import dijkstra
 
 from somatlas.estimators.clustering.patches import Patches, patches_of
 from somatlas.estimators.clustering.ward import ward_merges
@@ -134,7 +135,7 @@ def distinct_groups(merges: np.ndarray, patches: Patches, rows: PatchRows) -> np
 def label_distinct_groups(
     points: np.ndarray, units: np.ndarray, weights: np.ndarray, counts: np.ndarray, grid: Grid
 ) -> np.ndarray:
-    """Return `distinct_groups` for each of some `points`, which have these `units` and stand for `counts` of rows."""
+    """Return `distinct_groups` for each unit, from `points` that have these `units` and stand for `counts` of rows."""
 
     def average_by_unit(weights: np.ndarray) -> np.ndarray:
         members = csc_array(
@@ -145,12 +146,17 @@ def label_distinct_groups(
     offsets = points - average_by_unit(weights)[units]
     distances = np.sqrt(np.einsum("ij,ij->i", offsets, offsets), dtype=np.float64)
     trusted = weights * trust(units, distances, weights)
-    means = average_by_unit(trusted).astype(np.float64)
-    patches = patches_of(means, np.bincount(units, trusted, grid.n_units), grid.adjacency)
+    # An empty unit takes the mean of the nearest that has rows, and so joins that one's patch.
+    unit_weights = np.bincount(units, trusted, grid.n_units)
+    *_, nearest = dijkstra(
+        grid.adjacency, indices=np.flatnonzero(unit_weights), min_only=True, return_predecessors=True
+    )
+    means = average_by_unit(trusted).astype(np.float64)[nearest]
+    patches = patches_of(means, unit_weights, grid.adjacency)
     rows = rows_in_brief(patches, means, units, distances, weights, trusted, np.average(distances, weights=trusted))
     rows = rows._replace(counts=np.bincount(patches.of_unit[units], counts))
     merges = ward_merges(patches.points, patches.weights, patches.graph)
-    return distinct_groups(merges, patches, rows)[patches.of_unit[units]]
+    return distinct_groups(merges, patches, rows)[patches.of_unit]
 
 
 def judge_split(first: np.ndarray, second: np.ndarray, patches: Patches, rows: PatchRows) -> tuple[float, bool]:

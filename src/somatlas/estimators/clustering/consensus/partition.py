@@ -75,10 +75,8 @@ class SampleClusters:
 
             def find_small(rows: np.ndarray) -> np.ndarray:
                 """Return the number of each point's small distinct group, or 0, as some of the `rows` show them."""
-                counts, of_unit = sample.counts[rows] * len(usable) / len(rows), np.zeros(grid.n_units, np.intp)
-                of_unit[units[rows]] = label_distinct_groups(
-                    blurred[rows], units[rows], sample.weights[rows], counts, grid
-                )
+                counts = sample.counts[rows] * len(usable) / len(rows)
+                of_unit = label_distinct_groups(blurred[rows], units[rows], sample.weights[rows], counts, grid)
                 return of_unit[units] * (space.influence > 0)
 
             small = find_small(usable)
