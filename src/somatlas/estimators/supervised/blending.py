@@ -74,7 +74,11 @@ def fit_coefficients(
     momentum then sharpens those towards least squares, and is stopped by generalized cross-validation (GCV): at once
     for noisy targets, and late for clean ones. A unit that no row is near keeps its `fallback`.
     """
-    weighted = csr_array(blend.multiply(weights[:, None] / weights.sum())).T.tocsr()
+    # In the order of their nearest units, the rows that a product reads together lie together in memory.
+    order = np.argsort(blend.indices[blend.indptr[:-1]], kind="stable")
+    blend, targets, weights = blend[order], targets[order], weights[order]
+    weighted = blend.T.tocsr()
+    weighted.data *= (weights / weights.sum())[weighted.indices]
     masses = weighted.sum(axis=1)
     (used,) = np.nonzero(masses > 1e-12 * masses.max())
     weighted, masses = weighted[used], masses[used, None]

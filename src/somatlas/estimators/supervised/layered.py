@@ -215,13 +215,13 @@ class LayeredSOM(OnMap):
             raise InputError(Parameter("layer_weights"), f" must be a dict with some of the keys {known}.")
         factors = np.array(checks.check_weights([given.get(name, 1) for name in names], len(names), "layer_weights"))
         for i, (layer, block) in enumerate(zip(layers, _split(features, layers), strict=True)):
-            shares = ~np.isnan(block) * (1.0 if weights is None else weights[:, None])
-            if not (totals := shares.sum(axis=0)).all():
-                raise InputError(f"Column {totals.argmin()} of the layer {quoted(layer.name)} has only missing values.")
-            shares /= totals
-            deviations = block - np.nansum(block * shares, axis=0)
-            if self.balance and (np.nanmax(block, axis=0) > np.nanmin(block, axis=0)).any():
-                factors[i] /= np.nansum(np.square(deviations) * shares) or 1
+            variances = np.array([_measure_variance(column, weights) for column in block.T])
+            if (is_empty := np.isnan(variances)).any():
+                raise InputError(
+                    f"Column {is_empty.argmax()} of the layer {quoted(layer.name)} has only missing values."
+                )
+            if self.balance:
+                factors[i] /= variances.sum() or 1
         return factors
 
     def _set_model(self, som: BaseMap, layers: Sequence[Layer], factors: np.ndarray) -> None:
@@ -249,6 +249,16 @@ class LayeredSOM(OnMap):
         spread = factors.repeat([layer.width for layer in layers])
         model.som.set_params(feature_weights=np.divide(own, spread, out=np.ones(len(own)), where=spread > 0))
         return model
+
+
+def _measure_variance(column: np.ndarray, weights: np.ndarray | None) -> float:
+    """Return the weighted variance of the known values: exactly 0 if they are equal, and NaN if there are none."""
+    is_known = ~np.isnan(column) if weights is None else ~np.isnan(column) & (weights > 0)
+    if not is_known.any():
+        return np.nan
+    values, weights = column[is_known], None if weights is None else weights[is_known]
+    values -= values[0]
+    return float(np.average(np.square(values - np.average(values, weights=weights)), weights=weights))
 
 
 def _join(blocks: Sequence[np.ndarray | None], layers: Sequence[Layer]) -> np.ndarray:
