@@ -104,7 +104,24 @@ def files(folder):
         command("map", path, "--out", folder / "map")
         for words in (("map", path, "--out", folder / "map"), ("assign", folder / "map", path, "--out", folder / "a")):
             yield Against(f"somatlas {words[0]} {name}", partial(command, *words), "rewriting it", rewrite, False)
+    paths = [folder / f"{n_columns}.csv" for n_columns in (500, 5000)]
+    for path in paths:  # too many cells for the page, so the rows go beside it
+        table(2000, int(path.stem)).write_csv(path)
+    yield Growth(
+        "somatlas map, columns", *(partial(command, "map", path, "--out", path.with_suffix("")) for path in paths)
+    )
     frame = table(10_000, 8, 3)
+    paths = [folder / f"part-{number}.csv" for number in range(200)]
+    for path, part in zip(paths, frame.iter_slices(50), strict=True):
+        part.write_csv(path)
+
+    yield Against(
+        "read_table, 200 files",
+        partial(read_table, paths),
+        "Polars",
+        partial(pl.read_csv, folder / "part-*.csv"),
+        False,
+    )
     for kind, write, read in [
         ("parquet", frame.write_parquet, pl.read_parquet),
         ("jsonl", frame.write_ndjson, pl.read_ndjson),

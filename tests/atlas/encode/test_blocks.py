@@ -118,3 +118,11 @@ def test_rounding_is_not_shown_in_the_place_of_zero():
     (zero,) = column.decode(column.scaling.forward(np.zeros((1, 1))).astype(np.float32))
     assert zero != 0
     assert (column.spell(zero), column.spell(2e-5)) == ("0", "2e-05")
+
+
+def test_one_date_or_time_is_spelled_as_its_column_holds_it(rng):
+    days = np.r_[rng.uniform(-30_000, 30_000, 50), 0, -1e-9, 1e7, -1e7]
+    day = Quantity("day", "date")
+    assert [day.spell(x, x) for x in days.tolist()] == [moment.isoformat(" ")[:16] for moment in day.series(days)]
+    hours, time = np.r_[rng.uniform(-24, 48, 50), 0, 24, -1e-9], Quantity("time", "time")
+    assert [*map(time.spell, hours.tolist())] == [f"{moment:%H:%M}" for moment in time.series(hours)]

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from somatlas.atlas.handover import rules
 from somatlas.atlas.handover.rules import find_rules
 
 
@@ -53,3 +54,17 @@ def test_a_tiny_cluster_of_a_large_table_has_its_rule(partition, rng):
 
 def test_one_cluster_needs_no_condition_and_an_empty_one_has_no_rule(partition):
     assert find_rules(partition({"x": [1.5, 2, 3]}, [1, 1, 1])).rows() == [(None, None, None), ("TRUE", 1, 1)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_tables_shortlist_gives_the_rules_of_all_its_columns(partition, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    clusters = rng.choice(4, 400, p=[0.5, 0.3, 0.17, 0.03])
+    values = rng.normal(size=(400, 500)) + (rng.normal(0, 2, (4, 500)) * (rng.random(500) < 0.1))[clusters]
+    values[:, ::3] = np.exp(values[:, ::3])
+    values[rng.random(values.shape) < 0.02] = np.nan
+    frame = pd.DataFrame(values).add_prefix("x").assign(kind=np.where(clusters == 1, "a", rng.choice(["b", "c"], 400)))
+    shortlisted = find_rules(rows := partition(frame, clusters))
+    monkeypatch.setattr(rules, "_SHORTLISTED", frame.shape[1])
+    assert shortlisted.equals(find_rules(rows))
+    assert shortlisted["rule"][1] == "\"kind\" = 'a'"

@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ QUANTITIES = ("number", "date", "time", "duration")
 ONE_HOT = math.sqrt(0.5)
 NO_FILL = (-sys.float_info.max, sys.float_info.max)  # the `fill_bounds` of a column in which every number is real
 BLOCK_ROWS = 8192
+_EPOCH = datetime(1970, 1, 1)
 _DAY_RANGE = (-719_162, 2_932_896)  # the years 1 to 9999
 _UNSCALED = Scaling()
 
@@ -118,9 +120,11 @@ class Quantity:
             return spell_number(value)
         if self.kind == "duration":
             return spell_duration(value, 3 if is_close or abs(value) < 10 else 0)
-        if self.kind in ("date", "time"):
-            moment = self.series(np.array([value]))[0]
-            return f"{moment:%H:%M}" if self.kind == "time" else moment.isoformat(" ")[: 16 if is_close else 10]
+        if self.kind == "time":
+            return f"{_EPOCH + timedelta(seconds=round(value * 3600 % 86_400)):%H:%M}"
+        if self.kind == "date":
+            days = min(max(value, _DAY_RANGE[0]), _DAY_RANGE[1])
+            return (_EPOCH + timedelta(seconds=round(days * 86_400))).isoformat(" ")[: 16 if is_close else 10]
         value = 0.0 if abs(value) < self.scaling.rounding_error() else value
         if self.unit == "%" or self.kind == "yes/no":
             return spell_number(100 * value, None if beside is None else 100 * beside) + "%"

@@ -35,8 +35,10 @@ def count_values(column: Column, edges: np.ndarray, values: np.ndarray) -> tuple
         return np.roll(np.bincount(values + 1, minlength=len(column.levels) + 1), -1), 0.0
     ranked = np.sort(values)
     n_known = ranked.searchsorted(np.nan)
-    ends = np.c_[ranked.searchsorted(edges, "left"), ranked.searchsorted(edges, "right")].ravel()
-    return np.diff(np.r_[0, ends, n_known, len(values)]), float(ranked[:n_known].sum(dtype=np.float64))
+    ends = np.zeros(2 * len(edges) + 3, np.intp)
+    ends[1:-2:2], ends[2:-2:2] = ranked.searchsorted(edges, "left"), ranked.searchsorted(edges, "right")
+    ends[-2:] = n_known, len(values)
+    return ends[1:] - ends[:-1], float(ranked[:n_known].sum(dtype=np.float64))
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def _choose_edges(values: np.ndarray, lowest: float, highest: float) -> np.ndarr
     middle = (quantiles[-len(quantiles) // 4] / 2 - quantiles[len(quantiles) // 4] / 2) or span
     low = np.minimum(_round(lowest, span, np.floor), lowest)
     high = np.maximum(_round(highest, span, np.ceil), highest)
-    return np.unique(np.r_[low, _round(quantiles, middle, np.rint).clip(low, high), high])
+    return np.unique(np.append(_round(quantiles, middle, np.rint).clip(low, high), (low, high)))
 
 
 def _round(values: np.ndarray | float, spread: float, rounding: np.ufunc) -> np.ndarray:

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from threading import Lock
 from typing import Any, NamedTuple, TypeAlias
 
@@ -135,7 +136,7 @@ class DriftMonitor:
             for j, (counts, total, unseen) in enumerate(found):
                 self._counts[j] += counts
                 self._sums[j].append(total)
-                self._unseen[j] += unseen
+                self._unseen[j].update(unseen)
             self._sizes += sum_by_group(clusters, len(self._sizes))
             self._n_rows += table.frame.height
             self._n_outside += int(is_outside.sum())
@@ -181,13 +182,10 @@ class DriftMonitor:
             mean = math.fsum(total / max(1, counts[:-1].sum()) for total in self._sums[j])
             findings += _compare_quantities(column, before, Histogram(counts, before.edges, mean), level)
             n_outside = int(counts[0] + counts[-2])
-        old, new = (np.array([each[-1], each[:-1].sum()]) for each in (before.counts, counts))
-        new[1] += n_unseen
-        shift, chance = _compare_shares(old, new)
-        wording = f"it is missing in {_spell_shares(_as_shares(new)[0], _as_shares(old)[0])}"
-        findings.append((shift, wording if chance < level else ""))
+        if before.counts[-1] or counts[-1]:
+            findings.append(_compare_missing(before.counts, counts, n_unseen, level))
         change = "; ".join(wording for _, wording in findings if wording) or None
-        shift = round(float(max(shift for shift, _ in findings)), 4)
+        shift = round(float(max((shift for shift, _ in findings), default=0)), 4)
         return _Comparison(column.source, change is not None, shift, n_outside, n_unseen, change)
 
 
@@ -227,6 +225,12 @@ def _judge_unseen(column: Column, before: np.ndarray, n_seen: int, unseen: Count
     yield unseen.total() / n_new, wording if chance < _NEW_CATEGORY_LEVEL else ""
 
 
+def _compare_missing(before: np.ndarray, after: np.ndarray, n_unseen: int, level: float) -> Finding:
+    old, new = np.array([before[-1], before[:-1].sum()]), np.array([after[-1], after[:-1].sum() + n_unseen])
+    shift, chance = _compare_shares(old, new)
+    return shift, f"it is missing in {_spell_shares(_as_shares(new)[0], _as_shares(old)[0])}" if chance < level else ""
+
+
 def _compare_categories(
     column: Category, before: np.ndarray, after: np.ndarray, n_unseen: int, level: float
 ) -> Finding:
@@ -243,15 +247,18 @@ def _compare_quantities(column: Quantity, before: Histogram, after: Histogram, l
     if not n_old or not n_new:
         return
     shift = float(np.abs(old.cumsum() / n_old - new.cumsum() / n_new).max())
+    n_outside = int(new[0] + new[-1])
+    # Either end of the training rows is as likely to be passed as any one of them is.
+    has_left = n_outside >= _LEAST_OUTSIDE * n_new and _test_excess(2, n_old, n_outside, n_new) < level
+    if shift < _LEAST_SHIFT and not has_left:
+        yield shift, ""
+        return
     n_effective, pooled = n_old * n_new / (n_old + n_new), _as_shares(old + new)
     ranks = pooled.cumsum() - pooled / 2 - 0.5
     rank_error = math.sqrt(pooled @ np.square(ranks) / n_effective) or 1.0
     rank_shift = abs(ranks @ (new / n_new - old / n_old))
     chance = min(kolmogorov(shift * math.sqrt(n_effective)), 2 * ndtr(-rank_shift / rank_error))
     has_shifted = shift >= _LEAST_SHIFT and chance < level and min(n_old, n_new) >= _LEAST_EXPECTED
-    n_outside = int(new[0] + new[-1])
-    # Either end of the training rows is as likely to be passed as any one of them is.
-    has_left = n_outside >= _LEAST_OUTSIDE * n_new and _test_excess(2, n_old, n_outside, n_new) < level
 
     now, then = column.spell(after.mean, before.mean), column.spell(before.mean, after.mean)
     subject = f"the share of {quoted(getattr(column, 'option', column.levels[1]))}" if isinstance(column, YesNo) else ""
@@ -291,6 +298,7 @@ def _compare_shares(before: np.ndarray, after: np.ndarray) -> tuple[float, float
     return shift, chance
 
 
+@lru_cache(4096)  # the columns of a wide table ask the same few questions
 def _test_excess(old_hits: int, n_old: int, new_hits: int, n_new: int) -> float:
     """Return the one-sided p-value of Fisher's exact test, that hits are commoner among the new rows."""
     old_hits = min(old_hits, n_old)

@@ -7,7 +7,7 @@ A missing value meets no condition.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ _LEAST_GAIN = 0.01  # of F1, for which a rule takes one more condition
 _DIGIT_PRICE, _LIGHTNESS_PRICE = 0.002, 0.015  # of F1, for a limit's digit, and for a column that weighs nothing
 _N_QUANTILES = 32
 _MOST_CANDIDATES = 24  # columns that are searched for one cluster
+_SHORTLISTED = 2 * _MOST_CANDIDATES
 _SAMPLE_CELLS, _LEAST_SAMPLE, _MOST_SAMPLE = 2**19, 2000, 12_000
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
@@ -54,9 +55,9 @@ def find_rules(rows: Partition) -> pl.DataFrame:
     """
     sample, weights = _draw_sample(rows)
     groups = rows.sample.groups[sample]
-    bins = [_make_bins(data.column, data.values[sample], groups) for data in rows.sample_columns()]
-    scores = np.array([_score_column(each, groups, weights, rows.n_groups) for each in bins])
-    candidates = np.argsort(-scores, axis=0, kind="stable")
+    shortlist = _shortlist_columns(rows, sample, weights)
+    bins = {j: _make_bins(rows.columns[j], rows.sample.values[j][sample], groups) for j in shortlist.tolist()}
+    candidates = shortlist[_rank_columns(bins.values(), groups, weights, rows.n_groups)]
     heaviest = max(column.weight for column in rows.columns)
     prices = [_LIGHTNESS_PRICE * (1 - column.weight / heaviest) for column in rows.columns]
     rules = []
@@ -94,13 +95,43 @@ def _draw_sample(rows: Partition) -> tuple[np.ndarray, np.ndarray]:
     return sample, (1 if weights is None else weights[sample]) / chances[groups[sample] + 1]
 
 
+def _shortlist_columns(rows: Partition, sample: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the indices of all columns, or in a wide table of those that say most of some group in plain quantiles."""
+    if len(rows.columns) <= _SHORTLISTED * rows.n_groups:
+        return np.arange(len(rows.columns))
+    pairs = zip(rows.columns, rows.sample.values, strict=True)
+    bins = (_make_rough_bins(column, values[sample]) for column, values in pairs)
+    return np.unique(_rank_columns(bins, rows.sample.groups[sample], weights, rows.n_groups)[:_SHORTLISTED])
+
+
+def _rank_columns(bins: Iterable[_Bins], groups: np.ndarray, weights: np.ndarray, n_groups: int) -> np.ndarray:
+    """Return the columns' positions, shape (n_columns, n_groups), with those first that say most of each group."""
+    return np.argsort([-_score_column(each, groups, weights, n_groups) for each in bins], axis=0, kind="stable")
+
+
+def _make_rough_bins(column: Column, values: np.ndarray) -> _Bins:
+    """Like `_make_bins`, but a quantity is cut at its quantiles as they are, and has no prices."""
+    if isinstance(column, Category):
+        return _bin_levels(column, values)
+    ranked = np.sort(values)
+    edges = ranked[np.arange(1, _N_QUANTILES) * ranked.searchsorted(np.nan) // _N_QUANTILES]
+    return _Bins(_digitize(values, edges), len(edges) + 1, edges, np.empty(0))
+
+
+def _bin_levels(column: Category, values: np.ndarray) -> _Bins:
+    return _Bins(np.where(values < 0, len(column.levels), values), len(column.levels), None, np.empty(0))
+
+
+def _digitize(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values, "right"))
+
+
 def _make_bins(column: Column, values: np.ndarray, groups: np.ndarray) -> _Bins:
     if isinstance(column, Category):
-        return _Bins(np.where(values < 0, len(column.levels), values), len(column.levels), None, np.empty(0))
+        return _bin_levels(column, values)
     edges = np.sort(column.ranks)[1:] if isinstance(column, Ordered) else _choose_edges(column, values, groups)
-    codes = np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values, "right"))
     digits = [len(f"{abs(edge):.12e}"[:14].rstrip("0.").replace(".", "")) * (column.kind == "number") for edge in edges]
-    return _Bins(codes, len(edges) + 1, edges, _DIGIT_PRICE * np.array([0, *digits, 0]))
+    return _Bins(_digitize(values, edges), len(edges) + 1, edges, _DIGIT_PRICE * np.array([0, *digits, 0]))
 
 
 def _choose_edges(column: Quantity, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -144,10 +175,13 @@ def _score_column(bins: _Bins, groups: np.ndarray, weights: np.ndarray, n_groups
     excess = table[1:] / table[1:].sum(axis=1, keepdims=True).clip(1e-300) - table.sum(axis=0) / table.sum()
     if bins.edges is None:
         return np.sort(excess[:, :-1])[:, -_MOST_LISTED:].clip(0).sum(axis=1)
-    return np.ptp(np.c_[np.zeros(n_groups), excess[:, :-1].cumsum(axis=1)], axis=1)
+    sums = excess[:, :-1].cumsum(axis=1)
+    return sums.max(axis=1, initial=0) - sums.min(axis=1, initial=0)
 
 
-def _search(bins: Sequence[_Bins], columns: dict[int, float], weights: np.ndarray, own: np.ndarray) -> list[_Condition]:
+def _search(
+    bins: Mapping[int, _Bins], columns: dict[int, float], weights: np.ndarray, own: np.ndarray
+) -> list[_Condition]:
     """Return the rule for the rows that have the weights `own`, from the candidate `columns` with their prices."""
     size = own.sum()
     if not size > 0:

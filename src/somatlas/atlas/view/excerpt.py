@@ -129,7 +129,7 @@ class _AllRows:
     def __init__(self, report: FitReport, read: dict[str, ColumnData]) -> None:
         self._cells, self._read, self._stream = report.cells, read, report.stream
         self._loaded: dict[str, tuple[pl.Series, ColumnData | None]] = {}
-        self.width = report.cells.width
+        self._names, self.width = report.cells.columns, report.cells.width
         places = report.row_numbers, report.rows["som_unit"].to_numpy(), report.rows["som_distance"].to_numpy()
         self.numbers, self.units, distances = self._stream.read_places() if self._stream else places
         self.distances = distances.astype(np.float32)
@@ -147,13 +147,13 @@ class _AllRows:
         return CodedColumn(cells, codes, values and replace(values, numbers=values.numbers[first]), blanks)
 
     def make_key(self) -> str:
-        digest = hashlib.sha256(repr(self._cells.columns).encode() + self.units.tobytes() + self.distances.tobytes())
+        digest = hashlib.sha256(repr(self._names).encode() + self.units.tobytes() + self.distances.tobytes())
         for column in self._cells:
             digest.update(as_text(column).hash().to_numpy().tobytes())
         return digest.hexdigest()[:16]
 
     def _load_column(self, j: int) -> tuple[pl.Series, ColumnData | None]:
-        names = self._cells.columns
+        names = self._names
         if self._stream is None:
             return self._cells.to_series(j), self._read.get(names[j])
         if names[j] not in self._loaded:  # a pass over a stream reads the next few columns too
