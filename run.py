@@ -22,12 +22,15 @@ HOME = ROOT / ".venv"
 SCRIPTS = HOME / ("Scripts" if os.name == "nt" else "bin")
 
 
+def run_once(name, step, *arguments):
+    """Take a step of the set-up, unless that was done for this pyproject.toml."""
+    stamp, wanted = HOME / name, (ROOT / "pyproject.toml").read_bytes()
+    if not stamp.is_file() or stamp.read_bytes() != wanted:
+        step(*arguments)
+        stamp.write_bytes(wanted)
+
+
 def install(extra):
-    """Install the project with `extra`, unless that was done for this pyproject.toml."""
-    stamp, wanted = HOME / f"installed-{extra or 'base'}", (ROOT / "pyproject.toml").read_bytes()
-    if stamp.is_file() and stamp.read_bytes() == wanted:
-        return
-    is_precompiled = any(other.read_bytes() == wanted for other in HOME.glob("installed-*"))
     print(f"Installing into {HOME} ...", file=sys.stderr)
     if not any(SCRIPTS.glob("pip*")):
         venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
@@ -36,10 +39,11 @@ def install(extra):
     pip = [SCRIPTS / "python", "-m", "pip", "install", "-q", "--prefer-binary", "-e", project]
     # The build would install the dependencies a second time in order to compile.
     subprocess.run(pip, check=True, stdout=sys.stderr, env=os.environ | {"SOMATLAS_PRECOMPILE": "0"})
-    if not is_precompiled and os.environ.get("SOMATLAS_PRECOMPILE") != "0":
-        print("Compiling the kernels, which takes about a minute ...", file=sys.stderr)
-        subprocess.run([SCRIPTS / "python", "-m", "somatlas.precompile"], stdout=sys.stderr)
-    stamp.write_bytes(wanted)
+
+
+def precompile():
+    print("Compiling the kernels, which takes about a minute ...", file=sys.stderr)
+    subprocess.run([SCRIPTS / "python", "-m", "somatlas.precompile"], stdout=sys.stderr)
 
 
 def main(task="--help", *rest):
@@ -53,7 +57,9 @@ def main(task="--help", *rest):
         "gpu": ("test,gpu,bench", [["pytest", "tests/core/devices/gpu"], ["python", "benchmarks/run.py", "gpu"]]),
         "bench": ("bench", [["python", "benchmarks/run.py", *rest]]),
     }.get(task, (None, [["somatlas", task, *rest]]))
-    install(extra)
+    run_once(f"installed-{extra or 'base'}", install, extra)
+    if task not in ("lint", "docs") and os.environ.get("SOMATLAS_PRECOMPILE") != "0":
+        run_once("precompiled", precompile)
     for program, *arguments in commands:
         path = shutil.which(program, path=SCRIPTS) or shutil.which(program) or sys.exit(f"{program} is not installed.")
         subprocess.run([path, *arguments], check=True, cwd=ROOT if extra else None)
