@@ -55,19 +55,22 @@ def test_those_of_another_table_are_refused(run, kind):
     assert (result.status, f"another {kind}" in result.err) == (2, True)
 
 
+def save_former_edits(atlas, table):
+    former = copy_context()
+    former.run(repeats_first_release.set, True)
+    return former.run(atlas.fit, table)._report.edits.to_dict()
+
+
 def test_a_small_map_is_repeated_with_its_former_radius():
     atlas = Atlas(SOM((3, 4), sigma_end=0.7), cluster_method="ward")
-    atlas._rules_version = 1
-    edits = atlas.fit(TABLES["penguins"])._report.edits.to_dict()
+    edits = save_former_edits(atlas, TABLES["penguins"])
     assert (Atlas(SOM((3, 4)), edits=edits).fit(TABLES["penguins"]).labels_ == atlas.labels_).all()
 
 
 def test_a_map_of_wide_rows_is_repeated_with_its_former_passes(rng):
     table = pl.DataFrame(rng.normal(size=(1500, 4)) @ rng.normal(size=(4, 100)) + rng.normal(size=(1500, 100)) / 2)
-    atlas, former = Atlas(cluster_method="ward"), copy_context()
-    atlas._rules_version = 1
-    former.run(repeats_first_release.set, True)
-    edits = former.run(atlas.fit, table)._report.edits.to_dict()
+    atlas = Atlas(cluster_method="ward")
+    edits = save_former_edits(atlas, table)
     assert [record["features"] for record in atlas.som_.history_[-3:]] == [32, 100, 100]
     assert (Atlas(edits=edits).fit(table).labels_ == atlas.labels_).all()
     assert [record["features"] for record in Atlas().fit(table).som_.history_[-3:]] == [48, 48, 100]

@@ -18,6 +18,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas import quality
+from somatlas._core.data.profile import repeats_first_release
 from somatlas.atlas import placement
 from somatlas.atlas.base import Assignment, PathLike, Source, TableSource, return_assigned
 from somatlas.atlas.base_atlas import BaseAtlas, RandomState
@@ -699,7 +700,7 @@ class Atlas(BaseAtlas):
         # Edits that the first release saved were made on its default clusters, and name those.
         were_of_ward = self.cluster_method == "consensus" and edits is not None and not edits.is_of_consensus
         method = "ward" if were_of_ward and self.target is None else self.cluster_method
-        if getattr(self, "_rules_version", None) == 1:
+        if repeats_first_release.get():
             som = with_former_radius(som)
         keeps_maps_seed = self.random_state is None and getattr(self.som, "random_state", None) is not None
         seed = None if keeps_maps_seed else self._choose_seed()

@@ -24,7 +24,8 @@ LARGEST_VALUE = 1e290  # sums of larger ones could overflow
 FEW_ROWS = 512  # a table of so few is never sampled
 FEW_FEATURES = 32  # rows of over twice as many are wide, and at least so many principal components stand for them
 _MOST_COMPONENTS = 48
-# Set while a map of the first release is repeated for its edits. It had fewer components, and one pass less on them.
+# Set while a map of the first release is repeated for its edits. It read columns by other rules, and had fewer
+# components and one pass less on them.
 repeats_first_release = ContextVar("repeats_first_release", default=False)
 
 

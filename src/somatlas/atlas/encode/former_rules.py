@@ -32,14 +32,12 @@ def retry_by_former_rules(
             is_list_of_steps = isinstance(self.edits, Sequence) and not isinstance(self.edits, str)  # it has no key
             if self.edits is None or is_list_of_steps:
                 raise
-            self._rules_version = 1  # which `ColumnOptions.of` reads
             before = repeats_first_release.set(True)
             try:
                 result = fit(self, *args, **kwargs)
             except InputError:
                 raise refusal from None
             finally:
-                del self._rules_version
                 repeats_first_release.reset(before)
         self.notes_.append(_NOTE)
         return result

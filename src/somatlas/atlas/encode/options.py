@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from typing import Self, TypeVar
 
+from somatlas._core.data.profile import repeats_first_release
 from somatlas.atlas.encode.columns import QUANTITIES
 from somatlas.atlas.encode.levels import level_key, level_text
 from somatlas.atlas.encode.missing import MissingCodes
@@ -52,7 +53,7 @@ class ColumnOptions:
     def of(cls, estimator: object) -> Self:
         """Collect the options from the attributes of an estimator."""
         given = {option.name: getattr(estimator, option.name) for option in fields(cls) if option.name != "version"}
-        return cls(**given, version=getattr(estimator, "_rules_version", cls.version))
+        return cls(**given, version=1 if repeats_first_release.get() else cls.version)
 
 
 class ResolvedOptions:
