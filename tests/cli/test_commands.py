@@ -85,6 +85,19 @@ def test_several_files_make_one_map_and_are_compared(run):
     assert "By file" in Path("early-map/atlas.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("options", [[], ["--stream"]])
+def test_more_files_than_can_be_compared_are_still_mapped(run, monkeypatch, options):
+    for module in ("io.tables.table", "atlas.encode.encoder"):
+        monkeypatch.setattr(f"somatlas.{module}.MAX_GROUPS", 3)
+    files = [f"{number}.csv" for number in range(4)]
+    for file, part in zip(files, pl.read_csv(PENGUINS).iter_slices(86), strict=True):
+        part.write_csv(file)
+    assert run("map", *files, *options, "--out", "out").status == 0
+    assert pl.read_csv("out/rows.csv")["file"].value_counts()["count"].to_list() == [86] * 4
+    assert not Path("out/groups.csv").exists()
+    assert "At most 3 files can be compared, and there are 4." in run("map", *files, *options, "--by", "file").err
+
+
 def test_assign_writes_what_map_wrote(run):
     run("map", PENGUINS)
     expected = Path("penguins-map/rows.csv").read_text()

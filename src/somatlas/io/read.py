@@ -267,6 +267,7 @@ def stack(tables: list[Table], files: list[Path]) -> Table:
         decimal=marks.pop() if len(marks) == 1 else None,
         grouping_points=any(table.grouping_points for table in tables),
         file_column=file_column,
+        n_files=len(files),
         set_aside={name: reason for table in tables for name, reason in table.set_aside.items()},
         notes=notes,
         declared={name: info for table in reversed(tables) for name, info in table.declared.items()},

@@ -24,10 +24,10 @@ from somatlas.atlas.encode.features import ColumnStatus, find_features
 from somatlas.atlas.encode.inference import FREE_TEXT, read_column
 from somatlas.atlas.encode.options import ColumnOptions, ResolvedOptions
 from somatlas.errors import InputError, Message, Parameter
+from somatlas.io.tables.limits import MAX_GROUPS
 from somatlas.io.tables.table import Table
 from somatlas.io.words import listed, merged, name_key, quoted
 
-MAX_GROUPS = 1000
 _MOST_NUMBERED_CLASSES = 50
 
 
@@ -299,6 +299,8 @@ def _read_label(reader: CellReader, name: str, chosen_type: str | None) -> Colum
 
 def _read_groups(reader: CellReader, name: str, keeps_case: bool) -> ColumnData:
     column, values = reader.categories(name, keeps_case or name == reader.table.file_column)
+    if name == reader.table.file_column and len(column.levels) > MAX_GROUPS:
+        raise InputError(f"At most {MAX_GROUPS:,} files can be compared, and there are {len(column.levels):,}.")
     if not 0 < len(column.levels) <= MAX_GROUPS:
         advice = f" takes 1 to {MAX_GROUPS:,} groups, and {quoted(name)} has {len(column.levels):,}."
         raise InputError(Parameter("by"), advice)

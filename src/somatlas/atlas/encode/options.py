@@ -66,7 +66,7 @@ class ResolvedOptions:
         self.standardize = options.scale == "standard"
         self.label = self.one(options.label, "label")
         self.weight = self.one(options.weight, "weight")
-        self.by = self.one(options.by, "by") or table.file_column
+        self.by = self.one(options.by, "by") or table.default_groups
         self.only = None if options.columns is None else set(self.several(options.columns, "columns"))
         self.ignored = set(self.several(() if options.ignore is None else options.ignore, "ignore"))
         self.shown = set(self.several(() if options.show is None else options.show, "show"))
@@ -94,8 +94,10 @@ class ResolvedOptions:
             return "only shown"
         if self.only is not None and name in self.only:
             return None
-        if name == self.by or name == self._table.file_column:
+        if name == self.by:
             return "the groups to compare"
+        if name == self._table.file_column:
+            return "the files' names"
         if name in self._table.set_aside:
             return self._table.set_aside[name]
         if name.lower().removeprefix("input_") in (*PLACE_COLUMNS, NAME_COLUMN, HELD_OUT_COLUMN):

@@ -50,7 +50,8 @@ class Annotations:
         self.is_by_cell = any(table is not None for table in tables)
         names = pl.Series("file", [recording.name for recording in recordings])
         if not self.is_by_cell:
-            self.table = Table(names.to_frame(), file_column="file") if names_files else Table(pl.DataFrame())
+            files = Table(names.to_frame(), file_column="file", n_files=len(names))
+            self.table = files if names_files else Table(pl.DataFrame())
         elif all(table is not None for table in tables):
             known = [table for table in tables if table is not None]
             self.table = known[0] if len(known) == 1 else stack(known, [*map(Path, names)])

@@ -386,7 +386,7 @@ class CytometryAtlas(Atlas):
         labels = [name for name, channel in named if channel.role == panel.LABEL]
         return ColumnOptions(
             label=labels[0] if labels else self.label,
-            by=others.file_column if by is None else others.require(by, Parameter("by")),
+            by=others.default_groups if by is None else others.require(by, Parameter("by")),
             columns=trained,
             ignore=ignored
             + match_columns(others, () if self.ignore is None else self.ignore, "ignore", required=False),

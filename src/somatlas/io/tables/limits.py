@@ -4,6 +4,7 @@ from somatlas._limits import require_memory
 from somatlas.errors import InputError
 
 MAX_COLUMNS = 100_000
+MAX_GROUPS = 1000  # that are compared
 MAX_CELL_LENGTH = 10_000_000
 MAX_LINE_LENGTH = 100_000_000  # in a file that is read in pieces
 MAX_UNPACKED_BYTES = 4 * 2**30

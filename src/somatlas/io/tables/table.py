@@ -18,7 +18,7 @@ import polars as pl
 from somatlas.errors import InputError, InputTypeError, Parameter
 from somatlas.io.annotated import annotate, is_anndata, read_annotations, read_values
 from somatlas.io.tables.batches import batches, group_indices, split
-from somatlas.io.tables.limits import check_columns
+from somatlas.io.tables.limits import MAX_GROUPS, check_columns
 from somatlas.io.tables.schema import ColumnInfo, Layout
 from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
 
@@ -68,6 +68,7 @@ class Table:
         Whether the source is of a kind in which ``1.234`` often means 1234.
     file_column : str, optional
         The column that names each row's file, if there were several.
+    n_files : int, default=1
     notes : list of str
         What the reader skipped or guessed.
     set_aside : dict
@@ -88,12 +89,18 @@ class Table:
     decimal: str | None = None
     grouping_points: bool = False
     file_column: str | None = None
+    n_files: int = 1
     notes: list[str] = field(default_factory=list)
     set_aside: dict[str, str] = field(default_factory=dict)
     part: Part | None = None
     declared: dict[str, ColumnInfo] = field(default_factory=dict)
     layout: Layout | None = None
     index: pl.DataFrame | None = None
+
+    @property
+    def default_groups(self) -> str | None:
+        """The column of the groups to compare where none is named: that of the files, unless they are too many."""
+        return self.file_column if self.n_files <= MAX_GROUPS else None
 
     @property
     def is_piece(self) -> bool:
