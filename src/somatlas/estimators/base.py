@@ -528,17 +528,17 @@ class BaseMap(Storable, TransformerMixin, BaseEstimator):
         return float(sums[0] / sums[1]) if sums is not None and sums[1] else math.nan
 
     def _unit_means(
-        self, X: MatrixLike, weights: np.ndarray | None, units: np.ndarray | None = None
+        self, X: MatrixLike, weights: np.ndarray | None, units: np.ndarray | None = None, n_measured: int = 4096
     ) -> tuple[np.ndarray, np.ndarray, float]:
         """Return the mean of each unit's rows, or its prototype where they have no value. Their `units` save a search.
 
         Also returns the means as points between which Euclidean distance is the map's own up to a factor, and the
-        rows' mean distance to their winners on that scale, as measured on some thousands of them.
+        rows' mean distance to their winners on that scale, as measured on about `n_measured` of them.
         """
         rows = checks.check_rows(self, X, reset=False, chunks=weights is None and units is None)
         n_units, n_features = self.codebook_.shape
         done = 0
-        stride = max(1, rows.shape[0] // 4096)
+        stride = max(1, rows.shape[0] // n_measured)
 
         def add(query: Query, block: Block, sums: UnitSums | None) -> UnitSums:
             nonlocal done

@@ -140,7 +140,7 @@ class SOMClassifier(ClassifierMixin, Supervised):
             raise InputError("No labelled row can be placed on the map: each is all missing or has no weight.")
         votes = count_votes(units)
         borrowed = 0.0 if self.class_weight is None else _BORROWED_ROWS * weights[voting].mean() / n_blended
-        points = som._unit_means(X, given, units)[1]
+        points = som._unit_means(X, given, units, n_measured=1)[1]
         unweighted = compute_unit_values(votes, votes.sum(1), points, som.grid_.adjacency, borrowed)
         shares = unweighted * factors
         if self.labeling == "means" or (self.labeling == "auto" and som._metric.kind == "learned"):
@@ -231,4 +231,4 @@ class SOMClassifier(ClassifierMixin, Supervised):
 
 def _centre_units(som: BaseMap, X: MatrixLike, units: np.ndarray, weights: np.ndarray) -> None:
     """Move each unit to the weighted mean of its rows. With no weight on other classes, it leaves their border."""
-    som.codebook_ = som._unit_means(X, weights, units)[0].astype(som.codebook_.dtype)
+    som.codebook_ = som._unit_means(X, weights, units, n_measured=1)[0].astype(som.codebook_.dtype)

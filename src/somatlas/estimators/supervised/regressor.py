@@ -95,7 +95,8 @@ class SOMRegressor(MultiOutputMixin, RegressorMixin, Supervised):
                 f"Target {placed.argmin()} of y has no value to learn from: it is NaN in every row that has a weight "
                 "and can be placed."
             )
-        points, values = som._unit_means(X, given, units)[1], np.empty((n_units, targets.shape[1]))
+        points = som._unit_means(X, given, units, n_measured=1)[1]
+        values = np.empty((n_units, targets.shape[1]))
         coefficients = values if blend is None else np.empty_like(values)
         for columns in [slice(None)] if known.all() else [slice(j, j + 1) for j in range(targets.shape[1])]:
             values[:, columns] = compute_unit_values(
