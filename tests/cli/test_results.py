@@ -180,3 +180,11 @@ def test_the_title_of_several_files_is_short(run, rng, stem, title):
         pl.DataFrame(rng.normal(size=(10, 2))).write_csv(name)
     run("map", *names, "--out", "out")
     assert f"<h1>{title}</h1>" in read_page()
+
+
+@pytest.mark.parametrize("command", [["map"], ["tree", "--clusters", 2]])
+def test_a_table_too_wide_for_a_workbook_is_refused_before_the_fit(run, monkeypatch, command):
+    monkeypatch.setattr("somatlas.io.output.excel._MAX_COLUMNS", 3)
+    Path("constant.csv").write_text("a,b,c,d\n" + "1,1,1,1\n" * 5)  # which a fit would refuse for another reason
+    result = run(*command, "constant.csv", "--format", "xlsx")
+    assert (result.status, "at most 3 columns, and the table of rows has 4" in result.err) == (2, True)

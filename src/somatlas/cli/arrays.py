@@ -161,7 +161,7 @@ def assign_arrays(context: typer.Context, model_path: Path, files: list[Path]) -
     kind = next((kind for kind in (NETCDF, RASTERS) if all(map(kind.matches, files))), None)
     if kind is None:
         return False
-    refuse_other_options(context, ["edits"] * (kind is RASTERS), kind.name)
+    refuse_other_options(context, ["edits"] if kind is RASTERS else [], kind.name)
 
     from somatlas import load
     from somatlas.cli.compiling import announce_compiling

@@ -169,6 +169,7 @@ def make_map(
         table = load_documents(files, column_names(text, title), **reading)
     elif not streamed:
         table = _read(files, reading)
+        results.expect_rows(table.frame.width)
 
     from somatlas import Atlas
     from somatlas.atlas.encode.inference import FREE_TEXT

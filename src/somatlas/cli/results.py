@@ -126,6 +126,13 @@ class Results:
         """Raise now if these tables could not be written later."""
         self.folder.check(self.files.name_table(table, self.file_format) for table in tables)
 
+    def expect_rows(self, n_columns: int) -> None:
+        """Raise now if rows of this width could not be written later."""
+        if self.file_format is Format.xlsx:
+            from somatlas.io.output.excel import check_sheet_width
+
+            check_sheet_width("rows", n_columns)
+
     def table(self, frame: "pl.DataFrame", typed: bool = True) -> TableWriter:
         return TableWriter.of(frame, self.file_format, typed)
 

@@ -62,6 +62,7 @@ def tree(
     from somatlas.io.read import read_table
 
     table = read_table(files, **options.collect_read_options(context))
+    results.expect_rows(table.frame.width)
 
     from sklearn.exceptions import ConvergenceWarning
 

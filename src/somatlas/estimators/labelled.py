@@ -35,7 +35,8 @@ def is_geographic(coordinate: DataArray, kind: str) -> bool:
         return True
     if coordinate.attrs.get("standard_name") in (kind, f"grid_{kind}"):
         return True
-    is_named = name.endswith((kind, kind[:3], *["long"] * (kind == "longitude"))) or name.startswith(f"{kind[:3]}_")
+    endings = ("longitude", "long", "lon") if kind == "longitude" else (kind, kind[:3])
+    is_named = name.endswith(endings) or name.startswith(f"{kind[:3]}_")
     return is_named and (not units or units.startswith("deg"))
 
 

@@ -127,7 +127,7 @@ def read_documents(paths: Sequence[Path], encoding: str | None = None) -> Docume
     others: list[Path] = []
     files = dict(_list_files(paths, others, notes))
     if not files:
-        hint = " To map a table in it, name that file." * bool(others)
+        hint = " To map a table in it, name that file." if others else ""
         where = listed([*map(quoted, paths)], 3)
         raise InputError(f"There is no {_KINDS} file in {where}.{hint} {' '.join(notes)}".strip())
     guessed: list[str] = []
@@ -160,7 +160,8 @@ def _read_files(files: dict[Path, str], encoding: str | None, guessed: list[str]
                 raise InputError("It is not a plain file.")  # reading a pipe would never end
             if path.suffix.lower() in _PLAIN_SUFFIXES:
                 text, guesses = _read_text(path, encoding)
-                guessed += [quoted(name)] * bool(guesses)
+                if guesses:
+                    guessed.append(quoted(name))
                 documents.append((path, name, read_text(text, path.suffix.lower() != ".txt")))
             elif path.suffix.lower() == ".mbox":
                 messages = enumerate(_find_messages(path), 1)

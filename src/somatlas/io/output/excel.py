@@ -44,11 +44,16 @@ def write_workbook(tables: Mapping[str, Iterable[pl.DataFrame]], target: Path) -
         raise error.args[0] from error
 
 
+def check_sheet_width(name: str, n_columns: int) -> None:
+    """Refuse a table that is too wide for a sheet."""
+    if n_columns > _MAX_COLUMNS:
+        raise _make_limit_error(f"{_MAX_COLUMNS:,} columns, and the table of {name} has {n_columns:,}")
+
+
 def _write_table(book: Workbook, name: str, frames: Iterator[pl.DataFrame]) -> None:
     frames = map(_spell_nested, frames)
     first = next(frames)
-    if first.width > _MAX_COLUMNS:
-        raise _make_limit_error(f"{_MAX_COLUMNS:,} columns, and the table of {name} has {first.width:,}")
+    check_sheet_width(name, first.width)
     head = first.head(_MEASURED_ROWS).get_columns()
     widths = [_measure_width(column) for column in head]
     names = first.columns
