@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from somatlas.io.archive import read_archive, write_archive
 from somatlas.methods.contradiction.forecast import smoothing
 from somatlas.methods.contradiction.forecast.lags import FORMS, LagEmbedding, detect_season, find_spikes
 from somatlas.methods.contradiction.forecast.series import load_series_table, read_series
+from somatlas.methods.contradiction.forecast.time_index import undo_clock_changes
 
 EXAMPLES = runpy.run_path("examples/series.py")
 CASES = Path(__file__).parent / "cases"
@@ -382,6 +384,19 @@ def test_local_times_across_both_clock_changes(zone, frequency):
         found = series(given)
         assert_array_equal(found.values, values[:-1])
         assert_array_equal(found.index.times, times)
+
+
+def test_two_long_hourly_series_without_by_are_refused_in_linear_time():
+    days = np.tile(np.arange(200_000) / 24, 2)
+    started = time.process_time()
+    order, shifts = undo_clock_changes(days)
+    assert time.process_time() - started < 5  # a pass over the rows for each repeated hour takes 40 s
+    assert_array_equal(np.sort(order), np.arange(len(days)))
+    hours = pd.date_range("1970-01-01", periods=200_000, freq="h")
+    may_change = hours.month.isin([3, 4, 9, 10, 11]) & hours.hour.isin([23, 0, 1, 2, 3]) & (hours.day_of_week > 4)
+    assert shifts[-1] == may_change.sum()
+    with pytest.raises(InputError, match="is there again in row 200001"):
+        series({"date": np.tile(hours.to_numpy().astype("M8[us]"), 2), "value": days})
 
 
 @pytest.mark.parametrize("method", [None, "contradiction", "forward", "theta", "ets", "combination", "seasonal"])

@@ -117,18 +117,21 @@ def undo_clock_changes(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     interval = np.median(gaps[gaps > 0]) if gaps.any() else 0
     if not interval or _HOUR_SECONDS % interval:
         return order, shifts
-    hours, per_hour = seconds // _HOUR_SECONDS, round(_HOUR_SECONDS / interval)
+    hours = seconds // _HOUR_SECONDS
+    per_hour = round(_HOUR_SECONDS / interval)
+
     repeats = 1 + np.flatnonzero(gaps == 0)
-    for hour in np.unique(hours[repeats]):
-        again = repeats[hours[repeats] == hour]
-        if _may_change_clocks(hour) and len(again) <= per_hour and np.sum(hours == hour) > per_hour:
-            shifts[again] += 1
-            shifts[hours > hour] += 1
+    repeats = repeats[_may_change_clocks(hours[repeats])]
+    repeated_hours, which, n_repeats = np.unique(hours[repeats], return_inverse=True, return_counts=True)
+    n_times = np.searchsorted(hours, repeated_hours, "right") - np.searchsorted(hours, repeated_hours)
+    goes_back = (n_repeats <= per_hour) & (n_times > per_hour)
+    shifts[repeats[goes_back[which]]] += 1
+    shifts += np.searchsorted(repeated_hours[goes_back], hours)  # one for each such hour before
+
     skips = np.flatnonzero((gaps == _HOUR_SECONDS + interval) & (np.diff(hours) == 2))
-    skips = np.array([before for before in skips if _may_change_clocks(hours[before] + 1)], np.intp)
+    skips = skips[_may_change_clocks(hours[skips] + 1)]
     if (np.diff(seconds[skips]) > _MIN_CLOCK_DAYS * _DAY_SECONDS).all():  # or else rows are just missing
-        for before in skips:
-            shifts[before + 1 :] -= 1
+        shifts -= np.searchsorted(skips, positions)
     elapsed = np.argsort(seconds + _HOUR_SECONDS * shifts, kind="stable")
     return order[elapsed], shifts[elapsed]
 
@@ -141,10 +144,11 @@ def restore_clock(index: TimeIndex, shifts: np.ndarray) -> TimeIndex:
     return index._replace(times=index.times - hours.astype(np.int64).astype("m8[h]"), clock_changes=changes)
 
 
-def _may_change_clocks(hour: float) -> bool:
-    moment = np.datetime64(int(hour), "h")
-    month = moment.astype("M8[M]").astype(np.int64) % 12 + 1
-    return month in _CLOCK_MONTHS and hour % 24 in _CLOCK_HOURS and not np.is_busday(moment.astype("M8[D]"))
+def _may_change_clocks(hours: np.ndarray) -> np.ndarray:
+    """Return a mask of the `hours` since 1970 that fall in a weekend night of spring or autumn."""
+    moments = hours.astype(np.int64).astype("M8[h]")
+    months = moments.astype("M8[M]").astype(np.int64) % 12 + 1
+    return np.isin(months, _CLOCK_MONTHS) & np.isin(hours % 24, _CLOCK_HOURS) & ~np.is_busday(moments.astype("M8[D]"))
 
 
 def _to_moments(seconds: np.ndarray) -> np.ndarray:
