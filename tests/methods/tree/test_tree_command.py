@@ -55,6 +55,14 @@ def test_edits_go_into_the_tables_and_the_model(tmp_path):
         atlas.to_html()
 
 
+def test_a_move_in_every_column_finds_each_by_its_name(rng):
+    names = [f"gene {j}" for j in range(50)]
+    table = pl.DataFrame(rng.normal(size=(30, 50)), names)
+    values = {names[j]: j / 50 for j in rng.permutation(50).tolist()}
+    atlas = TreeAtlas(2, edits=[{"do": "move", "cluster": 0, "to": values}]).fit(table)
+    assert atlas.nodes_.filter(som_cluster=0).select(names).row(0) == pytest.approx(np.arange(50) / 50, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

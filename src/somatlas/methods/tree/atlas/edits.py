@@ -184,9 +184,15 @@ def _make_edit(step: EditStep, tree: NeuralNTree, encoder: TableEncoder, feature
             if type(step["row"]) is not int or not 0 <= step["row"] < len(features):
                 raise InputError(f"There is no row {quoted(step['row'])} among {counted(len(features), 'row')}.")
             return tree.teach(step["cluster"], features[step["row"]])
-    target = np.full(features.shape[1], np.nan)
-    columns = Table(pl.DataFrame(schema=[column.name for column in encoder.columns]))
-    for name, value in step["to"].items():
-        i = columns.frame.columns.index(columns.require(str(name), "the move"))
+    return tree.move(step["cluster"], _encode_target(step["to"], encoder))
+
+
+def _encode_target(values: Mapping[str, object], encoder: TableEncoder) -> np.ndarray:
+    """Return the features of a move's `values`, (n_features,), with NaN for the columns that it does not name."""
+    positions = {column.name: i for i, column in enumerate(encoder.columns)}
+    headers = Table(pl.DataFrame(schema=list(positions)))
+    target = np.full(encoder.width, np.nan)
+    for name, value in values.items():
+        i = positions[headers.require(str(name), "the move")]
         target[encoder.spans[i]] = encode_values(encoder.columns[i], [value])[0]
-    return tree.move(step["cluster"], target)
+    return target
