@@ -65,9 +65,18 @@ def summarize_flows(coordinates: np.ndarray, weights: np.ndarray, flows: Flows, 
     unserved[unserved < 1e-9 * weights] = 0
     loads = np.bincount(units, amounts, len(coordinates)).astype(np.float64)
     mean = float(np.average(lengths, weights=shares)) if len(lengths) else 0.0
-    figures = loads, average(units, len(coordinates)), mean, float(lengths.max(initial=0))
-    in_order = Flows(points[order], units[order], amounts[order])
-    return Coverage(coordinates, nearest, average(points, len(weights)), *figures, unserved, in_order, lengths[order])
+    return Coverage(
+        coordinates=coordinates,
+        nearest=nearest,
+        distances=average(points, len(weights)),
+        loads=loads,
+        unit_means=average(units, len(coordinates)),
+        mean_distance=mean,
+        max_distance=float(lengths.max(initial=0)),
+        unserved=unserved,
+        flows=Flows(points[order], units[order], amounts[order]),
+        flow_distances=lengths[order],
+    )
 
 
 def report_relocation(geometry: Geometry, before: Coverage, after: Coverage) -> Bunch:

@@ -16,8 +16,9 @@ from somatlas.methods.buddy.k_median import MoveLimits
 from somatlas.methods.buddy.polish import Polisher
 
 _MAX_MATCHED = 1000  # sites in one assignment problem, whose time grows with their cube
-# A move gains next to nothing below both of the first two shares: of the cost, and of an average site's cost.
-_NEGLIGIBLE_GAIN, _NEGLIGIBLE_GAIN_PER_SITE = 1e-3, 0.02
+# A move gains next to nothing below both of the next two shares.
+_NEGLIGIBLE_GAIN = 1e-3  # of the cost
+_NEGLIGIBLE_GAIN_PER_SITE = 0.02  # of an average site's cost
 _MAX_FORGONE_GAIN = 4e-3  # of the cost, by all such moves together
 
 

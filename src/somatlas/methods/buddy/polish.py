@@ -166,7 +166,8 @@ class Polisher:
         candidates = origins[:0]
         while differ(state.sites, origins).sum() < max_sites and state.distances[:, 0].any():
             eligible = ~differ(state.sites, origins)
-            eligible[[] if barred is None else barred] = False
+            if barred is not None:
+                eligible[barred] = False
             restricted = self._restrict(eligible)
             candidates = np.r_[candidates, restricted._draw_candidates(state, 2 * _MIN_CANDIDATES)]
             gains = restricted._try_swaps(state, candidates, min_gain=math.inf)

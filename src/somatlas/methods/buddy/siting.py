@@ -24,6 +24,7 @@ from somatlas.methods.buddy.swap_kernels import add_opening_gains, update_two_ne
 from somatlas.methods.buddy.transport import Flows, solve_transport
 
 CLOSED = -1
+_GO, _TAKE_OVER, _TRADE = range(3)  # the kinds of swap, in the order of `_mask_swaps`
 _PENALTY = 1e4  # times the longest distance
 _MAX_STALE_ROUNDS = 100  # perturbations in a row that gain nothing
 _MAX_RANDOM_SWAPS = 4  # in a perturbation
@@ -149,12 +150,11 @@ class SitingSearch:
     def _construct(self) -> Siting:
         """Open the new sites one by one where each gains most, and then close those that are missed least."""
         siting, allowed = self._evaluate(self.homes), self.problem.allowed
-        n_to_close = self.problem.n_closed
         for site in range(self.n_existing, self.n_sites):
             vacant = self._find_vacant(siting.layout)
             gains = np.where(allowed[site, vacant], self._bound_gains(siting, vacant)[site], -np.inf)
             siting = self._evaluate(np.where(self.sites == site, vacant[gains.argmax()], siting.layout), siting)
-        for _ in range(n_to_close):
+        for _ in range(self.problem.n_closed):
             is_closable = allowed[:, CLOSED] & (siting.layout != CLOSED)
             site = int(np.where(is_closable, self._compute_removal_losses(siting), np.inf).argmin())
             siting = self._evaluate(np.where(self.sites == site, CLOSED, siting.layout), siting)
@@ -220,14 +220,15 @@ class SitingSearch:
             gains = np.where(goes | takes_over, gains, -np.inf)
             pairs = np.argwhere((gains > 0) & (gains == gains.max(1, initial=0)[:, None]))
             pairs = pairs[np.argsort(-gains[*pairs.T], kind="stable")]
-            direct, indirect = (_expand_swaps(layout, vacant, kind, pairs) for kind in (0, 1))
+            direct, indirect = (_expand_swaps(layout, vacant, kind, pairs) for kind in (_GO, _TAKE_OVER))
             return np.where(takes_over[*pairs.T][:, None], indirect, direct)
 
-        # A bound flatters a long move, and keeping the flows as they are flatters a short one. Both get their turn.
+        # The upper bound favours long moves, and the gain at fixed flows short ones, so two rankings are interleaved.
         sure_gains = self._measure_sure_gains(siting, vacant)
         own = self._get_capacities(layout)
         trade_gains = np.subtract.outer(siting.prices, siting.prices) * (own - own[:, None])
-        kinds = [(goes, gains, sure_gains), (takes_over, gains, sure_gains), (trades, trade_gains, 0 * trade_gains)]
+        no_gains = np.zeros_like(trade_gains)
+        kinds = [(goes, gains, sure_gains), (takes_over, gains, sure_gains), (trades, trade_gains, no_gains)]
         swaps, uppers, lowers = [], [], []
         for kind, (mask, upper, lower) in enumerate(kinds):
             pairs = np.argwhere(mask & (upper > 0))
@@ -277,8 +278,8 @@ class SitingSearch:
         places, existing = layout[changed], changed[changed < self.n_existing]
         is_move = (places != CLOSED) & (places != existing[:, None])
         travel = np.zeros((len(changed), len(changed)))
-        travel[: len(existing)] = is_move * self.problem.travel[existing][:, places]
-        travel[: len(existing)] += is_move * travel.sum()
+        travel[: len(existing)] = np.where(is_move, self.problem.travel[existing][:, places], 0)
+        travel[: len(existing)] += np.where(is_move, travel.sum(), 0)  # one more move outweighs any length
         travel[~self.problem.allowed[changed][:, places]] = np.inf
         if self.problem.capacities is not None:
             differs = self.problem.capacities[changed][:, places] != self._get_capacities(layout)[changed]
@@ -319,15 +320,15 @@ def _is_better(cost: float, siting: Siting) -> bool:
 def _expand_swaps(layout: np.ndarray, vacant: np.ndarray, kind: int, pairs: np.ndarray) -> np.ndarray:
     """Turn indices into one of the masks of `_mask_swaps`, (n, 2), into swaps, (n, 4)."""
     sites, others = pairs.T
-    if kind == 0:
+    if kind == _GO:
         return np.stack([sites, vacant[others], sites, vacant[others]], 1)
-    if kind == 1:
+    if kind == _TAKE_OVER:
         owners = np.minimum(vacant[others], len(layout) - 1)
         return np.stack([sites, layout[owners], owners, owners], 1)
     return np.stack([sites, layout[others], others, layout[sites]], 1)
 
 
-def _apply_swap(layout: np.ndarray, swap: np.ndarray | tuple[int, int, int, int]) -> np.ndarray:
+def _apply_swap(layout: np.ndarray, swap: np.ndarray) -> np.ndarray:
     """Return the layout after a `swap`: a site and its new place, and then a second site, or the same, and its own."""
     swapped = layout.copy()
     swapped[swap[0]], swapped[swap[2]] = swap[1], swap[3]

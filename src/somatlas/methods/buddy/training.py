@@ -110,7 +110,7 @@ def train_units(
         movement = float(geometry.measure(units, moved).max()) * geometry.scale
         units = moved
 
-        orphans = np.flatnonzero(movable & ~updated & rule.adoption)
+        orphans = np.flatnonzero(movable & ~updated) if rule.adoption else np.empty(0, np.intp)
         if len(orphans):  # only a unit that has won can adopt, since a mere follower pulls nobody
             (winners,) = np.nonzero(followers.won)
             adopters[orphans] = winners[geometry.find_nearest(units[orphans], units[winners], 1, n_threads)[0][:, 0]]

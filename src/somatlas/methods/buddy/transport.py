@@ -47,7 +47,7 @@ def _solve_merged(
     """Solve exactly by iterative disaggregation, since the simplex's time grows with the square of the points.
 
     The points that clearly prefer one site at the guessed `prices` are merged into one. If they all still prefer it at
-    the prices that result, the flows are optimal for the whole problem. Otherwise those that doubt most are set apart.
+    the prices that result, the flows are optimal for the whole problem. Otherwise those of least margin are set apart.
     The last column of `costs`, (n_points, n_sites + 1), is the overflow.
     """
     n_points, n_columns = costs.shape

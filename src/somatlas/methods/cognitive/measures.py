@@ -54,7 +54,8 @@ def compute_cross_entropy(membership: np.ndarray, codes: np.ndarray) -> float:
     membership, codes = membership[known], codes[known]
     contingency = np.stack([np.bincount(codes, column) for column in membership.T], 1)
     shares = contingency / np.maximum(contingency.sum(0), 1e-300)
-    return float(0 - np.log((shares[codes] * (membership > 0)).max(1)).mean())
+    own_shares = np.where(membership > 0, shares[codes], 0).max(1)
+    return float(0 - np.log(own_shares).mean())  # a unary minus would give -0.0 for pure clusters
 
 
 def compute_kl_from_uniform(sizes: np.ndarray) -> float:

@@ -38,7 +38,8 @@ _DECAY_EPOCHS = 5  # in which the radius' excess over the last radius falls by a
 _MAX_EPOCHS = 50
 _SETTLED_RADIUS = 1.05  # of the last. Above it, units that stand still are only waiting for the radius to fall
 _QUARTILE_ROWS = 4096
-_MAX_UNSAMPLED_ROWS, _N_FULL_EPOCHS = 20_000, 2
+_MAX_UNSAMPLED_ROWS = 20_000
+_N_FULL_EPOCHS = 2  # the last ones, which take all rows of a larger table
 _HISTORY_KEYS = ("sigma", "rows", "movement")  # what queries and a resumed fit read
 
 

@@ -94,7 +94,7 @@ def accumulate_firing(
             for start in range(0, len(weights), batch_rows):
                 batch = slice(start, start + batch_rows)
                 log_v, placed = _compute_log_v(index, model.spread, rows[batch])
-                weights[batch] *= placed
+                weights[batch][~placed] = 0
                 firing.fire(log_v, weights[batch], model.outer, scratch, logs[batch])
                 totals += terms[batch].T @ log_v
         sq_distances = np.where(weights > 0, np.maximum(-2 * logs[:, 0], 0), 0)

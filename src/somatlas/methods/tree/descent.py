@@ -63,9 +63,8 @@ def train(
             node = len(vectors) - 1
             _move_subtree(rows.values[index], node, rate, nodes)
             while tree.subtree_starts[node] < node:
-                node = tree.children[
-                    node, call_metric(metric, rows.values[[index]], vectors[tree.children[node]]).argmin()
-                ]
+                children = tree.children[node]
+                node = children[call_metric(metric, rows.values[[index]], vectors[children]).argmin()]
                 _move_subtree(rows.values[index], node, rate, nodes)
 
     for _ in range(1 if one_pass else schedule.n_epochs):

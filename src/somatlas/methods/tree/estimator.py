@@ -558,14 +558,16 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def _find_leaf(self, cluster: int) -> int:
         if not _is_integer(cluster) or cluster not in self.clusters_.tolist():
             known = listed([*map(str, np.sort(self.clusters_))], 20)
-            raise InputError(f"There is no cluster {_show(cluster)}. The clusters are {known}.")
+            raise InputError(f"There is no cluster {_format_key(cluster)}. The clusters are {known}.")
         return self._tree.labels.tolist().index(cluster)
 
     def _check_fork(self, node: object) -> int:
         forks = [fork for fork, _, _ in self._tree.forks]
         if not _is_integer(node) or node not in forks:
             known = f"The forks are {listed([*map(str, forks)], 20)}" if forks else "The tree has none"
-            raise InputError(f"There is no fork {_show(node)}. {known}. To merge clusters, pass a list of labels.")
+            raise InputError(
+                f"There is no fork {_format_key(node)}. {known}. To merge clusters, pass a list of labels."
+            )
         return int(node)
 
     def _check_schedule(self) -> Schedule:
@@ -616,7 +618,7 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
             indices = {key: j for keys in (range(n_features), names) for j, key in enumerate(keys)}
             if unknown := [key for key, _ in row.items() if key not in indices]:
                 known = listed([*map(quoted, names)]) or f"0 to {n_features - 1}"
-                raise InputError(f"There is no feature {_show(unknown[0])}. The features are {known}.")
+                raise InputError(f"There is no feature {_format_key(unknown[0])}. The features are {known}.")
             values = {indices[key]: value for key, value in row.items()}
             row = [values.get(j, np.nan) for j in range(n_features)]
         try:
@@ -681,5 +683,6 @@ def _is_integer(value: object) -> TypeGuard[int]:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def _show(value: object) -> str:
+def _format_key(value: object) -> str:
+    """Write a label, a node or a feature for a message. Only text gets quotes."""
     return quoted(value) if isinstance(value, str) else quoted(value)[1:-1]

@@ -58,7 +58,8 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
     ax.set_axis_off()
     canvas.set_title(ax, title)
 
-    leaf_height, level_width = height / n_leaves, width * (1 - text_share) / depth  # in points
+    leaf_height = height / n_leaves  # in points, like the next three
+    level_width = width * (1 - text_share) / depth
     diameter, font = min(19, 0.8 * leaf_height), min(9, 0.42 * leaf_height)
     positions, below = _lay_out(nodes, depth), np.flatnonzero(nodes.parents >= 0)
     above = nodes.parents[below]
@@ -89,7 +90,9 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
         facts += ["pinned"] if nodes.pinned[node] else []
         write(", ".join(filter(None, facts)), positions[node], (0.75 * diameter, 0))
     letters = int((level_width - 1.2 * diameter) / (0.5 * font))
-    for fork, left, right in nodes.forks if letters >= 8 else []:
+    if letters < 8:
+        return drawing
+    for fork, left, right in nodes.forks:
         for child, caption in zip((left, right), _make_captions(model, nodes, left, right), strict=True):
             name, value = (canvas.shorten_label(part, letters) for part in caption)
             start, lift, small = (positions[fork, 0], positions[child, 1]), widths[child] / 2 + 1, 0.85 * font

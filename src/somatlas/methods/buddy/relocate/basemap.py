@@ -5,7 +5,8 @@ import numpy as np
 from somatlas.methods.buddy.geometry import Geometry
 from somatlas.page.outlines import clip_outlines
 
-_MARGIN, _MIN_REACH = 4, 0.05  # around the places: times their own reach, and at least in radians
+_MARGIN = 4  # the region's radius, in distances from the middle to the farthest place
+_MIN_REGION = 0.05  # radians from the middle
 _MAX_REGION = 1.75  # radians from the middle, beyond which a regional map's projection is no use
 _WIDEST_REGION = np.radians(69)  # just short of where relocate-projection.js turns to a map of the world
 
@@ -16,5 +17,5 @@ def select_outlines(coordinates: np.ndarray) -> dict[str, dict[str, np.ndarray]]
     positions = earth.to_positions(coordinates)
     middle = earth.to_positions(earth.to_coordinates(positions.sum(0)[None]))
     reach = earth.measure(positions, middle).max()
-    radius = np.clip(_MARGIN * reach, _MIN_REACH, _MAX_REGION) if reach < _WIDEST_REGION else np.inf
+    radius = np.clip(_MARGIN * reach, _MIN_REGION, _MAX_REGION) if reach < _WIDEST_REGION else np.inf
     return clip_outlines(lambda degrees: earth.measure(earth.to_positions(degrees), middle) <= radius)

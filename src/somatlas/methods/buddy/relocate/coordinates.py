@@ -40,13 +40,13 @@ _ANGLE = (
 _BARE_NUMBER = r"^[-+0-9., ]*(?:[eE][-+]?[0-9]+)?$"
 _DEGREE_FILLS = (Fill(bounds=(-90, 90)), Fill(bounds=(-180, 180)))  # any number in range is real, even 99 or -99.9
 _HEMISPHERES = (("N", "S"), ("E", "W"))
-_LENGTHS = {
-    word: words.split()[0]
-    for words in (
-        *("mm", "cm", "m meter meters metre metres", "km kilometer kilometers kilometre kilometres"),
-        *("ft feet", "mi mile miles"),
-    )
-    for word in words.split()
+_LENGTHS = {  # each spelling of a unit, with its symbol
+    "mm": "mm",
+    "cm": "cm",
+    **dict.fromkeys(("m", "meter", "meters", "metre", "metres"), "m"),
+    **dict.fromkeys(("km", "kilometer", "kilometers", "kilometre", "kilometres"), "km"),
+    **dict.fromkeys(("ft", "feet"), "ft"),
+    **dict.fromkeys(("mi", "mile", "miles"), "mi"),
 }
 _MANY_SITES = 10  # too many to fit the demand much better by chance, when they are swapped
 _OPEN_SEA = 4  # degrees around latitude 0 and longitude 0
@@ -73,7 +73,7 @@ def find_columns(tables: dict[str, Table], latlon: PairOption, xy: PairOption) -
     for role, table in tables.items():
         if not kinds[role]:
             examples = Message(_EXAMPLES[True], " or ", _EXAMPLES[False])
-            raise _report_absent(table, role, ", or ".join(_KIND_NAMES.values()), examples)
+            raise _make_absent_error(table, role, ", or ".join(_KIND_NAMES.values()), examples)
     geographic, flat = sorted(tables, key=lambda role: not kinds[role][0])
     raise InputError(
         f"The {geographic} table has latitude and longitude, but the {flat} table has x and y. If those are degrees "
@@ -88,7 +88,7 @@ def recognize_pair(table: Table, spherical: bool, role: str) -> Pair:
     first, second = _match_names(table, spherical)
     kind, example = _KIND_NAMES[spherical], _EXAMPLES[spherical]
     if not first or not second or first == second:
-        raise _report_absent(table, role, kind, example)
+        raise _make_absent_error(table, role, kind, example)
     if len(first) > 1 or len(second) > 1:
         names = listed([quoted(name) for name in (*first, *second)])
         raise InputError(
@@ -157,7 +157,8 @@ def drop_null_island(reader: CellReader, degrees: np.ndarray, sites: np.ndarray)
         return
     others = np.r_[degrees, sites]
     others = others[np.abs(others).max(1) > 0]  # which drops NaN too
-    if 2 * (others % 1).all(1).sum() > max(len(others), 10) and np.abs(others).max(1).min() > _OPEN_SEA:
+    most_have_decimals = 2 * (others % 1).all(1).sum() > max(len(others), 10)
+    if most_have_decimals and np.abs(others).max(1).min() > _OPEN_SEA:
         degrees[zeros] = np.nan
         rows = reader.table.places(np.flatnonzero(zeros))
         reader.notes.append(f"Latitude 0 and longitude 0 is far out at sea, so it counts as no place: {rows}.")
@@ -174,7 +175,7 @@ def _match_names(table: Table, spherical: bool) -> list[list[str]]:
     return axes
 
 
-def _report_absent(table: Table, role: str, kind: str, example: str | Parameter) -> InputError:
+def _make_absent_error(table: Table, role: str, kind: str, example: str | Parameter) -> InputError:
     names = listed([quoted(name) for name in table.names], 12)
     return InputError(f"The {role} table has no columns called {kind}. It has {names}. Name them with ", example, ".")
 
@@ -238,9 +239,8 @@ def _parse_angles(reader: CellReader, text: pl.Series, name: str, axis: int) -> 
         parts[part].str.replace(",", ".", literal=True).cast(pl.Float64).to_numpy()
         for part in ("degrees", "minutes", "seconds")
     )
-    minus, north_or_east, south_or_west = (
-        flags.fill_null(False).to_numpy() for flags in (parts["sign"] == "-", *(side == s for s in _HEMISPHERES[axis]))
-    )
-    unsound = (minutes >= 60) | (seconds >= 60) | ((minutes >= 0) & (degrees % 1 > 0)) | (minus & north_or_east)
+    minus = (parts["sign"] == "-").fill_null(False).to_numpy()
+    north_or_east, south_or_west = ((side == letter).fill_null(False).to_numpy() for letter in _HEMISPHERES[axis])
+    invalid = (minutes >= 60) | (seconds >= 60) | ((minutes >= 0) & (degrees % 1 > 0)) | (minus & north_or_east)
     size = degrees + np.nan_to_num(minutes) / 60 + np.nan_to_num(seconds) / 3600
-    return np.where(unsound, np.nan, np.where(minus | south_or_west, -size, size))
+    return np.where(invalid, np.nan, np.where(minus | south_or_west, -size, size))

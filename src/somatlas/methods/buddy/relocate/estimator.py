@@ -172,9 +172,9 @@ class Relocation(Workflow):
             that; or it has a row for each pair. An array has the shape (n_points, n_sites + n_candidates).
         """
         with checks.restore_on_failure(self):
-            offered = None if candidates is None else load_table(candidates)
+            candidate_table = None if candidates is None else load_table(candidates)
             times = travel_times if isinstance(travel_times, np.ndarray | None) else load_table(travel_times)
-            self._fit(load_table(sites), load_table(demand), offered, times)
+            self._fit(load_table(sites), load_table(demand), candidate_table, times)
         return self
 
     def assign(self, X: TableSource, *, decimal: str | None = None) -> TableSource:
@@ -306,11 +306,11 @@ class Relocation(Workflow):
     def _make_planner(self, inputs: RelocationInputs, budget: Budget, max_move: float) -> FreePlanner | PlacePlanner:
         n_threads = checks.check_n_threads(self.n_threads)
         rng = checks.check_generator(self.random_state)
-        if budget.add or budget.close or inputs.offer is not None or inputs.capacities is not None:
-            unused = {"polish": not self.polish, "rule": self.rule != "buddy", "n_buddies": self.n_buddies != 1}
-            for name in filter(unused.get, unused):
+        if budget.add or budget.close or inputs.eligible is not None or inputs.capacities is not None:
+            is_set = {"polish": not self.polish, "rule": self.rule != "buddy", "n_buddies": self.n_buddies != 1}
+            if unused := [name for name in is_set if is_set[name]]:
                 raise InputError(
-                    Parameter(name),
+                    Parameter(unused[0]),
                     " is for the Buddy System, which only moves sites freely. It has no part in adding or closing "
                     "them, or in a plan with candidates, capacities or travel times.",
                 )

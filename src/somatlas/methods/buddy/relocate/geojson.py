@@ -18,20 +18,24 @@ _EARTH = Geometry(True)
 
 def make_points(sites: pl.DataFrame, ends: np.ndarray, typed: bool) -> State:
     """Return each row of `sites` at its new (latitude, longitude), of which `ends` has one for each."""
-    return _collect(sites, [{"type": "Point", "coordinates": end[::-1]} for end in ends.tolist()], typed)
+    return _make_feature_collection(
+        sites, [{"type": "Point", "coordinates": end[::-1]} for end in ends.tolist()], typed
+    )
 
 
 def make_lines(sites: pl.DataFrame, starts: np.ndarray, ends: np.ndarray, order: np.ndarray, typed: bool) -> State:
     """Return the rows of `sites` that `order` lists, each as a line from its start to its end."""
     lines = [_cut_at_date_line(_trace_great_circle(starts[site], ends[site])) for site in order]
-    return _collect(sites[order], [{"type": "MultiLineString", "coordinates": parts} for parts in lines], typed)
+    return _make_feature_collection(
+        sites[order], [{"type": "MultiLineString", "coordinates": parts} for parts in lines], typed
+    )
 
 
 def dumps(collection: State) -> bytes:
     return json.dumps(collection, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
-def _collect(rows: pl.DataFrame, geometries: list[State], typed: bool) -> State:
+def _make_feature_collection(rows: pl.DataFrame, geometries: list[State], typed: bool) -> State:
     rows = rows if typed else with_types(rows, rank_number_types(rows))
     plain = make_frame([as_text(c) if c.dtype == pl.Binary or c.dtype.is_object() else c for c in rows], rows.columns)
     features = [

@@ -28,7 +28,7 @@ from somatlas.methods.buddy.relocate.coordinates import (
     read_coordinates,
     recognize_pair,
 )
-from somatlas.methods.buddy.relocate.travel_times import label_matrix, read_travel_times
+from somatlas.methods.buddy.relocate.travel_times import check_bare_matrix, read_travel_times
 from somatlas.methods.buddy.relocate.wording import format_distance
 
 LACKING = "without both coordinates"
@@ -44,7 +44,7 @@ class LocatedTable(NamedTuple):
     names: pl.Series | None  # called as the column that they come from
 
 
-class Offer(NamedTuple):
+class EligiblePlaces(NamedTuple):
     """The places where a site may stand: the sites' own, and then the candidates that lie elsewhere."""
 
     coordinates: np.ndarray  # (n_places, 2)
@@ -81,7 +81,7 @@ class RelocationInputs(NamedTuple):
     capacities: np.ndarray | None  # (n_sites,)
     new_capacity: float  # of an added site
     candidates: LocatedTable | None
-    offer: Offer | None  # None if a site may stand anywhere
+    eligible: EligiblePlaces | None  # None if a site may stand anywhere
     times: np.ndarray | None  # (n_points, n_places)
 
     @property
@@ -97,7 +97,8 @@ def read_inputs(
     readers: Readers, columns: CoordinateColumns, roles: Roles, new_capacity: float | None, ignored: Collection[str]
 ) -> RelocationInputs:
     """Read all the tables. `ignored` holds the `name_key` of the columns that are not to name rows."""
-    spherical, (site_pair, demand_pair), _ = columns
+    spherical = columns.spherical
+    site_pair, demand_pair = columns.pairs
     site_reader, demand_reader = readers.sites, readers.demand
     with _blame_table("demand"):
         demand_coordinates, fills, demand_unit = read_coordinates(demand_reader, demand_pair, spherical)
@@ -110,16 +111,16 @@ def read_inputs(
             movable = ~_read_fixed(site_reader, roles.fixed)
         capacities = None if roles.capacity is None else _read_capacities(site_reader, roles.capacity, required=True)
     units = {"the sites table": site_unit, "the demand table": demand_unit}
-    candidates, offered_capacities = None, np.empty(0)
+    candidates, candidate_capacities = None, np.empty(0)
     if reader := readers.candidates:
         pair = _find_candidate_pair(reader.table, columns)
         with _blame_table("candidates"):
             label = roles.label and reader.table.find(roles.label)
             candidates, unit = _read_places(reader, pair, spherical, site_fills, label, ignored, "candidate")
             units["the candidates table"] = unit
-            offered_capacities = np.full(len(candidates.coordinates), np.nan)
+            candidate_capacities = np.full(len(candidates.coordinates), np.nan)
             if roles.capacity is not None and reader.table.find(roles.capacity):
-                offered_capacities = _read_capacities(reader, roles.capacity, required=False)
+                candidate_capacities = _read_capacities(reader, roles.capacity, required=False)
     with _blame_table("demand"):
         table, coordinates = demand_reader.table, demand_coordinates
         if spherical:
@@ -134,15 +135,45 @@ def read_inputs(
             raise InputError(f"No row has both coordinates{'' if roles.weight is None else ' and a weight above 0'}.")
 
     unit = check_same_unit(units)
-    offered = [sites] if candidates is None else [sites, candidates]
-    offer, places = _merge_places(offered, offered_capacities)
-    geometry = Geometry.fit(spherical, offer.coordinates, points)
+    place_tables = [sites] if candidates is None else [sites, candidates]
+    eligible, places = _merge_places(place_tables, candidate_capacities)
+    geometry = Geometry.fit(spherical, eligible.coordinates, points)
     with _blame_table("travel times"):
-        times = _read_times(readers.travel_times, demand, weights, offered, places)
+        times = _read_times(readers.travel_times, demand, weights, place_tables, places)
     notes = [_describe_columns(columns, points, times is not None)]
-    for noun, located in zip(("site", "candidate"), offered, strict=False):
+    for noun, located in zip(("site", "candidate"), place_tables, strict=False):
         notes += _check_axes(geometry, located.coordinates, points, noun, columns.named)
-    by_role = [("Sites", site_reader, sites), ("Demand", demand_reader, demand)]
+    notes += _collect_table_notes(readers, sites, demand, candidates, spherical)
+    if times is not None and (n_routeless := np.count_nonzero(np.isinf(times)[weights > 0])):
+        n_pairs = np.count_nonzero(weights) * times.shape[1]
+        notes.append(f"Travel times: there is no time, and so no route, for {n_routeless:,} of {n_pairs:,} pairs.")
+    if new_capacity is None:
+        new_capacity = np.inf if capacities is None else float(np.median(capacities))
+    is_free = candidates is None and times is None
+    return RelocationInputs(
+        geometry=geometry,
+        sites=sites,
+        demand=demand,
+        movable=movable,
+        weights=weights,
+        fills=fills,
+        unit=unit,
+        notes=notes,
+        is_unplaced=is_unplaced,
+        capacities=capacities,
+        new_capacity=new_capacity,
+        candidates=candidates,
+        eligible=None if is_free else eligible,
+        times=times,
+    )
+
+
+def _collect_table_notes(
+    readers: Readers, sites: LocatedTable, demand: LocatedTable, candidates: LocatedTable | None, spherical: bool
+) -> list[str]:
+    """Return what was skipped or guessed in each table, after the table's role."""
+    notes: list[str] = []
+    by_role = [("Sites", readers.sites, sites), ("Demand", readers.demand, demand)]
     if readers.candidates and candidates:
         by_role.append(("Candidates", readers.candidates, candidates))
     for role, reader, located in by_role:
@@ -150,16 +181,10 @@ def read_inputs(
             rows = reader.table.places(zeros)
             reader.notes.append(f"Latitude 0 and longitude 0 is at sea, and often stands for an unknown place: {rows}.")
         notes += [Message(f"{role}: ", note) for note in (*reader.table.notes, *reader.notes)]
-    if isinstance(timer := readers.travel_times, CellReader):
-        notes += [Message("Travel times: ", note) for note in (*timer.table.notes, *timer.notes)]
-    if times is not None and (n_routeless := np.count_nonzero(np.isinf(times)[weights > 0])):
-        n_pairs = np.count_nonzero(weights) * times.shape[1]
-        notes.append(f"Travel times: there is no time, and so no route, for {n_routeless:,} of {n_pairs:,} pairs.")
-    if new_capacity is None:
-        new_capacity = np.inf if capacities is None else float(np.median(capacities))
-    is_free = candidates is None and times is None
-    required = geometry, sites, demand, movable, weights, fills, unit, notes, is_unplaced
-    return RelocationInputs(*required, capacities, new_capacity, candidates, None if is_free else offer, times)
+    if isinstance(readers.travel_times, CellReader):
+        reader = readers.travel_times
+        notes += [Message("Travel times: ", note) for note in (*reader.table.notes, *reader.notes)]
+    return notes
 
 
 @contextmanager
@@ -199,41 +224,43 @@ def _find_candidate_pair(table: Table, columns: CoordinateColumns) -> Pair:
     return recognize_pair(table, columns.spherical, "candidates")
 
 
-def _merge_places(offered: list[LocatedTable], capacities: np.ndarray) -> tuple[Offer, list[np.ndarray]]:
-    """Return the offer, and the place of each row of the sites and any candidates. A candidate may be a site's home."""
-    homes = offered[0].coordinates
-    if len(offered) == 1:
-        return Offer(homes, np.full(len(homes), -1), np.full(len(homes), np.nan)), [np.arange(len(homes))]
-    candidates = offered[1].coordinates
+def _merge_places(place_tables: list[LocatedTable], capacities: np.ndarray) -> tuple[EligiblePlaces, list[np.ndarray]]:
+    """Return the eligible places, and that of each row of the sites and any candidates, which may share one."""
+    homes = place_tables[0].coordinates
+    if len(place_tables) == 1:
+        return EligiblePlaces(homes, np.full(len(homes), -1), np.full(len(homes), np.nan)), [np.arange(len(homes))]
+    candidates = place_tables[1].coordinates
     unmatched = {tuple(home): site for site, home in enumerate(homes.tolist())}
     places = np.array([unmatched.pop(tuple(candidate), -1) for candidate in candidates.tolist()])
     (elsewhere,) = np.nonzero(places < 0)
     places[elsewhere] = len(homes) + np.arange(len(elsewhere))
     rows = np.full(len(homes) + len(elsewhere), -1)
     rows[places] = np.arange(len(places))
-    offer = Offer(np.r_[homes, candidates[elsewhere]], rows, np.append(capacities, np.nan)[rows])
-    return offer, [np.arange(len(homes)), places]
+    eligible = EligiblePlaces(np.r_[homes, candidates[elsewhere]], rows, np.append(capacities, np.nan)[rows])
+    return eligible, [np.arange(len(homes)), places]
 
 
 def _read_times(
     source: CellReader | np.ndarray | None,
     demand: LocatedTable,
     weights: np.ndarray,
-    offered: list[LocatedTable],
+    place_tables: list[LocatedTable],
     places: list[np.ndarray],
 ) -> np.ndarray | None:
     if source is None:
         return None
     if isinstance(source, np.ndarray):
-        times = label_matrix(source, len(weights), places)
+        times = check_bare_matrix(source, len(weights), places)
     else:
-        times = read_travel_times(source, _keep_labels(demand), weights > 0, [*map(_keep_labels, offered)], places)
+        times = read_travel_times(
+            source, _make_label_table(demand), weights > 0, [*map(_make_label_table, place_tables)], places
+        )
     if np.isinf(times[weights > 0]).all():
         raise InputError("It has no time for any of the demand.")
     return times
 
 
-def _keep_labels(located: LocatedTable) -> Table:
+def _make_label_table(located: LocatedTable) -> Table:
     """Return the table with any index as columns, and with its coordinates blank, since those name no row."""
     frame = with_index(located.table.frame, located.table)
     return replace(located.table, frame=frame.with_columns(pl.lit("").alias(name) for name in located.columns))

@@ -24,7 +24,8 @@ from somatlas.methods.buddy.relocate.inputs import RelocationInputs
 from somatlas.methods.buddy.siting import CLOSED, SitingProblem, SitingSearch, choose_penalty
 from somatlas.methods.buddy.transport import Flows, solve_transport
 
-_MAX_COSTS, _MIN_SAMPLE, _MAX_SAMPLE = 30_000_000, 3000, 20_000  # pairs of a place and a point in a search; its points
+_MAX_COSTS = 30_000_000  # pairs of a place and a point in a search
+_MIN_SAMPLE, _MAX_SAMPLE = 3000, 20_000  # points in a search
 _MAX_SAMPLE_WITH_CAPACITIES = 6000  # the simplex slows down faster than a larger sample helps
 _MIN_DRAWN, _DRAWN_PER_CHANGE = 300, 4  # points that serve as candidates, where a site may stand anywhere
 _MAX_REFINEMENTS, _REFINEMENT_TOLERANCE = 50, 1e-5
@@ -81,7 +82,7 @@ class FreePlanner:
     def make_plan(self, budget: Budget) -> Plan:
         targets, moves = self.mover.make_plan(budget.max_sites)
         after, geometry = self._measure(targets), self.inputs.geometry
-        figures = np.stack([moves.costs, moves.max_distances, 0 * moves.costs]) * geometry.scale
+        figures = np.stack([moves.costs, moves.max_distances, np.zeros_like(moves.costs)]) * geometry.scale
         moved = report_relocation(geometry, self.before, after).moved
         return Plan(self.before, after, moved, moves.sites, figures, np.full(len(moved), -1), None)
 
@@ -109,7 +110,7 @@ class PlacePlanner:
         self.inputs, self.max_move, self.seed, self.n_threads = inputs, max_move, seed, n_threads
         self.geometry, self.homes = inputs.geometry, inputs.sites.coordinates
         self.points = self.geometry.to_positions(inputs.demand.coordinates)
-        n_places = 3 * _MIN_DRAWN + len(self.homes) if inputs.offer is None else len(inputs.offer.coordinates)
+        n_places = 3 * _MIN_DRAWN + len(self.homes) if inputs.eligible is None else len(inputs.eligible.coordinates)
         most = _MAX_SAMPLE if inputs.capacities is None else _MAX_SAMPLE_WITH_CAPACITIES
         count = min(max(_MAX_COSTS // n_places, _MIN_SAMPLE), most)
         self.rows, self.weights = sample_rows(inputs.demand.coordinates, inputs.weights, count)
@@ -117,10 +118,10 @@ class PlacePlanner:
     def make_plan(self, budget: Budget) -> Plan:
         inputs, rng = self.inputs, np.random.default_rng(self.seed)
         self._check_budget(budget)
-        places = self._draw_places(budget, rng) if inputs.offer is None else inputs.offer.coordinates
+        places = self._draw_places(budget, rng) if inputs.eligible is None else inputs.eligible.coordinates
         search = SitingSearch(self._pose_problem(places, budget), rng)
         layout = search.search()
-        if inputs.offer is None:
+        if inputs.eligible is None:
             places, layout = self._refine(places, layout, search.problem.capacities)
             search = SitingSearch(self._pose_problem(places, budget), rng)
         layout = search.tidy(layout)
@@ -137,21 +138,21 @@ class PlacePlanner:
 
         moved = np.nan_to_num(report_relocation(self.geometry, before, after).moved)
         candidates = np.full(len(layout), -1)
-        if inputs.offer is not None:
-            candidates[order] = np.append(inputs.offer.candidates, -1)[layout[order]]
+        if inputs.eligible is not None:
+            candidates[order] = np.append(inputs.eligible.candidates, -1)[layout[order]]
         capacities = _look_up_capacities(search.problem.capacities, layout)
         return Plan(before, after, moved, order, np.array(figures).T, candidates, capacities)
 
     def _check_budget(self, budget: Budget) -> None:
-        n_sites, n_movable, offer = len(self.homes), int(self.inputs.movable.sum()), self.inputs.offer
+        n_sites, n_movable, eligible = len(self.homes), int(self.inputs.movable.sum()), self.inputs.eligible
         if budget.close > n_movable or budget.close >= n_sites + budget.add:
             limit = f"only {counted(n_movable, 'site')} may close" if budget.close > n_movable else "one must stay open"
             raise InputError(Parameter("close", budget.close), f" is too many: {limit}.")
-        n_vacant = math.inf if offer is None else len(offer.coordinates) - n_sites
+        n_vacant = math.inf if eligible is None else len(eligible.coordinates) - n_sites
         if budget.add > n_vacant:
             problem = f" is too many: there are {counted(int(n_vacant), 'candidate')} where no site stands."
             raise InputError(Parameter("add", budget.add), problem)
-        if offer is None and not budget.close and self.inputs.capacities is None:
+        if eligible is None and not budget.close and self.inputs.capacities is None:
             n_points = int(np.count_nonzero(self.inputs.weights))
             _check_enough_demand(n_sites, n_points)
             if n_sites + budget.add > n_points:
@@ -159,7 +160,10 @@ class PlacePlanner:
                 raise InputError(Parameter("add", budget.add), problem)
 
     def _draw_places(self, budget: Budget, rng: np.random.Generator) -> np.ndarray:
-        """Return the homes, then points of the demand, and then how near to those the nearest sites may get."""
+        """Return stand-ins for candidates, (n_places, 2): the homes, and then a sample of the demand's points.
+
+        Under a `max_move`, each point also adds the places closest to it that its two nearest movable sites can reach.
+        """
         geometry, points = self.geometry, self.points[self.rows]
         origins = geometry.to_positions(self.homes)
         n_moves = len(origins) if budget.max_sites is None else min(budget.max_sites, len(origins))
@@ -181,12 +185,12 @@ class PlacePlanner:
         return np.concatenate(places)
 
     def _pose_problem(self, places: np.ndarray, budget: Budget) -> SitingProblem:
-        inputs, offer, n_existing = self.inputs, self.inputs.offer, len(self.homes)
+        inputs, eligible, n_existing = self.inputs, self.inputs.eligible, len(self.homes)
         positions, existing = self.geometry.to_positions(places), np.arange(n_existing)
         require_memory(40 * len(places) * (n_existing + budget.add), "The search", "Use fewer sites or candidates.")
         travel = self.geometry.measure_pairs(positions[:n_existing], positions) * self.geometry.scale
         allowed = np.zeros((n_existing + budget.add, len(places) + 1), bool)
-        allowed[:, :-1] = np.arange(len(places)) >= n_existing if offer is None else offer.candidates >= 0
+        allowed[:, :-1] = np.arange(len(places)) >= n_existing if eligible is None else eligible.candidates >= 0
         allowed[existing, :-1] &= (travel <= self.max_move) & inputs.movable[:, None]
         allowed[existing, existing] = True
         allowed[existing, CLOSED] = inputs.movable & (budget.close > 0)
@@ -194,8 +198,8 @@ class PlacePlanner:
         if inputs.capacities is not None:
             own = np.r_[inputs.capacities, np.full(budget.add, inputs.new_capacity)]
             capacities = np.repeat(own[:, None], len(places), 1)
-            if offer is not None:
-                capacities = np.where(np.isnan(offer.capacities), capacities, offer.capacities)
+            if eligible is not None:
+                capacities = np.where(np.isnan(eligible.capacities), capacities, eligible.capacities)
                 capacities[existing, existing] = inputs.capacities
         max_moves = n_existing if budget.max_sites is None else budget.max_sites
         costs = self._compute_costs(places, np.arange(len(places)), self.rows)
@@ -258,23 +262,26 @@ class PlacePlanner:
         capacities = None if capacities is None else np.repeat(capacities[:, :1], len(places), 1)
         layout = layout.copy()
         layout[movers] = n_existing + np.arange(len(movers))
+        if not len(movers):
+            return places, layout
         origins = geometry.to_positions(np.resize(self.homes, (len(layout), 2)))
-        work, last_cost = np.empty((3, origins.shape[1])), math.inf
-        for _ in range(_MAX_REFINEMENTS if len(movers) else 0):
+        scratch, last_cost = np.empty((3, origins.shape[1])), math.inf
+        for _ in range(_MAX_REFINEMENTS):
             flows, lengths = self._assign(places, layout, capacities, self.rows, self.weights)
             cost = (flows.amounts * lengths).sum()
             if cost >= last_cost * (1 - _REFINEMENT_TOLERANCE):
                 break
             last_cost, points = cost, self.points[self.rows[flows.points]]
             shares = flows.amounts / self.weights.sum()
+            # Weiszfeld steps read only the points and their weights, so there are no blocks.
             blocks = k_median.PointBlocks(
-                geometry.spherical, points, shares, np.zeros(1, np.intp), points[:0], work[0, :0]
+                geometry.spherical, points, shares, np.zeros(1, np.intp), points[:0], np.empty(0)
             )
             order, bounds = group_by_label(flows.sites, len(layout))
             sites, busy = geometry.to_positions(places[layout]), movers[np.diff(bounds)[movers] > 0]
             for group, max_move in [(busy[busy < n_existing], self.max_move), (busy[busy >= n_existing], math.inf)]:
                 limits = make_limits(geometry, origins, np.ones(len(layout), bool), max_move)
-                k_median.move_to_medians(blocks, order, bounds, group, limits, 1e-10, sites, work)
+                k_median.move_to_medians(blocks, order, bounds, group, limits, 1e-10, sites, scratch)
             places[n_existing:] = geometry.update_coordinates(places[n_existing:], sites[movers])
         return places, layout
 

@@ -28,6 +28,13 @@ _MAX_NOTES = 3  # on cells, since each of many columns may have the same one
 _SCORED_ROWS = 2000  # of a table, to choose the column that holds its names
 
 
+class _Factor(NamedTuple):
+    """A column's distinct labels, and the index of each row's among them."""
+
+    labels: list[str]
+    codes: np.ndarray  # (n_rows,)
+
+
 class _Reading(NamedTuple):
     """One way to take the table: the labels of its points and places, and its times, (n_points, n_places)."""
 
@@ -38,19 +45,24 @@ class _Reading(NamedTuple):
 
 
 def read_travel_times(
-    reader: CellReader, demand: Table, is_needed: np.ndarray, offered: Sequence[Table], places: Sequence[np.ndarray]
+    reader: CellReader,
+    demand: Table,
+    is_needed: np.ndarray,
+    place_tables: Sequence[Table],
+    places: Sequence[np.ndarray],
 ) -> np.ndarray:
     """Return the time from each row of the `demand` to each place, (n_rows, n_places), or infinity for no route.
 
-    `offered` are the sites and any candidates, and `places` has the place of each of their rows. Every place must be in
-    the table, and so must each row of the demand that `is_needed`.
+    `place_tables` are the sites and any candidates, and `places` has the place of each of their rows. Every place must
+    be in the table, and so must each row of the demand that `is_needed`.
     """
     failures, names = [], _drop_row_numbers(reader.table)
     for reading in _list_readings(reader, names, demand.frame.height):
-        labels = _match_places(reading.places, offered, places)
+        # A failure's score is how far the reading got, so that the error is about the likeliest one.
+        labels = _match_places(reading.places, place_tables, places)
         if (labels < 0).any():
             which = next(i for i, own in enumerate(places) if (labels[own] < 0).any())
-            rows = offered[which].places(np.flatnonzero(labels[places[which]] < 0))
+            rows = place_tables[which].places(np.flatnonzero(labels[places[which]] < 0))
             failures.append(((labels >= 0).mean(), f"It does not name {rows} of the {('sites', 'candidates')[which]}."))
             continue
         if reading.points is None and 0 not in labels:  # the first column is no place, so it holds names
@@ -71,7 +83,7 @@ def read_travel_times(
     is_bare = all(name in (str(j), f"column_{j + 1}") for j, name in enumerate(names))
     if is_bare and reader.table.frame.height == len(is_needed):
         reader.notes.append("It has no names, so its rows and columns are taken in the order of the other tables.")
-        return label_matrix(_read_times(reader, names), len(is_needed), places)
+        return check_bare_matrix(_read_times(reader, names), len(is_needed), places)
     raise InputError(
         max(failures, key=lambda failure: failure[0])[1],
         " It needs a column that names the demand and a column for each site and candidate, or the three columns "
@@ -79,7 +91,7 @@ def read_travel_times(
     )
 
 
-def label_matrix(times: np.ndarray, n_points: int, places: Sequence[np.ndarray]) -> np.ndarray:
+def check_bare_matrix(times: np.ndarray, n_points: int, places: Sequence[np.ndarray]) -> np.ndarray:
     """Return a bare matrix, whose columns are the sites and then the candidates, as `read_travel_times` does."""
     columns = np.concatenate(places)
     if times.shape == (n_points, len(places[-1])) and np.isin(places[0], places[-1]).all():
@@ -123,26 +135,19 @@ def _list_readings(reader: CellReader, names: list[str], n_points: int) -> Itera
         named = [name for words in _TIME_WORDS for name in names if words & set(name_words(name))]
         time = named[0] if named else names[-1]
         keys = [_factorize(reader.table, name) for name in names if name != time and name not in named]
-        repeating = [key for key in keys if len(key[0]) < len(key[1])]  # any other numbers the pairs
+        repeating = [key for key in keys if len(key.labels) < len(key.codes)]  # the others are row identifiers
         for points, places in permutations(repeating if len(repeating) > 1 else keys, 2):
-            yield _Reading(
-                points[0], places[0], partial(_read_long, reader, time, points, places), (points[1], places[1])
-            )
+            read_times = partial(_read_long, reader, time, points, places)
+            yield _Reading(points.labels, places.labels, read_times, (points.codes, places.codes))
 
 
-def _read_long(
-    reader: CellReader,
-    name: str,
-    points: tuple[list[str], np.ndarray],
-    places: tuple[list[str], np.ndarray],
-    wanted: np.ndarray,
-) -> np.ndarray:
-    """Spread the column `name` into a matrix. `points` and `places` are as from `_factorize`."""
-    shape, values = (len(points[0]), len(places[0])), _read_times(reader, [name])[:, 0]
+def _read_long(reader: CellReader, name: str, points: _Factor, places: _Factor, wanted: np.ndarray) -> np.ndarray:
+    """Pivot the column `name` into a matrix, and return its columns for the `wanted` places: (n_points, n_wanted)."""
+    shape, values = (len(points.labels), len(places.labels)), _read_times(reader, [name])[:, 0]
     require_memory(8 * shape[0] * shape[1], "The matrix of travel times", "Use fewer candidates.")
     times = np.full(shape, np.inf)
-    times[points[1], places[1]] = values
-    if len(clashes := np.flatnonzero(times[points[1], places[1]] != values)):
+    times[points.codes, places.codes] = values
+    if len(clashes := np.flatnonzero(times[points.codes, places.codes] != values)):
         raise InputError(f"It has a second, different time for the pair in {reader.table.places(clashes)}.")
     return times[:, wanted]
 
@@ -190,10 +195,10 @@ def _read_times(reader: CellReader, names: Sequence[str]) -> np.ndarray:
     return np.stack(columns, 1)
 
 
-def _match_places(labels: Sequence[str], offered: Sequence[Table], places: Sequence[np.ndarray]) -> np.ndarray:
+def _match_places(labels: Sequence[str], place_tables: Sequence[Table], places: Sequence[np.ndarray]) -> np.ndarray:
     """Return the label of each place, or -1. A site that stands at a candidate may go by the name of either."""
     found = np.full(1 + max(own.max() for own in places), -1)
-    for table, own in zip(offered, places, strict=True):
+    for table, own in zip(place_tables, places, strict=True):
         matches = _match_labels(labels, table)
         found[own[matches >= 0]] = matches[matches >= 0]
     return found
@@ -213,13 +218,12 @@ def _match_labels(labels: Sequence[str], table: Table) -> np.ndarray:
     return np.where(is_repeated[matches], -1, matches)
 
 
-def _factorize(table: Table, name: str) -> tuple[list[str], np.ndarray]:
-    """Return a column's distinct labels, and the index of each row's among them."""
+def _factorize(table: Table, name: str) -> _Factor:
     cells = as_text(table.cells(name)).fill_null("")
     spellings = cells.unique(maintain_order=True)
     index: dict[str, int] = {}
     codes = [index.setdefault(match_key(spelling), len(index)) for spelling in spellings]
-    return list(index), cells.replace_strict(spellings, codes, return_dtype=pl.Int64).to_numpy()
+    return _Factor(list(index), cells.replace_strict(spellings, codes, return_dtype=pl.Int64).to_numpy())
 
 
 def _read_labels(table: Table, name: str) -> list[str]:

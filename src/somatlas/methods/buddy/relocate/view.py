@@ -25,7 +25,10 @@ _MAX_DOTS = 40_000
 _MAX_UNSERVED_ROWS = 50
 # Each smaller plan is a search of its own, so the page has only the first few of these numbers of changes.
 _ROUND_COUNTS = (1, 2, 3, 5, 10, 4, 20, 50, 100, 200, 500, 1000)
-_MAX_SMALLER_PLANS, _MAX_WITH_CAPACITIES, _MAX_IF_LARGE, _LARGE_DEMAND = 20, 5, 8, 2000
+_MAX_SMALLER_PLANS = 20
+_MAX_WITH_CAPACITIES = 5
+_MAX_IF_LARGE = 8
+_LARGE_DEMAND = 2000  # points
 _MAX_SEARCHES_AT_ONCE = 4  # each holds its own matrix of distances
 
 
@@ -143,7 +146,8 @@ def _collect_data(result: RelocationResult) -> State:
         _collect_service(each.after, n_sites, served_rows, inputs.weights) | _collect_changes(each, n_sites, near)
         for each, near in zip(plans, name_ends(inputs, plans), strict=True)
     ]
-    candidates, shown = None, [dots["places"], inputs.sites.coordinates]
+    shown = [dots["places"], inputs.sites.coordinates]
+    candidates = None
     if inputs.candidates is not None:
         candidates = {"places": inputs.candidates.coordinates, "names": inputs.candidates.names}
     plain = None
@@ -162,7 +166,7 @@ def _collect_data(result: RelocationResult) -> State:
         "sites": {"names": result.names, "free": inputs.movable.astype(np.uint8), "capacities": inputs.capacities},
         "start": _collect_service(plan.before, n_sites, served_rows, inputs.weights),
         "plans": stages,
-        "thrifty": _collect_thrifty_order(result),
+        "thrifty": _collect_order_per_distance(result),
         "plain": plain,
     }
 
@@ -195,7 +199,7 @@ def _collect_changes(plan: Plan, n_sites: int, near: pl.Series | None) -> State:
     }
 
 
-def _collect_thrifty_order(result: RelocationResult) -> dict[str, np.ndarray] | None:
+def _collect_order_per_distance(result: RelocationResult) -> dict[str, np.ndarray] | None:
     """Return free moves in the order of their gain per distance. The first n change the first `bounds[n]` loads."""
     if not isinstance(result.planner, FreePlanner):
         return None

@@ -47,12 +47,16 @@ def format_headline(summary: State) -> str:
     if not before["unserved"] and not after["unserved"]:
         return text
     was, now = (_format_served(side["unserved"] / summary["total_demand"]) for side in (before, after))
-    comparison = "" if not changes else ", as before" if was == now else f", against {was} before"
+    comparison = ""
+    if changes:
+        comparison = ", as before" if was == now else f", against {was} before"
     return f"{text} That is for the demand that is served: {now} of it{comparison}."
 
 
 def _format_served(unserved_share: float) -> str:
-    return "all" if not unserved_share else "over 99.9%" if unserved_share < 1e-3 else f"{1 - unserved_share:.1%}"
+    if not unserved_share:
+        return "all"
+    return "over 99.9%" if unserved_share < 1e-3 else f"{1 - unserved_share:.1%}"
 
 
 def format_unserved(unserved: list[tuple[str, float, float]], count: int, summary: State) -> str:

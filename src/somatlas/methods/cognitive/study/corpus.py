@@ -107,7 +107,8 @@ class LabelledTexts:
         order, ranks = self._shuffle_within_classes(rng)
         return (ranks % 2)[np.argsort(order)]
 
-    def digest(self) -> str:
+    def compute_digest(self) -> str:
+        """Return a hash of the texts, their classes and their attributes, by which a study finds its log."""
         digest = hashlib.sha256(self.style_counts.tobytes() + self.codes.tobytes() + repr(self.classes).encode())
         for text in self.texts:
             digest.update(text.encode() + b"\0")

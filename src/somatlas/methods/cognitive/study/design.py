@@ -8,7 +8,8 @@ import polars as pl
 DISTANCES = {"L1": "manhattan", "L2": "euclidean", "tensor": "tensor", "fuzzy tensor": "tensor"}
 RATES = ("cosine", "inverse_linear", "exponential")
 KERNELS = ("circular", "rectangular", "gaussian")
-MAIN_FACTOR, SWEPT_FACTORS = 5, range(2, 9)  # of the grid's side
+MAIN_FACTOR = 5  # the grid's side is this many times ceil(ln(n_texts))
+SWEPT_FACTORS = range(2, 9)
 SWEPT = (12, 21)  # L2 and the tensor distance, with the cosine rate and the Gaussian kernel
 # The maps that the paper does not have, each with its description. They keep the cosine rate and the Gaussian kernel.
 ALTERNATIVES = {

@@ -193,10 +193,8 @@ class Study(Workflow):
         table, text, label = self._load_labelled(X, y)
         reader = CellReader(table, missing=resolve_missing(self.missing, table))
         corpus = LabelledTexts(reader, text, label, self.attributes or StyleAttributes(), self.mask_labels, min_class)
-        jobs, template = (
-            design.list_jobs(self.runs, self.sweep),
-            CognitiveMap(n_epochs=n_epochs, tol=tol, verbose=False),
-        )
+        jobs = design.list_jobs(self.runs, self.sweep)
+        template = CognitiveMap(n_epochs=n_epochs, tol=tol, verbose=False)
         seed = checks.draw_seed(self.random_state)
         return Experiment(corpus, jobs, corpus.choose_per_class(per_class), template, seed, self.checkpoint)
 
@@ -218,9 +216,13 @@ class Study(Workflow):
         self.runs_ = results.tabulate_runs()
         # The best of many has too high an accuracy of its own. A fuzzy map's first guess is that of its crisp twin.
         accuracy = results.cross_fit_accuracy() if self.keep == "best" else results.get_runs(trained)["accuracy"]
-        self.summary_ = {"texts": len(corpus.codes), "per_class": experiment.per_class, "kept": kept}
-        self.summary_ |= {"kept_accuracy": float(np.mean(list(accuracy))) if len(accuracy) else None}
-        self.summary_ |= results.summarize()
+        self.summary_ = {
+            "texts": len(corpus.codes),
+            "per_class": experiment.per_class,
+            "kept": kept,
+            "kept_accuracy": float(np.mean(list(accuracy))) if len(accuracy) else None,
+            **results.summarize(),
+        }
         return self
 
     def _load_labelled(self, X: MatrixLike, y: ArrayLike | None) -> tuple[Table, str, str]:
@@ -328,6 +330,6 @@ class Study(Workflow):
 
 
 def _load_table(source: TableSource, text: str, **reading: Unpack[ReadOptions]) -> Table:
-    """In a file, the commas of a lone column of texts part no cells, and a blank line is an empty text."""
+    """In a file, a lone column of texts is not split at its commas, and a blank line is an empty text."""
     paths = list_paths(source)
     return read_table(paths, text=[str(text)], **reading) if paths else as_table(source)

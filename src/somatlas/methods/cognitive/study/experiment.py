@@ -68,15 +68,11 @@ class Experiment:
         self._template = template
         self._seed = seed
         self._halves = corpus.split_in_halves(np.random.default_rng(seed))
-        basis = somatlas.__version__, corpus.digest(), per_class, template.n_epochs, template.tol, seed, RECORD_SCHEMA
+        settings = per_class, template.n_epochs, template.tol, seed
+        basis = somatlas.__version__, corpus.compute_digest(), *settings, RECORD_SCHEMA
         digest = hashlib.sha256(repr(basis).encode()).hexdigest()[:16]
         self._log = None if checkpoint is None else Path(checkpoint, f".somatlas-study-{digest}.log")
-        self.done: dict[MapJob, list[Record]] = {}
-        for line in self._log.read_bytes().splitlines() if self._log and self._log.exists() else ():
-            checksum, _, entry = line.partition(b" ")
-            if entry and checksum == b"%08x" % zlib.crc32(entry):  # a line that was cut short is done again
-                job, records = json.loads(entry)
-                self.done[MapJob(*job)] = records
+        self.done = _read_log(self._log) if self._log and self._log.exists() else {}
 
     @property
     def notes(self) -> list[str]:
@@ -192,6 +188,17 @@ class Experiment:
             record["right"] = np.bincount(self._halves[test[correct]], minlength=2).tolist()
             records.append(record | {key: None if math.isnan(record[key]) else float(record[key]) for key in MEASURES})
         return records
+
+
+def _read_log(path: Path) -> dict[MapJob, list[Record]]:
+    """Return the records of the finished jobs. A line that was cut short fails its checksum, and is skipped."""
+    done = {}
+    for line in path.read_bytes().splitlines():
+        checksum, _, entry = line.partition(b" ")
+        if entry and checksum == b"%08x" % zlib.crc32(entry):
+            job, records = json.loads(entry)
+            done[MapJob(*job)] = records
+    return done
 
 
 def _raise_if_set(cancelled: threading.Event, som: CognitiveMap, epoch: int) -> bool:

@@ -42,7 +42,7 @@ def draw_configurations(table: pl.DataFrame, measures: Sequence[str], chance: fl
     """Draw a panel for each measure across the 36 configurations, in a band for each distance."""
     figure, axes = _make_panels(len(measures), 1, (_WIDTH, 0.7 + 2.3 * len(measures)))
     numbers = np.array(list(CONFIGURATIONS))
-    x = numbers + (numbers - 1) // 9
+    x = numbers + (numbers - 1) // 9  # with a space after each distance's nine
     colors = np.array([_RATE_COLORS[rate] for rate in table["rate"]])
     for ax, measure in zip(axes, measures, strict=True):
         means, deviations = _get_error_bars(table, measure)
@@ -84,7 +84,8 @@ def draw_training(results: StudyResults, n_epochs: int, tol: float | None) -> Fi
         for ax, distance in zip(axes[1:], ("L2", "tensor"), strict=True):
             number = next(n for n, each in CONFIGURATIONS.items() if each[1:] == (distance, rate, "gaussian"))
             runs = results.get_runs(number)["movements"].to_list()
-            common = np.array([run[: min(map(len, runs))] for run in runs])  # the epochs that every run made
+            n_common = min(map(len, runs))  # the epochs that every run made
+            common = np.array([run[:n_common] for run in runs])
             mean, deviation = common.mean(0), common.std(0, ddof=min(1, len(runs) - 1))
             ax.plot(epochs[: len(mean)], mean, color=color)
             ax.fill_between(epochs[: len(mean)], mean - deviation, mean + deviation, color=color, alpha=0.2, lw=0)

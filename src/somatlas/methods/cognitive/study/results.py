@@ -26,7 +26,8 @@ class PairedDifference(NamedTuple):
         mean, margin = self
         if margin is None:
             return "too few runs to tell"
-        verdict = "no clear difference" if abs(mean) <= margin + 1e-12 else above if mean > 0 else below
+        direction = above if mean > 0 else below
+        verdict = "no clear difference" if abs(mean) <= margin + 1e-12 else direction
         size = f"{100 * mean:+.1f} ± {100 * margin:.1f} points" if in_points else f"{mean:+.2f} ± {margin:.2f}"
         return f"{verdict} ({size})"
 

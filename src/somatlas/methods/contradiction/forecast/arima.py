@@ -47,11 +47,12 @@ class Arima(NamedTuple):
 
     def compute_responses(self, horizon: int) -> np.ndarray:
         """Return the impulse response: how much of an error is left after 0, 1, ... steps."""
-        denominator = np.convolve(np.append(1, -self.ar), _expand(self.lags, [-1.0] * len(self.lags)))
+        denominator = np.convolve(np.append(1, -self.ar), _multiply_polynomials(self.lags, [-1.0] * len(self.lags)))
         return lfilter(self.ma, denominator, np.eye(1, horizon)[0])
 
     def _filter(self, values: np.ndarray, origins: np.ndarray, horizon: int) -> tuple[np.ndarray, ...]:
-        differencing = _expand(self.lags, [-1.0] * len(self.lags))
+        """Return the one-step errors and their relative variances, (n_steps,), and the forecasts from the `origins`."""
+        differencing = _multiply_polynomials(self.lags, [-1.0] * len(self.lags))
         lags = np.flatnonzero(differencing)[1:]
         path = np.concatenate([values, np.zeros(horizon)])
         path[: len(differencing) - 1] = fill_forward(values[: len(differencing) - 1])
@@ -65,7 +66,7 @@ class Arima(NamedTuple):
         return errors, variances, forecasts
 
     def _compute_autocovariances(self) -> np.ndarray:
-        """Those of w, up to a factor, for the lags from 0 to two past the order of `ma`."""
+        """Return the autocovariances of w, up to a factor, for the lags from 0 to two past the order of `ma`."""
         order, (first, second) = len(self.ma) - 1, self.ar
         impulse = np.eye(1, 2 * order + 3)[0]
         of_ar = lfilter([1, first / (1 - second) - first], [1, -first, -second], impulse)
@@ -143,6 +144,10 @@ class ArimaOrder(NamedTuple):
     lags: tuple[int, ...]  # of the differences
     has_mean: bool = False
 
+    @property
+    def n_parameters(self) -> int:
+        return self.n_ar + len(self.ma_lags) + (1 if self.has_mean else 0)
+
 
 def list_orders(seasons: Sequence[int], n_steps: int) -> list[ArimaOrder]:
     """Return the few orders that most series need: without a season, with each one, and with two nested ones."""
@@ -177,7 +182,7 @@ def fit_arima(values: np.ndarray, order: ArimaOrder) -> Arima:
         partials = _MAX_COEFFICIENT * np.tanh(parameters)
         first, second = [*partials[: order.n_ar], 0.0, 0.0][:2]
         ar = np.array([first * (1 - second), second])
-        return Arima(ar, _expand(order.ma_lags, partials[order.n_ar :]), order.lags, mean)
+        return Arima(ar, _multiply_polynomials(order.ma_lags, partials[order.n_ar :]), order.lags, mean)
 
     def compute_residuals(parameters: np.ndarray) -> np.ndarray:
         errors, variances, _ = build(parameters)._filter(values, _NO_ORIGINS, 1)
@@ -200,8 +205,8 @@ def choose_arima(values: np.ndarray, orders: Sequence[ArimaOrder]) -> tuple[Arim
     first, fits = count_unscored(orders), []
     penalty = np.log(max(len(_find_scored_steps(values, first)), 1))
     for order in orders:
-        model, n_parameters = fit_arima(values, order), order.n_ar + len(order.ma_lags) + order.has_mean
-        fits.append((model, compute_deviance(model, values, first) + penalty * n_parameters))
+        model = fit_arima(values, order)
+        fits.append((model, compute_deviance(model, values, first) + penalty * order.n_parameters))
     return min(fits, key=lambda fit: fit[1])
 
 
@@ -222,7 +227,7 @@ def _find_scored_steps(values: np.ndarray, first: int) -> np.ndarray:
     return first + np.flatnonzero(~np.isnan(values[first:]))
 
 
-def _expand(lags: Sequence[int], coefficients: Sequence[float] | np.ndarray) -> np.ndarray:
+def _multiply_polynomials(lags: Sequence[int], coefficients: Sequence[float] | np.ndarray) -> np.ndarray:
     """Return the product of the polynomials ``1 + coefficient * B**lag``, from the power 0."""
     product = np.eye(1, sum(lags) + 1)[0]
     for lag, coefficient in zip(lags, coefficients, strict=True):

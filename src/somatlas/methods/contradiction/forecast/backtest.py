@@ -22,7 +22,8 @@ METHODS = {
     "seasonal": "Same as last season",
 }
 NAIVE = ("naive", "seasonal")
-_CLEAR_T, _WALK_T = 2.0, 3.0  # standard errors
+_CLEAR_T = 2.0  # the standard errors by which a method must lead
+_WALK_T = 3.0  # the same, in a series that may be a random walk
 _LIKELY_WALK_P, _POSSIBLE_WALK_P = 0.05, 0.001
 _COMBINED = ("contradiction", "theta", "ets", "naive", "seasonal")
 _PENALTIES = (1e4, *np.geomspace(30, 0.003, 25))  # on the weights' distance from their prior, falling
@@ -54,6 +55,10 @@ def weigh_methods(errors: dict[str, np.ndarray]) -> Weights:
     else:
         weights = prior
     return {method: float(weight) for method, weight in zip(members, weights, strict=True) if weight > 0}
+
+
+def find_best_naive(rmse: dict[str, float]) -> str:
+    return min((method for method in NAIVE if method in rmse), key=rmse.__getitem__)
 
 
 def combine(weights: Weights, arrays: dict[str, np.ndarray]) -> np.ndarray:
@@ -89,7 +94,7 @@ class Backtest:
 
     @property
     def best_naive(self) -> str:
-        return min((method for method in NAIVE if method in self.rmse), key=self.rmse.__getitem__)
+        return find_best_naive(self.rmse)
 
     def add_combination(self, forecasts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Return the single methods' `forecasts` and their combination, in the order of `METHODS`."""
@@ -130,7 +135,8 @@ class Backtest:
     def _compute_lead(self, forecasts: np.ndarray, rival: str) -> float:
         """The Diebold-Mariano statistic, with the Newey-West variance for origins whose forecasts overlap.
 
-        A walk's few origins apart give it the tails of Student's t. It is then the normal deviate that is as likely.
+        If the series may be a random walk, the statistic is taken to follow Student's t, with a degree of freedom for
+        each origin that does not overlap, and is returned as the normal deviate with the same tail probability.
         """
         errors = np.nan_to_num(np.array([self.forecasts[rival], forecasts]) - self.actual)
         squares = np.square(errors / (np.abs(errors).max() or 1)).sum(2) / np.maximum(self.is_scored.sum(1), 1)

@@ -40,14 +40,14 @@ def make_chart(
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(np.nanmin(values), np.nanmax(values))
     heights = _SIZE * (ticks[-1] - values) / (ticks[-1] - ticks[0])
     across = np.linspace(0, _SIZE, len(steps))
-    drawn = [Line(*key, _trace(across, each)) for key, each in zip(lines, heights, strict=False)]
-    outline = band and Line("band", band[0], _outline(across, heights[-2], heights[-1]))
+    drawn = [Line(*key, _make_line_path(across, each)) for key, each in zip(lines, heights, strict=False)]
+    outline = band and Line("band", band[0], _make_band_path(across, heights[-2], heights[-1]))
     times = [index.format(step) for step in (steps[0], steps[len(steps) // 2], steps[-1])]
     times = [time.removesuffix(":00") for time in times]
     return Chart(title, caption, outline, drawn, [f"{tick:z,.12g}" for tick in ticks[::-1]], times)
 
 
-def _trace(across: np.ndarray, heights: np.ndarray) -> str:
+def _make_line_path(across: np.ndarray, heights: np.ndarray) -> str:
     """Return a path that breaks at each NaN. A point without neighbours is a dot."""
     if len(heights) > _MAX_POINTS:
         starts = np.linspace(0, len(heights), _MAX_POINTS // 2, endpoint=False).astype(np.intp)
@@ -59,7 +59,7 @@ def _trace(across: np.ndarray, heights: np.ndarray) -> str:
     return "".join(f"L{x:.1f} {y:.1f}" if joined else f"M{x:.1f} {y:.1f}h0" for x, y, joined in points)
 
 
-def _outline(across: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> str:
+def _make_band_path(across: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> str:
     known = np.flatnonzero(~np.isnan(lower))
     points = zip(
         np.append(across[known], across[known[::-1]]), np.append(lower[known], upper[known[::-1]]), strict=True

@@ -64,7 +64,7 @@ class SeriesModel(NamedTuple):
 
     def forecast(self, values: np.ndarray, origins: np.ndarray, horizon: int) -> np.ndarray:
         """Return the forecasts from each origin, of shape (n_origins, horizon)."""
-        values = mask_spikes(values) if self.has_calendar else values
+        values = self._mask_spikes(values)
         parts = [
             weight * self.bounds.enforce(member.forecast(values, origins, horizon), values, origins)
             for weight, member in self.members
@@ -72,7 +72,7 @@ class SeriesModel(NamedTuple):
         return np.sum(parts, 0)
 
     def find_units(self, values: np.ndarray) -> np.ndarray:
-        return self.lag_model.find_units(mask_spikes(values) if self.has_calendar else values)
+        return self.lag_model.find_units(self._mask_spikes(values))
 
     def forecast_interval(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Return the ``forecast``, ``lower`` and ``upper`` of each step ahead that the model was fitted for."""
@@ -87,6 +87,9 @@ class SeriesModel(NamedTuple):
             "lower": np.minimum(lower, forecast)[0],
             "upper": np.maximum(upper, forecast)[0],
         }
+
+    def _mask_spikes(self, values: np.ndarray) -> np.ndarray:
+        return mask_spikes(values) if self.has_calendar else values
 
     def to_state(self) -> State:
         state = _lag_model_to_state(self.lag_model)

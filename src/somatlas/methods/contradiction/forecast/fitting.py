@@ -21,9 +21,11 @@ from somatlas.methods.contradiction.forecast.series import ShortSeriesError, Tim
 from somatlas.methods.contradiction.forecast.trend import NaiveModel, fit_trend_models
 
 _MIN_TRAINING, _MIN_HELD_OUT = 16, 4
-_HELD_OUT, _MAX_HELD_OUT = 0.2, 1000  # by default, as a share and as a count
-_ORIGINS_PER_STEP, _EXTRA_ORIGINS = 3, 20
-_MAX_ORIGINS, _MAX_SCORED = 2000, 100_000
+_HELD_OUT = 0.2  # the default share
+_MAX_HELD_OUT = 1000  # steps, under that default
+_ORIGINS_PER_STEP, _EXTRA_ORIGINS = 3, 20  # wanted for each step of the horizon, and on top of those
+_MAX_ORIGINS = 2000
+_MAX_SCORED = 100_000  # origins times steps
 _MAX_UNITS = 1000
 
 

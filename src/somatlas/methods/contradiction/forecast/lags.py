@@ -104,7 +104,7 @@ def compute_walk_p(values: np.ndarray, season: int | None) -> float:
         return 0.0
     lags = [lag for lag in sorted({1, 2, 3, 4, season or 1}) if 2 * lag < len(changes)]
     statistic = 0.0
-    for lag in lags:  # each autocorrelation over its own standard error, which allows for calm and wild times
+    for lag in lags:  # each autocorrelation over its own standard error, which is robust to changing variance
         products = changes[lag:] * changes[:-lag]
         statistic += products.sum() ** 2 / max(products @ products, 1e-300)
     drift = changes.sum() ** 2 / (changes @ changes)

@@ -152,7 +152,7 @@ class SettingSearch:
         winners: Sequence[int],
     ) -> ForecastSetting:
         """Choose the form and the lag, with the rest as in `start`; then beta, and then the number of winners."""
-        # In a random walk, a pattern is most likely chance, and costs the most.
+        # In a random walk an apparent pattern is most likely chance, so the search asks for stronger evidence.
         is_walk = not reverts_to_mean(self._training.values)
         if not self._is_worth_searching(start, forms, lags):
             return start
@@ -161,8 +161,9 @@ class SettingSearch:
             for form in FORMS
             if form in forms
         )
+        usual_lead = _STRONG_T if is_walk else 0
         for other in others:
-            needed = _WEAK_T if other.form == "growth" else _STRONG_T if is_walk else 0
+            needed = _WEAK_T if other.form == "growth" else usual_lead
             if compute_paired_t(self.errors[other], self.errors[chosen]) > needed:
                 chosen = other
         chosen = self._improve(chosen, [chosen._replace(beta=beta) for beta in betas])

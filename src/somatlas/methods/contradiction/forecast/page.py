@@ -20,8 +20,14 @@ from somatlas.page.report import Picture, Section, Sheet
 from somatlas.plot import canvas
 from somatlas.plot.canvas import ORANGE
 
-_CLOSE_UP_STEPS, _TRAJECTORY_STEPS, _MAX_PERIODS, _MAX_COMPARED_ROWS = 120, 30, 13, 2500
-_MIN_HISTORY, _MAX_LISTED_STEPS, _MAX_CHARTS, _MAX_VALUE_LAG = 30, 60, 200, 24
+_CLOSE_UP_STEPS = 120  # in a chart of the latest values
+_MIN_HISTORY = 30  # steps that a chart shows before the forecast
+_MAX_LISTED_STEPS = 60
+_MAX_CHARTS = 200
+_TRAJECTORY_STEPS = 30
+_MAX_PERIODS = 13  # that label a map
+_MAX_VALUE_LAG = 24  # of the second map, which holds the values themselves
+_MAX_COMPARED_ROWS = 2500  # on which the maps for the several betas are trained
 _MAP_INCHES = 4.2  # at which a map's labels can be read on a phone
 
 
@@ -45,7 +51,7 @@ def render_forecast(run: ForecastRun, notes: list[str], title: str, source: str,
     charts = [[_chart_forecast(run, series.column.name)], [whole, _chart_held_out(run)]]
     span = f"{counted(summary['rows'], 'value')}, {series.index.format(0)} to {series.index.format(n_steps - 1)}"
     sentences = [summary["verdict"], report.describe_next_value(summary)]
-    return _render(title, f"{source}: {span}" if source else span, sentences, charts, sections, notes, command)
+    return _render(title, source, span, sentences, charts, sections, notes, command)
 
 
 def render_groups(runs: dict[str, ForecastRun], notes: list[str], title: str, source: str, command: str) -> str:
@@ -58,12 +64,13 @@ def render_groups(runs: dict[str, ForecastRun], notes: list[str], title: str, so
     if len(shown) < len(runs):
         sentences.append(f"The first {len(shown):,} are drawn, and the table below has all.")
     span = f"{len(runs):,} series"
-    return _render(title, f"{source}: {span}" if source else span, sentences, [charts], sections, notes, command)
+    return _render(title, source, span, sentences, [charts], sections, notes, command)
 
 
 def _render(
     title: str,
-    subtitle: str,
+    source: str,
+    span: str,
     sentences: list[str],
     charts: list[list[Chart]],
     sections: list[Section],
@@ -75,7 +82,7 @@ def _render(
         title,
         ["report.css", "forecast.css"],
         package=__package__,
-        subtitle=subtitle,
+        subtitle=f"{source}: {span}" if source else span,
         sentences=sentences,
         charts=charts,
         sections=[*sections, Section("Notes", notes)] if notes else sections,
@@ -124,18 +131,18 @@ def _draw_maps(run: ForecastRun) -> list[str | tuple[Picture, Picture]]:
     periods = run.series.index.name_periods(_MAX_PERIODS)[steps - 1]
     width, height = canvas.size_in_inches(layer.som_.grid_, _MAP_INCHES)
 
-    def new_axes() -> Axes:
+    def make_axes() -> Axes:
         return Figure((max(width, 3) + 0.9, max(height, 1.5) + 0.6), layout="constrained").add_subplot()
 
     def draw_periods(som: BaseMap, rows: np.ndarray) -> Picture:
-        drawing = plot.labels(som, periods, rows, text=True, title="Periods", ax=new_axes())
+        drawing = plot.labels(som, periods, rows, text=True, title="Periods", ax=make_axes())
         now = som.grid_.positions[som.predict(rows[-1:])]
         canvas.draw_cells(drawing.ax, som.grid_, now, facecolors="none", edgecolors=ORANGE, linewidths=2.5)
         caption = "Each unit's commonest periods. Darker units are borders, and the outlined one is now."
         return Picture.of(drawing.figure, caption)
 
     noun = FORMS[embedding.form].partition("from the last ")[2].removesuffix("s")
-    weights = output_weights(layer, ax=new_axes()).figure
+    weights = output_weights(layer, ax=make_axes()).figure
     parts: list[str | tuple[Picture, Picture]] = [
         f"The model's map places each step by its last {noun if embedding.lag == 1 else counted(embedding.lag, noun)}.",
         (
@@ -151,7 +158,7 @@ def _draw_maps(run: ForecastRun) -> list[str | tuple[Picture, Picture]]:
     rows = LagEmbedding("level", lag).make_rows(values, steps)
     som = ContradictionSOM(run.setting.shape, random_state=0, verbose=False).fit(rows)
     latest = rows[-_TRAJECTORY_STEPS:]
-    path = plot.trajectory(som, latest, title="The latest steps", ax=new_axes()).figure
+    path = plot.trajectory(som, latest, title="The latest steps", ax=make_axes()).figure
     return [
         *parts,
         f"A second map, of the last {counted(lag, 'value')}, shows which periods were alike.",

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.io.words import counted, listed
-from somatlas.methods.contradiction.forecast.backtest import METHODS, NAIVE, Backtest
+from somatlas.methods.contradiction.forecast.backtest import METHODS, NAIVE, Backtest, find_best_naive
 from somatlas.methods.contradiction.forecast.fitted import SeriesModel
 from somatlas.methods.contradiction.forecast.lags import FORMS
 from somatlas.methods.contradiction.forecast.models import MIN_GAIN, ForecastSetting, compute_rmse
@@ -97,13 +97,15 @@ def tabulate_interval(series: TimeSeries, interval: dict[str, np.ndarray]) -> pl
 def name_method(method: str) -> str:
     """Return a method's name for the middle of a sentence."""
     name = METHODS[method] if method == "theta" else METHODS[method][0].lower() + METHODS[method][1:]
-    return f'"{name}"' if method in (*NAIVE, "arima") else f"the {name}" if method == "combination" else name
+    if method in (*NAIVE, "arima"):
+        return f'"{name}"'
+    return f"the {name}" if method == "combination" else name
 
 
 def write_verdict(summary: Summary) -> str:
     """Say which method the forecast is by, and whether that beats the better naive one."""
     rmse, method, best = summary["rmse"], summary["method"], summary["best"]
-    naive = min((name for name in NAIVE if name in rmse), key=rmse.__getitem__)
+    naive = find_best_naive(rmse)
     if method == best and method in NAIVE:
         clearly = "" if min(rmse.values()) >= MIN_GAIN * rmse[method] else "clearly "
         return f"No model {clearly}beats {name_method(method)} on the held-out values, so that is the forecast."
@@ -132,7 +134,9 @@ def write_group_verdict(summaries: dict[str, Summary]) -> str:
 
 
 def describe_next_value(summary: Summary) -> str:
-    when = "" if summary["next_time"] is None else f" ({'' if summary['date'] else 'row '}{summary['next_time']})"
+    when = ""
+    if summary["next_time"] is not None:
+        when = f" ({summary['next_time']})" if summary["date"] else f" (row {summary['next_time']})"
     value, lower, upper = _format_step(summary, 0)
     return f"Next value{when}: {value}, and with {100 * summary['level']:g}% probability from {lower} to {upper}."
 

@@ -9,7 +9,9 @@ from somatlas.estimators import checks
 from somatlas.io.archive import State
 from somatlas.methods.contradiction.forecast.arima import Arima, ArimaOrder, fit_arima
 
-_MAX_CYCLES, _MIN_CONTEXT = 10, 120  # what the indices and the slope are taken from
+# The indices and the slope are taken from the latest cycles of the longest season, but from no fewer steps than this.
+_MAX_CYCLES = 10
+_MIN_CONTEXT = 120
 _SHRINKAGE = 1.5  # a harmonic needs this many times the power of its noise
 
 

@@ -15,7 +15,8 @@ _MAX_OPENINGS = 0.2  # the share of its turns at which a closed time may have a 
 _MAX_CHANCE = 0.05  # that values which are missing at random would look like a closure
 _MAX_SPARSITY = 200  # ticks for each given time, up to which a grid is laid out to look for closures
 _MIN_CLOCK_DAYS = 300  # between two changes in the same direction
-_CLOCK_MONTHS, _CLOCK_HOURS = (3, 4, 9, 10, 11), (23, 0, 1, 2, 3)  # in which clocks change, on a weekend
+_CLOCK_MONTHS = (3, 4, 9, 10, 11)  # in which clocks change, on a weekend
+_CLOCK_HOURS = (23, 0, 1, 2, 3)
 
 
 class TimeIndex(NamedTuple):
@@ -173,7 +174,9 @@ def _index_months(months: np.ndarray, days: np.ndarray, n_ahead: int, known: np.
     if known is not None and grid and grid.interval in (1, 3):
         is_open = _find_openings(grid.ticks[known], round(12 / grid.interval))
         if layout := _skip_closures(grid, is_open, n_ahead, known):
-            (ticks, steps), interval, season = layout, grid.interval, int(is_open.sum())
+            ticks, steps = layout
+            interval = grid.interval
+            season = int(is_open.sum())
             closure = f"{season} of the {len(is_open)} {'months' if interval == 1 else 'quarters'} of a year"
     starts = np.round(ticks).astype(np.int64).astype("M8[M]")
     times = (starts + _MONTH).astype("M8[D]") - _DAY

@@ -14,7 +14,8 @@ from somatlas.methods.contradiction.forecast.smoothing import fit_smoothing
 from somatlas.methods.contradiction.forecast.theta import Theta, take_latest
 
 MAX_FORECAST = 1e150  # errors are squared
-_MIN_FITTED, _FITTED_SEASONS, _MAX_FITTED = 600, 8, 5000  # the latest steps, to which parameters are fitted
+_FITTED_SEASONS = 8  # parameters are fitted to the latest steps of this many seasons
+_MIN_FITTED, _MAX_FITTED = 600, 5000  # limits on those steps
 
 
 class Scale(NamedTuple):

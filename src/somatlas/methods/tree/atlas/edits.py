@@ -21,7 +21,8 @@ from somatlas.methods.tree.edits import Change
 from somatlas.methods.tree.estimator import NeuralNTree
 
 _FORMAT = "somatlas tree edits"
-_MAX_STEPS, _MAX_SPLITS = 10_000, 1000  # a model keeps the tree of every step, and each split makes it larger
+_MAX_STEPS = 10_000  # a model keeps the tree of every step
+_MAX_SPLITS = 1000  # each makes all later trees larger
 # For each kind of step, the sets of entries that it may have beside "do".
 _STEPS: dict[str, list[tuple[str, ...]]] = {
     "rename": [("cluster", "name")],

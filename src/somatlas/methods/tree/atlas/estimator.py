@@ -314,7 +314,8 @@ class TreeAtlas(BaseAtlas):
     ) -> None:
         """Set all the fitted attributes. A leaf is to the profile what a unit is on a map."""
         assert model._fitted_rows is not None
-        (features, leaves), tree, encoder = model._fitted_rows, model._tree, encoded.preparation
+        features, leaves = model._fitted_rows
+        tree, encoder = model._tree, encoded.preparation
         columns = list_columns(encoded.features, encoded.label, encoded.groups)
         by_node = Partition.of(columns, np.append(tree.leaves, -1)[leaves.leaves], len(tree.labels), encoded.weights)
         charted = view.choose_charted_columns(encoder, tree)

@@ -13,8 +13,9 @@ def edit_stored_tree(atlas: TreeAtlas, source: TreeEditsSource, table: Table) ->
 
     A file has all the steps since the training, so those that the model holds are taken back first.
     """
-    tree, encoder, weights = atlas.tree_, atlas.encoder_, None
+    tree, encoder = atlas.tree_, atlas.encoder_
     features, _ = encoder.apply(table, atlas.decimal, atlas.dates)
+    weights = None
     if atlas.weight is not None:
         weights = read_weights(CellReader(table, atlas.decimal), table.require(atlas.weight, Parameter("weight")))
     rows, trained = tree._check_rows(features, weights), (*tree._undo_stack, tree._version)[0]

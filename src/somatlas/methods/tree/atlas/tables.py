@@ -52,9 +52,8 @@ def find_cluster_traits(
 def summarize_clusters(nodes: pl.DataFrame) -> pl.DataFrame:
     """Return a loaded tree's clusters, from its table of nodes. One of several leaves is described by each."""
     leaves = nodes.drop_nulls("som_cluster").group_by("som_cluster")
-    return leaves.agg(pl.col("size", "share").sum(), pl.col("description", "evidence").str.join("; or ")).sort(
-        "som_cluster"
-    )
+    clusters = leaves.agg(pl.col("size", "share").sum(), pl.col("description", "evidence").str.join("; or "))
+    return clusters.sort("som_cluster")
 
 
 def describe_nodes(traits: list[list[Trait]], sizes: np.ndarray, min_rows: int = 1) -> tuple[list[str], list[str]]:
@@ -69,9 +68,8 @@ def describe_nodes(traits: list[list[Trait]], sizes: np.ndarray, min_rows: int =
 def make_captions(tree: BinaryTree, traits: list[list[Trait]], sizes: np.ndarray, min_rows: int = 1) -> list[str]:
     """Return each leaf's short name, and an empty one for a fork."""
     leaves = tree.leaves[np.argsort(tree.labels[tree.leaves])].tolist()
-    names = dict(
-        zip(leaves, put_in_words([traits[leaf] for leaf in leaves], sizes[leaves], min_rows).captions, strict=True)
-    )
+    captions = put_in_words([traits[leaf] for leaf in leaves], sizes[leaves], min_rows).captions
+    names = dict(zip(leaves, captions, strict=True))
     return [names.get(node, "") for node in range(len(traits))]
 
 

@@ -36,7 +36,10 @@ _SCRIPTS = (
     *("tree-model.js", "tree-figures.js", "tree-drawing.js", "tree-scatter.js", "tree-inspector.js", "tree.js"),
 )
 # These keep the page small, and quick enough to place all of its rows anew while a cluster is dragged.
-_MAX_VALUES, _MAX_DISTANCES, _MIN_HELD_ROWS, _MAX_COLUMNS = 1_500_000, 3_000_000, 200, 120
+_MAX_VALUES = 1_500_000  # rows times features
+_MAX_DISTANCES = 3_000_000  # rows times leaves
+_MIN_HELD_ROWS = 200
+_MAX_COLUMNS = 120  # that get a chart and a control
 _SLIDER_STOPS, _AXIS_POINTS = 241, 1028
 _GREY = 0.66  # of a node whose colour would say something about too few rows
 
@@ -63,7 +66,11 @@ def summarize_tree(summary: Mapping[str, Any]) -> list[str]:
 
 
 def choose_charted_columns(encoder: TableEncoder, tree: BinaryTree) -> list[int]:
-    """The columns in which the leaves differ most come first. The second is that which adds most to the first."""
+    """Return the columns' indices, by falling variance between the leaves.
+
+    The first two are the scatter plot's axes: the numeric column of most variance, and the one with the largest
+    residual after a regression on that.
+    """
     leaves = tree.vectors[tree.leaves] - tree.average_leaves(tree.leaves)
     leaves *= np.sqrt(tree.masses[tree.leaves] / tree.masses[-1])[:, None] / (np.abs(leaves).max() or 1)
     spread = encoder.by_column(np.add, np.square(leaves).sum(axis=0))
@@ -111,7 +118,7 @@ def render_tree(fitted: TreeResults, title: str, rows: bool, recipe: Recipe, fol
             for k in np.unique(clusters[clusters != FORK]).tolist()
         }
         text["findings"] = make_findings(report, fitted.summary, names, rows)
-    data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)
+    data["colours"] = np.round(255 * data["colours"]) @ 256 ** np.arange(3)  # packed, with red in the lowest byte
     data["rowFiles"], writers, text["contents"] = plan_row_files(data.get("rows"), folder, text["contents"])
     html = render_document(
         "tree.html",
@@ -191,7 +198,8 @@ def _add_rows(
         "captions": tables.make_captions(tree, tables.find_node_traits(tree, profile.features), data["sizes"]),
         "distributions": [_make_distribution(histogram) for histogram in histograms],
         "columns": [
-            _make_control(histogram, int(encoder.starts[i]), tree.vectors) | {"cell": _find(histogram.column, names)}
+            _make_control(histogram, int(encoder.starts[i]), tree.vectors)
+            | {"cell": _find_cell(histogram.column, names)}
             for i, histogram in zip(charted, histograms, strict=True)
         ],
     }
@@ -200,12 +208,13 @@ def _add_rows(
             column, histogram = profile.rows.columns[index], profile.merge_rare(index, profile.histograms[index])
             data[key] = _make_distribution(histogram) if key == "label" else _make_groups(profile, histogram)
             data[f"{key}Places"] = _find_bins(column, histogram, profile.rows.sample.values[index][excerpt.indices])
-            data[f"{key}Cell"] = _find(column, names)
+            data[f"{key}Cell"] = _find_cell(column, names)
     text["unusual"] = excerpt.explain_unusual(encoder, tree.vectors)
     text["contents"] = wording.describe_held_rows(report, recipe, len(excerpt.indices), n_rows, names)
 
 
-def _find(column: Column, names: Sequence[str]) -> int:
+def _find_cell(column: Column, names: Sequence[str]) -> int:
+    """Return a column's index among the cells of a row in the page, or -1."""
     return names.index(column.name) if column.name in names else -1
 
 
