@@ -20,7 +20,9 @@ class Demand:
     def __init__(
         self, geometry: Geometry, points: np.ndarray, weights: np.ndarray | None, n_sites: int, n_threads: int
     ) -> None:
-        self.geometry, self.n_sites, self.n_threads = geometry, n_sites, n_threads
+        self.geometry = geometry
+        self.n_sites = n_sites
+        self.n_threads = n_threads
         weights = np.ones(len(points)) if weights is None else weights / weights.max()
         (kept,) = np.nonzero(weights)
         kept = kept[_sort_points(points[kept], weights[kept])]

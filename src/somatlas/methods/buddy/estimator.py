@@ -266,7 +266,8 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
     def _fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> None:
         checks.check_choice(self.metric, ("euclidean", "haversine"), "metric")
         self._spherical = self.metric == "haversine"
-        n_threads, rng = checks.check_n_threads(self.n_threads), checks.check_generator(self.random_state)
+        n_threads = checks.check_n_threads(self.n_threads)
+        rng = checks.check_generator(self.random_state)
         rows = self._check_rows(X, reset=True)
         weights = checks.check_weights(sample_weight, len(rows), "sample_weight")
         starts = self._check_init(rows.shape[1])
@@ -275,14 +276,17 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         points = self._select_points(geometry, positions, weights)
         rule = self._check_rule(points)
         starts = self._make_starts(points, rng) if starts is None else starts
-        origins, movable = geometry.to_positions(starts), ~self._check_fixed(len(starts))
+        origins = geometry.to_positions(starts)
+        movable = ~self._check_fixed(len(starts))
         pairs = self._pair_units(geometry, origins, movable, n_threads)
 
-        n_epochs, seed = checks.check_count(self.max_epochs, 0, "max_epochs"), int(rng.integers(2**63))
+        n_epochs = checks.check_count(self.max_epochs, 0, "max_epochs")
+        seed = int(rng.integers(2**63))
         # The movement falls with the rate, so the early epochs are most of what a fit will take.
         with closing(track_progress(range(n_epochs), (0.96 ** np.arange(n_epochs)).tolist(), self.verbose)) as epochs:
             trained = training.train_units(points, origins, movable, pairs, rule, epochs, seed, n_threads)
-        ends, limits = trained.positions, moves.make_limits(geometry, origins, movable)
+        ends = trained.positions
+        limits = moves.make_limits(geometry, origins, movable)
         if self.polish:
             demand = Demand(geometry, points.positions, points.weights, len(origins), n_threads)
             ends = Polisher(demand, limits, rng).polish(ends, origins)
@@ -294,12 +298,15 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         after = measure_coverage(geometry, positions, weights, self.codebook_.copy(), n_threads)
         self.relocation_ = report_relocation(geometry, before, after)
         self.relocation_.update(adopter=trained.adopters, epochs=len(trained.history), converged=trained.converged)
-        self.labels_, self.history_, self.converged_ = after.nearest, trained.history, trained.converged
+        self.labels_ = after.nearest
+        self.history_ = trained.history
+        self.converged_ = trained.converged
         self._set_pairs(trained.pairs)
 
     def _set_pairs(self, pairs: np.ndarray) -> None:
         order, bounds = group_by_label(pairs[:, 0], len(self.codebook_))
-        self._pairs, self.buddies_ = pairs, np.split(pairs[order, 1], bounds[1:-1])
+        self._pairs = pairs
+        self.buddies_ = np.split(pairs[order, 1], bounds[1:-1])
 
     def _check_rows(self, X: MatrixLike, *, reset: bool) -> np.ndarray:
         if issparse(X):
@@ -320,7 +327,8 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
         if isinstance(self.init, str):
             checks.check_choice(self.init, ("auto", "uniform", "grid", "sample"), "init")
             return None
-        init, shape = Parameter("init"), np.shape(self.init)
+        init = Parameter("init")
+        shape = np.shape(self.init)
         if len(shape) != 2 or shape[1] != n_features or not shape[0]:
             raise InputError(init, f" must have a row of {n_features} features for each unit; got shape {shape}.")
         if self.n_units not in (None, shape[0]):
@@ -368,7 +376,8 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
 
     def _check_fixed(self, n_units: int) -> np.ndarray:
         """Return `fixed` as a mask, shape (n_units,)."""
-        name, fixed = Parameter("fixed"), np.asarray([] if self.fixed is None else self.fixed)
+        name = Parameter("fixed")
+        fixed = np.asarray([] if self.fixed is None else self.fixed)
         if fixed.dtype == bool and fixed.shape == (n_units,):
             return fixed
         if fixed.size and not (fixed.ndim == 1 and fixed.dtype.kind in "iu" and np.isin(fixed, range(n_units)).all()):
@@ -407,14 +416,16 @@ class BuddySOM(Storable, TransformerMixin, BaseEstimator):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         som = super()._from_state(state)
-        som.codebook_, som._spherical = read_array(state, "codebook", (None, None)), bool(state["spherical"])
+        som.codebook_ = read_array(state, "codebook", (None, None))
+        som._spherical = bool(state["spherical"])
         n_units, n_features = som.codebook_.shape
         som._adopt_width(n_features)
         if som._spherical:
             _check_degrees(som.codebook_, "its codebook", som.codebook_)
         som._as_som()  # for its checks
         som._set_pairs(read_array(state, "pairs", (None, 2), below=n_units))
-        som.relocation_, som.history_ = Bunch(**state["relocation"]), read_history(state)
+        som.relocation_ = Bunch(**state["relocation"])
+        som.history_ = read_history(state)
         if any(len(field) != n_units for field in som.relocation_.values() if np.ndim(field)):
             raise InputError("its report does not match its codebook")
         som.converged_ = bool(som.relocation_["converged"])

@@ -55,7 +55,8 @@ def rematch(geometry: Geometry, limits: MoveLimits, targets: np.ndarray) -> np.n
 
     Too many sites for one assignment are matched in strips, four times over, which comes close to the optimum.
     """
-    targets, origins = targets.copy(), limits.origins
+    targets = targets.copy()
+    origins = limits.origins
     (movable,) = np.nonzero(limits.movable)
     n_strips = max(1, -(-len(movable) // _MAX_MATCHED))
     axes = np.argsort(-np.ptp(origins, axis=0))[:2]
@@ -74,7 +75,8 @@ def rank_moves(
     demand: Demand, origins: np.ndarray, targets: np.ndarray, count: int | None = None, *, per_distance: bool = False
 ) -> RankedMoves:
     """Order the moves greedily by their gain, or by their gain per distance moved. Stop after `count` of them."""
-    state, pending = demand.build_assignment(origins), differ(origins, targets)
+    state = demand.build_assignment(origins)
+    pending = differ(origins, targets)
     gains = np.where(pending, 0.0, -np.inf)
     travel = np.maximum(demand.geometry.measure(origins, targets), 1e-100) if per_distance else 1.0
     k_median.add_move_gains(demand.blocks, state, np.ones_like(state.affected), targets, 1.0, gains)
@@ -82,7 +84,9 @@ def rank_moves(
     def summarize() -> tuple[float, float]:
         return max(0.0, state.costs.sum()), state.max_distances.max()
 
-    sites, changes, figures = [], [], [summarize()]
+    sites = []
+    changes = []
+    figures = [summarize()]
     for _ in range(min(int(pending.sum()), len(origins) if count is None else count)):
         site = int((gains / travel).argmax())
         gains[site] = -np.inf
@@ -139,7 +143,8 @@ class MovePlanner:
     def __init__(
         self, demand: Demand, limits: MoveLimits, trained: np.ndarray, rng: np.random.Generator | None
     ) -> None:
-        self.demand, self.limits = demand, limits
+        self.demand = demand
+        self.limits = limits
         geometry, origins = demand.geometry, limits.origins
         self._clipped = rematch(geometry, limits._replace(max_move=math.inf), trained)
         k_median.clip_moves(self._clipped, origins, limits.max_move, geometry.spherical)

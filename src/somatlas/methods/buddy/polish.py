@@ -26,7 +26,8 @@ from somatlas.methods.buddy.demand import Demand, group_by_label
 from somatlas.methods.buddy.geometry import differ
 from somatlas.methods.buddy.k_median import Assignment, MoveLimits
 
-_MAX_ALLOCATIONS, _MAX_SWEEPS = 200, 30
+_MAX_ALLOCATIONS = 200
+_MAX_SWEEPS = 30
 # A loop ends when a round gains less than its tolerance, which is a share of the cost.
 _COARSE_TOLERANCE = 1e-4  # locate-allocate during the search; a perturbation must gain this much too
 _FINE_TOLERANCE = 1e-11  # the last locate-allocate, on a small demand
@@ -65,7 +66,8 @@ class Polisher:
 
         Here a perturbation sends up to three sites back to their origins, and spends those moves again greedily.
         """
-        sampled, origins = replace(self, demand=self.demand.coreset), self.limits.origins
+        sampled = replace(self, demand=self.demand.coreset)
+        origins = self.limits.origins
         starts = [start, origins] if max_sites <= _MAX_GREEDY_MOVES else [start]
         sites, cost = min((sampled._move_greedily(sites, max_sites) for sites in starts), key=itemgetter(1))
         for _ in range(sampled._count_perturbations() if differ(sites, origins).any() else 0):
@@ -162,7 +164,8 @@ class Polisher:
 
         The sites whose indices are in `barred` stay where they are. Return the sites and their cost.
         """
-        state, origins = self.demand.build_assignment(sites), self.limits.origins
+        state = self.demand.build_assignment(sites)
+        origins = self.limits.origins
         candidates = origins[:0]
         while differ(state.sites, origins).sum() < max_sites and state.distances[:, 0].any():
             eligible = ~differ(state.sites, origins)
@@ -184,7 +187,8 @@ class Polisher:
         for _ in range(len(sites) + 1):
             sites, _ = self._locate_allocate(sites, tolerance)
             nearest, distances, _ = demand.allocate(sites)
-            revived, costs = sites.copy(), demand.weights * distances
+            revived = sites.copy()
+            costs = demand.weights * distances
             for dead in np.flatnonzero(limits.movable & (np.bincount(nearest, minlength=len(sites)) == 0)):
                 # How far from each point the site must stop, because of `max_move`.
                 shortfalls = (demand.geometry.measure(demand.points, limits.origins[dead]) - limits.max_move).clip(0)

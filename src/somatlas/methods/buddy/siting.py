@@ -65,7 +65,9 @@ class SitingSearch:
     """Finds, tidies and ranks the changes to the existing sites of one `problem`."""
 
     def __init__(self, problem: SitingProblem, rng: np.random.Generator) -> None:
-        self.problem, self.rng, self.penalty = problem, rng, choose_penalty(problem.costs)
+        self.problem = problem
+        self.rng = rng
+        self.penalty = choose_penalty(problem.costs)
         self.n_sites, self.n_existing = len(problem.allowed), len(problem.travel)
         self.sites = np.arange(self.n_sites)
         self.homes = np.where(self.sites < self.n_existing, self.sites, CLOSED)
@@ -103,7 +105,8 @@ class SitingSearch:
 
     def rank_changes(self, layout: np.ndarray) -> np.ndarray:
         """Return the sites that `layout` changes, by lazy greedy selection: about the greatest gain first."""
-        siting, order = self._evaluate(self.homes), []
+        siting = self._evaluate(self.homes)
+        order = []
         queue = [(-np.inf, int(site)) for site in np.flatnonzero(layout != self.homes)]
         tried: dict[int, Siting] = {}  # since the last change
         while queue:
@@ -119,7 +122,8 @@ class SitingSearch:
     def _evaluate(self, layout: np.ndarray, similar: Siting | None = None) -> Siting:
         """Serve the demand from `layout`, which is quicker from a `similar` one."""
         costs, weights = self.problem.costs, self.problem.weights
-        prices, flows = np.zeros(self.n_sites), None
+        prices = np.zeros(self.n_sites)
+        flows = None
         self._work += _WORK_PER_CALL + 10 * len(weights)
         if self.problem.capacities is not None:
             (opened,) = np.nonzero(layout != CLOSED)
@@ -149,7 +153,8 @@ class SitingSearch:
 
     def _construct(self) -> Siting:
         """Open the new sites one by one where each gains most, and then close those that are missed least."""
-        siting, allowed = self._evaluate(self.homes), self.problem.allowed
+        siting = self._evaluate(self.homes)
+        allowed = self.problem.allowed
         for site in range(self.n_existing, self.n_sites):
             vacant = self._find_vacant(siting.layout)
             gains = np.where(allowed[site, vacant], self._bound_gains(siting, vacant)[site], -np.inf)
@@ -164,7 +169,8 @@ class SitingSearch:
         """Make swaps that gain, sweep after sweep, until there are none."""
         max_failures = _MAX_FAILURES if self.problem.capacities is None else _MAX_FAILURES_WITH_CAPACITIES
         while siting.layout.tobytes() not in self._local_minima:
-            start, n_failures = siting, 0
+            start = siting
+            n_failures = 0
             for swap in self._propose_swaps(start):
                 if (siting.layout[swap[::2]] != start.layout[swap[::2]]).any():
                     continue
@@ -201,7 +207,8 @@ class SitingSearch:
 
     def _mask_swaps(self, layout: np.ndarray, vacant: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the allowed swaps of each kind: two masks (n_sites, n_vacant), and one (n_sites, n_sites)."""
-        allowed, is_open = self.problem.allowed, layout != CLOSED
+        allowed = self.problem.allowed
+        is_open = layout != CLOSED
         has_moves_left = len(self._find_moved(layout)) < self.problem.max_moves
         goes = allowed[:, vacant] & (is_open & (has_moves_left | (layout != self.homes)))[:, None]
         takes_over = np.zeros_like(goes)
@@ -275,7 +282,8 @@ class SitingSearch:
     def _rematch(self, layout: np.ndarray) -> np.ndarray:
         """Deal the places out again among the sites that changed, for the fewest moves and then the least travel."""
         (changed,) = np.nonzero(layout != self.homes)
-        places, existing = layout[changed], changed[changed < self.n_existing]
+        places = layout[changed]
+        existing = changed[changed < self.n_existing]
         is_move = (places != CLOSED) & (places != existing[:, None])
         travel = np.zeros((len(changed), len(changed)))
         travel[: len(existing)] = np.where(is_move, self.problem.travel[existing][:, places], 0)

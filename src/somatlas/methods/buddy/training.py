@@ -93,10 +93,12 @@ def train_units(
     n_threads: int,
 ) -> TrainedUnits:
     """Train from the positions `units`, until an epoch adopts no unit and moves none by the margin."""
-    geometry, n_units = points.geometry, len(units)
+    geometry = points.geometry
+    n_units = len(units)
     setting = StepSettings((1, n_units), Metric(), points.box, None)
     order_of = loop.make_row_order(np.arange(len(points.positions)), rule.order, seed, 1)
-    adopters, history = np.full(n_units, -1), []
+    adopters = np.full(n_units, -1)
+    history = []
     for epoch in epochs:
         rate = rule.learning_rate * rule.decay**epoch
         by_leader, bounds = group_by_label(pairs[:, 0], n_units)

@@ -84,7 +84,8 @@ def _solve_merged(
 
 def _measure_margins(costs: np.ndarray, prices: np.ndarray, preferred: np.ndarray) -> np.ndarray:
     """Return by how much each point's `preferred` site is cheaper than any other at these prices, (n_points,)."""
-    priced, points = costs + prices, np.arange(len(costs))
+    priced = costs + prices
+    points = np.arange(len(costs))
     own = priced[points, preferred]
     priced[points, preferred] = np.inf
     return priced.min(1) - own

@@ -32,7 +32,9 @@ from somatlas.schedules import NEIGHBORHOOD_FUNCTIONS, make_footprint
 
 # The paper's kernels: exp(-t**2 / 16), a square of side 4, and otherwise a radius of 4.
 _SIGMAS = {"gaussian": math.sqrt(8), "cut_gaussian": math.sqrt(8), "rectangular": 2.0}
-_DEFAULT_SIGMA, _DEFAULT_CLUSTERS, _KMEANS_STARTS = 4.0, 16, 3
+_DEFAULT_SIGMA = 4.0
+_DEFAULT_CLUSTERS = 16
+_KMEANS_STARTS = 3
 
 
 class CognitiveMap(OnlineSOM):
@@ -335,7 +337,8 @@ class CognitiveMap(OnlineSOM):
             ``kl_divergence``, ``density`` (rows for each unit), ``cross_entropy``, ``accuracy``, ``tableau_score``,
             ``epochs`` (to convergence), ``operations`` and ``seconds``.
         """
-        rows, grid = self._read_rows(X), self.grid_
+        rows = self._read_rows(X)
+        grid = self.grid_
         pairs = self._find_cluster_pairs(rows)
         membership = measures.make_membership(pairs, len(self.center_units_))
         labels = None if y is None else encode_labels(y, self.unlabeled, n_rows=len(pairs))
@@ -449,7 +452,8 @@ class CognitiveMap(OnlineSOM):
 
     def _count_operations(self, winners: np.ndarray) -> float:
         """Each step takes every unit's distance, and 3 operations for each value that the final `winners` move."""
-        grid, cover = self.grid_, check_cover(self.cover, self.cover_kernel, self.cover_sigma)
+        grid = self.grid_
+        cover = check_cover(self.cover, self.cover_kernel, self.cover_sigma)
         footprint = make_footprint(
             grid, NEIGHBORHOOD_FUNCTIONS[self.neighborhood], self._radii(grid, 0, cut=False)[0], cover
         )

@@ -191,7 +191,8 @@ class ContradictionSOM(TrainedMap):
             which is what training uses.
         """
         checks.check_choice(kind, _FIRING_FIELDS, "kind")
-        rows, n_units = self._check_rows(X), self.grid_.n_units
+        rows = self._check_rows(X)
+        n_units = self.grid_.n_units
         if not getattr(rows, "lazy", False):
             what = f"A matrix of {rows.shape[0]:,} rows by {n_units:,} units"
             require_memory(16 * rows.shape[0] * n_units, what, "Pass fewer rows at a time.")
@@ -298,7 +299,8 @@ class ContradictionSOM(TrainedMap):
         if self.spread is not None:
             self.spread_ = checks.check_positive(self.spread, "spread")
             return
-        scales, ratio = metric.sqrt_weights(sample.shape[1]), 1.0
+        scales = metric.sqrt_weights(sample.shape[1])
+        ratio = 1.0
         if metric.kind != "euclidean":
             ratio = estimate_metric_ratio(sample, scales, lambda points: PointIndex(points, metric).distances(points))
         spread = _RANGES_PER_SPREAD * ratio * robust_range(sample, weights, limits, scales) / beta

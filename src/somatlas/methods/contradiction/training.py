@@ -68,7 +68,8 @@ def accumulate_firing(
     The rows are cut into tasks by size alone, whose sums are added in order, so no thread count changes the result.
     """
     n_units, n_features = model.codebook.shape
-    n_rows, sparse = block.rows.shape[0], issparse(block.rows)
+    n_rows = block.rows.shape[0]
+    sparse = issparse(block.rows)
     shape = (n_features + (n_features if has_missing else 1), padded(n_units))
     sums = sums or FiringSums(np.zeros(shape), np.zeros(3))
     unit_terms = None if sparse or shape[0] > _MAX_FUSED_TERMS else _expand_units(model, center, has_missing)
@@ -124,7 +125,8 @@ def measure_firing(
     model: FiringModel, measure: Callable[[LogFiring], np.ndarray], n_threads: int, rows: np.ndarray | csr_array
 ) -> np.ndarray:
     """Return the `measure` of each row's firing, of shape (n_rows, ...). It is NaN for a row that cannot be placed."""
-    n_units, index = len(model.codebook), model.make_index()
+    n_units = len(model.codebook)
+    index = model.make_index()
     batch_rows = max(_MIN_BATCH_ROWS, _BATCH_VALUES // n_units)
 
     def measure_batch(start: int) -> np.ndarray:

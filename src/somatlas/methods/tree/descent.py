@@ -52,7 +52,9 @@ def train(
     levels = np.ones(len(tree.labels), np.intp)
     for node, left, right in tree.forks:
         levels[node] = 1 + max(levels[left], levels[right])
-    vectors, metric, rate = tree.vectors.astype(np.float64), rows.metric.kind, schedule.learning_rate
+    vectors = tree.vectors.astype(np.float64)
+    metric = rows.metric.kind
+    rate = schedule.learning_rate
     nodes = _NodeArrays(vectors, tree.subtree_starts, tree.depths, levels, tree.pinned)
     scale = choose_scale(np.abs(vectors).max())
 

@@ -84,7 +84,8 @@ class TreeVersion(NamedTuple):
             raise InputError("its nodes do not form a tree")
         n = len(labels)
         vectors = read_array(state, "vectors", (n, None)).astype(checks.choose_float_type(state["vectors"]))
-        masses, examples = read_array(state, "masses", (n,)), state["examples"].astype(np.float64)
+        masses = read_array(state, "masses", (n,))
+        examples = state["examples"].astype(np.float64)
         if masses.min() < 0 or not vectors.size or examples.shape[1:] != vectors.shape[1:] or np.isinf(examples).any():
             raise InputError("its sizes or examples do not match its tree")
         tree = BinaryTree(labels, vectors, masses, read_array(state, "pinned", (n,), 2) > 0)
@@ -116,7 +117,8 @@ def pull_until_won(tree: BinaryTree, leaf: int, examples: MetricRows) -> BinaryT
 
     def win(start: BinaryTree, index: int) -> BinaryTree | None:
         example = examples.take(np.array([index]))
-        target, shares = example.values[0].astype(np.float64), np.arange(_TEACHING_STEPS + 1) / _TEACHING_STEPS
+        target = example.values[0].astype(np.float64)
+        shares = np.arange(_TEACHING_STEPS + 1) / _TEACHING_STEPS
         trials = (pull_leaf(start, leaf, target, share, examples.by_descent) for share in shares)
         return next((trial for trial in trials if example.predict(trial)[0] == cluster), None)
 
@@ -139,7 +141,8 @@ def transfer_masses(
     The rows may be only the last batch of a stream, so they are not counted afresh. An old leaf's mass goes where its
     rows go, or if it has none among them to the label ``heirs[label]``.
     """
-    masses, present = old.masses[old.leaves], rows.compute_masses(before, len(old.leaves))
+    masses = old.masses[old.leaves]
+    present = rows.compute_masses(before, len(old.leaves))
     factors = np.append(np.divide(masses, present, out=np.zeros(len(masses)), where=present > 0), 0)[before]
     reweighted = replace(rows, weights=factors if rows.weights is None else factors * rows.weights)
     inherited = np.bincount(heirs[old.labels[old.leaves]], np.where(present == 0, masses, 0), len(heirs))

@@ -246,7 +246,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         >>> tree.move(0, [7.5])
         Moved cluster 0: 1 row changed cluster, and the inertia went from 4 to 87.75 (+2093.8%).
         """
-        leaf, target = self._find_leaf(cluster), self._check_vector(to, Parameter("to"))
+        leaf = self._find_leaf(cluster)
+        target = self._check_vector(to, Parameter("to"))
         tree = self._tree.move_leaf(leaf, np.where(np.isnan(target), self._tree.vectors[leaf], target))
         version = self._version._replace(tree=tree.with_pin(leaf, bool(pin)), edit=f"Moved cluster {cluster}")
         return self._commit(version, self._get_report_rows(X, sample_weight))
@@ -261,7 +262,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
             False lets it move again.
         """
         tree = self._tree.with_pin(self._find_leaf(cluster), bool(pinned))
-        edit, no_rows = f"{'Pinned' if pinned else 'Unpinned'} cluster {cluster}", np.empty(0, np.intp)
+        edit = f"{'Pinned' if pinned else 'Unpinned'} cluster {cluster}"
+        no_rows = np.empty(0, np.intp)
         self._undo_stack += (self._version,)
         self._version = self._version._replace(tree=tree, edit=edit)
         return Change(edit, no_rows, no_rows, no_rows, self.inertia_, self.inertia_)
@@ -330,7 +332,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         >>> tree.split(0).after, tree.labels_
         (array([2]), array([0, 0, 2, 1]))
         """
-        leaf, rows = self._find_leaf(cluster), self._get_report_rows(X, sample_weight)
+        leaf = self._find_leaf(cluster)
+        rows = self._get_report_rows(X, sample_weight)
         if into is None:
             inside = (rows.predict(self._tree) == cluster) & (rows.weights is None or rows.weights > 0)
             halves = edits.bisect_cluster(rows.take(np.flatnonzero(inside)))
@@ -342,7 +345,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
             if len(halves) != 2 or np.isnan(halves).any():
                 raise InputError(Parameter("into"), f" must have shape (2, {self.n_features_in_}) and no NaN.")
         label = self._version.n_labels
-        tree, edit = self._tree.split_leaf(leaf, halves, label), f"Split cluster {cluster} into {cluster} and {label}"
+        tree = self._tree.split_leaf(leaf, halves, label)
+        edit = f"Split cluster {cluster} into {cluster} and {label}"
         return self._commit(self._version._replace(tree=tree, n_labels=label + 1, edit=edit), rows)
 
     def teach(
@@ -374,9 +378,11 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         >>> tree.predict([[5]])
         array([0])
         """
-        leaf, vector = self._find_leaf(cluster), self._check_vector(example, Parameter("example"))
+        leaf = self._find_leaf(cluster)
+        vector = self._check_vector(example, Parameter("example"))
         rows = self._get_report_rows(X, sample_weight)
-        row, earlier = rows.with_values(vector[None]), self._version.examples
+        row = rows.with_values(vector[None])
+        earlier = self._version.examples
         if row.predict(self._tree)[0] < 0:
             raise InputError("The example cannot be placed: all its values are missing, or it has no direction.")
         if rate is None:
@@ -403,7 +409,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         check_is_fitted(self)
         if not self._undo_stack:
             raise InputError("There is no edit to undo.")
-        rows, previous = self._get_report_rows(X, sample_weight), self._undo_stack[-1]
+        rows = self._get_report_rows(X, sample_weight)
+        previous = self._undo_stack[-1]
         before, after = rows.assign(self._tree), rows.assign(previous.tree)
         self._undo_stack = self._undo_stack[:-1]
         return self._switch(previous, rows, before, after, f"Undid {self._version.edit!r}")
@@ -461,7 +468,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def _fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> None:
         n_leaves = checks.check_count(self.n_clusters, 1, "n_clusters")
         self._set_rule(self.rule, self.metric)
-        schedule, rng = self._check_schedule(), checks.check_generator(self.random_state)
+        schedule = self._check_schedule()
+        rng = checks.check_generator(self.random_state)
         rows = self._check_rows(X, sample_weight, reset=True)
         n_rows, n_features = rows.values.shape
         if n_rows < n_leaves and self.init is None:
@@ -482,9 +490,12 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
 
     def _continue_training(self, rows: MetricRows, one_pass: bool) -> Self:
         """Train the fitted tree. Where a taught example would change cluster, freeze both leaves and try again."""
-        tree, examples = self._tree, rows.with_values(self._version.examples)
-        schedule, rng = self._check_schedule(), checks.check_generator(self.random_state)
-        rule, frozen = descent if self._by_descent else nearest_leaf, tree.pinned.copy()
+        tree = self._tree
+        examples = rows.with_values(self._version.examples)
+        schedule = self._check_schedule()
+        rng = checks.check_generator(self.random_state)
+        rule = descent if self._by_descent else nearest_leaf
+        frozen = tree.pinned.copy()
         while True:
             with serial_blas():
                 trained = rule.train(replace(tree, pinned=frozen), rows, schedule, rng, one_pass)
@@ -499,7 +510,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
 
     def _finish_training(self, version: TreeVersion, rows: MetricRows) -> None:
         """Add the rows to the masses of a trained tree, and take it on."""
-        tree, assignment = version.tree, rows.assign(version.tree)
+        tree = version.tree
+        assignment = rows.assign(version.tree)
         masses = tree.masses[tree.leaves] + rows.compute_masses(assignment.leaves, len(tree.leaves))
         if not masses.any():
             raise InputError(NO_ROWS)
@@ -512,7 +524,9 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
 
     def _commit(self, version: TreeVersion, rows: MetricRows, merged: Sequence[int] = ()) -> Change:
         """Take on an edited tree, and keep the old one for `undo`. The first `merged` label now stands for them all."""
-        old, new, examples = self._tree, version.tree, rows.with_values(version.examples)
+        old = self._tree
+        new = version.tree
+        examples = rows.with_values(version.examples)
         heirs = np.arange(version.n_labels)
         heirs[list(merged)] = merged[:1]
         before, after = rows.assign(old), rows.assign(new)
@@ -532,14 +546,17 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         return Change(edit, moved, labels[moved], self.labels_[moved], rows.compute_inertia(before), self.inertia_)
 
     def _set_version(self, version: TreeVersion, rows: MetricRows, assignment: LeafAssignment) -> None:
-        self._version, self._fitted_rows = version, (rows, assignment)
-        self.labels_, self.inertia_ = version.tree.get_labels(assignment.leaves), rows.compute_inertia(assignment)
+        self._version = version
+        self._fitted_rows = (rows, assignment)
+        self.labels_ = version.tree.get_labels(assignment.leaves)
+        self.inertia_ = rows.compute_inertia(assignment)
 
     def _set_rule(self, rule: str, metric: checks.MetricLike) -> None:
         checks.check_choice(rule, ("nearest", "original"), "rule")
         if not callable(metric):
             checks.check_choice(metric, descent.METRICS, "metric")
-        self._by_descent, self._metric = rule == "original", Metric(metric)
+        self._by_descent = rule == "original"
+        self._metric = Metric(metric)
 
     def _assign_leaves(self, X: MatrixLike) -> LeafAssignment:
         with checks.name_infinite_column(self):
@@ -611,7 +628,8 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
     def _check_vector(self, row: MatrixLike, name: Parameter | Message) -> np.ndarray:
         """Return one row as float64, (n_features,). The features that a dict or a pandas Series omits are NaN."""
         largest = min(LARGEST_VALUE, float(np.finfo(self._tree.vectors.dtype).max))
-        n_features, names = self.n_features_in_, list(getattr(self, "feature_names_in_", ()))
+        n_features = self.n_features_in_
+        names = list(getattr(self, "feature_names_in_", ()))
         if hasattr(row, "columns"):
             row = self._check_rows(row).values
         elif hasattr(row, "items") and (names or isinstance(row, Mapping)):
@@ -651,8 +669,10 @@ class NeuralNTree(ClusterMixin, Storable, BaseEstimator):
         tree = super()._from_state(state)
         tree._set_rule(state["rule"], state["metric"])
         versions = [TreeVersion.from_state(stored) for stored in state["versions"]]
-        tree._undo_stack, tree._version = tuple(versions[:-1]), versions[-1]
-        tree._fitted_rows, tree.inertia_ = None, float(state["inertia"])
+        tree._undo_stack = tuple(versions[:-1])
+        tree._version = versions[-1]
+        tree._fitted_rows = None
+        tree.inertia_ = float(state["inertia"])
         n_first = len(versions[0].tree.leaves)
         if any(version.n_labels > n_first + n_edits for n_edits, version in enumerate(versions)):
             raise InputError("it has more labels than its edits can have made")
@@ -666,7 +686,8 @@ def _refuse_similarity(rows: MetricRows) -> None:
     """Try the user's metric on 16 rows. A similarity would send each row to the leaf that is least like it."""
     probes = rows.with_values(np.nan_to_num(rows.values[:: -(-len(rows.values) // 16)]))
     distances = np.nan_to_num(probes.compute_distances(probes.values))
-    tolerance, advice = 1e-6 * np.abs(distances).mean(), " For a similarity s, return 1 - s."
+    tolerance = 1e-6 * np.abs(distances).mean()
+    advice = " For a similarity s, return 1 - s."
     if distances.diagonal().mean() > distances.mean() + tolerance:
         raise InputError(Parameter("metric"), " puts rows farther from themselves than from others.", advice)
     if distances.min() < -tolerance and not rows.by_descent:

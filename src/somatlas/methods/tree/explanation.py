@@ -11,7 +11,8 @@ from somatlas.io.words import listed
 from somatlas.methods.tree.rows import MetricRows
 from somatlas.methods.tree.structure import BinaryTree
 
-_MAX_REASONS, _MIN_SHARE = 3, 0.1
+_MAX_REASONS = 3
+_MIN_SHARE = 0.1
 _BLOCK_VALUES = 2**20
 
 
@@ -103,8 +104,10 @@ def explain_row(tree: BinaryTree, row: MetricRows, names: Sequence[str | int]) -
     (position,), (distance,) = row.assign(tree)
     if position < 0:
         raise InputError("The row cannot be placed: all its values are missing, or it has no direction.")
-    leaf, distances = int(tree.leaves[position]), row.compute_distances(tree.vectors)[0]
-    path, forks = tree.find_path(leaf).tolist(), []
+    leaf = int(tree.leaves[position])
+    distances = row.compute_distances(tree.vectors)[0]
+    path = tree.find_path(leaf).tolist()
+    forks = []
     for node, child in pairwise(path):
         own, rival = child, int(tree.children[node].sum() - child)
         if not row.by_descent:

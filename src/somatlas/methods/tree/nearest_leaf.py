@@ -25,7 +25,8 @@ from somatlas.methods.tree.rows import NO_ROWS, MetricRows
 from somatlas.methods.tree.structure import BinaryTree, order_leaves
 
 DEFAULT_SCHEDULE = Schedule(n_init=5, n_epochs=15, learning_rate=0.05)
-_MAX_ITERATIONS, _TOLERANCE = 100, 1e-4
+_MAX_ITERATIONS = 100
+_TOLERANCE = 1e-4
 _FEW_ROWS = 2000  # up to these, the iterations go on until no row changes its leaf
 
 
@@ -120,7 +121,8 @@ def _run_lloyd(
 
     With a mask `pinned`, those leaves stay, and so do empty ones, since each has a meaning to the user by then.
     """
-    tolerance, inertias = _TOLERANCE if len(rows.values) > _FEW_ROWS else 0, []
+    tolerance = _TOLERANCE if len(rows.values) > _FEW_ROWS else 0
+    inertias = []
 
     def assign(centroids: np.ndarray) -> KMeansResult:
         check_interrupt()
@@ -161,7 +163,8 @@ def _sample_rows(rows: MetricRows, n_samples: int, rng: np.random.Generator) -> 
         chances = weights / weights.sum() + costs / (costs.sum() or 1)
         indices = np.unique(systematic_sample(chances, n_samples, rng))
         weights[indices] /= np.minimum(1, chances[indices] * (n_samples / chances.sum()))
-    values, hashes = rows.values[indices], np.empty(len(indices), np.uint64)
+    values = rows.values[indices]
+    hashes = np.empty(len(indices), np.uint64)
     _hash_rows(values.view(np.uint32), hashes)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     totals = np.bincount(groups, weights[indices])

@@ -46,8 +46,11 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
         check_is_fitted(model)
     if not isinstance(fitted, NeuralNTree):
         raise InputTypeError(f"plot.tree draws a NeuralNTree or a TreeAtlas, not {type(model).__name__}.")
-    nodes, path = fitted._tree, [] if x is None else model.explain(x).path
-    n_leaves, depth, colours = len(nodes.leaves), max(1, int(nodes.depths.max())), nodes.compute_colours()
+    nodes = fitted._tree
+    path = [] if x is None else model.explain(x).path
+    n_leaves = len(nodes.leaves)
+    depth = max(1, int(nodes.depths.max()))
+    colours = nodes.compute_colours()
     if ax is None:
         height = min(_MAX_INCHES, 1.2 + _INCHES_PER_LEAF * n_leaves)
         ax = canvas.new_figure(min(_MAX_INCHES, 2.6 + _INCHES_PER_LEVEL * depth), height).add_subplot()
@@ -61,7 +64,8 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
     leaf_height = height / n_leaves  # in points, like the next three
     level_width = width * (1 - text_share) / depth
     diameter, font = min(19, 0.8 * leaf_height), min(9, 0.42 * leaf_height)
-    positions, below = _lay_out(nodes, depth), np.flatnonzero(nodes.parents >= 0)
+    positions = _lay_out(nodes, depth)
+    below = np.flatnonzero(nodes.parents >= 0)
     above = nodes.parents[below]
     elbows = np.stack([positions[above], np.c_[positions[above, 0], positions[below, 1]], positions[below]], axis=1)
     widths = 0.9 + 5.7 * np.sqrt(nodes.masses[below] / (nodes.masses[-1] or 1))
@@ -95,7 +99,9 @@ def tree(model: BaseEstimator, x: object = None, *, title: str = "Neural N-Tree"
     for fork, left, right in nodes.forks:
         for child, caption in zip((left, right), _make_captions(model, nodes, left, right), strict=True):
             name, value = (canvas.shorten_label(part, letters) for part in caption)
-            start, lift, small = (positions[fork, 0], positions[child, 1]), widths[child] / 2 + 1, 0.85 * font
+            start = (positions[fork, 0], positions[child, 1])
+            lift = widths[child] / 2 + 1
+            small = 0.85 * font
             write(name, start, (0.55 * diameter, lift), va="bottom", size=small, color=_FAINT)
             write(value, start, (0.55 * diameter, -lift - 1), va="top", size=small)
     return drawing

@@ -108,7 +108,8 @@ class MetricRows:
 
     def _descend(self, tree: BinaryTree) -> LeafAssignment:
         """Send the rows from the root to a leaf, at each fork to the nearer child. A fork's rows go as one batch."""
-        n_rows, length = len(self.values), max(1, _BLOCK_VALUES // self.values.shape[1])
+        n_rows = len(self.values)
+        length = max(1, _BLOCK_VALUES // self.values.shape[1])
         leaves, distances = np.full(n_rows, -1), np.full(n_rows, np.nan)
         for start in range(0, n_rows, length):
             stack = [(len(tree.labels) - 1, np.arange(start, min(start + length, n_rows)))]

@@ -105,7 +105,8 @@ class BinaryTree:
 
     def with_fork_means(self) -> "BinaryTree":
         """Return the tree with each fork at the mean of its leaves."""
-        vectors, masses = self.vectors.astype(np.float64), self.masses.tolist()
+        vectors = self.vectors.astype(np.float64)
+        masses = self.masses.tolist()
         for node, left, right in self.forks:
             share = masses[right] / masses[node] if masses[node] else 0.5
             vectors[node] = vectors[left] + share * (vectors[right] - vectors[left])

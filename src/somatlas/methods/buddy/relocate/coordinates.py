@@ -205,7 +205,8 @@ def _resolve_named_pairs(tables: dict[str, Table], option: PairOption, spherical
 
 def _read_axis(reader: CellReader, column: Quantity, axis: int, spherical: bool) -> tuple[np.ndarray, Fill, str | None]:
     """Return one coordinate of each row, (n_rows,), its missing-value codes, and any unit in its cells or header."""
-    name, parsed = column.name, reader.parse(column)
+    name = column.name
+    parsed = reader.parse(column)
     fill = Fill(parsed.column.fill_values, parsed.column.fill_bounds or NO_FILL)
     # As a unit or a flag, the S of "33.9 S" would be lost. And 48,857 degrees is never forty-eight thousand.
     unusual = len(parsed.strays) or parsed.column.unit or parsed.doubt or (np.abs(parsed.values) > 360).any()

@@ -228,17 +228,23 @@ class Relocation(Workflow):
         planner = self._make_planner(inputs, budget, max_move or math.inf)
         plan = planner.make_plan(budget)
         plain = planner.report_plain_rule(budget) if isinstance(planner, FreePlanner) else None
-        self._names, (near,) = tables.name_sites(inputs, budget.add), tables.name_ends(inputs, [plan])
+        self._names = tables.name_sites(inputs, budget.add)
+        (near,) = tables.name_ends(inputs, [plan])
         self._result = result = tables.RelocationResult(inputs, planner, budget, plan, plain, self._names, near)
-        self.places_, self._spherical = plan.after.coordinates, inputs.geometry.spherical
-        self._unit, self._fills = inputs.unit, inputs.fills
-        self._columns, self._layout = inputs.demand.columns, demand.layout
+        self.places_ = plan.after.coordinates
+        self._spherical = inputs.geometry.spherical
+        self._unit = inputs.unit
+        self._fills = inputs.fills
+        self._columns = inputs.demand.columns
+        self._layout = demand.layout
 
         all_sites = tables.pad_sites(result)
         site_rows, site_notes = append_results(all_sites, tables.make_site_columns(result), lacking=None)
         demand_rows, demand_notes = append_results(demand, tables.make_demand_columns(result), lacking=None)
-        self.sites_, self.demand_ = with_index(site_rows, all_sites), with_index(demand_rows, demand)
-        self.moves_, self.flows_ = tables.make_move_table(result), tables.make_flow_table(result)
+        self.sites_ = with_index(site_rows, all_sites)
+        self.demand_ = with_index(demand_rows, demand)
+        self.moves_ = tables.make_move_table(result)
+        self.flows_ = tables.make_flow_table(result)
         before, after = plan.before.mean_distance, plan.after.mean_distance
         self.summary_ = {
             "sites": sites.frame.height,
@@ -327,7 +333,8 @@ class Relocation(Workflow):
         return FreePlanner(inputs, som, max_move, rng, bool(self.polish))
 
     def _note_outcome(self, result: tables.RelocationResult) -> list[str]:
-        notes, sites = [], result.inputs.sites.table
+        notes = []
+        sites = result.inputs.sites.table
         is_dead = self.sites_["som_dead"].to_numpy()
         if len(dead := np.flatnonzero(is_dead[: sites.frame.height])):
             is_limited = self.polish and (
@@ -340,7 +347,8 @@ class Relocation(Workflow):
         unserved, n_unserved = tables.list_unserved(result, _MAX_UNSERVED_NAMES)
         if unserved:
             notes.append(wording.format_unserved(unserved, n_unserved, self.summary_))
-        capacities, total = result.plan.capacities, self.summary_["total_demand"]
+        capacities = result.plan.capacities
+        total = self.summary_["total_demand"]
         if unserved and capacities is not None and (room := np.nansum(capacities)) < total:
             notes.append(
                 f"The capacities come to only {wording.format_amount(room)}. The remotest demand is left out, and the "
@@ -383,10 +391,12 @@ class Relocation(Workflow):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         plan = super()._from_state(state)
-        plan.places_, plan._spherical = read_array(state, "places", (None, 2)), bool(state["spherical"])
+        plan.places_ = read_array(state, "places", (None, 2))
+        plan._spherical = bool(state["spherical"])
         plan._names = None if state["names"] is None else pl.Series(state["names"], dtype=pl.String)
         first, second = map(str, state["columns"])
-        plan._columns, plan.summary_ = (first, second), dict(state["summary"])
+        plan._columns = (first, second)
+        plan.summary_ = dict(state["summary"])
         plan._unit = None if state["unit"] is None else str(state["unit"])
         x_fill, y_fill = state.get("fills", (Fill(), Fill()))
         plan._fills = [

@@ -34,7 +34,8 @@ from somatlas.methods.buddy.relocate.wording import format_distance
 LACKING = "without both coordinates"
 _NAME_WORDS = ("name", "label", "title", "site", "city", "town", "place", "location", "candidate")
 _WEIGHT_WORDS = {"weight", "population", "pop", "demand", "customers", "orders"}
-_YES, _NO = {"1", "1.0", "true", "t", "yes", "y", "x", "fixed"}, {"0", "0.0", "false", "f", "no", "n"}
+_YES = {"1", "1.0", "true", "t", "yes", "y", "x", "fixed"}
+_NO = {"0", "0.0", "false", "f", "no", "n"}
 
 
 class LocatedTable(NamedTuple):
@@ -111,7 +112,8 @@ def read_inputs(
             movable = ~_read_fixed(site_reader, roles.fixed)
         capacities = None if roles.capacity is None else _read_capacities(site_reader, roles.capacity, required=True)
     units = {"the sites table": site_unit, "the demand table": demand_unit}
-    candidates, candidate_capacities = None, np.empty(0)
+    candidates = None
+    candidate_capacities = np.empty(0)
     if reader := readers.candidates:
         pair = _find_candidate_pair(reader.table, columns)
         with _blame_table("candidates"):

@@ -28,7 +28,8 @@ _MAX_COSTS = 30_000_000  # pairs of a place and a point in a search
 _MIN_SAMPLE, _MAX_SAMPLE = 3000, 20_000  # points in a search
 _MAX_SAMPLE_WITH_CAPACITIES = 6000  # the simplex slows down faster than a larger sample helps
 _MIN_DRAWN, _DRAWN_PER_CHANGE = 300, 4  # points that serve as candidates, where a site may stand anywhere
-_MAX_REFINEMENTS, _REFINEMENT_TOLERANCE = 50, 1e-5
+_MAX_REFINEMENTS = 50
+_REFINEMENT_TOLERANCE = 1e-5
 
 
 class Budget(NamedTuple):
@@ -68,7 +69,9 @@ class FreePlanner:
         self, inputs: RelocationInputs, som: BuddySOM, max_move: float, rng: np.random.Generator, polish: bool
     ) -> None:
         geometry, starts = inputs.geometry, inputs.sites.coordinates
-        self.inputs, self.som, self.n_threads = inputs, som, som.n_threads or 1
+        self.inputs = inputs
+        self.som = som
+        self.n_threads = som.n_threads or 1
         self.points = geometry.to_positions(inputs.demand.coordinates)
         self.demand = Demand(geometry, self.points, inputs.weights, len(starts), self.n_threads)
         _check_enough_demand(len(starts), len(self.demand.points))
@@ -81,7 +84,8 @@ class FreePlanner:
 
     def make_plan(self, budget: Budget) -> Plan:
         targets, moves = self.mover.make_plan(budget.max_sites)
-        after, geometry = self._measure(targets), self.inputs.geometry
+        after = self._measure(targets)
+        geometry = self.inputs.geometry
         figures = np.stack([moves.costs, moves.max_distances, np.zeros_like(moves.costs)]) * geometry.scale
         moved = report_relocation(geometry, self.before, after).moved
         return Plan(self.before, after, moved, moves.sites, figures, np.full(len(moved), -1), None)
@@ -107,8 +111,12 @@ class PlacePlanner:
     """
 
     def __init__(self, inputs: RelocationInputs, max_move: float, seed: int, n_threads: int) -> None:
-        self.inputs, self.max_move, self.seed, self.n_threads = inputs, max_move, seed, n_threads
-        self.geometry, self.homes = inputs.geometry, inputs.sites.coordinates
+        self.inputs = inputs
+        self.max_move = max_move
+        self.seed = seed
+        self.n_threads = n_threads
+        self.geometry = inputs.geometry
+        self.homes = inputs.sites.coordinates
         self.points = self.geometry.to_positions(inputs.demand.coordinates)
         n_places = 3 * _MIN_DRAWN + len(self.homes) if inputs.eligible is None else len(inputs.eligible.coordinates)
         most = _MAX_SAMPLE if inputs.capacities is None else _MAX_SAMPLE_WITH_CAPACITIES
@@ -116,7 +124,8 @@ class PlacePlanner:
         self.rows, self.weights = sample_rows(inputs.demand.coordinates, inputs.weights, count)
 
     def make_plan(self, budget: Budget) -> Plan:
-        inputs, rng = self.inputs, np.random.default_rng(self.seed)
+        inputs = self.inputs
+        rng = np.random.default_rng(self.seed)
         self._check_budget(budget)
         places = self._draw_places(budget, rng) if inputs.eligible is None else inputs.eligible.coordinates
         search = SitingSearch(self._pose_problem(places, budget), rng)
@@ -125,7 +134,8 @@ class PlacePlanner:
             places, layout = self._refine(places, layout, search.problem.capacities)
             search = SitingSearch(self._pose_problem(places, budget), rng)
         layout = search.tidy(layout)
-        order, current = search.rank_changes(layout), search.homes.copy()
+        order = search.rank_changes(layout)
+        current = search.homes.copy()
         is_added = order >= len(self.homes)  # these are alike, so they can be numbered by their rank
         layout[len(self.homes) :] = layout[order[is_added]]
         order[is_added] = len(self.homes) + np.arange(budget.add)
@@ -144,7 +154,9 @@ class PlacePlanner:
         return Plan(before, after, moved, order, np.array(figures).T, candidates, capacities)
 
     def _check_budget(self, budget: Budget) -> None:
-        n_sites, n_movable, eligible = len(self.homes), int(self.inputs.movable.sum()), self.inputs.eligible
+        n_sites = len(self.homes)
+        n_movable = int(self.inputs.movable.sum())
+        eligible = self.inputs.eligible
         if budget.close > n_movable or budget.close >= n_sites + budget.add:
             limit = f"only {counted(n_movable, 'site')} may close" if budget.close > n_movable else "one must stay open"
             raise InputError(Parameter("close", budget.close), f" is too many: {limit}.")
@@ -164,7 +176,8 @@ class PlacePlanner:
 
         Under a `max_move`, each point also adds the places closest to it that its two nearest movable sites can reach.
         """
-        geometry, points = self.geometry, self.points[self.rows]
+        geometry = self.geometry
+        points = self.points[self.rows]
         origins = geometry.to_positions(self.homes)
         n_moves = len(origins) if budget.max_sites is None else min(budget.max_sites, len(origins))
         if not n_moves + budget.add:
@@ -185,8 +198,11 @@ class PlacePlanner:
         return np.concatenate(places)
 
     def _pose_problem(self, places: np.ndarray, budget: Budget) -> SitingProblem:
-        inputs, eligible, n_existing = self.inputs, self.inputs.eligible, len(self.homes)
-        positions, existing = self.geometry.to_positions(places), np.arange(n_existing)
+        inputs = self.inputs
+        eligible = self.inputs.eligible
+        n_existing = len(self.homes)
+        positions = self.geometry.to_positions(places)
+        existing = np.arange(n_existing)
         require_memory(40 * len(places) * (n_existing + budget.add), "The search", "Use fewer sites or candidates.")
         travel = self.geometry.measure_pairs(positions[:n_existing], positions) * self.geometry.scale
         allowed = np.zeros((n_existing + budget.add, len(places) + 1), bool)
@@ -256,7 +272,8 @@ class PlacePlanner:
 
         Return only the homes and those sites' places, and the layout among them.
         """
-        geometry, n_existing = self.geometry, len(self.homes)
+        geometry = self.geometry
+        n_existing = len(self.homes)
         (movers,) = np.nonzero(layout >= n_existing)
         places = np.r_[self.homes, places[layout[movers]]]
         capacities = None if capacities is None else np.repeat(capacities[:, :1], len(places), 1)
@@ -265,20 +282,23 @@ class PlacePlanner:
         if not len(movers):
             return places, layout
         origins = geometry.to_positions(np.resize(self.homes, (len(layout), 2)))
-        scratch, last_cost = np.empty((3, origins.shape[1])), math.inf
+        scratch = np.empty((3, origins.shape[1]))
+        last_cost = math.inf
         for _ in range(_MAX_REFINEMENTS):
             flows, lengths = self._assign(places, layout, capacities, self.rows, self.weights)
             cost = (flows.amounts * lengths).sum()
             if cost >= last_cost * (1 - _REFINEMENT_TOLERANCE):
                 break
-            last_cost, points = cost, self.points[self.rows[flows.points]]
+            last_cost = cost
+            points = self.points[self.rows[flows.points]]
             shares = flows.amounts / self.weights.sum()
             # Weiszfeld steps read only the points and their weights, so there are no blocks.
             blocks = k_median.PointBlocks(
                 geometry.spherical, points, shares, np.zeros(1, np.intp), points[:0], np.empty(0)
             )
             order, bounds = group_by_label(flows.sites, len(layout))
-            sites, busy = geometry.to_positions(places[layout]), movers[np.diff(bounds)[movers] > 0]
+            sites = geometry.to_positions(places[layout])
+            busy = movers[np.diff(bounds)[movers] > 0]
             for group, max_move in [(busy[busy < n_existing], self.max_move), (busy[busy >= n_existing], math.inf)]:
                 limits = make_limits(geometry, origins, np.ones(len(layout), bool), max_move)
                 k_median.move_to_medians(blocks, order, bounds, group, limits, 1e-10, sites, scratch)

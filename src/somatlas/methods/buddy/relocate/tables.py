@@ -127,7 +127,8 @@ def make_site_columns(result: RelocationResult) -> pl.DataFrame:
 
 def make_move_table(result: RelocationResult) -> pl.DataFrame:
     plan, names = result.plan, result.names
-    moved, (means, max_distances, unserved) = plan.moved[plan.order], plan.figures
+    moved = plan.moved[plan.order]
+    means, max_distances, unserved = plan.figures
     return pl.DataFrame(
         {
             "rank": np.arange(len(moved)) + 1,

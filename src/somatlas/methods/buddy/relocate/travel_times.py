@@ -56,7 +56,8 @@ def read_travel_times(
     `place_tables` are the sites and any candidates, and `places` has the place of each of their rows. Every place must
     be in the table, and so must each row of the demand that `is_needed`.
     """
-    failures, names = [], _drop_row_numbers(reader.table)
+    failures = []
+    names = _drop_row_numbers(reader.table)
     for reading in _list_readings(reader, names, demand.frame.height):
         # A failure's score is how far the reading got, so that the error is about the likeliest one.
         labels = _match_places(reading.places, place_tables, places)
@@ -126,7 +127,8 @@ def _list_readings(reader: CellReader, names: list[str], n_points: int) -> Itera
         return _read_times(reader, names)[rows].T
 
     for first, *others in dict.fromkeys(map(tuple, [names, reader.table.names])):  # row numbers may be identifiers
-        labels, headers = _read_labels(reader.table, first), [*map(match_key, others)]
+        labels = _read_labels(reader.table, first)
+        headers = [*map(match_key, others)]
         yield _Reading(labels, headers, partial(read_columns, others))
         yield _Reading(headers, labels, partial(read_rows, others))
     if reader.table.frame.height == n_points:
@@ -143,7 +145,8 @@ def _list_readings(reader: CellReader, names: list[str], n_points: int) -> Itera
 
 def _read_long(reader: CellReader, name: str, points: _Factor, places: _Factor, wanted: np.ndarray) -> np.ndarray:
     """Pivot the column `name` into a matrix, and return its columns for the `wanted` places: (n_points, n_wanted)."""
-    shape, values = (len(points.labels), len(places.labels)), _read_times(reader, [name])[:, 0]
+    shape = (len(points.labels), len(places.labels))
+    values = _read_times(reader, [name])[:, 0]
     require_memory(8 * shape[0] * shape[1], "The matrix of travel times", "Use fewer candidates.")
     times = np.full(shape, np.inf)
     times[points.codes, places.codes] = values

@@ -60,7 +60,8 @@ def render_plan(result: RelocationResult, summary: State, notes: list[str], titl
 
 def describe_contents(result: RelocationResult, summary: State) -> str:
     """Say which rows and columns of the inputs the page holds."""
-    inputs, n_points = result.inputs, int(np.count_nonzero(result.inputs.weights))
+    inputs = result.inputs
+    n_points = int(np.count_nonzero(result.inputs.weights))
 
     def list_columns(table: LocatedTable, *more: str | None) -> str:
         names = [None if table.names is None else table.names.name, *table.columns, *more]
@@ -141,7 +142,8 @@ def _collect_data(result: RelocationResult) -> State:
     names = None if sampled or inputs.demand.names is None else inputs.demand.names.gather(rows)
     dots = {"places": inputs.demand.coordinates[rows], "weights": weights, "names": names}
     plans = [*make_smaller_plans(result), plan] if len(plan.order) else []
-    n_sites, served_rows = len(plan.moved), rows if inputs.may_leave_unserved else None
+    n_sites = len(plan.moved)
+    served_rows = rows if inputs.may_leave_unserved else None
     stages = [
         _collect_service(each.after, n_sites, served_rows, inputs.weights) | _collect_changes(each, n_sites, near)
         for each, near in zip(plans, name_ends(inputs, plans), strict=True)

@@ -36,7 +36,8 @@ class LabelledTexts:
         self, reader: CellReader, text: str, label: str, attributes: StyleAttributes, mask_labels: bool, min_class: int
     ) -> None:
         table = reader.table
-        self.text_column, self.layout = text, table.layout
+        self.text_column = text
+        self.layout = table.layout
         self.notes = [*table.notes, *attributes._notes()]
         category, codes = reader.categories(label)
         names = np.array(category.levels, object)

@@ -199,14 +199,16 @@ class Study(Workflow):
         return Experiment(corpus, jobs, corpus.choose_per_class(per_class), template, seed, self.checkpoint)
 
     def _train(self, experiment: Experiment) -> Self:
-        corpus, records = experiment.corpus, experiment.run(checks.check_n_threads(self.n_threads), self.verbose)
+        corpus = experiment.corpus
+        records = experiment.run(checks.check_n_threads(self.n_threads), self.verbose)
         n_test = len(corpus.classes) * experiment.test_per_class
         results = StudyResults(records, corpus.classes, len(corpus.classes) * experiment.per_class - n_test, n_test)
         kept = str(results.find_best() if self.keep == "best" else self.keep)
         trained = next((crisp for crisp, fuzzy in design.FUZZY_TWINS.items() if fuzzy == kept), kept)
         self._features, som = experiment.fit_final(trained)
         self.som_ = som.set_params(fuzzy=True, ratio=self.ratio if trained == kept else None)
-        self._text, self._layout = corpus.text_column, corpus.layout
+        self._text = corpus.text_column
+        self._layout = corpus.layout
         self._results = results
         self.notes_ = corpus.notes
         self.findings_ = results.describe_findings()
@@ -228,10 +230,12 @@ class Study(Workflow):
     def _load_labelled(self, X: MatrixLike, y: ArrayLike | None) -> tuple[Table, str, str]:
         """Return a table, and the names of its columns of texts and of labels."""
         if y is not None:
-            texts, labels = check_texts(X), np.asarray(y, object)
+            texts = check_texts(X)
+            labels = np.asarray(y, object)
             if labels.shape not in ((len(texts),), (len(texts), 1)):
                 raise InputError(f"X has {len(texts):,} texts, but y has the shape {labels.shape}.")
-            text, names = self.text or "text", ["" if is_missing(label) else str(label) for label in labels.flat]
+            text = self.text or "text"
+            names = ["" if is_missing(label) else str(label) for label in labels.flat]
             return Table(pl.DataFrame({text: texts, f"{text} label": names})), text, f"{text} label"
         if self.text is None or self.label is None:
             raise InputError("Name the columns, as in Study('posts', label='type'), or call fit(texts, labels).")
@@ -273,7 +277,8 @@ class Study(Workflow):
         rows = self._features.transform(texts)
         empty = np.flatnonzero((texts == "").to_numpy())
         rows[empty] = 0  # some metrics take no missing values, so these are placed and then struck out
-        location, pairs = som.locate(rows), som._find_cluster_pairs(som._read_rows(rows))
+        location = som.locate(rows)
+        pairs = som._find_cluster_pairs(som._read_rows(rows))
         location.units[empty] = pairs[empty] = -1
         location.distances[empty] = location.positions[empty] = np.nan
         names = pl.Series([*som.cluster_classes_, None], dtype=pl.String)

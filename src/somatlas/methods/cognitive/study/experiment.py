@@ -78,7 +78,8 @@ class Experiment:
     def notes(self) -> list[str]:
         """What was left out of the table, and what there is to do."""
         n_done = sum(job in self.done for job in self.jobs)
-        runs, n_classes = counted(self.jobs[-1].run + 1, "run"), len(self.corpus.classes)
+        runs = counted(self.jobs[-1].run + 1, "run")
+        n_classes = len(self.corpus.classes)
         work = f"{runs} on {self.per_class} texts of each of {n_classes} classes: {len(self.jobs):,} maps"
         return [*self.corpus.notes, work + (f", of which {n_done:,} are done already." if n_done else ".")]
 

@@ -16,7 +16,8 @@ from somatlas.methods.cognitive.study.results import StudyResults
 from somatlas.methods.cognitive.tableau import score_tableau
 
 _COLORS = ("#0072b2", "#d55e00", "#009e73")  # told apart with any colour vision
-_MARKERS, _GREY = ("o", "s", "^"), "#626977"
+_MARKERS = ("o", "s", "^")
+_GREY = "#626977"
 _RATE_COLORS = dict(zip(RATES, _COLORS, strict=True))
 _HAMMING_COLORS = {1: "#009e73", 2: "#c9ccd3", 3: "#e69f00", 4: "#d55e00"}
 _WIDTH = 11.0
@@ -103,7 +104,8 @@ def draw_sweep(table: pl.DataFrame) -> Figure:
     measures = ("topological_error", "topographic_error", "accuracy", "density", "kl_divergence", "cross_entropy")
     for ax, measure in zip(axes, measures, strict=True):
         for i, ((distance,), rows) in enumerate(table.group_by("distance", maintain_order=True)):
-            x, (y, deviations) = rows["side_factor"] + (i - 0.5) / 8, _get_error_bars(rows, measure)
+            x = rows["side_factor"] + (i - 0.5) / 8
+            y, deviations = _get_error_bars(rows, measure)
             ax.errorbar(x, y, deviations, label=distance, c=_COLORS[i], marker=_MARKERS[i], ms=4, capsize=2, lw=1)
         if measure == "accuracy":
             ax.axhline(table["chance"][0], color=_GREY, linestyle="--", linewidth=1)

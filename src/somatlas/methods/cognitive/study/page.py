@@ -52,7 +52,8 @@ def render_study(
     results: StudyResults, som: CognitiveMap, kept: str, notes: list[str], title: str, command: str
 ) -> str:
     """Return the page. `som` is the map that was kept, under the name `kept`."""
-    table, sweep = results.tabulate_configurations(), results.tabulate_sweep()
+    table = results.tabulate_configurations()
+    sweep = results.tabulate_sweep()
     side = table["side"][0]
     subtitle = (
         f"36 cognitive maps of {side} x {side} units, in {counted(results.n_runs, 'run')} on {len(results.classes)} "
@@ -104,7 +105,8 @@ def _report_tableaux(results: StudyResults, table: pl.DataFrame) -> Section:
     )
 
     def show(rank: str, record: Record) -> Picture | Sheet:
-        cells, origin = record["tableau"], f"{describe_map(record['map'])}, run {record['run'] + 1}."
+        cells = record["tableau"]
+        origin = f"{describe_map(record['map'])}, run {record['run'] + 1}."
         if results.has_types:
             return Picture.of(figures.draw_tableau(cells), f"{rank}, score {record['tableau_score']:.2f}: {origin}")
         return Sheet([""] * len(cells), cells, caption=f"{rank}, accuracy {record['accuracy']:.1%}: {origin}")

@@ -67,7 +67,8 @@ class Arima(NamedTuple):
 
     def _compute_autocovariances(self) -> np.ndarray:
         """Return the autocovariances of w, up to a factor, for the lags from 0 to two past the order of `ma`."""
-        order, (first, second) = len(self.ma) - 1, self.ar
+        order = len(self.ma) - 1
+        first, second = self.ar
         impulse = np.eye(1, 2 * order + 3)[0]
         of_ar = lfilter([1, first / (1 - second) - first], [1, -first, -second], impulse)
         return np.convolve(np.append(of_ar[order:0:-1], of_ar), np.correlate(self.ma, self.ma, "full"), "valid")
@@ -202,7 +203,8 @@ def choose_arima(values: np.ndarray, orders: Sequence[ArimaOrder]) -> tuple[Arim
 
     AIC would often take a drift that a short series shows by chance, and every step ahead pays for that again.
     """
-    first, fits = count_unscored(orders), []
+    first = count_unscored(orders)
+    fits = []
     penalty = np.log(max(len(_find_scored_steps(values, first)), 1))
     for order in orders:
         model = fit_arima(values, order)

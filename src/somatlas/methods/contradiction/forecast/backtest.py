@@ -162,14 +162,16 @@ class Backtest:
             return np.zeros(self.horizon)
         counts = self.is_scored.sum(0)
         squares = np.nansum(np.square(errors / size), 0) / np.maximum(counts, 1)
-        logs, usable = np.log(np.arange(1, self.horizon + 1)), squares > 0
+        logs = np.log(np.arange(1, self.horizon + 1))
+        usable = squares > 0
         n_apart = len(self.origins) / self._count_overlapping()
         power = 0.0
         if usable.sum() > 1:
             power = np.polyfit(logs[usable], np.log(squares[usable]) / 2, 1, w=np.sqrt(counts[usable]))[0]
         curve = np.exp(np.clip(power, -0.5, 1) * n_apart / (n_apart + 2) * logs)
         ratios = (errors / size / curve)[self.is_scored]
-        tail, freedom = (1 + level) / 2, np.sqrt(n_apart * len(self.origins))
+        tail = (1 + level) / 2
+        freedom = np.sqrt(n_apart * len(self.origins))
         by_normal = ndtri(tail) * compute_rmse(ratios)
         trust = freedom * (1 - level) / (freedom * (1 - level) + 1)  # as many errors as lie beyond the quantile
         quantile = (np.quantile(ratios, level) or by_normal) ** trust * by_normal ** (1 - trust)

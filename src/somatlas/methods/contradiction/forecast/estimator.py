@@ -42,7 +42,8 @@ from somatlas.methods.contradiction.forecast.series import (
     refuse_reverse_order,
 )
 
-_MAX_LAG, _MAX_STEPS = 1000, 10_000
+_MAX_LAG = 1000
+_MAX_STEPS = 10_000
 
 
 class Forecast(Workflow):
@@ -270,7 +271,8 @@ class Forecast(Workflow):
         by: list[str],
         runs: dict[SeriesKey, ForecastRun] | None,
     ) -> None:
-        self._models, self._runs = models, runs
+        self._models = models
+        self._runs = runs
         self._column, self._date, self._by = column, date, by
         self.model_ = self._collect(models, lambda model: model.lag_model.layer)
         self.som_ = self._collect(models, lambda model: model.lag_model.layer.som_)
@@ -289,7 +291,8 @@ class Forecast(Workflow):
         return keys[np.repeat(np.arange(len(frames)), [frame.height for frame in frames.values()])].hstack(stacked)
 
     def _summarize_groups(self, summaries: dict[SeriesKey, report.Summary], source: SeriesTable) -> report.Summary:
-        first, named = next(iter(summaries.values())), self._collect(summaries, dict)
+        first = next(iter(summaries.values()))
+        named = self._collect(summaries, dict)
         return {
             **{name: first[name] for name in ("column", "date", "steps", "level")},
             "by": self._by,
@@ -350,7 +353,8 @@ class Forecast(Workflow):
         for key, series in found.items():
             model = self._models[key]
             has_window = series.index.steps + 1 >= model.first_step
-            rows, origins = series.rows[has_window], series.index.steps[has_window] + 1
+            rows = series.rows[has_window]
+            origins = series.index.steps[has_window] + 1
             units[rows] = model.find_units(series.values)[origins]
             forecasts[rows] = model.forecast(series.values, origins, 1)[:, 0]
         columns = pl.DataFrame({"som_unit": units, "som_next": forecasts}, nan_to_null=True)

@@ -136,7 +136,8 @@ def _lag_model_to_state(model: LagModel) -> State:
 
 
 def _restore_lag_model(state: State) -> LagModel:
-    embedding, layer = LagEmbedding(*state["lagged"]), restore(state["layer"], RBFRegressor)
+    embedding = LagEmbedding(*state["lagged"])
+    layer = restore(state["layer"], RBFRegressor)
     checks.check_choice(embedding.form, FORMS, "its form")
     if checks.check_count(embedding.lag, 1, "its lag") != layer.n_features_in_ or layer.coef_.ndim != 1:
         raise InputError("its lag does not match its map")

@@ -119,7 +119,9 @@ def _find_target_steps(values: np.ndarray) -> np.ndarray:
 
 def _find_held_out(series: TimeSeries, values: np.ndarray, options: FitOptions) -> np.ndarray:
     """Return the steps to hold out. By default a longer horizon takes more, while enough is left to train on."""
-    steps, lag, share = _find_target_steps(values), options.lag or 1, options.held_out or _HELD_OUT
+    steps = _find_target_steps(values)
+    lag = options.lag or 1
+    share = options.held_out or _HELD_OUT
     n_held_out = max(_MIN_HELD_OUT, round(share * len(steps)))
     min_training = max(_MIN_TRAINING + lag, 2 * lag)  # half of them must lie past the lag
     if len(steps) - n_held_out < min_training:

@@ -136,7 +136,8 @@ def _find_repeating_changes(values: np.ndarray) -> int | None:
 
 def _find_variogram_dip(values: np.ndarray) -> int | None:
     """Return the first deep minimum of the detrended values' variogram, their mean squared difference at each shift."""
-    max_shift, steps = min(len(values) // 5, _MAX_SEASON), np.arange(len(values))
+    max_shift = min(len(values) // 5, _MAX_SEASON)
+    steps = np.arange(len(values))
     residuals = fill_forward(values) - values[0]
     if max_shift < 3 or not residuals.any():
         return None
@@ -144,7 +145,8 @@ def _find_variogram_dip(values: np.ndarray) -> int | None:
     residuals -= np.polyval(np.polyfit(steps, residuals, 1), steps)
     if np.abs(residuals).max() < 1e-9:
         return None
-    shifts, squares = steps[1 : max_shift + 1], np.cumsum(residuals**2)
+    shifts = steps[1 : max_shift + 1]
+    squares = np.cumsum(residuals**2)
     products = np.array([residuals[shift:] @ residuals[:-shift] for shift in shifts])
     variogram = (squares[-1 - shifts] + squares[-1] - squares[shifts - 1] - 2 * products) / (len(values) - shifts)
     dips = (variogram < _MAX_DIP * np.maximum.accumulate(variogram)) & (variogram <= np.append(variogram[1:], -np.inf))

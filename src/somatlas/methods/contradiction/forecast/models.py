@@ -19,10 +19,14 @@ from somatlas.methods.contradiction.rbf.estimators import Centers, RBFRegressor
 
 BETAS = (1.0, 3.0, 5.0, 10.0, 15.0)
 MIN_GAIN = 0.999  # an error above this share of another is no lower
-_LAGS, _MAX_SEASONAL_LAG = (1, 2, 3, 4, 6, 9, 12, 18), 60
+_LAGS = (1, 2, 3, 4, 6, 9, 12, 18)
+_MAX_SEASONAL_LAG = 60
 _LAG_TOLERANCE = 1.02  # a longer lag must lower the error by more
 _WEAK_T, _STRONG_T = 1.0, 3.0  # standard errors
-_MAX_UNITS, _ROWS_PER_UNIT, _MAX_CENTERS, _MAX_SEARCH_ROWS = 150, 4, 400, 2500
+_MAX_UNITS = 150
+_ROWS_PER_UNIT = 4
+_MAX_CENTERS = 400
+_MAX_SEARCH_ROWS = 2500
 _CAUTION = 2.0  # plain GCV now and then fits the noise of a short series, and its forecasts then diverge
 SPREADS = (0.2, 0.4, 0.8, 1.5, 3.0, 5.0)
 _TRIAL_ROWS_PER_UNIT = 5
@@ -95,7 +99,8 @@ class TrainingSeries(NamedTuple):
 
     def make_examples(self, embedding: LagEmbedding) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows and the targets of those steps that have a row."""
-        inputs, steps = self.values, self.steps[self.steps >= embedding.first_step]
+        inputs = self.values
+        steps = self.steps[self.steps >= embedding.first_step]
         if embedding.form == "remainder":
             inputs = self.trend.find_remainders(self.values)
             steps = steps[steps >= min(self.trend.first_step, np.median(steps))]

@@ -32,7 +32,8 @@ _MAP_INCHES = 4.2  # at which a map's labels can be read on a phone
 
 
 def render_forecast(run: ForecastRun, notes: list[str], title: str, source: str, command: str) -> str:
-    series, summary = run.series, run.summarize()
+    series = run.series
+    summary = run.summarize()
     header, *rows = report.tabulate_ahead(summary, _MAX_LISTED_STEPS)
     ahead = Sheet(
         header, rows, (1, 2, 3), caption=f"The intervals are meant to hold {100 * run.level:g}% of the values."
@@ -124,7 +125,8 @@ def _chart_held_out(run: ForecastRun) -> Chart:
 
 def _draw_maps(run: ForecastRun) -> list[str | tuple[Picture, Picture]]:
     """Draw the model's map and, unless that is one of values, a map of the values too."""
-    values, model = mask_spikes(run.series.values), run.model.lag_model
+    values = mask_spikes(run.series.values)
+    model = run.model.lag_model
     embedding, layer = model.embedding, model.layer
     steps = np.arange(model.first_step, len(values) + 1)
     steps = steps[~np.isnan(values[steps - 1])]  # a period without values is not on the map

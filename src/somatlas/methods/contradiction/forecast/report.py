@@ -38,7 +38,8 @@ class ForecastRun(NamedTuple):
         return tabulate_interval(self.series, self.interval)
 
     def tabulate_methods(self) -> pl.DataFrame:
-        backtest, rows = self.backtest, []
+        backtest = self.backtest
+        rows = []
         for method, rmse in backtest.rmse.items():
             mae = np.abs(backtest.find_errors(backtest.forecasts[method])).mean()
             ratio = rmse / backtest.rmse["naive"] if backtest.rmse["naive"] else None
@@ -47,7 +48,8 @@ class ForecastRun(NamedTuple):
         return pl.DataFrame(rows, schema, orient="row")
 
     def tabulate_steps(self) -> pl.DataFrame:
-        n_steps, origins = len(self.series.values), self.backtest.origins
+        n_steps = len(self.series.values)
+        origins = self.backtest.origins
         values = np.append(self.series.values, np.full(self.backtest.horizon, np.nan))
         parts = np.searchsorted([origins[0], n_steps], np.arange(len(values)), "right")
         columns = {

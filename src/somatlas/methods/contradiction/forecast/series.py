@@ -144,7 +144,9 @@ class SeriesTable:
 
     def extract(self, key: SeriesKey = (), n_ahead: int = 1, has_calendar: bool = True) -> TimeSeries:
         """Return one series. Without `has_calendar`, weekends and holidays are the only closures."""
-        name, times, notes = quoted(self.column.name), self.times, []
+        name = quoted(self.column.name)
+        times = self.times
+        notes = []
         rows = self.groups[key]
         positions, shifts = np.arange(1.0, len(rows) + 1), np.zeros(len(rows))
         if times is not None:
@@ -170,7 +172,8 @@ class SeriesTable:
             notes.append(f"Only {index.closure} have values. The others count as closed, and get no forecast.")
         if len(exceptions := rows[is_known & ~is_open]):
             notes.append(f"Left out, as those times are nearly always closed: {self.reader.table.places(exceptions)}.")
-        rows, index = rows[is_open], index._replace(steps=index.steps[is_open])
+        rows = rows[is_open]
+        index = index._replace(steps=index.steps[is_open])
         values = np.full(len(index.times) - n_ahead, np.nan)
         values[index.steps] = self.cells[rows]
         notes += _note_irregularities(values, index)
@@ -190,7 +193,8 @@ class SeriesTable:
             order, shifts = undo_clock_changes(times.values[rows])
         rows = rows[order]
         if len(repeats := np.flatnonzero(np.diff(times.values[rows] + shifts / 24) == 0)):
-            name, (first, second) = times.column.name, np.sort(rows[repeats[0] : repeats[0] + 2])
+            name = times.column.name
+            first, second = np.sort(rows[repeats[0] : repeats[0] + 2])
             cause = f"In the column {quoted(name)}, {self.reader.cell(name, first)} is there again in "
             advice = " A series has one value at each time: name the column that tells the series apart with "
             place = self.reader.table.place(second)
@@ -238,7 +242,8 @@ def _merge_spellings(
 
 def _note_untimed_rows(reader: CellReader, times: TimeColumn, values: np.ndarray) -> None:
     if len(untimed := np.flatnonzero(np.isnan(times.values) & ~np.isnan(values))):
-        name, where = quoted(times.column.name), reader.table.places(untimed)
+        name = quoted(times.column.name)
+        where = reader.table.places(untimed)
         if len(untimed) > max(1, 0.1 * len(values)):
             raise InputError(f"The column {name} gives no time for {where}.")
         reader.notes.append(f"Left out, as {name} gives no time there: {where}.")

@@ -21,7 +21,8 @@ def fit_smoothing(values: np.ndarray, season: int | None) -> Arima:
     """Fit additive errors and `season`, with a damped trend or with none, whichever has the lower AIC."""
     from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
-    steps, known = np.arange(len(values)), ~np.isnan(values)
+    steps = np.arange(len(values))
+    known = ~np.isnan(values)
     scaled = (values - values[0]) / (np.ptp(values[known]) or 1)
     seasonal = estimate_seasonal(scaled, [season] if season else [], 0)
     adjusted = np.interp(steps, steps[known], (scaled - seasonal)[known])

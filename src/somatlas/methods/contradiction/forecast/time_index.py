@@ -111,9 +111,11 @@ def undo_clock_changes(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Clocks go back where one hour of a weekend night in spring or autumn comes twice, and forward where it is absent.
     Of two equal times, the first is the one that is nearer to the earliest in the given order.
     """
-    seconds, positions = np.round(times * _DAY_SECONDS), np.arange(len(times))
+    seconds = np.round(times * _DAY_SECONDS)
+    positions = np.arange(len(times))
     order = np.lexsort([positions if (np.diff(seconds) >= 0).mean() >= 0.5 else -positions, seconds])
-    seconds, shifts = seconds[order], np.zeros(len(times))
+    seconds = seconds[order]
+    shifts = np.zeros(len(times))
     gaps = np.diff(seconds)
     interval = np.median(gaps[gaps > 0]) if gaps.any() else 0
     if not interval or _HOUR_SECONDS % interval:
@@ -167,7 +169,8 @@ def _index_months(months: np.ndarray, days: np.ndarray, n_ahead: int, known: np.
 
     A step without a value lies on the last time's day of the month, or at its end if most times do.
     """
-    numbers, closure = months.astype(np.float64), ""
+    numbers = months.astype(np.float64)
+    closure = ""
     ticks, steps, interval = _fit_grid(numbers, 0, n_ahead)
     season = round(12 / interval) if interval in (1, 3, 6) else 0
     grid = _find_grid(numbers, 0)
@@ -203,15 +206,18 @@ def _index_closures(moments: np.ndarray, n_ahead: int, known: np.ndarray) -> Tim
     grid = _find_grid(seconds, 0.05) or _find_grid(seconds, 0.05, _DAY_SECONDS)
     if grid is None or grid.interval < 60 or _DAY_SECONDS % grid.interval:
         return None
-    per_day, ticks = round(_DAY_SECONDS / grid.interval), grid.ticks[known]
+    per_day = round(_DAY_SECONDS / grid.interval)
+    ticks = grid.ticks[known]
     is_open = _find_openings(ticks, 7 * per_day) & np.tile(_find_openings(ticks, per_day), 7)
     layout = _skip_closures(grid, is_open, n_ahead, known)
     if layout is None:
         return None
-    per_week, times_of_day = int(is_open.sum()), np.flatnonzero(is_open) % per_day
+    per_week = int(is_open.sum())
+    times_of_day = np.flatnonzero(is_open) % per_day
     daily = len(np.unique(times_of_day))
     if per_day == 1:
-        seasons, closure = [per_week, round(per_week * _WEEKS_PER_YEAR)], f"{per_week} of the 7 days of a week"
+        seasons = [per_week, round(per_week * _WEEKS_PER_YEAR)]
+        closure = f"{per_week} of the 7 days of a week"
     else:
         days_are_alike = not per_week % daily and (times_of_day[daily:] == times_of_day[:-daily]).all()
         seasons = [daily, per_week] if days_are_alike else [per_week]
@@ -240,7 +246,8 @@ def _skip_closures(
     """Return the open times and each given time's step among them; None if none is closed, or most are missing."""
     if is_open.all() or not is_open.any() or grid.ticks[-1] > _MAX_SPARSITY * len(grid.ticks):
         return None
-    cycle, phases = len(is_open), np.flatnonzero(is_open)
+    cycle = len(is_open)
+    phases = np.flatnonzero(is_open)
     is_kept = is_open[grid.ticks % cycle]
     counts = grid.ticks // cycle * len(phases) + np.searchsorted(phases, grid.ticks % cycle)  # of open ticks before
     first, last = counts[is_kept & known][[0, -1]] if (is_kept & known).any() else (0, 0)

@@ -100,7 +100,8 @@ def fit_trend_models(values: np.ndarray, seasons: Sequence[int], with_smoothing:
     longest = max(seasons, default=0)
     recent = take_latest(values, min(max(_MIN_FITTED, _FITTED_SEASONS * longest), max(_MAX_FITTED, 3 * longest)))
     orders = list_orders(seasons, len(recent))
-    scale, (arima, bic) = Scale(), choose_arima(recent, orders)
+    scale = Scale()
+    arima, bic = choose_arima(recent, orders)
     if (lowest := float(np.nanmin(recent))) > 1e-300:
         of_logs, log_bic = choose_arima(np.log(recent), orders)
         jacobian = 2 * np.nansum(np.log(recent[count_unscored(orders) :]))

@@ -79,8 +79,10 @@ class RBFNetwork(Storable, BaseEstimator):
         shared_penalty: bool,
     ) -> OutputLayer:
         """Fit to `targets` of shape (n, n_targets). A row with NaN among them trains only the map."""
-        spreads, fit_layer = self._check_spreads(), self._choose_solver(shared_penalty)
-        n_threads, rng = checks.check_n_threads(self.n_threads), checks.check_generator(self.random_state)
+        spreads = self._check_spreads()
+        fit_layer = self._choose_solver(shared_penalty)
+        n_threads = checks.check_n_threads(self.n_threads)
+        rng = checks.check_generator(self.random_state)
         draft = clone(self).set_params(centers=None)  # takes the columns' names, so that a failure changes nothing
         rows = checks.check_rows(draft, X, reset=True)
         if rows.shape[0] != len(targets):
@@ -112,9 +114,12 @@ class RBFNetwork(Storable, BaseEstimator):
 
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update({name: value for name, value in vars(draft).items() if name.endswith("_")})
-        self.som_, self.centers_, self.spread_ = som, centers[layer.centers].astype(np.float64), layer.spread
+        self.som_ = som
+        self.centers_ = centers[layer.centers].astype(np.float64)
+        self.spread_ = layer.spread
         self._low, self._scales = low, scales
-        self._target_means, self._offsets = means, offsets
+        self._target_means = means
+        self._offsets = offsets
         with np.errstate(over="ignore"):  # the squares of targets beyond 1e154
             return layer._replace(weights=layer.weights * sizes, gcv=layer.gcv * sizes * sizes)
 
@@ -128,7 +133,8 @@ class RBFNetwork(Storable, BaseEstimator):
         rng: np.random.Generator,
     ) -> OutputLayer:
         """Return the layer on all `usable` rows, at the spread that is best on a sample of them."""
-        n_threads, spread = checks.check_n_threads(self.n_threads), spreads[0]
+        n_threads = checks.check_n_threads(self.n_threads)
+        spread = spreads[0]
         if len(spreads) > 1:
             sample = usable if self.max_rows is None else _subsample(usable, self.max_rows, "max_rows", rng)
             what = f"Trying spreads on {len(sample):,} rows and {n_centers:,} centres"
@@ -197,7 +203,8 @@ class RBFNetwork(Storable, BaseEstimator):
     def _compute_outputs(self, X: MatrixLike) -> np.ndarray:
         """Return the network's outputs, of shape (n, n_targets)."""
         check_is_fitted(self)
-        rows, n_threads = checks.check_rows(self, X, reset=False), checks.check_n_threads(self.n_threads)
+        rows = checks.check_rows(self, X, reset=False)
+        n_threads = checks.check_n_threads(self.n_threads)
         weights = self.coef_.reshape(len(self._offsets), -1).T
         distances = _ScaledDistances(self.centers_, self._low, self._scales, n_threads)
 
@@ -414,7 +421,8 @@ class RBFClassifier(ClassifierMixin, RBFNetwork):
         require_memory(32 * len(classes) * (len(codes) + len(classes)), what, "Use SOMClassifier.")
         targets = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(classes)))
         layer = self._fit_layer(X, targets, sample_weight, center_targets=True, shared_penalty=True)
-        self.classes_, self.coef_ = classes, layer.weights.T
+        self.classes_ = classes
+        self.coef_ = layer.weights.T
         self.penalty_, self.gcv_ = layer.penalties[0], layer.gcv.mean()
         return self
 

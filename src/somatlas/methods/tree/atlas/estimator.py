@@ -231,12 +231,15 @@ class TreeAtlas(BaseAtlas):
         features = self._encode(X)
         if checks.check_count(row, 0, "row") >= len(features):
             raise InputError(f"There is no row {row} among {counted(len(features), 'row')}, which count from 0.")
-        explanation, nodes, encoder = self.tree_.explain(features[row]), self.tree_.nodes_, self.encoder_
+        explanation = self.tree_.explain(features[row])
+        nodes = self.tree_.nodes_
+        encoder = self.encoder_
         explanation = replace(explanation, cluster=int(self._owners[explanation.cluster]))
         for fork in explanation.forks:
             fork.reasons.clear()
             for i, share in rank_contributions(encoder.by_column(np.add, fork.contributions)):
-                column, points = encoder.columns[i], (features[row], nodes[fork.own], nodes[fork.rival])
+                column = encoder.columns[i]
+                points = (features[row], nodes[fork.own], nodes[fork.rival])
                 value, chosen, rival = (spell_prototype(column, point[encoder.spans[i]]) for point in points)
                 if isinstance(column, Category):  # a row has all of one category, so its share says nothing
                     value = value.partition(" ")[2]
@@ -264,7 +267,8 @@ class TreeAtlas(BaseAtlas):
         for column in encoder.columns:
             transform = "" if isinstance(column, Category) else column.scaling.transform
             options.append(f"{column.feature_names} {column.weight:g} {transform}")
-        bins, length = tree.labels_ + 1, tree.n_clusters_ + 1
+        bins = tree.labels_ + 1
+        length = tree.n_clusters_ + 1
         return make_key(options, np.bincount(bins, minlength=length), np.bincount(bins, np.arange(len(bins)), length))
 
     def _encode(self, X: TableSource) -> np.ndarray:
@@ -303,8 +307,10 @@ class TreeAtlas(BaseAtlas):
         evidence: Sequence[str],
     ) -> None:
         """Set the attributes that a model file holds too."""
-        self.encoder_, self.feature_names_ = encoder, encoder.feature_names
-        self.tree_, self._described_nodes = tree, tree.nodes_
+        self.encoder_ = encoder
+        self.feature_names_ = encoder.feature_names
+        self.tree_ = tree
+        self._described_nodes = tree.nodes_
         self.cluster_names_ = tuple(names)
         self.nodes_ = tables.tabulate_nodes(tree._tree, sizes, descriptions, evidence, encoder, self._owners)
         self._report = None
@@ -369,8 +375,11 @@ class TreeAtlas(BaseAtlas):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         atlas = super()._from_state(state)
-        encoder, tree = TableEncoder.from_state(state["preparation"]), NeuralNTree._from_state(state["tree"])
-        names, (descriptions, evidence), n_nodes = state["names"], state["words"], len(tree.children_)
+        encoder = TableEncoder.from_state(state["preparation"])
+        tree = NeuralNTree._from_state(state["tree"])
+        names = state["names"]
+        descriptions, evidence = state["words"]
+        n_nodes = len(tree.children_)
         texts_fit = [*map(len, (names, descriptions, evidence))] == [len(tree.cluster_centers_), n_nodes, n_nodes]
         if not (texts_fit and all(isinstance(text, str) for text in [*names, *descriptions, *evidence])):
             raise InputError("its names or descriptions do not match its tree")
@@ -382,7 +391,8 @@ class TreeAtlas(BaseAtlas):
             if (atlas._owners[atlas._owners] != atlas._owners).any():
                 raise InputError("its merged clusters do not match its tree")
         atlas._set_model(encoder, tree, names, read_array(state, "sizes", (n_nodes,), 2**62), descriptions, evidence)
-        atlas.clusters_, atlas.summary_ = with_names(tables.summarize_clusters(atlas.nodes_), names), state["summary"]
+        atlas.clusters_ = with_names(tables.summarize_clusters(atlas.nodes_), names)
+        atlas.summary_ = state["summary"]
         if "short_names" in state:
             atlas.clusters_.insert_column(3, pl.Series("name", state["short_names"], pl.String))
         atlas._restore_baseline(state)

@@ -18,9 +18,11 @@ def edit_stored_tree(atlas: TreeAtlas, source: TreeEditsSource, table: Table) ->
     weights = None
     if atlas.weight is not None:
         weights = read_weights(CellReader(table, atlas.decimal), table.require(atlas.weight, Parameter("weight")))
-    rows, trained = tree._check_rows(features, weights), (*tree._undo_stack, tree._version)[0]
+    rows = tree._check_rows(features, weights)
+    trained = (*tree._undo_stack, tree._version)[0]
     tree._undo_stack = ()
     tree._set_version(trained, rows, rows.assign(trained.tree))
     key = atlas._make_key(encoder, tree)
     names, atlas._owners, _ = apply_edits(TreeEdits.read(source), key, tree, encoder, features)
-    atlas.cluster_names_, atlas._described_nodes = tuple(names), tree.nodes_
+    atlas.cluster_names_ = tuple(names)
+    atlas._described_nodes = tree.nodes_

@@ -40,7 +40,8 @@ _MAX_VALUES = 1_500_000  # rows times features
 _MAX_DISTANCES = 3_000_000  # rows times leaves
 _MIN_HELD_ROWS = 200
 _MAX_COLUMNS = 120  # that get a chart and a control
-_SLIDER_STOPS, _AXIS_POINTS = 241, 1028
+_SLIDER_STOPS = 241
+_AXIS_POINTS = 1028
 _GREY = 0.66  # of a node whose colour would say something about too few rows
 
 
@@ -180,7 +181,8 @@ def _add_rows(
     tree, n_rows = model._tree, report.rows.height
     max_rows = max(_MIN_HELD_ROWS, min(_MAX_VALUES // encoder.width, _MAX_DISTANCES // len(tree.leaves)))
     excerpt = Excerpt(report, n_rows, max_rows)
-    features, names = excerpt.encode(encoder), excerpt.rows.names
+    features = excerpt.encode(encoder)
+    names = excerpt.rows.names
     charted = choose_charted_columns(encoder, tree)
     histograms = _bin_on_feature_scales(profile, encoder, charted)
     counts, weights = _calibrate(profile, excerpt)
@@ -205,7 +207,8 @@ def _add_rows(
     }
     for key, index in (("label", report.page_label), ("groups", report.page_groups)):
         if index is not None:
-            column, histogram = profile.rows.columns[index], profile.merge_rare(index, profile.histograms[index])
+            column = profile.rows.columns[index]
+            histogram = profile.merge_rare(index, profile.histograms[index])
             data[key] = _make_distribution(histogram) if key == "label" else _make_groups(profile, histogram)
             data[f"{key}Places"] = _find_bins(column, histogram, profile.rows.sample.values[index][excerpt.indices])
             data[f"{key}Cell"] = _find_cell(column, names)
