@@ -145,3 +145,15 @@ def test_a_panel_sheet(write_fcs, blood, tmp_path):
         sheet.write_text("\n".join([*sheet.read_text().splitlines()[:3], line]))
         with pytest.raises(InputError, match=cause):
             prepare(path, panel=sheet)
+
+
+def test_thousands_of_channels_are_matched_and_chosen_by_name(rng, tmp_path):
+    """Comparing every channel with every other would take minutes."""
+    names = [f"m{j}" for j in range(3000)]
+    table = pl.DataFrame(rng.normal(size=(3, len(names))).astype(np.float32), names)
+    table.write_parquet(tmp_path / "a.parquet")
+    table[:, rng.permutation(len(names))].write_parquet(tmp_path / "b.parquet")
+    panel = {"channel": names[::-1], "class": ["state"] * len(names)}
+    roles, frame, _ = prepare(sorted(tmp_path.glob("*.parquet")), panel=panel, columns=names[::2])
+    assert trained(roles) == names[::2]
+    np.testing.assert_array_equal(frame[:, : len(names)], np.r_[table, table])

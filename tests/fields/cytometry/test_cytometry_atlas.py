@@ -62,6 +62,26 @@ def test_a_large_sample_does_not_outweigh_a_small_one(write_fcs, draw_blood, tmp
     assert 0.35 < (atlas.units_["CD19"] > 2).mean() < 0.65
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_more_files_than_can_be_compared_still_weigh_the_same(experiment, monkeypatch, streams):
+    files = experiment[0]
+    compared = CytometryAtlas().fit(files)
+    for module in ("io.tables.table", "atlas.encode.encoder"):
+        monkeypatch.setattr(f"somatlas.{module}.MAX_GROUPS", len(files) - 1)
+    atlas = CytometryAtlas()
+    atlas._streams = streams
+    atlas.fit(files)
+    assert atlas.groups_ is None
+    assert_frame_equal(atlas.rows_, compared.rows_)
+    assert atlas.clusters_["name"].to_list() == NAMES
+    assert atlas.notes_ == compared.notes_
+    assert "each sample weighs the same" in atlas.notes_[-1]
+    assert "By file" in compared.to_html()
+    assert "By file" not in atlas.to_html()
+    with pytest.raises(InputError, match="At most 7 files can be compared, and there are 8"):
+        CytometryAtlas(by="file").fit(files)
+
+
 def test_a_lineage_outlasts_a_few_doublets():
     shares = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [1, 0, 1], [1, 0, 0.1]])
     sizes = np.array([7000, 500, 300, 5, 3000.0])

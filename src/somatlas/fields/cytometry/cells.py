@@ -76,6 +76,7 @@ class Cells(LargeTable):
         own = annotations.table
         # A channel gives way, since options name the other columns.
         self.names = distinct_names([*own.names, *(channel.name for channel in channels)])[len(own.names) :]
+        self.channel_indices = {name: j for j, name in enumerate(self.names)}
         self.heading = self.tabulate(np.empty((len(channels), 0), np.float32), np.empty(0, np.intp))
 
     def load(self, span: Span) -> np.ndarray:

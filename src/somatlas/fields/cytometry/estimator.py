@@ -211,7 +211,8 @@ class CytometryAtlas(Atlas):
         values = None if is_streamed else cells.gather()
         drawn = cells.gather(draw.indices) if values is None else values[:, draw.indices]
         if len(set(draw.weights.tolist())) > 1 or len(draw.indices) < cells.height:
-            alike = "" if by is None else ", in which each sample weighs the same"
+            has_samples = by is not None or len(cells.readers) > 1  # files that are too many to compare are samples too
+            alike = ", in which each sample weighs the same" if has_samples else ""
             notes.append(f"Trained on {counted(len(draw.indices), 'cell')}{alike}. All cells are placed and counted.")
 
         encoded = self._prepare_channels(cells.tabulate(drawn, draw.indices), notes)
@@ -303,7 +304,8 @@ class CytometryAtlas(Atlas):
         adata.var_names = channels["name"].to_list()
         for name, own in {"channel": "detector", "marker_class": "role"}.items():
             adata.var[name] = channels[own].to_numpy()
-        return annotate(adata, [*(each for each in rows if each.name not in (*channels["name"], NAME_COLUMN)), *places])
+        not_in_obs = {*channels["name"], NAME_COLUMN}
+        return annotate(adata, [*(column for column in rows if column.name not in not_in_obs), *places])
 
     def submap(self, clusters: ArrayLike | None = None, *, units: ArrayLike | None = None, **params: object) -> Self:
         """Map the cells of some clusters or units again, by themselves, as they are prepared.
@@ -323,7 +325,8 @@ class CytometryAtlas(Atlas):
             for role in (panel.TYPE, panel.EMBEDDED, panel.STATE)
         }
         trained = roles[panel.TYPE] + roles[panel.EMBEDDED]
-        others = [name for name in cells.annotations.table.names if name not in self._list_sheet_columns()]
+        from_sheet = set(self._list_sheet_columns())
+        others = [name for name in cells.annotations.table.names if name not in from_sheet]
         fresh = dict.fromkeys(["panel", "spillover", "layer", "representation", "edits", "ignore"]) | {
             "n_clusters": "auto",
             "columns": trained,
@@ -444,7 +447,7 @@ class CytometryAtlas(Atlas):
         cells = self._require_cells()
         table = cells.tabulate(values, np.arange(cells.height))
         label, groups = label_and_groups(CellReader(table), ResolvedOptions(self._collect_column_options(), table))
-        own = [values[cells.names.index(name)] for name in encoded.preparation.names]
+        own = [values[cells.channel_indices[name]] for name in encoded.preparation.names]
         whole = replace(encoded, values=own, label=label, groups=groups)
         profile = self._fit_clusters(table, whole, clustering, edits, None, consensus)
         self._units = profile.rows.sample.groups
@@ -460,7 +463,7 @@ class CytometryAtlas(Atlas):
     ) -> Partition:
         """Like `_fit_in_memory`, but keep only the cells' units. Every further pass reads the files again."""
         cells, som, encoder = self._require_cells(), clustering.som.estimator, encoded.preparation
-        trained = [cells.names.index(name) for name in encoder.names]
+        trained = [cells.channel_indices[name] for name in encoder.names]
         self._units, totals = np.empty(cells.height, np.min_scalar_type(-som.grid_.n_units)), RunningTotals(som.grid_)
 
         def locate(span: Span) -> Location:
@@ -520,7 +523,8 @@ class CytometryAtlas(Atlas):
         assert isinstance(self.encoder_, TableEncoder)
         cells, markers, clustering = self._require_cells(), self._find_markers(), self.clustering_
         names = [column.name for column in by_cluster.columns]
-        others = [j for j, name in enumerate(names) if name not in self.encoder_.names]
+        trained = set(self.encoder_.names)
+        others = [j for j, name in enumerate(names) if name not in trained]
         medians = [
             pl.Series(f"{names[j]}_median", own, nan_to_null=True)
             for j, own in zip(others, find_medians(by_cluster.select(others)), strict=True)
@@ -574,9 +578,12 @@ class CytometryAtlas(Atlas):
             places = placement.tabulate_location(grid, labels, self._locate(self._encode(table)[0]))
             return places.select(fcs_writing.CHANNELS).fill_null(-1).to_numpy()
 
+        spans_by_file: list[list[Span]] = [[] for _ in files]
+        for span in cells.spans:
+            spans_by_file[span.source].append(span)
+
         def write(source: int, target: Path) -> None:
-            pieces = map_in_order(place, [span for span in cells.spans if span.source == source])
-            fcs_writing.write_fcs(files[source], pieces, tops, target)
+            fcs_writing.write_fcs(files[source], map_in_order(place, spans_by_file[source]), tops, target)
 
         stems = distinct_names([file.path.stem for file in files])
         return {f"{stem}.fcs": partial(write, source) for source, stem in enumerate(stems)}

@@ -1,8 +1,8 @@
 """The panel: what each channel measures, whether it is trained on, and which one of another file is the same."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -85,12 +85,32 @@ class Channel:
         tag = _MASS_TAG.match(self.name)
         return (tag and self.name[tag.end() :]) or self.name
 
-    def is_called(self, name: str) -> bool:
-        """Whether `name` is its own, its marker's or its detector's. ``*`` stands for any text."""
-        own = {self.name, self.short_name, self.marker, self.detector} - {""}
-        if "*" in name:
-            return any(fnmatchcase(match_key(each), re.sub(r"[\[?]", r"[\g<0>]", match_key(name))) for each in own)
-        return name_key(name) in map(name_key, own)
+    @property
+    def aliases(self) -> set[str]:
+        """The names by which an option or a panel sheet may refer to it."""
+        return {self.name, self.short_name, self.marker, self.detector} - {""}
+
+
+class _NameIndex:
+    """Looks up channels by any of their aliases."""
+
+    def __init__(self, channels: Sequence[Channel]) -> None:
+        self._channels = channels
+        self._by_key: dict[str, list[int]] = defaultdict(list)
+        for j, channel in enumerate(channels):
+            for key in set(map(name_key, channel.aliases)):
+                self._by_key[key].append(j)
+
+    def find(self, name: str) -> list[int]:
+        """Return the indices of the channels that go by a `name`, in which ``*`` stands for any text."""
+        if "*" not in name:
+            return self._by_key.get(name_key(name), [])
+        pattern = re.sub(r"[\[?]", r"[\g<0>]", match_key(name))
+        return [
+            j
+            for j, channel in enumerate(self._channels)
+            if any(fnmatchcase(match_key(alias), pattern) for alias in channel.aliases)
+        ]
 
 
 def strip_compensation(detector: str) -> str:
@@ -125,11 +145,12 @@ def find_channels(recording: Recording) -> list[Channel]:
 def apply_sheet(channels: Sequence[Channel], sheet: Table) -> list[Channel]:
     """Give the channels the names, classes and cofactors of a panel sheet. A marker that it lacks is left out."""
     cells = {name: [cell.strip() for cell in as_text(sheet.cells(name)).fill_null("")] for name in sheet.names}
+    index = _NameIndex(channels)
+    by_detector = _group_indices(name_key(channel.detector) for channel in channels)
 
     def count_matches(name: str) -> tuple[int, int]:
-        detectors = {name_key(channel.detector) for channel in channels}
-        found = [cell for cell in cells[name] if cell and any(channel.is_called(cell) for channel in channels)]
-        return len(found), sum(name_key(cell) in detectors for cell in found)
+        found = [cell for cell in cells[name] if cell and index.find(cell)]
+        return len(found), sum(name_key(cell) in by_detector for cell in found)
 
     key = max(sheet.names, key=count_matches)
     if not count_matches(key)[0]:
@@ -145,8 +166,7 @@ def apply_sheet(channels: Sequence[Channel], sheet: Table) -> list[Channel]:
         if (role := _CLASSES.get(kind.lower())) is None:
             fault = f" has the class {quoted(kind)} in {sheet.place(row)}. It knows type, state and none."
             raise InputError(Parameter("panel"), fault)
-        matches = [j for j, channel in enumerate(channels) if name_key(channel.detector) == name_key(name)]
-        matches = matches or [j for j, channel in enumerate(channels) if name and channel.is_called(name)]
+        matches = by_detector.get(name_key(name)) or (index.find(name) if name else [])
         if not matches and name and (role in (TYPE, STATE) or found["class"] is None):
             raise InputError(Parameter("panel"), f" lists {quoted(name)} in {sheet.place(row)}, which is no channel.")
         for j in matches:
@@ -163,17 +183,19 @@ def apply_sheet(channels: Sequence[Channel], sheet: Table) -> list[Channel]:
 
 def select(channels: Sequence[Channel], names: Names | None, parameter: str, others: Table | None = None) -> set[int]:
     """Return the channels that a parameter names. It may also name columns among the `others`."""
+    if names is None:
+        return set()
+    index = _NameIndex(channels)
     chosen: set[int] = set()
-    for entry in [] if names is None else [names] if isinstance(names, str) else map(str, names):
-        is_whole = any(channel.is_called(entry) for channel in channels)
-        for name in [entry] if is_whole else filter(None, map(str.strip, entry.split(","))):
-            found = {j for j, channel in enumerate(channels) if channel.is_called(name)}
+    for entry in [names] if isinstance(names, str) else map(str, names):
+        for name in [entry] if index.find(entry) else filter(None, map(str.strip, entry.split(","))):
+            found = index.find(name)
             if not found and (others is None or not ("*" in name or others.find(name))):
                 known = listed([quoted(channel.name) for channel in channels], 40)
                 raise InputError(
                     f"There is no channel {quoted(name)} for ", Parameter(parameter), f". There are {known}."
                 )
-            chosen |= found
+            chosen.update(found)
     return chosen
 
 
@@ -198,30 +220,51 @@ def match_channels(channels: Sequence[Channel], others: Sequence[Channel]) -> li
 
     A marker is found by its name, on whatever detector. A detector alone will do unless it is said to hold another.
     """
-
-    def spell(channel: Channel) -> tuple[str, str]:
-        marker = replace(channel, name=channel.marker).short_name
-        return name_key(marker), name_key(strip_compensation(channel.detector))
-
-    rules = (
-        lambda own, other: spell(own) == spell(other) and (own.role == _TWIN) == (other.role == _TWIN),
-        lambda own, other: own.marker and spell(own)[0] == spell(other)[0] and own.is_signal == other.is_signal,
-        lambda own, other: (
-            spell(own)[1] == spell(other)[1] and (own.is_listed or not (own.is_signal and own.marker and other.marker))
-        ),
-        lambda own, other: name_key(own.name) == name_key(other.name),
-    )
     indices = [-1] * len(channels)
-    for rule in rules:
-        for j, own in enumerate(channels):
-            if indices[j] < 0:
-                indices[j] = next((i for i, other in enumerate(others) if i not in indices and rule(own, other)), -1)
+
+    def match_rest(make_key: Callable[[Channel], Hashable], agree: Callable[[Channel, Channel], bool]) -> None:
+        """Give each channel that has no match yet the first free one that has its key and agrees with it."""
+        unmatched = [j for j, i in enumerate(indices) if i < 0]
+        if not unmatched:
+            return
+        taken = set(indices)
+        by_key = _group_indices(map(make_key, others))
+        for j in unmatched:
+            candidates = by_key.get(make_key(channels[j]), [])
+            indices[j] = next((i for i in candidates if i not in taken and agree(channels[j], others[i])), -1)
+            taken.add(indices[j])
+
+    match_rest(
+        lambda channel: (_make_marker_key(channel), _make_detector_key(channel)),
+        lambda own, other: (own.role == _TWIN) == (other.role == _TWIN),
+    )
+    match_rest(_make_marker_key, lambda own, other: bool(own.marker) and own.is_signal == other.is_signal)
+    match_rest(
+        _make_detector_key, lambda own, other: own.is_listed or not (own.is_signal and own.marker and other.marker)
+    )
+    match_rest(lambda channel: name_key(channel.name), lambda own, other: True)
     return indices
 
 
 def spell_channel(channel: Channel) -> str:
     """Name a channel in a message, with its detector."""
     return quoted(channel.name) + (f" on {channel.detector}" if channel.marker else "")
+
+
+def _make_marker_key(channel: Channel) -> str:
+    return name_key(replace(channel, name=channel.marker).short_name)
+
+
+def _make_detector_key(channel: Channel) -> str:
+    return name_key(strip_compensation(channel.detector))
+
+
+def _group_indices(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
+    """Return the indices at which each of the `keys` occurs, rising."""
+    groups = defaultdict(list)
+    for i, key in enumerate(keys):
+        groups[key].append(i)
+    return groups
 
 
 def _match_role(roles: dict[str, str], *names: str) -> str | None:

@@ -246,7 +246,8 @@ def _check_same_markers(
     for recording in recordings:
         others = panel.find_channels(recording)
         indices = panel.match_channels(channels, others)
-        extra = [own for i, own in enumerate(others) if i not in indices]
+        matched = set(indices)
+        extra = [own for i, own in enumerate(others) if i not in matched]
         lacks = [own for own, i in zip(channels, indices, strict=True) if i < 0 and own.is_trained]
         adds = [own for own in extra if own.is_trained and takes_all and own not in ignored]
         if lacks or adds:
