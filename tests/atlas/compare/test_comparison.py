@@ -8,7 +8,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from somatlas import Atlas, load, plot
+from somatlas.atlas.compare.design import Design
 from somatlas.errors import InputError
+from somatlas.io.tables.table import as_table
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +68,14 @@ def test_a_sheet_gives_the_same_in_any_order_and_spelling(atlas, cells, sheet):
     other.fit(cells.drop("condition", "patient"))
     assert_frame_equal(other.comparison_, atlas.comparison_)
     assert other.rows_["patient"].equals(cells["patient"])
+
+
+def test_each_of_many_samples_finds_its_row_of_the_sheet(rng):
+    names = np.array([f"s{i}" for i in range(1000)])
+    doses, order = rng.integers(5, size=len(names)), rng.permutation(len(names))
+    table = as_table({"sample": names})
+    design = Design(table, "sample", {"sample": names[order], "dose": doses[order]}, None, None, None)
+    np.testing.assert_array_equal(design.join(table).frame["dose"], doses)
 
 
 def test_units_do_not_change_a_test(atlas, cells):

@@ -47,6 +47,16 @@ def atlas(path):
     return RasterAtlas().fit(path)
 
 
+def test_each_of_many_bands_has_its_own_name_and_scale(tmp_path, rng):
+    bands, scales = rng.integers(1, 1000, (2000, 2, 3), np.uint16), rng.integers(1, 9, 2000)
+    with rasterio.open(write(tmp_path / "cube.tif", bands), "r+") as file:
+        file.scales = scales.tolist()
+        file.set_band_description(1999, "swir")
+    with scene.open_scene([tmp_path / "cube.tif"]) as cube:
+        assert cube.names[-3:] == ["band_1998", "swir", "band_2000"]
+        assert_array_equal(cube.read(next(cube.iterate_windows())), bands * scales[:, None, None])
+
+
 def test_a_fit_sets_no_temporary_attributes(path, assigned_attributes):
     assert {*vars(RasterAtlas().fit(path))} == assigned_attributes
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -183,8 +184,10 @@ def _find_sheet_rows(sheet: Table, samples: Sequence[str]) -> tuple[str, list[in
         return _ENDING.sub("", spell_in_full(name).rpartition("/")[2])
 
     def match(column: str, spell: Callable[[str], str]) -> tuple[str, list[list[int]]]:
-        cells = [cell and spell(cell) for cell in as_text(sheet.cells(column))]
-        return column, [[i for i, cell in enumerate(cells) if cell == key] for key in map(spell, samples)]
+        rows_by_name = defaultdict(list)
+        for row, cell in enumerate(as_text(sheet.cells(column))):
+            rows_by_name[cell and spell(cell)].append(row)
+        return column, [rows_by_name[spell(sample)] for sample in samples]
 
     has_distinct_stems = len({*map(spell_stem, samples)}) == len(samples)
     spellings = [spell_in_full, spell_stem] if has_distinct_stems else [spell_in_full]
@@ -196,7 +199,7 @@ def _find_sheet_rows(sheet: Table, samples: Sequence[str]) -> tuple[str, list[in
         where = f"Its column {quoted(key)} has the others." if any(found) else "None of its columns has these names."
         raise InputError(f"The sample sheet lacks {listed(absent, 5)}. {where}")
     for sample, rows in zip(samples, found, strict=True):
-        if sheet.frame[rows].n_unique() > 1:
+        if len(rows) > 1 and sheet.frame[rows].n_unique() > 1:
             raise InputError(
                 f"The sample sheet lists {quoted(sample)} in {sheet.places(np.array(rows))}, which differ."
             )

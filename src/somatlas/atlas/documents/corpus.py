@@ -294,7 +294,7 @@ def _read_other_columns(
         if name == title or name in text:
             uses.append(ColumnStatus(name, True, "title" if name == title else "text"))
             continue
-        wanted = name in (choices.label, choices.by, *choices.shown, *(choices.only or ()))
+        wanted = name in (choices.label, choices.by) or name in choices.shown or name in (choices.only or ())
         outcome: Facet | str
         if not _is_shown(name, choices):
             outcome = f"{choices.reason_to_skip(name)}, and not in the page"
@@ -313,6 +313,6 @@ def _read_other_columns(
 
 
 def _is_shown(name: str, choices: ResolvedOptions) -> bool:
-    if name in (choices.label, choices.by, choices.weight, *choices.shown):
+    if name in (choices.label, choices.by, choices.weight) or name in choices.shown:
         return name not in choices.ignored
     return choices.reason_to_skip(name) is None

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -114,23 +115,25 @@ class Scene:
     def read(self, window: Any) -> np.ndarray:
         """Return a window's values, of shape (n_bands, n_rows, n_cols)."""
         values = np.empty((len(self._bands), window.height, window.width))
-        for dataset in dict.fromkeys(band.dataset for band in self._bands):
-            places, numbers = zip(
-                *((i, band.number) for i, band in enumerate(self._bands) if band.dataset is dataset), strict=True
-            )
+        places_by_dataset = defaultdict(list)
+        for place, band in enumerate(self._bands):
+            places_by_dataset[band.dataset].append(place)
+        for dataset, places in places_by_dataset.items():
+            numbers = [self._bands[place].number for place in places]
             with _report_damage(dataset.name):
-                cells = dataset.read(list(numbers), window=window)  # together, as a tile may hold all the bands
+                cells = dataset.read(numbers, window=window)  # together, as a tile may hold all the bands
                 has_mask = any(flag.name == "per_dataset" for flag in dataset.mask_flag_enums[numbers[0] - 1])
                 is_masked = dataset.read_masks(numbers[0], window=window) == 0 if has_mask else False
+            nodata, scales, offsets = dataset.nodatavals, dataset.scales, dataset.offsets  # each access lists all bands
             for place, number, raw in zip(places, numbers, cells, strict=True):
-                own = dataset.nodatavals[number - 1]
-                is_missing = is_masked | (
-                    ~(np.abs(raw) < np.float64(_LARGEST_VALUE)) if raw.dtype.kind == "f" else False
-                )
-                for code in (*self._nodata, -9999 if own is None else own):
+                declared = nodata[number - 1]
+                is_missing = is_masked
+                if raw.dtype.kind == "f":
+                    is_missing = is_missing | ~(np.abs(raw) < np.float64(_LARGEST_VALUE))
+                for code in (*self._nodata, -9999 if declared is None else declared):
                     is_missing = is_missing | (raw == float(code))
-                np.multiply(raw, dataset.scales[number - 1], out=values[place], dtype=np.float64)
-                values[place] += dataset.offsets[number - 1]
+                np.multiply(raw, scales[number - 1], out=values[place], dtype=np.float64)
+                values[place] += offsets[number - 1]
                 values[place][is_missing] = np.nan
         return values
 
@@ -216,10 +219,12 @@ def _name_bands(bands: Sequence[Band], datasets: Sequence[Any]) -> list[str]:
         dataset: "_".join(word for word in words if word not in shared)
         for dataset, words in zip(datasets, stems, strict=True)
     }
+    colours = {dataset: dataset.colorinterp for dataset in datasets}  # each access lists all bands
+    descriptions = {dataset: dataset.descriptions for dataset in datasets}
     names = []
     for dataset, number in bands:
-        colour = dataset.colorinterp[number - 1].name
-        own = dataset.descriptions[number - 1] or (colour if colour in _COLOURS else f"band_{number}")
+        colour = colours[dataset][number - 1].name
+        own = descriptions[dataset][number - 1] or (colour if colour in _COLOURS else f"band_{number}")
         names.append(
             prefixes[dataset] if dataset.count == 1 and prefixes[dataset] else f"{prefixes[dataset]}_{own}".lstrip("_")
         )
