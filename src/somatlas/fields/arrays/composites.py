@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr
 
+from somatlas.atlas.describe.partition import ratio
 from somatlas.errors import InputError, InputTypeError
 from somatlas.estimators.labelled import DataArray, is_labelled
 from somatlas.fields.arrays import seasons
 from somatlas.fields.arrays.extra import import_extra
 from somatlas.fields.arrays.layout import Layout, Variable, name_variable
-from somatlas.fields.arrays.moments import Moments, divide
+from somatlas.fields.arrays.moments import Moments
 from somatlas.io.words import quoted
 
 _LEAST_SAMPLES = 3  # in a unit and outside it, for a test
@@ -21,7 +22,9 @@ def make_composites(
 ) -> Any:
     """Return the Dataset that `PatternMap.composite` describes."""
     labels, field = _match_samples(labels, field)
-    name, dims, n_units = name_variable(field), list(labels.dims), shape[0] * shape[1]
+    name = name_variable(field)
+    dims = list(labels.dims)
+    n_units = shape[0] * shape[1]
     layout = Layout([Variable.of(name, field, dims)], dims, is_dataset=False)
     samples = layout.to_samples(field)._replace(labels=labels)
     if deseasonalize:
@@ -72,7 +75,7 @@ def _autocorrelate_membership(units: np.ndarray, follows: np.ndarray, n_units: i
     """Return, for each unit, the lag-1 autocorrelation of being in it."""
     shares = np.bincount(units[units >= 0], minlength=n_units) / max(1, int(np.count_nonzero(units >= 0)))
     stays = np.bincount(units[follows & (units == np.roll(units, 1))], minlength=n_units) / max(1, follows.sum())
-    return np.nan_to_num(divide(stays - shares**2, shares * (1 - shares))).clip(0, 1)
+    return np.nan_to_num(ratio(stays - shares**2, shares * (1 - shares))).clip(0, 1)
 
 
 def _test_welch(inside: Moments, outside: Moments, effective_share: np.ndarray) -> np.ndarray:
@@ -80,8 +83,8 @@ def _test_welch(inside: Moments, outside: Moments, effective_share: np.ndarray) 
     counts = np.stack([inside.counts, outside.counts])
     sizes = np.where(counts >= _LEAST_SAMPLES, counts * effective_share, np.nan)
     terms = np.stack([inside.variances, outside.variances]) / sizes
-    freedom = divide(terms.sum(0) ** 2, (terms**2 / (sizes - 1).clip(1)).sum(0))
-    return 2 * stdtr(freedom, -divide(np.abs(inside.means - outside.means), np.sqrt(terms.sum(0))))
+    freedom = ratio(terms.sum(0) ** 2, (terms**2 / (sizes - 1).clip(1)).sum(0))
+    return 2 * stdtr(freedom, -ratio(np.abs(inside.means - outside.means), np.sqrt(terms.sum(0))))
 
 
 def mark_discoveries(p_values: np.ndarray, alpha: float) -> np.ndarray:

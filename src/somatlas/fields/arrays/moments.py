@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from somatlas.atlas.describe.partition import membership_matrix
+from somatlas.atlas.describe.partition import membership_matrix, ratio
 
 _BLOCK_VALUES = 2**21
 
@@ -46,8 +46,9 @@ class Moments(NamedTuple):
                 is_pair = ~np.isnan(products)
                 lagged += is_pair.sum(0), products.sum(0, where=is_pair), (earlier + block).sum(0, where=is_pair)
             present, indices = np.unique(groups[span], return_inverse=True)
-            members, is_missing = membership_matrix(indices, len(present))[present >= 0], np.isnan(block)
+            members = membership_matrix(indices, len(present))[present >= 0]
             present = present[present >= 0]
+            is_missing = np.isnan(block)
             block[is_missing] = 0
             counts[present] += members @ ~is_missing
             sums[present] += members @ block
@@ -66,21 +67,17 @@ class Moments(NamedTuple):
 
     @property
     def means(self) -> np.ndarray:
-        return self.origin + divide(self.sums, self.counts)
+        return self.origin + ratio(self.sums, self.counts)
 
     @property
     def variances(self) -> np.ndarray:
         """The unbiased variances, and NaN for fewer than two values."""
-        return divide(self.squares - divide(self.sums**2, self.counts), self.counts - 1).clip(0)
+        return ratio(self.squares - ratio(self.sums**2, self.counts), self.counts - 1).clip(0)
 
     def autocorrelate(self) -> np.ndarray:
         """Return each feature's correlation with itself one step later, or 0 where that is not known."""
-        whole, (n_pairs, products, sums) = self.pool(), self.lagged
-        mean = divide(whole.sums[0], whole.counts[0])
-        covariances = divide(products - mean * sums, n_pairs) + mean**2
-        return np.nan_to_num(divide(covariances, whole.variances[0])).clip(-1, 1)
-
-
-def divide(dividend: np.ndarray, divisor: np.ndarray) -> np.ndarray:
-    """Return the quotient, and NaN wherever the divisor is not positive."""
-    return dividend / np.where(divisor > 0, divisor, np.nan)
+        whole = self.pool()
+        n_pairs, products, sums = self.lagged
+        mean = ratio(whole.sums[0], whole.counts[0])
+        covariances = ratio(products - mean * sums, n_pairs) + mean**2
+        return np.nan_to_num(ratio(covariances, whole.variances[0])).clip(-1, 1)

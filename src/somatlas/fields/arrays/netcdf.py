@@ -43,9 +43,10 @@ def _chunk_times(dataset: Any) -> dict[str, str]:
 
 
 def _open_file(path: Path) -> Any:
-    xarray, engine = import_extra("xarray"), "zarr" if path.is_dir() else "netcdf4"
+    xarray = import_extra("xarray")
+    engine = "zarr" if path.is_dir() else "netcdf4"
     import_extra("zarr" if path.is_dir() else "netCDF4")
-    path.stat()
+    path.stat()  # a missing file raises its own error, and is not called damaged
     with ignore_warnings(xarray.SerializationWarning):  # on how a date was spelled
         try:
             dataset = xarray.open_dataset(path.resolve(), engine=engine, decode_times=False, decode_timedelta=False)
@@ -86,8 +87,10 @@ def collect_results(
         anomaly.attrs.pop("standard_name", None)
         anomaly.attrs["long_name"] = f"anomaly of {name_quantity(pattern)}"
         key = f"{name}_pattern" if name in variables else name
-        variables |= {key: anomaly if summary["deseasonalized"] else pattern}
-        variables |= {} if summary["deseasonalized"] else {f"{name}_anomaly": anomaly}
+        if summary["deseasonalized"]:
+            variables[key] = anomaly
+        else:
+            variables |= {key: pattern, f"{name}_anomaly": anomaly}
     figures = {key: summary[key] for key in ("quantization_error", "topographic_error", "explained_variance")}
     return to_dataset(variables).assign_attrs(figures)
 

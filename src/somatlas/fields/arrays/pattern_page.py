@@ -107,7 +107,8 @@ def _list_levels(array: DataArray) -> list[dict[str, list[int]]]:
 
 def _render_view(pictures: Pictures, n_cols: int) -> dict[str, Any]:
     """Return a picture of each unit, and their legend."""
-    width, is_curve = np.clip(12 / n_cols, 1.6, 3.6), pictures.kind == "curve"
+    width = np.clip(12 / n_cols, 1.6, 3.6)  # inches
+    is_curve = pictures.kind == "curve"
     figure = Figure((width, width / pictures.proportion), min(_ROW_PIXELS / n_cols, 640) / width)
     images = []
     for unit in range(len(pictures.values)):
@@ -115,7 +116,8 @@ def _render_view(pictures: Pictures, n_cols: int) -> dict[str, Any]:
         ax = figure.add_axes((0.17, 0.13, 0.79, 0.83) if is_curve else (0, 0, 1, 1))
         pictures.draw(ax, unit)
         ax.spines[["top", "right"] if is_curve else slice(None)].set_visible(False)
-        figure.savefig(image := io.BytesIO(), format="webp", pil_kwargs={"quality": 88, "method": 0})
+        image = io.BytesIO()
+        figure.savefig(image, format="webp", pil_kwargs={"quality": 88, "method": 0})
         images.append("data:image/webp;base64," + b64encode(image.getvalue()).decode())
     notes = [f"Against {pictures.x_label}."] if is_curve else []
     notes += [] if pictures.marks is None else ["Dots mark significant cells, at a false discovery rate of 5%."]

@@ -13,6 +13,7 @@ from somatlas._core.data.profile import Profile
 from somatlas._core.devices.cpu import Cpu
 from somatlas._core.search.metrics import Metric
 from somatlas._core.search.prescaling import InfiniteValueError
+from somatlas.atlas.describe.partition import ratio
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators import checks
 from somatlas.estimators.labelled import DataArray, broadcast_to, is_labelled
@@ -21,7 +22,7 @@ from somatlas.estimators.storage import Storable, read_array
 from somatlas.fields.arrays import refinement, sequence, training
 from somatlas.fields.arrays.area import measure_areas
 from somatlas.fields.arrays.layout import Layout, Samples, Variable
-from somatlas.fields.arrays.moments import Moments, divide
+from somatlas.fields.arrays.moments import Moments
 from somatlas.fields.arrays.netcdf import collect_results
 from somatlas.fields.arrays.seasons import Climatology
 from somatlas.grid import Grid
@@ -311,7 +312,8 @@ class PatternMap(Storable, BaseEstimator):
         return samples, SOM(self.shape, feature_weights=weights, **params)
 
     def _profile(self, samples: Samples) -> Profile:
-        rows, device = as_chunks(samples.rows) or samples.rows, Cpu(checks.check_n_threads(self.n_threads))
+        rows = as_chunks(samples.rows) or samples.rows
+        device = Cpu(checks.check_n_threads(self.n_threads))
         engine = make_engine(rows, None, checks.choose_float_type(rows), device, passes=True)
         try:
             return make_profile(engine, Metric(), None, 0)
@@ -325,7 +327,8 @@ class PatternMap(Storable, BaseEstimator):
 
     def _weigh_cells(self, samples: Samples, is_observed: np.ndarray) -> np.ndarray:
         """Return the features' weights. They add up to 1, so that a distance is a root mean square."""
-        variables, weights = self._layout.variables, np.zeros(len(is_observed))
+        variables = self._layout.variables
+        weights = np.zeros(len(is_observed))
         variances = np.ones(len(weights))
         if self.standardize or len(variables) > 1:
             variances = np.nan_to_num(Moments.of(samples.rows, np.zeros(samples.rows.shape[0], int), 1).variances[0])
@@ -335,7 +338,7 @@ class PatternMap(Storable, BaseEstimator):
                 raise InputError(f"The variable {quoted(variable.name)} has no value in any cell that has a weight.")
             own /= own.sum() * len(variables)
             spread = variances[span] if self.standardize else np.average(variances[span], weights=own)
-            weights[span] = np.nan_to_num(divide(own, np.asarray(spread)))
+            weights[span] = np.nan_to_num(ratio(own, np.asarray(spread)))
         if not weights.any():
             raise InputError("The field is the same in every sample.")
         if len(variables) > 1:
@@ -436,10 +439,12 @@ class PatternMap(Storable, BaseEstimator):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         model, som = super()._from_state(state), SOM._from_state(state["som"])
-        model._layout, n_features = Layout.from_state(state["layout"]), som.n_features_in_
+        model._layout = Layout.from_state(state["layout"])
+        n_features = som.n_features_in_
         if model._layout.spans[-1].stop != n_features:
             raise ValueError("its cells do not match its map")
-        model._mean, means = read_array(state, "mean", (1, n_features), gaps=True)[0], state["climatology"]
+        model._mean = read_array(state, "mean", (1, n_features), gaps=True)[0]
+        means = state["climatology"]
         if means is not None and (means.shape not in ((12, n_features), (365, n_features)) or means.dtype.kind != "f"):
             raise ValueError("its seasonal cycle does not match its map")
         model._climatology = None if means is None else Climatology(means)

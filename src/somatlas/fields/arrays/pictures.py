@@ -45,7 +45,7 @@ class Pictures:
     @classmethod
     def of_array(cls, array: DataArray, is_anomaly: bool, marks: DataArray | None = None) -> Self:
         """Return the pictures of a labelled array of units. Of further dimensions, the first entry is drawn."""
-        label = name_quantity(array) + (f" ({array.attrs['units']})" if array.attrs.get("units") else "")
+        label = _name_with_units(array)
         for dim in list_extra_dims(array):
             label += f", {dim} {array[dim].values[0]}"
             array, marks = array.isel({dim: 0}), None if marks is None else marks.isel({dim: 0})
@@ -55,7 +55,8 @@ class Pictures:
         if latitude is not None and longitude is not None:
             dims = [*dict.fromkeys([*latitude.dims, *longitude.dims])]
             x, y = longitude.transpose(*dims, missing_dims="ignore").values, latitude.values
-            x, kind = _unwrap(x.astype(np.float64)), "stations" if len(dims) == 1 else "map"
+            x = _unwrap(x.astype(np.float64))
+            kind = "stations" if len(dims) == 1 else "map"
         else:
             dims = sorted(array.dims[1:], key=lambda dim: dim == "x" or is_geographic(array[dim], "longitude"))
             x, y = (array[dim].values for dim in (dims[-1], dims[0]))
@@ -71,7 +72,7 @@ class Pictures:
             each if each is None else each.isel(order).transpose(UNIT, *dims).values for each in (array, marks)
         )
         across, down = array[dims[-1]], array[dims[0]]
-        x_label = name_quantity(across) + (f" ({across.attrs['units']})" if across.attrs.get("units") else "")
+        x_label = _name_with_units(across)
         rises = dims[0] in array.coords and down.dtype.kind == "f" and down.attrs.get("positive") != "down"
         return cls(np.asarray(values, np.float64), kind, x, y, label, x_label, is_anomaly, stippled, rises)
 
@@ -207,6 +208,10 @@ def list_extra_dims(array: DataArray) -> list[str]:
     if positions[0] is None or positions[1] is None:
         return list(array.dims[1:-2])
     return [dim for dim in array.dims[1:] if dim not in (*positions[0].dims, *positions[1].dims)]
+
+
+def _name_with_units(array: DataArray) -> str:
+    return name_quantity(array) + (f" ({array.attrs['units']})" if array.attrs.get("units") else "")
 
 
 def _unwrap(longitudes: np.ndarray) -> np.ndarray:

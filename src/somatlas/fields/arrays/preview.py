@@ -22,10 +22,8 @@ _CLUSTER_COLOURS = bytes.fromhex(
 
 def make_palette(n_clusters: int) -> np.ndarray:
     """Return each cluster's red, green, blue and opacity, from 0 to 255. Every twenty, the hues repeat paler."""
-    hues, (rounds, indices) = (
-        np.frombuffer(_CLUSTER_COLOURS, np.uint8).reshape(-1, 3),
-        divmod(np.arange(n_clusters), 20),
-    )
+    hues = np.frombuffer(_CLUSTER_COLOURS, np.uint8).reshape(-1, 3)
+    rounds, indices = divmod(np.arange(n_clusters), len(hues))
     colours = hues[indices] + (255 - hues[indices]) * 0.2 * (rounds % 3)[:, None]
     return np.c_[colours.round(), np.full(n_clusters, 255)].astype(np.uint8)
 
@@ -42,7 +40,8 @@ class Preview(NamedTuple):
         """`pixels` lie in every `step`-th row and column of a scene of this `shape`."""
         step *= math.ceil(math.sqrt(math.prod(shape) / _MOST_PIXELS) / step)
         kept = (pixels.rows % step == 0) & (pixels.cols % step == 0)
-        places, size = (pixels.rows[kept] // step, pixels.cols[kept] // step), [-(-side // step) for side in shape]
+        places = pixels.rows[kept] // step, pixels.cols[kept] // step
+        size = [-(-side // step) for side in shape]
         unit_image, colours = np.full(size, -1, np.int32), np.zeros((*size, 4), np.uint8)
         unit_image[places] = units[kept]
         bands = _choose_bands(names)
@@ -58,7 +57,8 @@ class Preview(NamedTuple):
     def to_extension(self, note: str) -> Extension:
         from matplotlib.image import imsave
 
-        imsave(image := io.BytesIO(), self.colours, format="webp", pil_kwargs={"quality": 85, "method": 0})
+        image = io.BytesIO()
+        imsave(image, self.colours, format="webp", pil_kwargs={"quality": 85, "method": 0})
         data = {
             "shape": self.units.shape,
             "slots": self.units + 1,

@@ -145,7 +145,8 @@ class RasterAtlas(Atlas):
             return super().predict(X)
         with self._open_fitted(X) as scene:
             require_memory(2 * scene.grid.width * scene.grid.height, "The scene's clusters", "Use to_geotiff.")
-            clusters, labels = np.empty(scene.grid.shape, np.int16), np.append(self.clustering_.unit_labels_, -1)
+            clusters = np.empty(scene.grid.shape, np.int16)
+            labels = np.append(self.clustering_.unit_labels_, -1)
             for window, units, _ in self._place_windows(scene):
                 clusters[window.toslices()] = labels[units]
         return clusters
@@ -223,7 +224,7 @@ class RasterAtlas(Atlas):
 
     @contextmanager
     def _place_scene(self, X: Any, folder: Path) -> Iterator[PlacedScene]:
-        """The context in which a scene's `LAYERS`, which take one pass to make, wait on the disk of `folder`."""
+        """Write a scene's `LAYERS` as drafts in one pass, and yield writers that move them into `folder`."""
         with draft_folder(folder) as drafts:
             paths = [drafts / name for name in LAYERS]
             with self._open_fitted(X) as scene, name_folder_in_errors(folder):
@@ -236,11 +237,9 @@ class RasterAtlas(Atlas):
         """Return each unit's count of pixels, and the sum of their distances. Unit -1 wraps to the type's nodata."""
         n_units, palette = self.som_.grid_.n_units, self._make_palette()
         cluster_type, unit_type = (np.min_scalar_type(count).type for count in (len(palette), n_units))
-        labels, hits, total = (
-            np.append(self.clustering_.unit_labels_, -1).astype(cluster_type),
-            np.zeros(n_units, int),
-            0.0,
-        )
+        labels = np.append(self.clustering_.unit_labels_, -1).astype(cluster_type)
+        hits = np.zeros(n_units, int)
+        total = 0.0
         layers: list[tuple[type, float, str]] = [
             (cluster_type, int(labels[-1]), "cluster"),
             (unit_type, np.iinfo(unit_type).max, "unit"),

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from somatlas.fields.arrays.moments import divide
+from somatlas.atlas.describe.partition import ratio
 from somatlas.grid import Grid
 
 MOST_ROWS, _MOST_UNITS = 512, 64  # with more rows for each unit the gain fades, and with more units the time grows
@@ -21,7 +21,7 @@ _WIDER_RADII = 1.5, 2.2, 3.3  # in last radii
 _BLOCK_FEATURES = 4096
 
 
-def suits(n_rows: int, grid: Grid) -> bool:
+def can_refine(n_rows: int, grid: Grid) -> bool:
     return n_rows <= MOST_ROWS and 2 <= grid.n_units <= min(_MOST_UNITS, n_rows)
 
 
@@ -43,33 +43,34 @@ class _Sums(NamedTuple):
     weights: np.ndarray  # (n_units,)
 
     @classmethod
-    def of(cls, gram: np.ndarray, pulls: np.ndarray) -> Self:
-        products = gram @ pulls
-        return cls(products, (pulls * products).sum(0), pulls.sum(0))
+    def of(cls, gram: np.ndarray, influence: np.ndarray) -> Self:
+        products = gram @ influence
+        return cls(products, (influence * products).sum(0), influence.sum(0))
 
-    def measure(self) -> np.ndarray:
+    def measure_distances(self) -> np.ndarray:
         """Return the squared distances from the rows to the prototypes, less the rows' own squared lengths."""
         return self.squares / self.weights**2 - self.products * (2 / self.weights)
 
     def move(self, gram: np.ndarray, row: int, change: np.ndarray) -> Self:
-        """Return the sums after the `change`, (n_units,), in a row's pulls."""
+        """Return the sums after the `change`, (n_units,), in a row's neighbourhood weights."""
         squares = self.squares + change * (2 * self.products[row] + change * gram[row, row])
         return type(self)(self.products + np.outer(gram[row], change), squares, self.weights + change)
 
 
 def refine(gram: np.ndarray, winners: np.ndarray, grid: Grid, sigma: float) -> np.ndarray:
-    """Return better units for the rows than their `winners`, as the rows' pulls on them: (n_rows, n_units).
+    """Return better units for the rows than their `winners`, as neighbourhood weights: (n_rows, n_units).
 
     The moves start from those winners, and from what wider radii make of them. The best result is kept.
     """
-    units, steps = np.arange(grid.n_units), grid.squared_distances(grid.positions, grid.positions)
+    units = np.arange(grid.n_units)
+    steps = grid.squared_distances(grid.positions, grid.positions)
     # The floor keeps a unit far from all rows at their mean, and its weight clear of the rounding of the moves.
     kernel, *wider = (np.exp(-0.5 * steps / (factor * sigma) ** 2).clip(1e-6) for factor in (1, *_WIDER_RADII))
     results = []
     for n_wider in range(len(wider) + 1):
         start = winners.copy()
         for each in wider[:n_wider][::-1]:
-            _settle(gram, each, start)
+            _run_batch_passes(gram, each, start)
         results.append((_descend(gram, kernel, grid.apart(units[:, None], units), start), start))
     return kernel[min(results, key=lambda result: result[0])[1]]
 
@@ -79,16 +80,16 @@ def _descend(gram: np.ndarray, kernel: np.ndarray, is_apart: np.ndarray, winners
     rows, norms = np.arange(len(gram)), gram.diagonal()
 
     def measure_cost(sums: _Sums) -> float:
-        squares = sums.measure()
+        squares = sums.measure_distances()
         best = squares.argmin(1)
         error = np.sqrt((squares[rows, best] + norms).clip(0)).sum()
         squares[rows, best] = np.inf
-        # A row must also be nearest to the unit that it pulls, or the prototypes would not be their rows' means.
+        # A row must also be nearest to its unit among the `winners`, or the prototypes would not be their rows' means.
         n_faults = np.count_nonzero(is_apart[best, squares.argmin(1)]) + np.count_nonzero(best != winners)
         return error * math.exp(_ORDER_PRICE * n_faults / len(rows))
 
     for _ in range(_MOST_SWEEPS):
-        sums = _settle(gram, kernel, winners)
+        sums = _run_batch_passes(gram, kernel, winners)
         cost = start = measure_cost(sums)
         for row, unit in _list_promising_moves(sums, kernel, winners, norms):
             former, winners[row] = winners[row], unit
@@ -99,16 +100,17 @@ def _descend(gram: np.ndarray, kernel: np.ndarray, is_apart: np.ndarray, winners
                 winners[row] = former
         if cost > start * (1 - _LEAST_GAIN):
             break
-    return measure_cost(_settle(gram, kernel, winners))
+    return measure_cost(_run_batch_passes(gram, kernel, winners))
 
 
-def _settle(gram: np.ndarray, kernel: np.ndarray, winners: np.ndarray) -> _Sums:
+def _run_batch_passes(gram: np.ndarray, kernel: np.ndarray, winners: np.ndarray) -> _Sums:
     """Make batch passes until the `winners`, which change in place, are the nearest units. Returns their sums."""
     sums = _Sums.of(gram, kernel[winners])
     for _ in range(_MOST_PASSES):
-        if ((nearest := sums.measure().argmin(1)) == winners).all():
+        if ((nearest := sums.measure_distances().argmin(1)) == winners).all():
             break
-        winners[:], sums = nearest, _Sums.of(gram, kernel[nearest])
+        winners[:] = nearest
+        sums = _Sums.of(gram, kernel[nearest])
     return sums
 
 
@@ -121,10 +123,12 @@ def _list_promising_moves(sums: _Sums, kernel: np.ndarray, winners: np.ndarray, 
     return np.c_[np.unravel_index(np.argsort(-gains, axis=None, kind="stable")[:_TRIED_MOVES], gains.shape)]
 
 
-def average_rows(rows: np.ndarray, pulls: np.ndarray) -> np.ndarray:
-    """Return each unit's mean of the observed values by the `pulls`, (n_rows, n_units); NaN where there are none."""
-    means = np.empty((pulls.shape[1], rows.shape[1]), np.result_type(rows.dtype, np.float32))
+def average_rows(rows: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """Return each unit's mean of the observed values, weighted by `influence`, (n_rows, n_units); or else NaN."""
+    means = np.empty((influence.shape[1], rows.shape[1]), np.result_type(rows.dtype, np.float32))
     for start in range(0, rows.shape[1], _BLOCK_FEATURES):
         block = rows[:, start : start + _BLOCK_FEATURES]
-        means[:, start : start + _BLOCK_FEATURES] = divide(pulls.T @ np.nan_to_num(block), pulls.T @ ~np.isnan(block))
+        means[:, start : start + _BLOCK_FEATURES] = ratio(
+            influence.T @ np.nan_to_num(block), influence.T @ ~np.isnan(block)
+        )
     return means

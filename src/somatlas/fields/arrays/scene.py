@@ -149,7 +149,8 @@ class Scene:
     def _read_every(self, step: int) -> Pixels:
         parts = []
         for window in self.iterate_windows():
-            values, top, left = self.read(window), -window.row_off % step, -window.col_off % step
+            values = self.read(window)
+            top, left = -window.row_off % step, -window.col_off % step
             rows, cols = np.nonzero(~np.isnan(values[:, top::step, left::step]).all(0))
             rows, cols = top + rows * step, left + cols * step
             around = (rows + _AROUND[0]).clip(0, window.height - 1), (cols + _AROUND[1]).clip(0, window.width - 1)
@@ -165,7 +166,8 @@ class Scene:
 
     def create_like(self, path: Path, dtype: type, nodata: float, description: str) -> Any:
         """Return a new GeoTIFF of one band that overlays the scene exactly."""
-        grid, (points, points_crs) = self.grid, self.grid.gcps
+        grid = self.grid
+        points, points_crs = grid.gcps
         place = {"gcps": points, "crs": points_crs} if points else {"transform": grid.transform, "crs": grid.crs}
         layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "compress": "deflate", "zlevel": 1}
         dataset = import_extra("rasterio").open(

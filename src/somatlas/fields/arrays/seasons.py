@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from somatlas.atlas.describe.partition import ratio
 from somatlas.errors import InputError, Parameter
 from somatlas.estimators.labelled import DataArray, is_time
 from somatlas.fields.arrays.layout import Samples
-from somatlas.fields.arrays.moments import Moments, divide
+from somatlas.fields.arrays.moments import Moments
 from somatlas.io.words import quoted
 
 SEASONS = ("DJF", "MAM", "JJA", "SON")
@@ -62,9 +63,9 @@ def name_periods(dates: DataArray, periods: list[str]) -> dict[str, tuple[np.nda
     """
     months, years = dates.dt.month.values, dates.dt.year.values
     if {12, 1} <= set(months) and not {6, 7} & set(months):
-        years = years + (months > 6)
+        years = np.where(months > 6, years + 1, years)
     elif "season" in periods:
-        years = years + (months == 12)
+        years = np.where(months == 12, years + 1, years)
     keys = {"season": months % 12 // 3, "month": months, "year": years}
     found = {period: np.unique(keys[period], return_inverse=True) for period in periods}
     return {
@@ -122,7 +123,8 @@ def _find_bins(labels: DataArray, n_bins: int) -> np.ndarray:
 def _smooth_days(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Return each day's mean by local linear regression, which has no bias at the ends of a season's record."""
     offsets = (np.arange(_DAYS) - np.arange(_DAYS)[:, None] + _DAYS // 2) % _DAYS - _DAYS // 2
-    weights = np.exp(-0.5 * (offsets / _SMOOTHED_DAYS) ** 2) * (np.abs(offsets) <= 3 * _SMOOTHED_DAYS)
+    weights = np.exp(-0.5 * (offsets / _SMOOTHED_DAYS) ** 2)
+    weights[np.abs(offsets) > 3 * _SMOOTHED_DAYS] = 0
     total, moment, spread = (weights * offsets**power @ counts for power in range(3))
     spread += 1e-3 * total  # a single day gives no slope
-    return divide(spread * (weights @ sums) - moment * (weights * offsets @ sums), total * spread - moment**2)
+    return ratio(spread * (weights @ sums) - moment * (weights * offsets @ sums), total * spread - moment**2)

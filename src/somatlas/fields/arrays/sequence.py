@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from somatlas.atlas.describe.partition import ratio
 from somatlas.errors import Parameter
 from somatlas.estimators.checks import check_choice
 from somatlas.estimators.labelled import DataArray
 from somatlas.fields.arrays import seasons
 from somatlas.fields.arrays.extra import import_extra
 from somatlas.fields.arrays.layout import UNIT, label_units
-from somatlas.fields.arrays.moments import divide
 
 
 def count_frequencies(labels: DataArray, shape: tuple[int, int], by: str | Sequence[str] | None) -> DataArray:
@@ -27,7 +27,7 @@ def count_frequencies(labels: DataArray, shape: tuple[int, int], by: str | Seque
     np.add.at(counts, (*(indices for _, indices in found.values()), labels.values), 1)
     counts = counts[..., :-1]  # the last is unit -1
     coords = {period: values for period, (values, _) in found.items()} | label_units(shape)
-    shares = divide(counts, counts.sum(-1, keepdims=True))
+    shares = ratio(counts, counts.sum(-1, keepdims=True))
     attrs = {"long_name": "share of the samples", "units": "1"}
     return import_extra("xarray").DataArray(shares, coords, (*periods, UNIT), "frequency", attrs)
 
@@ -43,17 +43,19 @@ def order_in_time(labels: DataArray) -> tuple[np.ndarray, np.ndarray]:
 
 def count_transitions(labels: DataArray, shape: tuple[int, int]) -> Any:
     """Return the count and the probability of each step from a unit to the next."""
-    (units, follows), n_units = order_in_time(labels), shape[0] * shape[1]
+    units, follows = order_in_time(labels)
+    n_units = shape[0] * shape[1]
     counts = np.zeros((n_units, n_units), np.int64)
     np.add.at(counts, (np.roll(units, 1)[follows], units[follows]), 1)
     dims = UNIT, "next_unit"
-    variables = {"count": (dims, counts), "probability": (dims, divide(counts, counts.sum(1, keepdims=True)))}
+    variables = {"count": (dims, counts), "probability": (dims, ratio(counts, counts.sum(1, keepdims=True)))}
     return import_extra("xarray").Dataset(variables, label_units(shape) | {"next_unit": np.arange(n_units)})
 
 
 def measure_persistence(labels: DataArray, shape: tuple[int, int]) -> Any:
     """Return, for each unit, its spells' count and their lengths in steps, and the probability of staying."""
-    (units, follows), n_units = order_in_time(labels), shape[0] * shape[1]
+    units, follows = order_in_time(labels)
+    n_units = shape[0] * shape[1]
     starts = np.flatnonzero(~follows | (units != np.roll(units, 1)))
     lengths, owners = np.diff(starts, append=len(units)), units[starts]
     lengths, owners = lengths[owners >= 0], owners[owners >= 0]
@@ -61,7 +63,7 @@ def measure_persistence(labels: DataArray, shape: tuple[int, int]) -> Any:
     np.maximum.at(longest, owners, lengths)
     variables = {
         "spells": n_spells,
-        "mean_duration": divide(np.bincount(owners, lengths, n_units), n_spells),
+        "mean_duration": ratio(np.bincount(owners, lengths, n_units), n_spells),
         "longest_duration": longest,
         "probability": count_transitions(labels, shape)["probability"].values.diagonal().copy(),
     }

@@ -19,14 +19,14 @@ _HELD_OUT_FOLDS = 4
 def fit_map(som: SOM, rows: Any, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Fit `som` on the `rows`, refine it if they are few, and return their units and distances."""
     som._fit(rows, None, None, with_labels=False)
-    if isinstance(rows, np.ndarray) and refinement.suits(len(rows), som.grid_):
+    if isinstance(rows, np.ndarray) and refinement.can_refine(len(rows), som.grid_):
         winners = som.predict(rows)
         placed = rows if winners.min() >= 0 else rows[winners >= 0]
         weights = np.ones(len(mean)) if som.feature_weights is None else np.asarray(som.feature_weights)
         with serial_blas():
             gram = refinement.compute_gram(placed, mean, weights)
-            pulls = refinement.refine(gram, winners[winners >= 0], som.grid_, som.history_[-1]["sigma"])
-            means = refinement.average_rows(placed, pulls)
+            influence = refinement.refine(gram, winners[winners >= 0], som.grid_, som.history_[-1]["sigma"])
+            means = refinement.average_rows(placed, influence)
         som.codebook_ = np.where(np.isnan(means), som.codebook_, means).astype(som.codebook_.dtype)
     return find_nearest(som, rows)
 

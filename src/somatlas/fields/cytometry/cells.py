@@ -34,6 +34,10 @@ class Span(NamedTuple):
     def cells(self) -> slice:
         return slice(self.offset, self.offset + self.stop - self.start)
 
+    @property
+    def indices(self) -> np.ndarray:
+        return np.arange(self.cells.start, self.cells.stop)
+
 
 class Annotations:
     """What is known of the cells beside their channels: the columns of an AnnData or a table, or else their file.
@@ -71,10 +75,11 @@ class Cells(LargeTable):
         self.height = int(annotations.starts[-1])
         self.spans = []
         for source, (reader, offset) in enumerate(zip(readers, annotations.starts.tolist(), strict=False)):
-            n_cells, step = reader.recording.n_cells, max(1024, _PIECE_VALUES // len(reader.recording.detectors))
+            n_cells = reader.recording.n_cells
+            step = max(1024, _PIECE_VALUES // len(reader.recording.detectors))
             self.spans += [Span(source, i, min(i + step, n_cells), offset + i) for i in range(0, n_cells, step)]
         own = annotations.table
-        # A channel gives way, since options name the other columns.
+        # In a clash of names the channel is renamed, since options such as `by` refer to the other columns.
         self.names = distinct_names([*own.names, *(channel.name for channel in channels)])[len(own.names) :]
         self.channel_indices = {name: j for j, name in enumerate(self.names)}
         self.heading = self.tabulate(np.empty((len(channels), 0), np.float32), np.empty(0, np.intp))
@@ -91,8 +96,10 @@ class Cells(LargeTable):
         def fill(span: Span) -> None:
             if indices is None:
                 values[:, span.cells] = self.load(span)
-            elif (own := slice(*np.searchsorted(indices, [span.cells.start, span.cells.stop]))).start < own.stop:
-                values[:, own] = self.load(span)[:, indices[own] - span.offset]
+                return
+            first, stop = np.searchsorted(indices, [span.cells.start, span.cells.stop])
+            if first < stop:
+                values[:, first:stop] = self.load(span)[:, indices[first:stop] - span.offset]
 
         list(map_in_order(fill, self.spans))
         return values
@@ -109,7 +116,7 @@ class Cells(LargeTable):
     def each(self, work: Callable[[Table, int], Result]) -> Iterator[Result]:
         def run(item: tuple[int, Span]) -> Result:
             number, span = item
-            indices = np.arange(span.cells.start, span.cells.stop)
+            indices = span.indices
             return work(replace(self.tabulate(self.load(span), indices), part=Part(indices, None, {})), number)
 
         return map_in_order(run, enumerate(self.spans))

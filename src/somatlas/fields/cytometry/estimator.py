@@ -45,7 +45,7 @@ from somatlas.fields.cytometry.cells import Annotations, Cells, Span
 from somatlas.fields.cytometry.extra import import_extra
 from somatlas.fields.cytometry.fcs import FcsFile
 from somatlas.fields.cytometry.figures import MarkerFigures
-from somatlas.fields.cytometry.phenotypes import Namer, PhenotypeConsensus, count_leaves
+from somatlas.fields.cytometry.phenotypes import PhenotypeConsensus, PhenotypeNamer, count_leaves
 from somatlas.fields.cytometry.preparation import Choices, Preparation
 from somatlas.fields.cytometry.recordings import open_recordings, order_by_name
 from somatlas.fields.cytometry.sampling import Draw, draw_balanced
@@ -200,7 +200,8 @@ class CytometryAtlas(Atlas):
         -------
         self
         """
-        edits, (cells, notes) = self._read_edits(), self._open_training_cells(X)
+        edits = self._read_edits()
+        cells, notes = self._open_training_cells(X)
         annotations = cells.annotations
         by = self._collect_column_options().by
         samples = None if by is None else CellReader(annotations.table).categories(by, True)[1]
@@ -295,8 +296,7 @@ class CytometryAtlas(Atlas):
             A copy of the one that was given, or else a new one, whose ``X`` has the prepared markers.
         """
         cells, rows = self._require_cells(), self.rows_
-        names = [own or name for own, name in zip(self.cluster_names_, self.clusters_["name"], strict=True)]
-        places = placement.with_names(rows.select(PLACE_COLUMNS), names)
+        places = placement.with_names(rows.select(PLACE_COLUMNS), self._name_clusters())
         if len(cells.readers) == 1 and (given := getattr(cells.readers[0].recording, "adata", None)) is not None:
             return annotate(given, [*rows.select(self._list_sheet_columns()), *places])
         channels = self.channels_.filter(pl.col("role").is_in([panel.TYPE, panel.STATE, panel.EMBEDDED]))
@@ -382,7 +382,8 @@ class CytometryAtlas(Atlas):
 
     def _collect_column_options(self) -> ColumnOptions:
         cells = self._require_cells()
-        others, named = cells.annotations.table, [*zip(cells.names, cells.channels, strict=True)]
+        others = cells.annotations.table
+        named = list(zip(cells.names, cells.channels, strict=True))
         by = self.by if self._design is None else self._design.samples.name
         trained = [name for name, channel in named if channel.is_trained]
         ignored = [name for name, channel in named if channel.role == panel.IGNORED]
@@ -403,7 +404,8 @@ class CytometryAtlas(Atlas):
 
     def _prepare_channels(self, table: Table, notes: list[str]) -> EncodedTable:
         """Encode the training cells, and say in the field's words what was done with each channel."""
-        encoded, cells = self._prepare(table), self._require_cells()
+        encoded = self._prepare(table)
+        cells = self._require_cells()
         channels = dict(zip(cells.names, cells.channels, strict=True))
         statuses = []
         for status in encoded.uses:
@@ -411,11 +413,11 @@ class CytometryAtlas(Atlas):
                 how = status.how.replace("not among the chosen columns", "no channel")
             elif status.used:
                 how = status.how.replace("number", describe_transform(channel.transform)).replace(", not scaled", "")
+            elif channel.is_trained:  # the encoder left it out, and says why
+                how = status.how
             else:
                 how = "state marker, still reported" if channel.role == panel.STATE else channel.role
-            statuses.append(
-                status._replace(how=status.how if channel and channel.is_trained and not status.used else how)
-            )
+            statuses.append(status._replace(how=how))
         encoder = replace(encoded.preparation, dtype="float32")
         return replace(encoded, preparation=encoder, uses=statuses, notes=notes + encoded.notes)
 
@@ -443,7 +445,7 @@ class CytometryAtlas(Atlas):
         edits: MapEdits | None,
         consensus: Consensus | None,
     ) -> Partition:
-        """Place and describe the cells, and return them as `_with_markers` does."""
+        """Place and describe the cells, and return them as `_partition_markers` does."""
         cells = self._require_cells()
         table = cells.tabulate(values, np.arange(cells.height))
         label, groups = label_and_groups(CellReader(table), ResolvedOptions(self._collect_column_options(), table))
@@ -451,7 +453,7 @@ class CytometryAtlas(Atlas):
         whole = replace(encoded, values=own, label=label, groups=groups)
         profile = self._fit_clusters(table, whole, clustering, edits, None, consensus)
         self._units = profile.rows.sample.groups
-        return self._with_markers(profile, values)
+        return self._partition_markers(profile, values)
 
     def _fit_in_pieces(
         self,
@@ -462,9 +464,12 @@ class CytometryAtlas(Atlas):
         consensus: Consensus | None,
     ) -> Partition:
         """Like `_fit_in_memory`, but keep only the cells' units. Every further pass reads the files again."""
-        cells, som, encoder = self._require_cells(), clustering.som.estimator, encoded.preparation
+        cells = self._require_cells()
+        som = clustering.som.estimator
+        encoder = encoded.preparation
         trained = [cells.channel_indices[name] for name in encoder.names]
-        self._units, totals = np.empty(cells.height, np.min_scalar_type(-som.grid_.n_units)), RunningTotals(som.grid_)
+        self._units = np.empty(cells.height, np.min_scalar_type(-som.grid_.n_units))
+        totals = RunningTotals(som.grid_)
 
         def locate(span: Span) -> Location:
             return som.locate(encoder.encode([*cells.load(span)[trained]]))
@@ -477,7 +482,8 @@ class CytometryAtlas(Atlas):
         copies = np.ones(len(indices))
         copies[np.searchsorted(indices, draw.indices)] = draw.copies
         values, units = cells.gather(indices), self._units[indices].astype(np.intp)
-        table, weights = cells.tabulate(values, indices), totals.calibrate(units, copies)
+        table = cells.tabulate(values, indices)
+        weights = totals.calibrate(units, copies)
         beside = [data.column for data in (encoded.label, encoded.groups) if data is not None]
 
         def read_beside(table: Table) -> list[np.ndarray]:
@@ -486,9 +492,7 @@ class CytometryAtlas(Atlas):
         def read_all(channels: list[int]) -> Iterator[RowBatch]:
             def read(span: Span) -> RowBatch:
                 own = cells.load(span)
-                others = (
-                    read_beside(cells.tabulate(own, np.arange(span.cells.start, span.cells.stop))) if beside else []
-                )
+                others = read_beside(cells.tabulate(own, span.indices)) if beside else []
                 return RowBatch([*own[channels], *others], self._units[span.cells].astype(np.intp), None)
 
             return map_in_order(read, cells.spans)
@@ -500,7 +504,7 @@ class CytometryAtlas(Atlas):
         sampled = replace(encoded, values=[*values[trained]], weights=weights, label=label, groups=groups)
         profile = self._fit_clusters(table, sampled, clustering, edits, rows, consensus)
         self._count_all_rows(totals.summarize())
-        return replace(self._with_markers(profile, values), read_all=partial(read_all, self._find_markers()))
+        return replace(self._partition_markers(profile, values), read_all=partial(read_all, self._find_markers()))
 
     def _set_rows(self, rows: pl.DataFrame, table: Table) -> None:
         """Set nothing: `rows_` and `labels_` are of all cells, and wait until they are asked for."""
@@ -511,9 +515,11 @@ class CytometryAtlas(Atlas):
         markers = [j for role in (panel.TYPE, panel.STATE) for j, own in enumerate(channels) if own.role == role]
         return markers or [j for j, own in enumerate(channels) if own.is_trained]
 
-    def _with_markers(self, profile: TableProfile, values: np.ndarray) -> Partition:
+    def _partition_markers(self, profile: TableProfile, values: np.ndarray) -> Partition:
         """Return the profile's cells by unit, with all markers in place of the features. `values` are by channel."""
-        rows, markers, others = profile.rows, self._find_markers(), slice(profile.n_features, None)
+        rows = profile.rows
+        markers = self._find_markers()
+        others = slice(profile.n_features, None)  # the label and the groups
         columns = [*(Quantity(self._require_cells().names[j]) for j in markers), *rows.columns[others]]
         sample = rows.sample._replace(values=[*(values[j] for j in markers), *rows.sample.values[others]])
         return replace(rows, columns=columns, sample=sample)
@@ -521,7 +527,9 @@ class CytometryAtlas(Atlas):
     def _describe_markers(self, by_cluster: Partition, draw: Draw, drawn: np.ndarray) -> None:
         """Add all markers' medians to the clusters, and name those by the `drawn` cells' channels."""
         assert isinstance(self.encoder_, TableEncoder)
-        cells, markers, clustering = self._require_cells(), self._find_markers(), self.clustering_
+        cells = self._require_cells()
+        markers = self._find_markers()
+        clustering = self.clustering_
         names = [column.name for column in by_cluster.columns]
         trained = set(self.encoder_.names)
         others = [j for j, name in enumerate(names) if name not in trained]
@@ -538,7 +546,7 @@ class CytometryAtlas(Atlas):
         )
         naming = slice(n_trained or None)
         short_names = distinct_names([cells.channels[j].short_name for j in markers[naming]])
-        self._namer = Namer(short_names, values[naming], draw.weights, units, leaves)
+        self._namer = PhenotypeNamer(short_names, values[naming], draw.weights, units, leaves)
         if phenotypes := self._namer.name(clustering.unit_labels_):
             self.clusters_ = self.clusters_.with_columns(name=pl.Series(phenotypes))
         thresholds = np.full(len(cells.channels), np.nan)
@@ -557,6 +565,10 @@ class CytometryAtlas(Atlas):
 
     # Results
 
+    def _name_clusters(self) -> list[str]:
+        """Return the name that the user gave each cluster, or else its phenotype."""
+        return [given or own for given, own in zip(self.cluster_names_, self.clusters_["name"], strict=True)]
+
     def _make_row_writer(self, cells: Cells) -> RowWriter:
         return RowWriter(cells, self._assign_piece)
 
@@ -574,7 +586,7 @@ class CytometryAtlas(Atlas):
         tops = grid.n_units, self.clustering_.n_clusters_, *(grid.positions.max(axis=0) + 1)
 
         def place(span: Span) -> np.ndarray:
-            table = cells.tabulate(cells.load(span), np.arange(span.cells.start, span.cells.stop))
+            table = cells.tabulate(cells.load(span), span.indices)
             places = placement.tabulate_location(grid, labels, self._locate(self._encode(table)[0]))
             return places.select(fcs_writing.CHANNELS).fill_null(-1).to_numpy()
 

@@ -129,7 +129,9 @@ class FcsFile:
         if self.data_type == "I" and not (self._ranges >= 1).all():
             raise InputError(f"Its $P{np.argmin(self._ranges >= 1) + 1}R is no range of whole numbers.")
         amplifiers = np.array([channels.get(n, {}).get("pne", (0, 0)) for n in numbers], float)
-        self._decades, self._lowest = (amplifiers * (self.data_type == "I")).T  # floats are always linear
+        if self.data_type != "I":  # floats are always linear
+            amplifiers[:] = 0
+        self._decades, self._lowest = amplifiers.T
         gains = np.array([channels.get(n, {}).get("png") or 1 for n in numbers], float)
         is_time = [name.lower() == "time" for name in self.detectors]
         self._factors = np.where(is_time, float(keywords.get("timestep", "").strip() or 1), 1 / gains)

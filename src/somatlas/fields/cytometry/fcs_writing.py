@@ -72,7 +72,8 @@ def _make_head(source: FcsFile, keywords: dict[str, str], sizes: dict[str, int])
     end_of_text = HEADER_BYTES + len(make_text(0)[0])
     text, places = make_text(end_of_text)
     segments = (HEADER_BYTES, end_of_text - 1), places["DATA"], places["ANALYSIS"]
-    offsets = "".join(f"{offset * (place[1] <= _HEADER_LIMIT):8}" for place in segments for offset in place)
+    # The standard gives offsets of 0 to a segment that ends beyond the header's eight digits.
+    offsets = "".join(f"{first:8}{last:8}" if last <= _HEADER_LIMIT else f"{0:8}{0:8}" for first, last in segments)
     version = "3.0" if source.version == "2.0" and places["DATA"][1] > _HEADER_LIMIT else source.version
     return f"FCS{version}    {offsets}".encode() + text
 

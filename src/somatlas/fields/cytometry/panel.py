@@ -274,9 +274,9 @@ def _match_role(roles: dict[str, str], *names: str) -> str | None:
 
 
 def _leave_out_spares(channels: list[Channel]) -> list[Channel]:
-    """Leave out the detectors without a marker if most have one, and then a signal's second recording.
+    """Leave out the detectors without a marker if most have one, and then the duplicates of a signal.
 
-    That is its height beside its area, its linear copy beside its logarithmic one, or its uncompensated copy.
+    Those are a pulse's height beside its area, a linear copy beside a logarithmic one, and an uncompensated copy.
     """
     markers = [channel for channel in channels if channel.is_marker]
     n_named = sum(bool(channel.marker) for channel in markers)

@@ -114,7 +114,8 @@ def merge_phenotypes(
                 first, second = first[own == own.min()], second[own == own.min()]
             else:
                 default = len(sizes) - len(merges)
-        a, b, entropies = np.sqrt(sizes[first]), np.sqrt(sizes[second]), _measure_entropy(shares)
+        a, b = np.sqrt(sizes[first]), np.sqrt(sizes[second])
+        entropies = _measure_entropy(shares)
         mixed = (a[:, None] * shares[first] + b[:, None] * shares[second]) / (a + b)[:, None]
         costs = (a + b) * _measure_entropy(mixed) - a * entropies[first] - b * entropies[second]
         costs += _DISTANCE_WEIGHT * a * b / (a + b) * np.square(means[first] - means[second]).sum(axis=1)
@@ -128,7 +129,7 @@ def merge_phenotypes(
     return np.array(merges, np.intp).reshape(-1, 2), default or 1
 
 
-class Namer:
+class PhenotypeNamer:
     """Names any clusters of a map's units, from some cells' `values`, shape (n_markers, n_cells), and `units`.
 
     `leaves` give each unit its pure population.
@@ -191,10 +192,9 @@ class Namer:
     ) -> dict[int, str]:
         """Return the marker in which a cluster differs most from the `others` of its name."""
         leads = means[k] - means[others].mean(axis=0)
-        is_opposite = np.isin(range(len(leads)), self._order) & ((shares[k] > 0.5) != (shares[others] > 0.5)).all(
-            axis=0
-        )
-        j = int(np.argmax(np.abs(leads) * (1 + is_opposite)))
+        differs_from_all = ((shares[k] > 0.5) != (shares[others] > 0.5)).all(axis=0)
+        is_opposite = np.isin(range(len(leads)), self._order) & differs_from_all
+        j = int(np.argmax(np.abs(leads) * np.where(is_opposite, 2, 1)))
         if is_opposite[j]:
             return {j: "+" if shares[k, j] > 0.5 else "-"}
         if tags.get(j) == "+":

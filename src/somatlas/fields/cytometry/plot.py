@@ -35,15 +35,16 @@ def marker_heatmap(atlas: CytometryAtlas, *, title: str = "Median of each marker
     medians, shades = figures.medians, figures.scale(figures.medians)
     if ax is None:
         ax = canvas.new_figure(4.6 + 0.36 * medians.shape[1], 1.7 + 0.3 * len(medians)).add_subplot()
-    image, drawing = ax.imshow(shades, cmap="viridis", vmin=0, vmax=1, aspect="auto"), Drawing(ax, medians)
+    image = ax.imshow(shades, cmap="viridis", vmin=0, vmax=1, aspect="auto")
+    drawing = Drawing(ax, medians)
     for k, j in zip(*np.nonzero(~np.isnan(medians) & (medians.size <= _MOST_WRITTEN)), strict=True):
         colour = canvas.INK if shades[k, j] > 0.6 else "white"
-        text = f"{medians[k, j].round(1) + 0:.1f}"
+        text = f"{medians[k, j].round(1) + 0:.1f}"  # adding 0 turns -0.0 into 0.0
         drawing.texts.append(canvas.write(ax, np.array([j, k]), text, color=colour, size="x-small"))
     if 0 < figures.n_trained < medians.shape[1]:
         drawing.lines.append(ax.axvline(figures.n_trained - 0.5, color="white", linewidth=3))
     names = [
-        f"{name} ({share:.1%})" for name, share in zip(_name_clusters(atlas), atlas.clusters_["share"], strict=True)
+        f"{name} ({share:.1%})" for name, share in zip(_label_clusters(atlas), atlas.clusters_["share"], strict=True)
     ]
     markers = [canvas.shorten_label(marker, 20) for marker in figures.markers]
     ax.set_xticks(range(len(markers)), markers, rotation=90, size="small", **LITERAL)
@@ -86,7 +87,8 @@ def star_tree(
         ax = canvas.new_figure(13, 8.5).add_subplot()
     medians, labels = figures.unit_medians[units], atlas.clustering_.unit_labels_[units]
     radii = 0.3 + 0.3 * np.sqrt(figures.hits[units] / figures.hits.max())
-    lengths, step = np.nan_to_num(figures.scale(medians)[:, chosen]) * radii[:, None], 360 / len(chosen)
+    lengths = np.nan_to_num(figures.scale(medians)[:, chosen]) * radii[:, None]
+    step = 360 / len(chosen)  # degrees
     colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(chosen)))
     drawing = Drawing(
         ax, medians[:, chosen], lines=[canvas.draw_segments(ax, positions[edges], color="#8a8f98", zorder=0)]
@@ -102,7 +104,7 @@ def star_tree(
     ax.set(xlim=(-1, positions[:, 0].max() + 1), ylim=(-1, positions[:, 1].max() + 1), aspect="equal")
     ax.set_axis_off()
     canvas.set_title(ax, title)
-    names = _name_clusters(atlas)[:_MOST_IN_LEGEND]
+    names = _label_clusters(atlas)[:_MOST_IN_LEGEND]
     halo_keys = [Line2D([], [], color=own, marker="o", linestyle="") for own in _colour_clusters(np.arange(len(names)))]
     keys = [*(Patch(color=colour) for colour in colours), *halo_keys]
     drawing.legend = canvas.add_legend(ax, keys, [*(figures.markers[j] for j in chosen), *names])
@@ -154,7 +156,8 @@ def marker_scatter(
         if (threshold := atlas.channels_["threshold"][j]) is not None:
             drawing.lines.append(draw_line(threshold, color="#8a8f98", linewidth=0.8, linestyle="--"))
     ax.spines[["top", "right"]].set_visible(False)
-    shown, names = np.unique(labels[labels >= 0])[:_MOST_IN_LEGEND], _name_clusters(atlas)
+    shown = np.unique(labels[labels >= 0])[:_MOST_IN_LEGEND]
+    names = _label_clusters(atlas)
     keys = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in _colour_clusters(shown)]
     drawing.legend = canvas.add_legend(ax, keys, [names[k] for k in shown])
     return drawing
@@ -174,9 +177,8 @@ def _find_marker_indices(atlas: CytometryAtlas, names: Names, parameter: str) ->
     return sorted(chosen)
 
 
-def _name_clusters(atlas: CytometryAtlas) -> list[str]:
-    pairs = zip(atlas.cluster_names_, atlas.clusters_["name"], strict=True)
-    return [canvas.shorten_label(f"{k} {own or name}", 44) for k, (own, name) in enumerate(pairs)]
+def _label_clusters(atlas: CytometryAtlas) -> list[str]:
+    return [canvas.shorten_label(f"{k} {name}", 44) for k, name in enumerate(atlas._name_clusters())]
 
 
 def _colour_clusters(labels: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ class Reader(NamedTuple):
 class Preparation:
     """What a model does to any recording. `takes_raw` is whether the training cells were not transformed yet.
 
-    What was `usual` among those need not be said again of new ones.
+    `usual` holds the remarks on the training files, which the notes on new files do not repeat.
     """
 
     channels: Sequence[Channel]
@@ -109,12 +109,12 @@ class Preparation:
             start = done if takes_raw else "The markers are transformed already, and are taken as they are"
             notes.append(Message(start, ". ", Parameter("transforms"), " sets another transform."))
         preparation = cls(channels, takes_raw, compensate, spillover)
-        readers, remarks = preparation._examine(recordings, True)
+        readers, remarks = preparation._examine(recordings, is_training=True)
         return replace(preparation, usual=[*map(str, remarks)]), readers, _list_remarks(remarks, len(readers)) + notes
 
     def make_readers(self, recordings: Sequence[Recording]) -> tuple[list[Reader], list[str]]:
         """Return a reader for each new recording, and notes on how they differ from those of the training."""
-        readers, remarks = self._examine(recordings, False)
+        readers, remarks = self._examine(recordings, is_training=False)
         return readers, _list_remarks({key: remarks[key] for key in remarks if key not in self.usual}, len(readers))
 
     def _examine(self, recordings: Sequence[Recording], is_training: bool) -> tuple[list[Reader], dict[str, list[str]]]:

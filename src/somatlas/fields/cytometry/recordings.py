@@ -54,8 +54,10 @@ class Matrix:
         self, name: str, blocks: Sequence[Any], detectors: list[str], markers: list[str], annotations: Table | None
     ) -> None:
         self.name, self._blocks, self.annotations = name, blocks, annotations
-        self.detectors, self.markers, self.n_cells = detectors, markers, blocks[0].shape[0]
-        self.tops, self.n_embedded = np.zeros(len(detectors)), 0
+        self.detectors, self.markers = detectors, markers
+        self.n_cells = blocks[0].shape[0]
+        self.tops = np.zeros(len(detectors))
+        self.n_embedded = 0
         self.keywords: dict[str, str] = {}
         self.notes: list[str] = []
 
@@ -96,11 +98,10 @@ def order_by_name(recordings: Sequence[Recording]) -> list[int]:
 
 def probe(recording: Recording) -> np.ndarray:
     """Return up to 16,384 cells from all over a recording, with 0 for a value that is not finite."""
-    n_cells, length = recording.n_cells, min(recording.n_cells, _PROBED_STRETCHES * _STRETCH)
-    if n_cells > length:
-        starts, length = np.linspace(0, n_cells - _STRETCH, _PROBED_STRETCHES).astype(int).tolist(), _STRETCH
-    else:
-        starts = [0]
+    starts, length = [0], recording.n_cells
+    if recording.n_cells > _PROBED_STRETCHES * _STRETCH:
+        starts = np.linspace(0, recording.n_cells - _STRETCH, _PROBED_STRETCHES).astype(int).tolist()
+        length = _STRETCH
     return np.nan_to_num(np.vstack([recording.read(start, start + length) for start in starts]), posinf=0, neginf=0)
 
 
@@ -137,7 +138,8 @@ def _from_anndata(adata: Any, layer: str | None, representation: str | None) -> 
     detectors: list[str] = []
     markers: list[str] = []
     if values is not None and adata.n_vars <= MOST_CHANNELS:
-        blocks, names = [values.tocsr() if issparse(values) else values], [*map(str, adata.var_names)]
+        blocks = [values.tocsr() if issparse(values) else values]
+        names = [*map(str, adata.var_names)]
         detectors = adata.var["channel"].astype(str).tolist() if "channel" in adata.var else names
         markers = names if "channel" in adata.var else [""] * len(names)
     elif representation is None:
@@ -148,7 +150,8 @@ def _from_anndata(adata: Any, layer: str | None, representation: str | None) -> 
         embedding = adata.obsm[representation]
         blocks.append(embedding.tocsr() if issparse(embedding) else np.asarray(embedding))
         detectors = [*detectors, *(f"{representation}_{j + 1}" for j in range(embedding.shape[1]))]
-    obs, n_embedded = read_annotations(adata), len(detectors) - n_markers
+    n_embedded = len(detectors) - n_markers
+    obs = read_annotations(adata)
     annotations = as_table(obs) if obs.shape[1] else None
     matrix = Matrix("the AnnData", blocks, detectors, markers + [""] * n_embedded, annotations)
     matrix.adata, matrix.n_embedded = adata, n_embedded
@@ -156,7 +159,8 @@ def _from_anndata(adata: Any, layer: str | None, representation: str | None) -> 
 
 
 def _from_table(table: Table, kept_apart: Sequence[str]) -> Matrix:
-    reader, apart = CellReader(table), {table.find(name) for name in kept_apart}
+    reader = CellReader(table)
+    apart = {table.find(name) for name in kept_apart}
     numbers = {}
     for name in (name for name in table.names if name not in apart):
         if table.cells(name).dtype.is_numeric():

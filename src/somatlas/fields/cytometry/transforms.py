@@ -70,7 +70,8 @@ def apply_transform(transform: str, values: np.ndarray) -> None:
     """Transform one channel's values in place."""
     name, _, number = transform.partition(":")
     if name == "logicle":
-        library, known = import_extra("flowutils.transforms", "The logicle transform"), ~np.isnan(values)
+        library = import_extra("flowutils.transforms", "The logicle transform")
+        known = ~np.isnan(values)
         values[known] = _DECADES * library.logicle(values[known].astype(float), None, t=float(number), m=_DECADES)
     elif name != "none":
         values /= float(number)

@@ -7,11 +7,11 @@ import numpy as np
 from somatlas.atlas.describe.descriptions import TOO_FEW
 from somatlas.atlas.view.pooling import MIN_ROWS
 from somatlas.fields.cytometry.figures import MarkerFigures
-from somatlas.fields.cytometry.phenotypes import Namer
+from somatlas.fields.cytometry.phenotypes import PhenotypeNamer
 from somatlas.page.content import Extension, Page
 
 
-def name_cuts(page: Page, namer: Namer) -> None:
+def name_cuts(page: Page, namer: PhenotypeNamer) -> None:
     """Name the clusters at every stop of the slider."""
     page.data.cuts = [
         replace(cut, captions=[old if old == TOO_FEW else new for old, new in zip(cut.captions, names, strict=True)])
@@ -23,8 +23,8 @@ def name_cuts(page: Page, namer: Namer) -> None:
 
 def make_extension(figures: MarkerFigures, channels: list[str], unit_labels: np.ndarray, holds_rows: bool) -> Extension:
     """Return the page's sections. Unless it `holds_rows`, it gets no median of fewer than `MIN_ROWS` cells."""
-    least, cells = 1 if holds_rows else MIN_ROWS, figures.cells.groups
-    has_enough = np.bincount(cells + 1, minlength=len(unit_labels) + 1)[1:] >= least
+    least = 1 if holds_rows else MIN_ROWS
+    has_enough = np.bincount(figures.cells.groups + 1, minlength=len(unit_labels) + 1)[1:] >= least
     is_large = np.bincount(unit_labels, figures.hits) >= least
     unit_medians = np.where(has_enough[:, None], figures.unit_medians, np.nan)
     medians = np.where(is_large[:, None], figures.medians, np.nan)
