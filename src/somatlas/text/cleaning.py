@@ -70,7 +70,7 @@ class TextCleaner:
         kept = pieces.select(
             "text", pl.when(~sentences.is_in([own for own in candidates if _hash(own) in hashes])).then("piece")
         )
-        return _unless_emptied(
+        return _restore_emptied(
             kept.group_by("text", maintain_order=True).agg(pl.col("piece").str.join())["piece"], texts
         )
 
@@ -97,10 +97,11 @@ def _remove_quoted(texts: pl.Series) -> pl.Series:
     if not len(marked):
         return texts
     seen = texts.gather(marked).str.replace_all(_UNSEEN, " ")
-    return texts.clone().scatter(marked, _unless_emptied(seen.str.replace_all(_QUOTED, ""), seen))
+    return texts.clone().scatter(marked, _restore_emptied(seen.str.replace_all(_QUOTED, ""), seen))
 
 
-def _unless_emptied(cleaned: pl.Series, texts: pl.Series) -> pl.Series:
+def _restore_emptied(cleaned: pl.Series, texts: pl.Series) -> pl.Series:
+    """Return the `cleaned` texts, with the original in place of one that has fewer than two words left."""
     return cleaned.zip_with(cleaned.str.contains(_TWO_WORDS), texts)
 
 

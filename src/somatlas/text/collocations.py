@@ -47,7 +47,8 @@ def find_collocations(
             pl.concat_str(*map(parts.gather, forms[:, 1:].T), separator=" ", ignore_nulls=True)
         ).to_series()
 
-    patterns, commonest = " " + write(words.clone()) + " ", np.unique(forms[:, 0], return_index=True)[1]
+    patterns = " " + write(words.clone()) + " "
+    commonest = np.unique(forms[:, 0], return_index=True)[1]
 
     def count(block: pl.Series) -> csr_array:
         found = _separate_words(block).str.extract_many(patterns.to_list(), overlapping=True)

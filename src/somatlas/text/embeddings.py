@@ -64,7 +64,8 @@ class Embedder:
 
     def encode(self, texts: pl.Series, verbose: bool | str = "auto") -> np.ndarray:
         """Return a vector for each text: zeros for an empty one, and for a long one the mean of its passages'."""
-        model, prompt = self.use(), self._choose_prompt(_DOCUMENT_PROMPTS)
+        model = self.use()
+        prompt = self._choose_prompt(_DOCUMENT_PROMPTS)
         texts = texts.fill_null("").str.strip_chars()
         if not self.in_passages and model.max_tokens:
             texts = texts.str.slice(0, _CHARACTERS_PER_TOKEN * model.max_tokens)

@@ -158,7 +158,8 @@ class OnnxModel:
         modes = modes or [pooling.get("pooling_mode", "mean")]
         if modes not in (["mean"], ["cls"]) or not pooling.get("include_prompt", True):
             raise InputError(f"Its pooling does not run without PyTorch. {INSTALL}")
-        self._takes_first, self.prompts = modes == ["cls"], prompts
+        self._takes_first = modes == ["cls"]
+        self.prompts = prompts
         stated = files.read_json("tokenizer_config.json").get("model_max_length", _USUAL_MAX_TOKENS)
         limit = files.read_json("sentence_bert_config.json").get("max_seq_length") or min(stated, _USUAL_MAX_TOKENS)
         self.max_tokens: int | None = int(limit)

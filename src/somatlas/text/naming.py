@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from somatlas.text.collocations import Collocations
 from somatlas.text.tokens import UNSPACED, column_sums, find_indices
-from somatlas.text.unspaced import Completer
+from somatlas.text.unspaced import WordCompleter
 
 NAME_SEPARATOR = " · "
 _CANDIDATES, _MOST_PHRASES = 24, 12
@@ -78,7 +78,7 @@ class KeywordRanker:
         self._families: list[int] = _group_word_forms(spellings).tolist()
         self._unspaced = spellings.str.contains(UNSPACED).to_numpy()
         if self._unspaced.any():
-            self._completer = Completer(texts(), least)
+            self._completer = WordCompleter(texts(), least)
         lengths = spellings.str.len_chars().replace_strict(_SHORT_PENALTIES, default=1.0).to_numpy()
         is_whole = spellings.str.contains(r"^(?:\p{Lu}+[+#]*|\p{Lo}.+)$").to_numpy()
         lengths = np.where(spellings.str.contains(_NO_VOWEL).to_numpy(), _SHORT_PENALTIES[2], lengths)
@@ -114,7 +114,7 @@ class KeywordRanker:
             scores[is_vague & (found >= 0)] /= _VAGUE_PENALTY  # "top" is vague, but "top up" is not
             best = scores.max(initial=0)
             may_lead = (2 * holders > size) & (scores >= np.where(is_vague & (found < 0), best, _LEAST_LEAD * best))
-            lead = np.argmax(scores * may_lead) if may_lead.any() else -1
+            lead = np.argmax(np.where(may_lead, scores, 0)) if may_lead.any() else -1
             order = np.lexsort((-scores, np.arange(len(terms)) != lead))
             columns = terms, scores, holders / size, found, uses / size
             yield self._spell(zip(*(column[order].tolist() for column in columns), strict=True))
@@ -123,7 +123,8 @@ class KeywordRanker:
         """Return the best of the `terms` of a set of `size` texts, their scores, and how many texts hold each."""
         if self.least > 1:
             terms, tallies = (own[tallies.imag >= self.least] for own in (terms, tallies))
-        weight, holders, total = tallies.real.astype(np.float64), tallies.imag, self._total
+        weight, holders = tallies.real.astype(np.float64), tallies.imag
+        total = self._total
         scores = np.maximum(weight - _DISCOUNT, 0.01) / size * self._factors[terms]
         if size < total:
             rest = (self._total_weights[terms] - weight + 1 + total / 2000) / (total - size + 1)
@@ -164,7 +165,7 @@ class KeywordRanker:
         for term, score, share, collocation, collocated_share in keywords:
             text, overall = self._spellings[term], self._total_holders[term]
             if self._unspaced[term]:  # the other groups of letters in a word lead to that word again
-                text = self._completer.word(text)
+                text = self._completer.complete(text)
                 if any(text in earlier.text or earlier.text in text for earlier in shown):
                     continue
             else:

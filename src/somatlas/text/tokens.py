@@ -69,7 +69,7 @@ def count_words(columns: Sequence[pl.Series]) -> Counts:
         for (column, _), (words, counts) in zip(blocks, counted, strict=True)
     ).with_columns(word=pl.col("spelling").str.to_lowercase())
     # A word that has a small first letter a quarter of the time is no name.
-    votes = pl.col("uses") * (1 + 2 * (pl.col("spelling") == pl.col("word")))
+    votes = pl.col("uses") * pl.when(pl.col("spelling") == pl.col("word")).then(3).otherwise(1)
     best = spellings.group_by("word", "spelling").sum().sort("word", votes.round(9), "spelling")
     best = best.unique("word", keep="last", maintain_order=True)
 
@@ -95,7 +95,10 @@ def count_groups(texts: pl.Series, groups_of: Callable[[pl.Series], np.ndarray],
 
 
 def column_sums(matrix: csr_array) -> np.ndarray:
-    """In float64. SciPy's own method, from 1.18 on, sorts the indices in place, and Polars' are read-only."""
+    """Return each column's sum in float64.
+
+    SciPy's own method, from 1.18 on, sorts the indices in place, and those that come from Polars are read-only.
+    """
     return np.ones(matrix.shape[0]) @ matrix
 
 

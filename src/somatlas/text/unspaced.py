@@ -10,10 +10,10 @@ _SAMPLE_LENGTH, _LONGEST_TEXT = 2_000_000, 5000  # characters
 _MOST_OCCURRENCES, _AGREEMENT, _LONGEST_WORD = 40, 0.7, 20
 
 
-class Completer:
-    """Lengthens a group of letters for as long as most of the `texts` that hold it go on in the same way.
+class WordCompleter:
+    """Extends a character n-gram for as long as most of the `texts` that hold it go on with the same letter.
 
-    No letter is added on the word of fewer than `least` texts.
+    A letter is added only if at least `least` texts have it there.
     """
 
     def __init__(self, texts: pl.Series, least: int) -> None:
@@ -30,18 +30,18 @@ class Completer:
         self._offsets = np.argsort(keys, kind="stable")
         self._keys = keys[self._offsets]
 
-    def word(self, group: str) -> str:
-        """Return the word or phrase that the group is usually a part of."""
-        if group not in self._words:
-            self._words[group] = self._extend(group, self._find_occurrences(group))
-        return self._words[group]
+    def complete(self, ngram: str) -> str:
+        """Return the word or phrase that the n-gram is usually a part of."""
+        if ngram not in self._words:
+            self._words[ngram] = self._extend(ngram, self._find_occurrences(ngram))
+        return self._words[ngram]
 
-    def _find_occurrences(self, group: str) -> list[int]:
+    def _find_occurrences(self, ngram: str) -> list[int]:
         """Return some offsets of the n-gram, each in another text."""
-        key = ord(group[0]) << 21 | (ord(group[1]) if len(group) > 1 else 0)
-        first, last = np.searchsorted(self._keys, [key, key + (1 if len(group) > 1 else 1 << 21)])
+        key = ord(ngram[0]) << 21 | (ord(ngram[1]) if len(ngram) > 1 else 0)
+        first, last = np.searchsorted(self._keys, [key, key + (1 if len(ngram) > 1 else 1 << 21)])
         offsets = self._offsets[first : last : 1 + (last - first) // (50 * _MOST_OCCURRENCES)].tolist()
-        offsets = [at for at in offsets if self._text.startswith(group, at)]
+        offsets = [at for at in offsets if self._text.startswith(ngram, at)]
         apart = np.unique(np.searchsorted(self._ends, offsets), return_index=True)[1]
         return [offsets[i] for i in apart[:: 1 + len(apart) // _MOST_OCCURRENCES]]
 
@@ -53,7 +53,9 @@ class Completer:
                 ((letter, count),) = Counter(self._text[start + offset] for start in starts).most_common(1)
                 if count < needed or unicodedata.category(letter) not in ("Lo", "Lm", "Mn", "Mc"):
                     break
-                starts = [start - before for start in starts if self._text[start + offset] == letter]
+                starts = [start for start in starts if self._text[start + offset] == letter]
+                if before:
+                    starts = [start - 1 for start in starts]
                 word = letter + word if before else word + letter
         while unicodedata.category(word[0])[0] == "M":  # it belongs to the letter before
             word = word[1:]

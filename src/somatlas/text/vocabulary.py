@@ -24,7 +24,7 @@ from somatlas.text.tokens import Counts, column_sums, count_words, find_indices,
 
 MOST_TERMS = 60_000
 _SAMPLED_TEXTS, _SAMPLED_LENGTH = 5000, 1000
-_LETTER, _JOINT = r"(?-u:\b)[A-Za-z](?-u:\b)", "[.'&/-]"
+_LETTER, _CONNECTOR = r"(?-u:\b)[A-Za-z](?-u:\b)", "[.'&/-]"
 _FEW_TEXTS = 1000  # among fewer, a word that only one text has is a term too
 # A term has two letters, or one of Chinese. Hiragana alone is mostly grammar, and so are these Chinese
 # signs and these endings of Korean verbs.
@@ -77,7 +77,7 @@ def find_letter_words(texts: pl.Series) -> list[str]:
     sample = sample.gather_every(1 + len(sample) // _SAMPLED_TEXTS).str.head(_SAMPLED_LENGTH)
     uses, alone = (
         Counter(sample.str.extract_all(pattern).explode(empty_as_null=False))
-        for pattern in (_LETTER, rf"(?:[A-Za-z]{_JOINT})?{_LETTER}(?:{_JOINT}[A-Za-z]+)*")
+        for pattern in (_LETTER, rf"(?:[A-Za-z]{_CONNECTOR})?{_LETTER}(?:{_CONNECTOR}[A-Za-z]+)*")
     )
     return [small for small in ascii_lowercase if 2 * alone[small.upper()] > uses[small] + uses[small.upper()]]
 

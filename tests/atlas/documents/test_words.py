@@ -16,7 +16,7 @@ from somatlas.text import TextVectorizer, latent, tokens
 from somatlas.text.languages import detect_languages, stem_words
 from somatlas.text.naming import NAME_SEPARATOR, Phrase, name_apart
 from somatlas.text.tokens import count_words
-from somatlas.text.unspaced import Completer
+from somatlas.text.unspaced import WordCompleter
 from somatlas.text.vocabulary import choose_vocabulary
 
 
@@ -154,7 +154,7 @@ def test_a_name_has_one_form_of_a_word_and_thai_as_it_is_typed(rng):
     topics = ["soubor souboru souborem disk", "tiskárna papír barva"]
     atlas = Atlas(n_clusters=2).fit([" ".join(rng.choice(topics[i % 2].split(), 9)) for i in range(40)])
     assert atlas.clusters_["description"][int(atlas.labels_[0])].count("soubor") == 1
-    assert Completer(pl.Series(["น้ำมัน"] * 3), 1).word("ามัน") == "น้ำมัน"
+    assert WordCompleter(pl.Series(["น้ำมัน"] * 3), 1).complete("ามัน") == "น้ำมัน"
 
 
 def test_the_vectorizer_gives_the_atlas_s_vectors_and_fits_a_pipeline(texts):
@@ -209,10 +209,10 @@ def test_documents_alike_are_the_nearest(rng, monkeypatch, candidates, recall):
 
 def test_a_group_of_letters_is_completed_only_on_the_word_of_enough_texts():
     texts = pl.Series(["新人工智能好", "旧人工智能差", "人工智能", "秘密计划。秘密计划。秘密计划"])
-    assert [Completer(texts, 1).word(group) for group in ("工智", "智能", "密计", "没有")] == [
+    assert [WordCompleter(texts, 1).complete(group) for group in ("工智", "智能", "密计", "没有")] == [
         "人工智能",
         "人工智能",
         "密计",
         "没有",
     ]
-    assert Completer(texts, 10).word("工智") == "工智"
+    assert WordCompleter(texts, 10).complete("工智") == "工智"

@@ -71,7 +71,10 @@ class DocumentOptions(NamedTuple):
 
 @dataclass(kw_only=True)
 class Corpus:
-    """`counts` has the words of the bodies, of the titles, and of what can only be searched: addresses and columns."""
+    """The documents of a fit, with their vectors, their words and their other columns.
+
+    `counts` has three matrices: of the bodies, of the titles, and of what can only be searched (addresses and columns).
+    """
 
     encoder: TextEncoder
     weights: np.ndarray | None
@@ -87,7 +90,7 @@ class Corpus:
     stop_words: list[str]
     facets: list[Facet]
     shown: list[str]  # the columns beside the text that the page may hold
-    namer: KeywordRanker = field(init=False)  # once the documents have their units
+    ranker: KeywordRanker = field(init=False)  # once the documents have their units
 
     @cached_property
     def searcher(self) -> Searcher:
@@ -98,10 +101,10 @@ class Corpus:
         return np.any(self.vectors, axis=1)
 
     def make_training_weights(self) -> np.ndarray | None:
-        """An empty document is never placed, but with a weight it would still move the map's start."""
+        """Return the weights with 0 for an empty document, which would otherwise shift the initial codebook."""
         if self.has_words.all():
             return self.weights
-        return self.has_words * (1.0 if self.weights is None else self.weights)
+        return np.where(self.has_words, 1.0 if self.weights is None else self.weights, 0.0)
 
     def adapt_map(self, som: BaseMap | FrozenEstimator | None) -> BaseMap | FrozenEstimator:
         """Return the map with cosine distance, and with a shape and last radius for documents where it has none."""
@@ -125,14 +128,14 @@ class Corpus:
         (terms,) = self.vocabulary.count(self.counts._replace(matrices=[bodies[rows] + titles[rows]]))
         return compute_tf_idf(terms, compute_idf(terms) ** TOPIC_IDF_POWER)
 
-    def make_namer(self, units: np.ndarray, n_units: int, min_documents: int = 1) -> KeywordRanker:
-        """Return what the documents on these units say. Those of unit -1 have no say."""
+    def make_ranker(self, units: np.ndarray, n_units: int, min_documents: int = 1) -> KeywordRanker:
+        """Return a ranker of keywords for documents with these `units`, shape (n_documents,). Unit -1 is left out."""
         words, spellings, (bodies, titles, _) = self.counts
-        terms, uses = self.vocabulary.terms_of(words), self.counts.uses()
+        terms = self.vocabulary.terms_of(words)
         by_term = make_group_matrix(terms, len(self.vocabulary.stems))
         in_titles = titles @ by_term
         commonest = np.zeros(len(self.vocabulary.stems) + 1, np.intp)
-        rarest_first = np.argsort(uses, kind="stable")
+        rarest_first = np.argsort(self.counts.uses(), kind="stable")
         commonest[terms[rarest_first]] = rarest_first
         shown = strip_particles(spellings.gather(commonest[:-1]))
         members = membership_matrix(units, n_units)
@@ -179,24 +182,26 @@ def read_corpus(
     weights = row_weights(reader, choices)
     label, groups = label_and_groups(reader, choices)
     stop_words = read_stop_words(options.stop_words)
-    is_former = columns.version == 1  # edits of the first release fit only the map that its rules give
+    is_first_release = columns.version == 1  # edits of the first release fit only the map that its rules give
     given = None if options.vectors is None else read_vectors(options.vectors, table.frame.height)
-    embedder = None if options.embed is None else Embedder.named(options.embed, in_passages=not is_former)
+    embedder = None if options.embed is None else Embedder.named(options.embed, in_passages=not is_first_release)
     facets, searched, uses = _read_other_columns(reader, choices, title, text)
 
     titles, cells = extract_cells(table, title, text)
     size = sum(int(np.sum(part.str.len_bytes().to_numpy(), dtype=np.int64)) for part in (titles, *cells))
     advice = "Map a sample, and place the others with somatlas assign."
     require_memory(8 * size + 8 * MOST_DIMENSIONS * len(titles), f"A map of {counted(len(titles), 'document')}", advice)
-    cleaner = None if is_former else TextCleaner.learn(cells)
+    cleaner = None if is_first_release else TextCleaner.learn(cells)
     titles, bodies = clean_parts(cleaner, titles, cells)
     addresses = [part.str.extract_all(ADDRESS).list.join(" ") for part in (titles, bodies)]
     extra = join_parts([*addresses, *(as_prose(table.cells(name)) for name in searched)])
     # Without its slashes, an address counts as its words.
     counts = count_words([bodies, titles, extra.str.replace_all("://", " ", literal=True)])
     words = counts.matrices[0] + counts.matrices[1]
-    letters = [] if is_former else find_letter_words(pl.concat([bodies, titles]))
-    vocabulary = choose_vocabulary(counts.words, words, stop_words, letters, "rules" if is_former else "snowball")
+    letters = [] if is_first_release else find_letter_words(pl.concat([bodies, titles]))
+    vocabulary = choose_vocabulary(
+        counts.words, words, stop_words, letters, "rules" if is_first_release else "snowball"
+    )
     if not len(vocabulary.stems):
         raise InputError(
             f"There are no words to map in {listed([*map(quoted, text)])}, other than stop words and numbers."
@@ -213,7 +218,7 @@ def read_corpus(
             (terms,) = vocabulary.count(counts._replace(matrices=[words]))
             del words
             seed = int(check_generator(random_state).integers(2**63))
-            space = fit_latent_space(vocabulary, terms, seed, 1 if is_former else TOPIC_IDF_POWER)
+            space = fit_latent_space(vocabulary, terms, seed, 1 if is_first_release else TOPIC_IDF_POWER)
             vectors = space.project(terms)
     placeable = normalize_rows(vectors)[vectors.any(axis=1)]
     if not len(placeable) or not np.ptp(placeable, axis=0).any():
@@ -241,7 +246,9 @@ def check_map(som: BaseMap | FrozenEstimator | None) -> None:
     if isinstance(som, TrainedMap):
         Grid((2, 2) if som.shape is None else som.shape, som.topology, som.wrap)
     metric = getattr(som, "metric", "cosine")
-    if metric not in ("cosine", "cosine" if isinstance(som, FrozenEstimator) else "euclidean"):
+    # An unfitted map may still have the default metric, which `Corpus.adapt_map` replaces.
+    allowed = ("cosine",) if isinstance(som, FrozenEstimator) else ("cosine", "euclidean")
+    if metric not in allowed:
         raise InputError(f"Documents are compared by cosine distance, so the metric cannot be {quoted(metric)}.")
 
 

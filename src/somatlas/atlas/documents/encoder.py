@@ -133,7 +133,7 @@ def clean_parts(
 
 
 def fill_titles(titles: pl.Series, bodies: pl.Series) -> pl.Series:
-    """A document without a title goes by its first words."""
+    """Return the titles, with the first words of its body for a document that has none."""
     titles = _collapse_spaces(titles)
     opening = _collapse_spaces(bodies.str.slice(0, 10 * _OPENING_LENGTH).zip_with(titles == "", titles))
     shortened = opening.str.slice(0, _OPENING_LENGTH).str.replace(r" \S{0,15}$", "") + "…"

@@ -6,8 +6,9 @@ from somatlas._core.simd.threads import available_threads, run_spans, serial_bla
 from somatlas.text.latent import normalize_rows
 
 N_ALIKE = 8
-# Each document is compared with this many, or with more for as long as that makes no more pairs than this.
-_MIN_CANDIDATES, _MAX_PAIRS, _GROUP = 1500, 200_000_000, 256
+_MIN_CANDIDATES = 1500  # that each document is compared with
+_MAX_PAIRS = 200_000_000  # a small collection gets more candidates, up to this many comparisons in all
+_GROUP = 256  # documents that share their candidates
 
 
 def find_most_alike(vectors: np.ndarray, units: np.ndarray, codebook: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +20,8 @@ def find_most_alike(vectors: np.ndarray, units: np.ndarray, codebook: np.ndarray
     narrows the search: a group of documents is compared with those of the units that are most like its own.
     """
     n_placed = int(np.count_nonzero(units >= 0))
-    neighbors, cosines = np.full((len(units), N_ALIKE), -1, np.int32), np.zeros((len(units), N_ALIKE), np.float32)
+    neighbors = np.full((len(units), N_ALIKE), -1, np.int32)
+    cosines = np.zeros((len(units), N_ALIKE), np.float32)
     occupied, starts, sizes = np.unique(units[:n_placed], return_index=True, return_counts=True)
     prototypes = normalize_rows(codebook[occupied].astype(np.float32))
     n_candidates = max(_MIN_CANDIDATES, _MAX_PAIRS // n_placed)

@@ -75,23 +75,24 @@ class Regions:
         return regions
 
 
-def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
+def name_regions(ranker: KeywordRanker, clustering: SOMClustering) -> Regions:
     """Name all levels of a map."""
     grid, above = clustering.som_.grid_, clustering.unit_labels_
-    clusters = find_word_traits(namer, membership_matrix(above, clustering.n_clusters_))
+    clusters = find_word_traits(ranker, membership_matrix(above, clustering.n_clusters_))
     # For each unit, the names of the larger parts that it lies in. A part's name adds to those.
     taken = np.array([make_caption(traits) for traits in clusters], object)[above]
-    levels, count = [], _FINER * max(_FIRST_COUNT, clustering.n_clusters_)
-    while count <= min(clustering.max_clusters_, int(np.count_nonzero(namer.sizes)) // 3):
+    levels = []
+    count = _FINER * max(_FIRST_COUNT, clustering.n_clusters_)
+    while count <= min(clustering.max_clusters_, int(np.count_nonzero(ranker.sizes)) // 3):
         labels = clustering.unit_labels_for(count)
-        fullest = np.lexsort((namer.sizes, labels))[np.cumsum(np.bincount(labels)) - 1]
-        phrases = namer.rank(membership_matrix(labels, count))
+        fullest = np.lexsort((ranker.sizes, labels))[np.cumsum(np.bincount(labels)) - 1]
+        phrases = ranker.rank(membership_matrix(labels, count))
         names = name_apart(phrases, touching(labels, grid.adjacency), _NAME_WORDS, taken[fullest].tolist())
         levels.append(RegionLevel(labels, names))
         taken = taken + NAME_SEPARATOR + np.array(names, object)[labels]
         count *= _FINER
-    phrases = namer.rank_units()
-    (whole,) = namer.rank(csr_array(np.ones((1, grid.n_units))))
+    phrases = ranker.rank_units()
+    (whole,) = ranker.rank(csr_array(np.ones((1, grid.n_units))))
     return Regions(
         [phrase.text for phrase in whole[:_WORDS]],
         levels,
@@ -100,9 +101,9 @@ def name_regions(namer: KeywordRanker, clustering: SOMClustering) -> Regions:
     )
 
 
-def find_word_traits(namer: KeywordRanker, members: csr_array) -> list[list[Trait]]:
+def find_word_traits(ranker: KeywordRanker, members: csr_array) -> list[list[Trait]]:
     """Return the words that set each row of (n_clusters, n_units) `members` apart. No two share their first two."""
-    phrases = [own[:_WORDS] for own in name_distinctly(namer.rank(members))]
+    phrases = [own[:_WORDS] for own in name_distinctly(ranker.rank(members))]
     firsts = Counter(own[0].text for own in phrases if own)
 
     def describe(own: list[Phrase]) -> list[Trait]:

@@ -63,7 +63,8 @@ class Searcher:
 
     def _add_ngrams(self, query: str) -> pl.Series:
         """In a script without spaces, a word may be shorter than the n-grams. Add those that contain it."""
-        words, ngrams = pl.Series(query.split(), dtype=pl.String).str.normalize("NFKC"), list[str]()
+        words = pl.Series(query.split(), dtype=pl.String).str.normalize("NFKC")
+        ngrams: list[str] = []
         stems = self._words.stems
         for script, letter, size in RUNS:
             for word in words.filter(words.str.contains(script) & (words.str.count_matches(letter) < size)):

@@ -62,13 +62,13 @@ def fit_topics(clustering: SOMClustering, corpus: Corpus, relabel: Callable[[Lev
         units = np.where(location.distances > reach[units], -1, units)
     clusters = np.append(clustering.unit_labels_, -1)[units]
     rows = Partition.of(list_columns([], corpus.label, corpus.groups), units, n_units, corpus.weights)
-    corpus.namer = corpus.make_namer(units, n_units)
+    corpus.ranker = corpus.make_ranker(units, n_units)
     return Topics(
         location,
         sum_by_group(location.units, n_units),
         TableProfile(rows, corpus.label is not None, corpus.groups is not None),
-        find_word_traits(corpus.namer, membership_matrix(clustering.unit_labels_, n_clusters)),
-        replace(name_regions(corpus.namer, clustering), reach=reach),
+        find_word_traits(corpus.ranker, membership_matrix(clustering.unit_labels_, n_clusters)),
+        replace(name_regions(corpus.ranker, clustering), reach=reach),
         tabulate_timeline(corpus.facets, clusters, n_clusters),
         _list_typical(corpus, clusters, n_clusters),
     )
@@ -84,15 +84,17 @@ def measure_typicality(vectors: np.ndarray, clusters: np.ndarray) -> tuple[np.nd
 def _measure_reach(clustering: SOMClustering, vectors: np.ndarray, location: Location) -> np.ndarray | None:
     """Return the distance from each unit beyond which a document fits no topic, shape (n_units,).
 
-    That is one whose cosine with its default topic's centre is what documents outside the topic may reach, and is
-    less than `_LEAST_FIT` of the way from theirs to the median inside. On one unit, that cosine is about proportional
-    to the cosine with the unit, so that new documents need only their distance.
+    A document is an outlier if its cosine with the centre of its default topic is below all of three limits:
+    `_CHANCE_DEVIATIONS` standard deviations above the mean cosine of the documents outside the topic, `_LEAST_FIT` of
+    the way from that mean to the median inside, and 90% of that median. Within one unit, that cosine is about
+    proportional to the cosine with the unit. So the limit becomes a distance, and new documents need only theirs.
     """
     (placed,) = np.nonzero(location.units >= 0)
     if len(placed) < _LEAST_JUDGED:
         return None
     unit_topics = clustering.unit_labels_for(clustering._levels.hierarchy.suggested)
-    topics, units, n_units = np.append(unit_topics, -1)[location.units], location.units, len(unit_topics)
+    units, n_units = location.units, len(unit_topics)
+    topics = np.append(unit_topics, -1)[units]
     cosines, centres = measure_typicality(vectors, topics)
     by_topic = pl.DataFrame({"topic": topics[placed], "cosine": cosines[placed]}).group_by("topic").median()
     medians = by_topic.sort("topic")["cosine"].to_numpy()

@@ -84,10 +84,10 @@ def _add_model(page: DocumentPage, fitted: MapResults, is_named: bool) -> None:
         page.regions = Regions([], [], [""] * len(cut.labels), [""] * len(cut.labels))
 
 
-def _make_cuts(fitted: MapResults, namer: KeywordRanker, min_documents: int) -> list[Cut]:
+def _make_cuts(fitted: MapResults, ranker: KeywordRanker, min_documents: int) -> list[Cut]:
     cuts = []
     for labels, key, members in fitted.cut_for_slider():
-        traits = find_word_traits(namer, members)
+        traits = find_word_traits(ranker, members)
         words = put_in_words(traits, members @ fitted.hits, min_documents)
         pairs = zip(traits, words.captions, strict=True)
         captions = [make_caption(cluster) or fallback for cluster, fallback in pairs]
@@ -100,9 +100,9 @@ def _add_aggregates(
 ) -> None:
     # Ten copies of one document must not vouch for its words.
     is_first_copy = corpus.join_texts().is_first_distinct().to_numpy()
-    namer = corpus.make_namer(np.where(is_first_copy, facets.rows.sample.groups, -1), len(fitted.hits), MIN_ROWS)
-    page.regions, page.notes = name_regions(namer, fitted.clustering), []
-    page.data.cuts = _make_cuts(fitted, namer, MIN_ROWS)
+    ranker = corpus.make_ranker(np.where(is_first_copy, facets.rows.sample.groups, -1), len(fitted.hits), MIN_ROWS)
+    page.regions, page.notes = name_regions(ranker, fitted.clustering), []
+    page.data.cuts = _make_cuts(fitted, ranker, MIN_ROWS)
     pooled = fitted.pool(facets)
     page.data.weights = pooled.weights
     page.data.columns = [layers.make_mean_layer(pooled.repeat(i)) for i in pooled.features]
@@ -118,7 +118,7 @@ def _add_aggregates(
 def _add_figures(
     page: DocumentPage, fitted: MapResults, report: FitReport, corpus: Corpus, facets: TableProfile
 ) -> None:
-    page.data.cuts = _make_cuts(fitted, corpus.namer, 1)
+    page.data.cuts = _make_cuts(fitted, corpus.ranker, 1)
     pairs = zip(corpus.facets, facets.histograms, strict=True)
     page.data.columns = [_make_facet_layer(facet, histogram, facets) for facet, histogram in pairs]
     if report.page_label is not None:

@@ -182,7 +182,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array, tags.requires_fit = True, False, bool(self.scale)
         return tags
 
-    def _lists(self) -> tuple[frozenset[str], ...]:
+    def _collect_word_lists(self) -> tuple[frozenset[str], ...]:
         given = {name: getattr(self, name) for name in LISTS}
         return tuple(
             default_words(name) if words is None else _check_words(words, name) for name, words in given.items()
@@ -195,17 +195,17 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
         return words
 
     def _notes(self) -> list[str]:
-        """What the user's own lists hold in vain."""
+        """Return a note for each of the user's lists that has entries which can never be counted."""
         return [
             f"Only single words are counted, so the list {name} has these in vain: {listed([*map(quoted, lost)], 3)}."
-            for name, words in zip(LISTS, self._lists(), strict=True)
+            for name, words in zip(LISTS, self._collect_word_lists(), strict=True)
             if getattr(self, name) is not None and (lost := find_uncountable(words))
         ]
 
     def _attributes(self, texts: pl.Series) -> np.ndarray:
         """The matrices of cleaned texts, not scaled."""
         checks.check_choice(self.on_empty, ("error", "zeros", "nan"), "on_empty")
-        values = count_attributes(texts, build_lexicon(self._lists()))
+        values = count_attributes(texts, build_lexicon(self._collect_word_lists()))
         empty = np.flatnonzero(values[:, 1] == 0)
         if len(empty):
             if self.on_empty == "error":
@@ -240,7 +240,7 @@ class StyleAttributes(TransformerMixin, BaseEstimator):
 
     def _to_state(self) -> State:
         """With the word lists spelled out, so that a later release counts the same."""
-        lists = {name: sorted(words) for name, words in zip(LISTS, self._lists(), strict=True)}
+        lists = {name: sorted(words) for name, words in zip(LISTS, self._collect_word_lists(), strict=True)}
         params = self.get_params() | lists | {"mask": sorted(self._masked())}
         return {"params": params, "low": getattr(self, "data_min_", None), "high": getattr(self, "data_max_", None)}
 

@@ -25,7 +25,7 @@ def build_lexicon(lists: Sequence[Collection[str]]) -> kernels.Lexicon:
         if "\0" not in word
     ]
     size = 4 << len(entries).bit_length()
-    points = _code_points([word for word, _ in entries])
+    points = _encode_code_points([word for word, _ in entries])
     lexicon = kernels.Lexicon(points, np.full(size, -1, np.int32), np.zeros(size, np.uint8))
     kernels.fill(lexicon, np.array([bit for _, bit in entries], np.uint8))
     return lexicon
@@ -43,13 +43,15 @@ def count_attributes(texts: pl.Series, lexicon: kernels.Lexicon) -> np.ndarray:
 
 
 def _count_block(texts: list[str], lexicon: kernels.Lexicon) -> np.ndarray:
-    counts, points = np.zeros((len(texts), 12)), _code_points([*map(str.lower, texts)])
+    points = _encode_code_points([*map(str.lower, texts)])
+    counts = np.zeros((len(texts), 12))
     counts[:, 1] = [*map(len, texts)]
     kernels.count(points, _classify_code_points(max(7, int(points.max()).bit_length())), lexicon, counts)
     return counts
 
 
-def _code_points(texts: list[str]) -> np.ndarray:
+def _encode_code_points(texts: list[str]) -> np.ndarray:
+    """Return the texts as one array of code points, with a 0 after each text."""
     return np.frombuffer(("\0".join(texts) + "\0").encode("utf-32-le", "surrogatepass"), np.uint32)
 
 

@@ -25,7 +25,7 @@ def default_words(name: str) -> frozenset[str]:
         if kind != "words":
             words.update(map(_add_s, lemmas))
         if kind == "verbs":
-            words.update(form for lemma in lemmas for form in _participles(lemma))
+            words.update(form for lemma in lemmas for form in _list_participles(lemma))
     return frozenset(words)
 
 
@@ -33,10 +33,11 @@ def _add_s(word: str) -> str:
     return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|z|ch|sh)$", r"\1e", word)) + "s"
 
 
-def _participles(verb: str) -> list[str]:
+def _list_participles(verb: str) -> list[str]:
     stems = [verb.removesuffix("e")]
     if re.search(r"[^aeiou][aeiou][bdglmnprt]$", verb):
         # Whether a longer verb doubles its last letter depends on its stress, and on the writer's country.
-        stems = [verb + verb[-1]] + stems * (len(re.findall("[aeiou]+", verb)) > 1)
+        has_one_syllable = len(re.findall("[aeiou]+", verb)) == 1
+        stems = [verb + verb[-1]] if has_one_syllable else [verb + verb[-1], *stems]
     pasts = [re.sub(r"(?<=[^aeiou])y$", "i", stem) + "ed" for stem in stems]
     return [*pasts, *((verb if verb.endswith("ee") else stem) + "ing" for stem in stems)]
