@@ -76,13 +76,13 @@ class Comparison:
         lines = [f"Compared by {self.conditions.name}{pairing}: {groups}."]
         if not self.abundance["p"].count():
             return [*lines, f"Nothing was tested: {self.abundance['note'][0]}."]
-        found = (
+        clusters, medians = (
             f"{len(list_discoveries(table))} of {table['p'].count():,}" for table in (self.abundance, self.medians)
         )
         return [
             *lines,
-            f"At a false-discovery rate of {FALSE_DISCOVERY_RATE:.0%}, {next(found)} clusters differ in abundance, "
-            f"and {next(found)} medians differ. Changes are from {self.conditions.levels[0]}.",
+            f"At a false-discovery rate of {FALSE_DISCOVERY_RATE:.0%}, {clusters} clusters differ in abundance, "
+            f"and {medians} medians differ. Changes are from {self.conditions.levels[0]}.",
         ]
 
     def list_notes(self) -> list[str]:
@@ -115,21 +115,21 @@ class Comparison:
         own = means[np.arange(len(means)), tests.condition]
         change = pl.Series("log2_ratio", np.log2((own + half_row) / (means[:, 0] + half_row)), nan_to_null=True)
         table = self._tabulate(tests, means, "share", change, self._explain_lack())
-        shifts = [self._list_shifts(k, sign) for sign in (1, -1) for k in range(len(names))]
+        shifted = list_discoveries(self.medians)
         return make_frame(
             [
                 pl.Series("cluster", np.arange(len(names))),
                 pl.Series("name", names, pl.String),
                 *table,
-                pl.Series("higher", shifts[: len(names)], pl.String),
-                pl.Series("lower", shifts[len(names) :], pl.String),
+                pl.Series("higher", _join_columns(shifted.filter(pl.col("difference") > 0), len(names)), pl.String),
+                pl.Series("lower", _join_columns(shifted.filter(pl.col("difference") < 0), len(names)), pl.String),
             ]
         )
 
     def _compare_medians(
         self, medians: np.ndarray, columns: list[str], values: Sequence[np.ndarray], names: Sequence[str]
     ) -> pl.DataFrame:
-        """`medians` have the shape (n_clusters, n_columns, n_samples). `values` give each column its scale."""
+        """Test the `medians`, shape (n_clusters, n_columns, n_samples), each scaled by its column's `values`."""
         medians = np.where(self.sizes[:, None] >= MIN_ROWS_FOR_MEDIAN, medians, np.nan)
         figures = self._arrange(medians.reshape(-1, len(self.sample_names)))
         scales = np.tile([_measure_spread(own) for own in values], len(names))[:, None, None]
@@ -150,7 +150,9 @@ class Comparison:
         )
 
     def _tabulate(self, tests: Tests, means: np.ndarray, noun: str, change: pl.Series, lack: str) -> list[pl.Series]:
-        levels, n_samples = self.conditions.levels, tests.is_used.sum(axis=(1, 2))
+        """Return the columns that both tables of tests have. `lack` is the note for a test without samples."""
+        levels = self.conditions.levels
+        n_samples = tests.is_used.sum(axis=(1, 2))
         reasons = [
             None if p >= 0 else "it does not vary among the samples" if n else lack
             for p, n in zip(tests.p, n_samples, strict=True)
@@ -173,10 +175,6 @@ class Comparison:
             return f"too few samples, as a test needs {MIN_SAMPLES} in each of two conditions"
         return f"too few samples, as a test needs {MIN_SAMPLES} of {quoted(self.subjects.name)} in both conditions"
 
-    def _list_shifts(self, cluster: int, sign: int) -> str | None:
-        found = list_discoveries(self.medians).filter(pl.col("cluster") == cluster, sign * pl.col("difference") > 0)
-        return ", ".join(found["column"]) or None
-
     def _tabulate_samples(self, name: str, columns: list[str], medians: np.ndarray) -> Iterator[pl.Series]:
         samples, clusters = np.divmod(np.arange(self.sizes.size), len(self.sizes))
         whole = Factor(name, self.sample_names, np.arange(len(self.sample_names)))
@@ -192,6 +190,12 @@ class Comparison:
 def list_discoveries(table: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of a table of tests that pass at the false-discovery rate, the surest first."""
     return table.filter(pl.col("q") <= FALSE_DISCOVERY_RATE).sort("p", maintain_order=True)
+
+
+def _join_columns(tests: pl.DataFrame, n_clusters: int) -> list[str | None]:
+    """Return, for each cluster, the columns that it has among some tests of medians, as one text or None."""
+    joined = dict(tests.group_by("cluster").agg(pl.col("column").str.join(", ")).iter_rows())
+    return [joined.get(cluster) or None for cluster in range(n_clusters)]
 
 
 def _is_measurement(column: object) -> bool:

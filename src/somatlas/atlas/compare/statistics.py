@@ -12,7 +12,7 @@ from scipy import optimize, special
 from somatlas.atlas.describe.partition import ratio
 
 MIN_SAMPLES = 3  # in a condition, or of pairs
-# The most degrees of freedom that the other figures lend. They are few and correlated, so their own say must be small.
+# The most degrees of freedom that the other figures lend. They are few and correlated, so the prior must be weak.
 _MOST_PRIOR_DF = 4.0
 _ROUNDING = 1e-20  # of a sum of squares, for figures on a scale of about 1
 
@@ -64,7 +64,8 @@ def compare_conditions(figures: np.ndarray, is_paired: bool) -> Tests:
         is_used &= (is_used | ~has_enough).all(axis=2, keepdims=True)
         has_enough &= is_used.sum(axis=1, keepdims=True) >= MIN_SAMPLES
     is_used &= has_enough & (has_enough.sum(axis=2, keepdims=True) > 1)
-    values, sizes = np.where(is_used, figures, np.nan), is_used.sum(axis=1)
+    values = np.where(is_used, figures, np.nan)
+    sizes = is_used.sum(axis=1)
 
     means = _mean(values, 1)
     between = np.nansum(sizes * np.square(means - _mean(values, (1, 2))[:, None]), axis=1)
@@ -85,9 +86,11 @@ def compare_conditions(figures: np.ndarray, is_paired: bool) -> Tests:
 
     all_means = np.where(np.isnan(means), _mean(figures, 1), means)
     shifts = all_means - all_means[:, :1]
+    # A condition that was not tested is reported only if no tested one differs from the reference.
     sizes_of_shifts = np.where(np.isnan(shifts), -1, np.abs(shifts) * np.where(sizes > 0, 1, 1e-9))
     condition = 1 + sizes_of_shifts[:, 1:].argmax(axis=1) if shifts.shape[1] > 1 else np.zeros(len(p), np.intp)
-    return Tests(p, is_used, condition, ratio(shifts[np.arange(len(p)), condition], spread * (spread**2 > _ROUNDING)))
+    effect_size = ratio(shifts[np.arange(len(p)), condition], np.where(spread**2 > _ROUNDING, spread, 0))
+    return Tests(p, is_used, condition, effect_size)
 
 
 def adjust_for_false_discoveries(p: np.ndarray) -> np.ndarray:

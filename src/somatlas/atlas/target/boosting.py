@@ -15,8 +15,9 @@ from somatlas.atlas.encode.columns import Category, Column
 _MAX_COLUMNS, _MAX_LEVELS = 48, 200
 _FEW_ROWS, _PERMUTED_ROWS, _PROBED_ROWS = 2000, 4000, 2000
 _REPEAT = 0.98  # the rank correlation from which a column only repeats an earlier one
-_SHARED_ROWS = 2**0.5  # a chance pattern counts in both the fold that learns it and the one that it is tested on
-_SIGNAL_Z = 2.2 * _SHARED_ROWS
+# A chance pattern counts in both the fold that learns it and the one that it is tested on, which inflates a z-score.
+_Z_INFLATION = 2**0.5
+_SIGNAL_Z = 2.2 * _Z_INFLATION
 _FALSE_DRIVERS = 0.05  # the chance that any column is called a driver by luck
 
 
@@ -72,7 +73,11 @@ class Booster:
                 self.fitted[fold], constants[fold] = model.predict(inputs[fold]), model.constant
             agreements = ((self.fitted - constants) * (targets - constants)).sum(axis=1)
             has_signal = _compute_z((agreements * self._weights)[self._is_tested]) > _SIGNAL_Z
-            gains = self._permute(inputs, folds, np.square(targets - constants).sum(axis=1)) if has_signal else {}
+            gains = (
+                self._measure_permutation_gains(inputs, folds, np.square(targets - constants).sum(axis=1))
+                if has_signal
+                else {}
+            )
         self.importance = Importance(gains, repeats)
 
     def predict(self, values: Sequence[np.ndarray]) -> np.ndarray:
@@ -90,7 +95,8 @@ class Booster:
 
     def _screen(self, values: Sequence[np.ndarray], rows: slice) -> list[int]:
         """Return the columns of a wide table whose octiles or levels alone explain most of the targets of `rows`."""
-        targets, scores = self._targets[rows] - self._targets[rows].mean(axis=0), []
+        targets = self._targets[rows] - self._targets[rows].mean(axis=0)
+        scores = []
         for i, column in enumerate(values):
             own = column[rows]
             if i not in self._codes:
@@ -120,13 +126,14 @@ class Booster:
                 self._used.remove(i)
         return repeats
 
-    def _permute(
+    def _measure_permutation_gains(
         self, inputs: np.ndarray, folds: Sequence[np.ndarray], constant_errors: np.ndarray
     ) -> dict[str, float]:
         """Return the gains that pass a one-sided test with Bonferroni's correction, largest first."""
         sources = np.array([self._columns[i].source for i in self._used], object)
         names = list(dict.fromkeys(sources))
-        rises, scale = [], np.average(constant_errors, weights=self._weights)
+        scale = np.average(constant_errors, weights=self._weights)
+        rises = []
         for model, fold in zip(self._models, folds, strict=True):
             rows = np.flatnonzero(fold & self._is_tested)[: _PERMUTED_ROWS // len(folds)]
             n_rounds = int(np.clip(_PERMUTED_ROWS // len(folds) // len(rows), 1, 4))
@@ -137,7 +144,7 @@ class Booster:
             errors = np.square(predictions - self._targets[rows]).sum(axis=-1).mean(axis=1)
             errors -= np.square(self.fitted[rows] - self._targets[rows]).sum(axis=-1)
             rises.append(errors * self._weights[rows] / scale)
-        bound = _SHARED_ROWS * ndtri(1 - _FALSE_DRIVERS / len(names))
+        bound = _Z_INFLATION * ndtri(1 - _FALSE_DRIVERS / len(names))
         pairs = zip(names, np.hstack(rises), strict=True)
         gains = {name: float(rise.mean()) for name, rise in pairs if _compute_z(rise) > bound}
         return dict(sorted(gains.items(), key=lambda item: -item[1]))

@@ -1,4 +1,4 @@
-"""What a target does to a fit, and how well the result foretells it in rows whose target the fit never saw."""
+"""What a target does to a fit, and how well the result predicts it in rows whose target the fit never saw."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -27,11 +27,11 @@ HELD_OUT_SHARE = 0.3
 _MIN_ROWS, _MAX_CLASSES, _MAX_NUMBERED_CLASSES = 40, 50, 5
 _MAX_ROWS, _MAX_VALUES = 20_000, 2**23  # that are learned from, or scored
 _OTHERS_VARIANCE, _OTHERS_TOTAL = 0.02, 0.2  # of a column that is no driver and of all such, beside 1 for the first
-_MIN_VARIANCE = 0.1  # or a rare yes would lie far out
+_MIN_VARIANCE = 0.1  # a floor, or the few yeses of a rare yes/no column would be scaled far out
 
 
 class TargetScore(TypedDict):
-    """How well the clusters foretell the target of held-out rows, beside a constant and gradient boosting."""
+    """How well the clusters predict the target of held-out rows, beside a constant and gradient boosting."""
 
     column: str
     drivers: list[str]
@@ -73,8 +73,8 @@ class Steering:
         is_held_out = self.mark_held_out(table)
         order = np.random.default_rng(seed).permutation(len(is_known))
         most = int(np.clip(_MAX_VALUES // encoded.preparation.width, 2000, _MAX_ROWS))
-        self._training, held_out = (order[(is_known & part)[order]] for part in (~is_held_out, is_held_out))
-        self._training, self._scored = self._training[:most], held_out[:most]
+        training, held_out = (order[(is_known & part)[order]] for part in (~is_held_out, is_held_out))
+        self._training, self._scored = training[:most], held_out[:most]
         _check_target(target, is_known, min(len(self._training), len(held_out)))
 
         level_sizes = None
@@ -83,7 +83,7 @@ class Steering:
         self.outcome = Outcome.of(target.column, level_sizes)
         self._centre, self._spread = target.values[self._training].mean(), target.values[self._training].std() or 1.0
         columns, weights = encoded.preparation.columns, self._weights[self._training]
-        self._booster = Booster(columns, self._take(self._training), self._expand(self._training), weights)
+        self._booster = Booster(columns, self._take_rows(self._training), self._encode_targets(self._training), weights)
         gains = self._booster.importance.gains
         if gains:
             self.encoded = self._weigh_columns(gains)
@@ -114,11 +114,12 @@ class Steering:
 
     def cut_segments(self, som: BaseMap, count: int | None) -> TargetSegments:
         """Return the segments of a map that was fitted on `encoded`."""
-        encoder, names = self.encoded.preparation, {driver.name for driver in self.drivers}
+        encoder = self.encoded.preparation
+        names = {driver.name for driver in self.drivers}
         is_driver = np.zeros(encoder.width, bool)
         for column, span in zip(encoder.columns, encoder.spans, strict=True):
             is_driver[span] = column.source in names
-        rows, weights = encoder.encode(self._take(self._training)), self._weights[self._training]
+        rows, weights = encoder.encode(self._take_rows(self._training)), self._weights[self._training]
         return TargetSegments(som, rows, weights, self._booster.fitted, is_driver, count)
 
     def judge(self, rows: Partition, predict: Callable[[np.ndarray], np.ndarray]) -> tuple[OutcomeFigures, TargetScore]:
@@ -126,9 +127,12 @@ class Steering:
 
         `rows` has the target alone, by cluster. `predict` returns the clusters of features.
         """
-        encoder, column, n_clusters = self.encoded.preparation, self._target.column, rows.n_groups
-        trained, scored = (predict(encoder.encode(self._take(part))) for part in (self._training, self._scored))
-        weights, classes = self._weights[self._training], None
+        encoder = self.encoded.preparation
+        column = self._target.column
+        n_clusters = rows.n_groups
+        trained, scored = (predict(encoder.encode(self._take_rows(part))) for part in (self._training, self._scored))
+        weights = self._weights[self._training]
+        classes = None
         if isinstance(column, Category):
             batch = RowBatch([self._target.values[self._training]], trained, weights)
             classes = find_commonest_classes(column, batch, n_clusters)
@@ -136,13 +140,11 @@ class Steering:
         if not self.drivers:
             figures = replace(figures, lifts=np.full(n_clusters, np.nan))
 
-        targets, members = (
-            self._expand(self._training),
-            membership_matrix(trained, n_clusters + 1, weights / weights.mean()),
-        )
+        targets = self._encode_targets(self._training)
+        members = membership_matrix(trained, n_clusters + 1, weights / weights.mean())
         constant = np.average(targets, axis=0, weights=weights)
         means = (members @ targets + constant) / (members.sum(axis=1)[:, None] + 1)  # the last is for cluster -1
-        boosted = self._booster.predict(self._take(self._scored))
+        boosted = self._booster.predict(self._take_rows(self._scored))
         return figures, {
             "column": column.name,
             "drivers": [driver.name for driver in self.drivers],
@@ -164,10 +166,10 @@ class Steering:
         schema = {"column": pl.String, "importance": pl.Float64, "effect": pl.String}
         return pl.DataFrame([(name, *row) for name, row in rows.items()], schema, orient="row")
 
-    def _take(self, rows: np.ndarray) -> list[np.ndarray]:
+    def _take_rows(self, rows: np.ndarray) -> list[np.ndarray]:
         return [values[rows] for values in self.encoded.values]
 
-    def _expand(self, rows: np.ndarray) -> np.ndarray:
+    def _encode_targets(self, rows: np.ndarray) -> np.ndarray:
         """Return the targets as (n_rows, n_outputs): one-hot classes, or the standardized quantity."""
         column, values = self._target.column, self._target.values[rows]
         if isinstance(column, Category):
@@ -177,7 +179,7 @@ class Steering:
     def _weigh_columns(self, gains: dict[str, float]) -> EncodedTable:
         """Give each driver a variance in proportion to its importance, and the other columns a little."""
         encoder, given = self.encoded.preparation, self._choices.column_weights
-        features = np.ma.masked_invalid(encoder.encode(self._take(self._training[:4096])))
+        features = np.ma.masked_invalid(encoder.encode(self._take_rows(self._training[:4096])))
         variances = dict.fromkeys(encoder.names, 0.0)
         by_column = encoder.by_column(np.add, features.var(axis=0, dtype=float).filled(0))
         for column, variance in zip(encoder.columns, by_column.tolist(), strict=True):
@@ -201,7 +203,7 @@ class Steering:
 
     def _score(self, predictions: np.ndarray) -> float | None:
         """Return the AUC, the accuracy or R² of `predictions` for the scored rows, or None if all these are alike."""
-        targets, weights = self._expand(self._scored), self._weights[self._scored]
+        targets, weights = self._encode_targets(self._scored), self._weights[self._scored]
         if not np.ptp(targets, axis=0).any():
             return None
         if (event := self.outcome.event) is not None:
@@ -220,7 +222,7 @@ def _mark_held_out(indices: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _read_target(label: ColumnData, choices: ResolvedOptions) -> ColumnData:
-    """A label with a few dozen numbers is read as classes. A target with more than a handful is a quantity."""
+    """Return the label as a target. Classes that are all numbers become a quantity, unless they are only a few."""
     column = label.column
     if isinstance(column, Category) and len(column.levels) > _MAX_NUMBERED_CLASSES and column.name not in choices.types:
         numbers = pl.Series(column.levels).cast(pl.Float64, strict=False).to_numpy()
