@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -10,6 +10,7 @@ from somatlas.atlas.encode.options import Names
 from somatlas.errors import InputError, Parameter
 from somatlas.fields.cytometry.recordings import Recording
 from somatlas.io.output.write import as_text
+from somatlas.io.tables.batches import group_indices
 from somatlas.io.tables.table import Table
 from somatlas.io.words import distinct_names, listed, match_key, name_key, quoted
 
@@ -146,7 +147,7 @@ def apply_sheet(channels: Sequence[Channel], sheet: Table) -> list[Channel]:
     """Give the channels the names, classes and cofactors of a panel sheet. A marker that it lacks is left out."""
     cells = {name: [cell.strip() for cell in as_text(sheet.cells(name)).fill_null("")] for name in sheet.names}
     index = _NameIndex(channels)
-    by_detector = _group_indices(name_key(channel.detector) for channel in channels)
+    by_detector = group_indices([name_key(channel.detector) for channel in channels])
 
     def count_matches(name: str) -> tuple[int, int]:
         found = [cell for cell in cells[name] if cell and index.find(cell)]
@@ -228,7 +229,7 @@ def match_channels(channels: Sequence[Channel], others: Sequence[Channel]) -> li
         if not unmatched:
             return
         taken = set(indices)
-        by_key = _group_indices(map(make_key, others))
+        by_key = group_indices([*map(make_key, others)])
         for j in unmatched:
             candidates = by_key.get(make_key(channels[j]), [])
             indices[j] = next((i for i in candidates if i not in taken and agree(channels[j], others[i])), -1)
@@ -257,14 +258,6 @@ def _make_marker_key(channel: Channel) -> str:
 
 def _make_detector_key(channel: Channel) -> str:
     return name_key(strip_compensation(channel.detector))
-
-
-def _group_indices(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
-    """Return the indices at which each of the `keys` occurs, rising."""
-    groups = defaultdict(list)
-    for i, key in enumerate(keys):
-        groups[key].append(i)
-    return groups
 
 
 def _match_role(roles: dict[str, str], *names: str) -> str | None:
