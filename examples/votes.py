@@ -1,6 +1,6 @@
 """Kamimura's experiment on senators' votes, with two stand-ins, since the paper's own votes are not available.
 
-    python examples/votes.py FOLDER
+    python examples/votes.py FOLDER [DRAWS]
 
 FOLDER holds one or both of these files, which are not ours to ship:
 
@@ -10,6 +10,7 @@ FOLDER holds one or both of these files, which are not ours to ship:
   then y, n or nothing for each vote.
 
 Six members of each party get ten noisy copies each. Half of the copies train a 5x3 map to tell the party, 1 or 2.
+The errors are means over DRAWS such trials, 10 by default.
 """
 
 import csv
@@ -22,7 +23,7 @@ from scipy.stats import ortho_group
 
 from somatlas import SOM, ContradictionSOM, RBFRegressor
 
-SHAPE, N_DRAWS, N_COPIES, NOISE = (5, 3), 10, 10, 0.1
+SHAPE, N_COPIES, NOISE = (5, 3), 10, 0.1
 SETTINGS = list(product((1, 3, 5, 10, 15), (1, 2, 4, 8)))
 
 
@@ -61,6 +62,7 @@ if __name__ == "__main__":
     found = {read: Path(folder, name) for folder in sys.argv[1:2] for read, name in files.items()}
     if not (found := {read: path for read, path in found.items() if path.is_file()}):
         sys.exit(__doc__)
+    n_draws = int(sys.argv[2]) if len(sys.argv) > 2 else 10
     print("These are stand-ins: the paper's votes are not available.")
     print(
         f"{'Mean test MSE':28}",
@@ -68,7 +70,7 @@ if __name__ == "__main__":
     )
     for unseen, (read, path) in product((False, True), found.items()):
         lines, rng = list(csv.reader(path.read_text().splitlines()))[1:], np.random.default_rng(0)
-        errors = np.array([trial(*read(lines, rng), unseen, rng) for _ in range(N_DRAWS)])
+        errors = np.array([trial(*read(lines, rng), unseen, rng) for _ in range(n_draws)])
         case = f"{read.__name__}, {'unseen' if unseen else 'same'} members"
-        wins = f"GCV's pick beats the SOM in {(errors[:, 1] < errors[:, 2]).sum()} of {N_DRAWS} draws"
+        wins = f"GCV's pick beats the SOM in {(errors[:, 1] < errors[:, 2]).sum()} of {n_draws} draws"
         print(f"{case:28}", *(f"{error:14.4f}" for error in errors.mean(0)), "", wins)

@@ -137,7 +137,7 @@ def test_the_yen_example(run_example, clone):
 
 
 def test_the_votes_example(run_example, data_dir):
-    assert run_example("votes.py", data_dir / "votes").count("draws") == 4
+    assert run_example("votes.py", data_dir / "votes", 2).count("of 2 draws") == 4
 
 
 def test_the_series_example(run_example):
