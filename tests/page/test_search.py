@@ -295,6 +295,18 @@ def test_a_selection_has_all_its_rows_and_an_address(visit, save, atlas, tmp_pat
     assert not list(tmp_path.glob("atlas-texts/*.js"))
 
 
+def test_all_rows_of_a_table_wider_than_it_is_long_are_searched(visit, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(excerpt, "MAX_BYTES", 8000)
+    table = pl.DataFrame(rng.integers(9, size=(60, 80))).with_columns(
+        key=pl.format("k{}", pl.int_range(60)),
+        fee=pl.Series(rng.choice(["$5", "$1,200.50", "$30", None], 60).tolist()),
+    )
+    Atlas().fit(table).to_html(path := tmp_path / "atlas.html")
+    assert list(tmp_path.glob("atlas-texts/*.js"))
+    (answer,) = visit(path).evaluate(ASK, ["column_79 > 3 AND fee >= 30"])
+    assert answer["keys"] == table.filter(pl.col("column_79") > 3, pl.col("fee") != "$5")["key"].to_list()
+
+
 def test_a_tree_has_the_same_search(visit, orders, tmp_path, monkeypatch):
     monkeypatch.setattr(excerpt, "MAX_ROWS", 150)
     tree = TreeAtlas(3).fit(orders)

@@ -136,9 +136,13 @@ class _AllRows:
 
     def encode_column(self, j: int) -> CodedColumn:
         column, data = self._load_column(j)
-        text = as_text(column).fill_null("")
-        first = text.arg_unique().to_numpy()
-        cells = text.gather(first)
+        text = as_text(column)
+        text = text.fill_null("") if text.has_nulls() else text
+        if self.width > len(text):  # the columns are too many and too short to repay looking for repeats
+            first, cells = np.arange(len(text)), text
+        else:
+            first = text.arg_unique().to_numpy()
+            cells = text.gather(first)
         values = _describe_values(data, first, cells.cast(pl.Float64, strict=False).to_numpy()) if data else None
         blanks = _list_blanks(data, text) if data else []
         if 2 * len(first) > len(text):
