@@ -297,8 +297,9 @@ def test_a_selection_has_all_its_rows_and_an_address(visit, save, atlas, tmp_pat
 
 def test_all_rows_of_a_table_wider_than_it_is_long_are_searched(visit, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(excerpt, "MAX_BYTES", 8000)
-    table = pl.DataFrame(rng.integers(9, size=(60, 80))).with_columns(
-        key=pl.format("k{}", pl.int_range(60)),
+    table = pl.DataFrame(rng.integers(9, size=(60, 80))).select(
+        pl.format("k{}", pl.int_range(60)).alias("key"),
+        pl.all(),
         fee=pl.Series(rng.choice(["$5", "$1,200.50", "$30", None], 60).tolist()),
     )
     Atlas().fit(table).to_html(path := tmp_path / "atlas.html")
