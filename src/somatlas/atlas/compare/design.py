@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from somatlas.errors import InputError, Parameter
 from somatlas.io.output.write import as_text, restore_types
 from somatlas.io.read import load_table
 from somatlas.io.streaming.large import LargeTable
+from somatlas.io.tables.batches import group_indices
 from somatlas.io.tables.pieces import Result
 from somatlas.io.tables.table import Table, make_frame
 from somatlas.io.words import counted, listed, match_key, name_key, quoted
@@ -184,10 +184,8 @@ def _find_sheet_rows(sheet: Table, samples: Sequence[str]) -> tuple[str, list[in
         return _ENDING.sub("", spell_in_full(name).rpartition("/")[2])
 
     def match(column: str, spell: Callable[[str], str]) -> tuple[str, list[list[int]]]:
-        rows_by_name = defaultdict(list)
-        for row, cell in enumerate(as_text(sheet.cells(column))):
-            rows_by_name[cell and spell(cell)].append(row)
-        return column, [rows_by_name[spell(sample)] for sample in samples]
+        rows_by_name = group_indices([cell and spell(cell) for cell in as_text(sheet.cells(column))])
+        return column, [rows_by_name.get(spell(sample), []) for sample in samples]
 
     has_distinct_stems = len({*map(spell_stem, samples)}) == len(samples)
     spellings = [spell_in_full, spell_stem] if has_distinct_stems else [spell_in_full]

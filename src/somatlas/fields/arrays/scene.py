@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from somatlas._warnings import ignore_warnings
 from somatlas.errors import InputError
 from somatlas.fields.arrays.extra import import_extra
+from somatlas.io.tables.batches import group_indices
 from somatlas.io.words import distinct_names, listed, quoted
 
 TILE = 256  # windows are cut at multiples of it, which is the side of the written files' tiles
@@ -115,10 +115,7 @@ class Scene:
     def read(self, window: Any) -> np.ndarray:
         """Return a window's values, of shape (n_bands, n_rows, n_cols)."""
         values = np.empty((len(self._bands), window.height, window.width))
-        places_by_dataset = defaultdict(list)
-        for place, band in enumerate(self._bands):
-            places_by_dataset[band.dataset].append(place)
-        for dataset, places in places_by_dataset.items():
+        for dataset, places in group_indices([band.dataset for band in self._bands]).items():
             numbers = [self._bands[place].number for place in places]
             with _report_damage(dataset.name):
                 cells = dataset.read(numbers, window=window)  # together, as a tile may hold all the bands

@@ -31,8 +31,8 @@ def split(cells: pl.Series, count: int) -> list[pl.Series]:
 
 
 def group_indices(kinds: Sequence[Key]) -> dict[Key, list[int]]:
-    """Return the indices at which each of the `kinds` stands."""
-    if len(distinct := set(kinds)) == 1:
+    """Return the indices at which each of the `kinds` stands, with the kinds in the order of their first."""
+    if len(distinct := dict.fromkeys(kinds)) == 1:
         return {kinds[0]: [*range(len(kinds))]}
     indices: dict[Key, list[int]] = {kind: [] for kind in distinct}
     for j, kind in enumerate(kinds):
